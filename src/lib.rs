@@ -7,11 +7,11 @@ pub mod calendar;
 mod admin;
 mod catalog;
 mod cli;
-mod cluster;
 mod cq;
 mod deploy;
-mod relay;
-mod sandbox;
+mod iotdb;
+mod lab;
+mod proxy;
 mod scheduler;
 mod server;
 mod snapshot;
@@ -28,5 +28,5 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(admin catalog cluster cq deploy relay sandbox scheduler server snapshot store wire);
+    expose!(admin catalog cq deploy iotdb lab proxy scheduler server snapshot store wire);
 }

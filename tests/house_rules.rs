@@ -4,19 +4,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module uses only those in earlier rows.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: [&[&str]; 14] = [
     &["calendar"],
     &["cq"],
     &["wire"],
     &["snapshot"],
     &["store"],
-    &["cluster"],
+    &["iotdb"],
     &["scheduler"],
     &["catalog"],
-    &["relay", "admin"],
+    &["proxy"],
+    &["admin"],
     &["deploy"],
     &["server"],
-    &["sandbox"],
+    &["lab"],
     &["cli"],
 ];
 

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use iotdb_cq_shim::internals::sandbox::Session;
+use iotdb_cq_shim::internals::lab::Session;
 
 use crate::cqs::{self, DAY_MS, MONTH, THIRTY_DAYS, now_ms};
 use crate::figures::{Figures, Target};

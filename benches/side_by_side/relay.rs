@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use iotdb_cq_shim::internals::sandbox::{Process, Scratch, free_endpoint};
+use iotdb_cq_shim::internals::lab::{Process, Scratch, free_endpoint};
 use iotdb_cq_shim::internals::wire::{Endpoint, Fields, LENGTH_BYTES, Protocol};
 
 use crate::cqs::{self, SECOND, now_ms};

@@ -7,9 +7,7 @@ use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::admin;
 use iotdb_cq_shim::internals::cq::Entry;
 use iotdb_cq_shim::internals::deploy::find_snapshot;
-use iotdb_cq_shim::internals::sandbox::{
-    Cluster, ClusterOptions, Node, Shim, ShimOptions, free_port,
-};
+use iotdb_cq_shim::internals::lab::{Cluster, ClusterOptions, Node, Shim, ShimOptions, free_port};
 use iotdb_cq_shim::internals::snapshot::{self, Format};
 use iotdb_cq_shim::internals::wire::Protocol;
 

@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod contact;
+mod doctor;
 mod listener;
 mod metrics;
 mod monitoring;
@@ -11,5 +12,6 @@ mod routes;
 
 pub use client::{Client, ClientError};
 pub use contact::{Contact, load_token};
+pub use doctor::{Verdict, examine};
 use metrics::RegisterMetrics;
 pub use routes::serve;

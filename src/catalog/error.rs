@@ -1,6 +1,6 @@
 //! Why an operation failed, and the one mapping from that to IoTDB's status codes.
 
-use crate::cluster::ClusterError;
+use crate::iotdb::ClusterError;
 use crate::scheduler::Stopped;
 use crate::store::StoreError;
 use crate::wire::{Refusal, TSStatus, code};

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
 use super::{Catalog, CatalogError, Service};
-use crate::cluster::View;
+use crate::iotdb::View;
 use crate::store::{Backend, Binding, Store, StoreError};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);

@@ -45,7 +45,7 @@ pub use self::strays::Stray;
 pub use self::strays::StrayKind;
 pub use self::term::Catalog;
 pub use self::transfer::Transfer;
-use crate::cluster::Cluster;
+use crate::iotdb::Cluster;
 use crate::scheduler::Surroundings;
 use crate::wire::LegacyCalendar;
 

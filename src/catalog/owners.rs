@@ -8,8 +8,8 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::{Catalog, CatalogError, Service};
-use crate::cluster::ClusterError;
 use crate::cq::{Entry, State, Steering};
+use crate::iotdb::ClusterError;
 use crate::wire::WireError;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);

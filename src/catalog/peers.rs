@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{Catalog, CatalogError, NewCq, Service, Standing};
 use crate::calendar::Timestamp;
-use crate::cluster::{View, within};
 use crate::cq::Token;
+use crate::iotdb::{View, within};
 use crate::wire::{self, Client, TCQEntry, TSStatus, TShimCreateReq, TShowCQResp, WireError, code};
 
 /// Long enough for an election or a supervisor's restart, and well within a DataNode's patience.

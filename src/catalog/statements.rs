@@ -7,8 +7,8 @@ use tracing::{info, warn};
 
 use super::peers::{Operation, PEER_CALL_LIMIT};
 use super::{CatalogError, GetHistory, Manage, NewCq, Service, Standing, listing};
-use crate::cluster::{ClusterError, Gate, StockCall, View};
 use crate::cq::Token;
+use crate::iotdb::{ClusterError, Gate, StockCall, View};
 use crate::wire::{
     self, Request, Response, Rules, TCQEntry, TCreateCQReq, TSStatus, TShowCQResp, code,
 };

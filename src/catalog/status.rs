@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Service;
 use crate::calendar::{self, Precision};
-use crate::cluster::{Presence, View};
+use crate::iotdb::{Presence, View};
 use crate::wire::{Endpoint, Node};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

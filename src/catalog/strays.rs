@@ -11,8 +11,8 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::{Catalog, CatalogError, Service};
-use crate::cluster::StockCall;
 use crate::cq::{self, Entry, State};
+use crate::iotdb::StockCall;
 use crate::wire::TCQEntry;
 
 const SEARCH_INTERVAL: Duration = Duration::from_secs(30);

@@ -13,8 +13,8 @@ use tracing::info;
 use super::steering::refuse_cycle;
 use super::{Catalog, CatalogError, Service, crash};
 use crate::calendar::{Index, Timestamp};
-use crate::cluster::{ClusterError, StockCall};
 use crate::cq::{self, Entry, Plan, Policy, State};
+use crate::iotdb::{ClusterError, StockCall};
 use crate::snapshot::{self, Format};
 use crate::wire::{self, code};
 

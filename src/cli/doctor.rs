@@ -2,7 +2,7 @@
 
 use super::operate::Listing;
 use super::output;
-use crate::deploy::{Verdict, examine};
+use crate::admin::{Verdict, examine};
 
 pub fn run(args: Listing) -> anyhow::Result<()> {
     let checks = examine(&args.shim.data_dir);

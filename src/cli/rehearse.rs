@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 use clap::builder::FalseyValueParser;
 
 use super::output;
-use crate::sandbox::{Etcd, Leadership, Report, StepReport, rehearse};
+use crate::lab::{Etcd, Leadership, Report, StepReport, rehearse};
 
 /// Of each kind, in each step. `--json` has them all.
 const DETAILS_MAX: usize = 5;

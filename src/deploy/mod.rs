@@ -1,6 +1,5 @@
-//! Taking over an endpoint, and checking a deployment.
+//! Taking over an endpoint.
 
-mod doctor;
 mod error;
 mod files;
 mod home;
@@ -11,7 +10,6 @@ mod properties;
 mod service;
 mod snapshots;
 
-pub use doctor::{Verdict, examine};
 pub use error::HomeError;
 use home::ConfigNodeHome;
 pub use installation::Installation;

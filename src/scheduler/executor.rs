@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use crate::cluster::Cluster;
+use crate::iotdb::Cluster;
 use crate::wire::{Endpoint, TExecuteCQ, WireError, code};
 
 /// How a call ended. No failure is permanent: IoTDB has no status that says so.

@@ -8,8 +8,8 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::catalog::{CatalogError, Service};
-use crate::cluster::Cluster;
-use crate::relay::{SqlRoute, Statements};
+use crate::iotdb::Cluster;
+use crate::proxy::{SqlRoute, Statements};
 use crate::wire::{Endpoint, Node, Request, Response, TSStatus, code};
 
 pub struct Bridge {

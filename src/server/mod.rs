@@ -26,9 +26,9 @@ pub use self::ports::Addresses;
 use self::ports::Ports;
 use crate::admin::{self, Contact};
 use crate::catalog::{Options, Service};
-use crate::cluster::{Cluster, Mode};
 use crate::deploy::{INTERCEPT_MARK, InterceptError};
-use crate::relay;
+use crate::iotdb::{Cluster, Mode};
+use crate::proxy;
 use crate::scheduler::{Settings, Surroundings, SystemClock, ThriftExecutor};
 use crate::store::{self, Backend, DataDirLock, EtcdOptions, LockError, SqliteBackend, StoreError};
 use crate::wire::{Dialer, Endpoint};
@@ -153,14 +153,14 @@ async fn serve(
     for port in ports.config {
         let (statements, stop) = (bridge.clone(), stop_relay.clone());
         relays.spawn_on(
-            relay::serve_config_port(port, upstream.clone(), dialer, statements, stop),
+            proxy::serve_config_port(port, upstream.clone(), dialer, statements, stop),
             relay,
         );
     }
     if let Some(port) = ports.sql {
         let legacy_calendar = config.catalog.legacy_calendar;
         let discovered = inherited::discovered(cluster.data_nodes(), stop_relay.clone());
-        let serve = relay::serve_sql_port(port, bridge, legacy_calendar, stop_relay.clone());
+        let serve = proxy::serve_sql_port(port, bridge, legacy_calendar, stop_relay.clone());
         relays.spawn_on(discovered.then(|()| serve), relay);
     }
     let engaged = match ports.intercept {
@@ -178,7 +178,7 @@ async fn serve(
         admin_port,
         Arc::clone(&service),
         token.clone(),
-        relay::register_metrics,
+        proxy::register_metrics,
     ));
     let stop = stop_cqs.clone();
     let cqs = tokio::spawn(supervise("the catalog", move || {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use iotdb_cq_shim::internals::sandbox::{
+use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, Shim, ShimOptions, Signal, free_endpoint, free_port, iotdb_jars,
 };
 use iotdb_cq_shim::internals::wire::{Client, Endpoint, Message, Protocol, stand_in};
@@ -52,7 +52,7 @@ fn going_in_dying_and_coming_back_fail_no_statement_and_lose_no_window() {
     isolated(|network| {
         let mut cluster = Cluster::start(&ClusterOptions::default()).unwrap();
         let registered = &cluster.config_nodes[0].registered().clone();
-        // The sandbox's release listens on every address, whichever one it registers.
+        // The lab's release listens on every address, whichever one it registers.
         let from_afar = at(HERE[0], registered.port);
         let hosts = network.allowed_and_denied(registered.port);
         let mut session = prepared_session(&cluster);

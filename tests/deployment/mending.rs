@@ -1,7 +1,7 @@
 //! A monthly CQ from before the shim, mended as docs/operations.md describes. These are steps of
 //! the test in `transfers`, which has the cluster for them.
 
-use iotdb_cq_shim::internals::sandbox::{Cluster, Session, Shim};
+use iotdb_cq_shim::internals::lab::{Cluster, Session, Shim};
 
 use crate::operator::shim_cqs;
 use crate::support::wait_until;

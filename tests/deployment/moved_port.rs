@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use iotdb_cq_shim::internals::sandbox::{
+use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, Node, Session, Shim, ShimOptions, Signal, free_endpoint,
 };
 use iotdb_cq_shim::internals::wire::Endpoint;
@@ -21,7 +21,7 @@ const DATA_NODE_PATIENCE: Duration = Duration::from_secs(2);
 const OUTAGE: Duration = Duration::from_millis(1_500);
 const CLIENTS: usize = 8;
 
-/// Tells the sandbox where a command has moved the ConfigNode, and starts it there.
+/// Tells the lab where a command has moved the ConfigNode, and starts it there.
 fn start_on(node: &mut Node, port: u16) {
     node.expect_at(port);
     node.start().unwrap();

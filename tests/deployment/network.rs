@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use iotdb_cq_shim::internals::sandbox::Process;
+use iotdb_cq_shim::internals::lab::Process;
 use iotdb_cq_shim::internals::wire::{Client, Dialer, Endpoint, Protocol, WireError};
 use tokio::time::timeout;
 

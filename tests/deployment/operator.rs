@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use iotdb_cq_shim::internals::catalog::{CqStatus, Transfer};
-use iotdb_cq_shim::internals::sandbox::{Cluster, Shim, poll};
+use iotdb_cq_shim::internals::lab::{Cluster, Shim, poll};
 use iotdb_cq_shim::internals::wire::{Endpoint, Protocol};
 use serde_json::Value as Json;
 

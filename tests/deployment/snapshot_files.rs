@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpStream;
 
 use iotdb_cq_shim::internals::deploy::find_snapshot;
-use iotdb_cq_shim::internals::sandbox::{
+use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, Node, Shim, ShimOptions, free_endpoint,
 };
 use iotdb_cq_shim::internals::snapshot;

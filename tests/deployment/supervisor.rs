@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use iotdb_cq_shim::internals::sandbox::Process;
+use iotdb_cq_shim::internals::lab::Process;
 use iotdb_cq_shim::internals::wire::Endpoint;
 
 use crate::support::wait_until;

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use iotdb_cq_shim::internals::sandbox::{Cluster, ClusterOptions, Session, Shim, ShimOptions};
+use iotdb_cq_shim::internals::lab::{Cluster, ClusterOptions, Session, Shim, ShimOptions};
 
 use crate::mending;
 use crate::operator::{assert_doctor_passes, failed_checks, places, transfer};

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use iotdb_cq_shim::internals::sandbox::{Cluster, Session, poll};
+use iotdb_cq_shim::internals::lab::{Cluster, Session, poll};
 
 use crate::support::{PATIENCE, wait_until};
 

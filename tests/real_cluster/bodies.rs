@@ -1,6 +1,6 @@
 //! A body runs as it was typed, also where a DataNode's own copy of it is damaged.
 
-use iotdb_cq_shim::internals::sandbox::Value;
+use iotdb_cq_shim::internals::lab::Value;
 
 use crate::fixture::{Deployment, METER, NEW_YORK, Numbers, hour, ok, refusal, shared};
 

@@ -3,7 +3,7 @@
 use std::env;
 use std::process::{Command, Stdio};
 
-use iotdb_cq_shim::internals::sandbox::{Login, Process, Row, Session, Value};
+use iotdb_cq_shim::internals::lab::{Login, Process, Row, Session, Value};
 
 use crate::fixture::{SHANGHAI, UTC, create, ok, refusal, shared};
 use crate::support::PATIENCE;

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, thread};
 
-use iotdb_cq_shim::internals::sandbox::{Login, Process, Scratch, Session, Signal, iotdb_jars};
+use iotdb_cq_shim::internals::lab::{Login, Process, Scratch, Session, Signal, iotdb_jars};
 use iotdb_cq_shim::internals::wire::Protocol;
 
 use crate::fixture::{UTC, ok, room_for_a_cluster};

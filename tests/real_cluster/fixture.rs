@@ -8,8 +8,8 @@ use std::sync::{
 use chrono::{NaiveDate, NaiveTime};
 use chrono_tz::Tz;
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::sandbox::{
-    Cluster, ClusterOptions, SandboxError, Session, Shim, ShimOptions, Value,
+use iotdb_cq_shim::internals::lab::{
+    Cluster, ClusterOptions, LabError, Session, Shim, ShimOptions, Value,
 };
 
 use crate::support::BINARY;
@@ -41,7 +41,7 @@ pub struct Deployment {
     precision: Precision,
 }
 
-/// Never dropped: the sandbox ends it when the test process ends.
+/// Never dropped: the lab ends it when the test process ends.
 static SHARED: LazyLock<RwLock<Deployment>> = LazyLock::new(|| {
     let deployment = Deployment::start(ClusterOptions::default(), &[STOCK_IDLE, STOCK_TICKER]);
     deployment.load_meter("2019-12-30", "2025-03-03");
@@ -190,7 +190,7 @@ pub fn create(id: &str, resample: &str, grouping: &str) -> String {
 
 /// Like `unwrap`, but a quoted log stays readable.
 #[track_caller]
-pub fn ok<T>(result: Result<T, SandboxError>) -> T {
+pub fn ok<T>(result: Result<T, LabError>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error}"),
@@ -201,7 +201,7 @@ pub fn ok<T>(result: Result<T, SandboxError>) -> T {
 #[track_caller]
 pub fn refusal(session: &mut Session, sql: &str) -> (i32, String) {
     match session.execute(sql) {
-        Err(SandboxError::Refused { code, message }) => (code, message),
+        Err(LabError::Refused { code, message }) => (code, message),
         other => panic!("{sql}\nwas not refused: {other:?}"),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::sandbox::ClusterOptions;
+use iotdb_cq_shim::internals::lab::ClusterOptions;
 use iotdb_cq_shim::internals::wire::Protocol;
 
 use crate::fixture::{Deployment, NEW_YORK, create, ok, room_for_a_cluster};

@@ -1,6 +1,6 @@
 //! Backfills, chains and owners, as an operator meets them. Month to date is among the recipes.
 
-use iotdb_cq_shim::internals::sandbox::{Login, Session};
+use iotdb_cq_shim::internals::lab::{Login, Session};
 
 use crate::fixture::{Deployment, NEW_YORK, SHANGHAI, UTC, create, hour, ok, shared};
 use crate::operator::Rewound;

@@ -4,7 +4,7 @@ use std::fs;
 
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::cq::State;
-use iotdb_cq_shim::internals::sandbox::Scratch;
+use iotdb_cq_shim::internals::lab::Scratch;
 
 use crate::assert_says;
 use crate::support::stand_in::*;

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use iotdb_cq_shim::internals::admin::Client;
-use iotdb_cq_shim::internals::sandbox::Process;
+use iotdb_cq_shim::internals::lab::Process;
 use iotdb_cq_shim::internals::wire::code;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 

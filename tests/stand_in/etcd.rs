@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use iotdb_cq_shim::internals::sandbox::{Etcd, Scratch, Signal};
+use iotdb_cq_shim::internals::lab::{Etcd, Scratch, Signal};
 use iotdb_cq_shim::internals::wire::code;
 use tokio::runtime::Runtime;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::admin::Contact;
-use iotdb_cq_shim::internals::sandbox::{Scratch, Signal, free_endpoint};
+use iotdb_cq_shim::internals::lab::{Scratch, Signal, free_endpoint};
 use iotdb_cq_shim::internals::wire::code;
 
 use crate::support::stand_in::*;

@@ -5,7 +5,7 @@ use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
 
-use iotdb_cq_shim::internals::sandbox::Scratch;
+use iotdb_cq_shim::internals::lab::Scratch;
 use serde_json::Value;
 
 use crate::assert_says;

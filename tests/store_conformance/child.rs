@@ -5,7 +5,7 @@
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::process::Command;
 
-use iotdb_cq_shim::internals::sandbox::Process;
+use iotdb_cq_shim::internals::lab::Process;
 
 use crate::support::PATIENCE;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use iotdb_cq_shim::internals::sandbox::{Process, Scratch, free_port};
+use iotdb_cq_shim::internals::lab::{Process, Scratch, free_port};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use ureq::Agent;

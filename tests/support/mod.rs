@@ -11,7 +11,7 @@ pub mod stand_in;
 
 use std::time::Duration;
 
-use iotdb_cq_shim::internals::sandbox::poll;
+use iotdb_cq_shim::internals::lab::poll;
 
 /// The program under test.
 pub const BINARY: &str = env!("CARGO_BIN_EXE_cq-shim");

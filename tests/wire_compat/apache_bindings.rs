@@ -4,7 +4,7 @@
 use std::env;
 use std::process::Command;
 
-use iotdb_cq_shim::internals::sandbox::{
+use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, Shim, ShimOptions, free_endpoint, iotdb_jars,
 };
 use iotdb_cq_shim::internals::wire::{Protocol, TCQDuration, TCQEntry, TCreateCQReq};

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, Once};
 
 use async_trait::async_trait;
-use iotdb_cq_shim::internals::relay::{Statements, serve_config_port};
+use iotdb_cq_shim::internals::proxy::{Statements, serve_config_port};
 use iotdb_cq_shim::internals::wire::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};

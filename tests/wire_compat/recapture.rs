@@ -1,4 +1,4 @@
-//! Captures the frame and snapshot fixtures again from the sandbox's IoTDB, and compares.
+//! Captures the frame and snapshot fixtures again from the lab's IoTDB, and compares.
 //!
 //! The committed files are the script: their statements are typed again, under the same users and
 //! in the same zones. See compat-fixtures/README.md.
@@ -9,7 +9,7 @@ use std::path::Path;
 
 use iotdb_cq_shim::internals::cq::Definition;
 use iotdb_cq_shim::internals::deploy::find_snapshot;
-use iotdb_cq_shim::internals::sandbox::{Cluster, ClusterOptions, Session, free_port};
+use iotdb_cq_shim::internals::lab::{Cluster, ClusterOptions, Session, free_port};
 use iotdb_cq_shim::internals::snapshot;
 use iotdb_cq_shim::internals::wire::*;
 

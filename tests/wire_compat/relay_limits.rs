@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use iotdb_cq_shim::internals::relay::{Statements, serve_config_port};
+use iotdb_cq_shim::internals::proxy::{Statements, serve_config_port};
 use iotdb_cq_shim::internals::wire::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{pause, resume, sleep};

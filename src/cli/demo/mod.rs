@@ -15,9 +15,7 @@ use self::expected::{DAY_MS, HOUR_MS, Meter, ZONE, month_before, months_of_2024,
 use super::output;
 use crate::admin::Contact;
 use crate::calendar::{Precision, Timestamp, Zone};
-use crate::sandbox::{
-    Cluster, ClusterOptions, Login, Row, Session, Shim, ShimOptions, Value, poll,
-};
+use crate::lab::{Cluster, ClusterOptions, Login, Row, Session, Shim, ShimOptions, Value, poll};
 use crate::wire::Endpoint;
 
 const STEPS: usize = 5;

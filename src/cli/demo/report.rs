@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::expected::{DAY_MS, Meter};
 use crate::calendar::{Precision, Timestamp, Zone};
 use crate::cli::output;
-use crate::sandbox::{Row, Value};
+use crate::lab::{Row, Value};
 
 /// One time at which IoTDB has a row, or should have.
 pub struct Comparison {

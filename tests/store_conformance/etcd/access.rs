@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, Permission, TlsOptions};
-use iotdb_cq_shim::internals::sandbox::{Etcd, Scratch};
+use iotdb_cq_shim::internals::lab::{Etcd, Scratch};
 use iotdb_cq_shim::internals::store::StoreError;
 use tokio::time::{Duration, timeout};
 

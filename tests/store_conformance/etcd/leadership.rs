@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use etcd_client::PutOptions;
 use futures_util::future::select_all;
-use iotdb_cq_shim::internals::sandbox::Signal;
+use iotdb_cq_shim::internals::lab::Signal;
 use iotdb_cq_shim::internals::store::StoreError;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use etcd_client::Client;
-use iotdb_cq_shim::internals::sandbox::{Etcd, Scratch, free_port};
+use iotdb_cq_shim::internals::lab::{Etcd, Scratch, free_port};
 use iotdb_cq_shim::internals::store::{Backend, EtcdOptions, Store, StoreError, open_etcd};
 
 use crate::contract::Place;

@@ -1,6 +1,6 @@
 //! An etcd that is down, silent, full, or short of a member.
 
-use iotdb_cq_shim::internals::sandbox::{Etcd, Scratch};
+use iotdb_cq_shim::internals::lab::{Etcd, Scratch};
 use iotdb_cq_shim::internals::store::StoreError;
 use tokio::time::{Duration, timeout};
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use iotdb_cq_shim::calendar::{Precision, Zone};
-use iotdb_cq_shim::internals::sandbox::Scratch;
+use iotdb_cq_shim::internals::lab::Scratch;
 
 pub const HOUR_MS: i64 = 3_600_000;
 

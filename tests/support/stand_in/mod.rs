@@ -9,7 +9,7 @@ mod shim;
 
 use std::ops::Range;
 
-use iotdb_cq_shim::internals::sandbox::{self, ShimOptions};
+use iotdb_cq_shim::internals::lab::{self, ShimOptions};
 use iotdb_cq_shim::internals::wire::Protocol;
 
 pub use self::clock::{Clock, HOUR_MS, at};
@@ -73,7 +73,7 @@ impl Rig {
             ..ShimOptions::new(BINARY)
         };
         let upstream = self.config_nodes.leave_registered_port(node);
-        let process = sandbox::Shim::start(options, &self.caller(node).endpoint, &upstream);
+        let process = lab::Shim::start(options, &self.caller(node).endpoint, &upstream);
         Shim::new(process.unwrap(), self.caller(node))
     }
 

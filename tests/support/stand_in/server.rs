@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 
-use iotdb_cq_shim::internals::sandbox::{free_endpoint, poll};
+use iotdb_cq_shim::internals::lab::{free_endpoint, poll};
 use iotdb_cq_shim::internals::wire::*;
 use thrift::protocol::TSerializable;
 

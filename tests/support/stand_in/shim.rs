@@ -7,7 +7,7 @@ use std::thread;
 
 use iotdb_cq_shim::internals::admin::{Client, Contact};
 use iotdb_cq_shim::internals::catalog::{CqStatus, Status};
-use iotdb_cq_shim::internals::sandbox::{self, Process};
+use iotdb_cq_shim::internals::lab::{self, Process};
 use tempfile::TempDir;
 use ureq::Agent;
 use ureq::http::{Request, Response};
@@ -17,12 +17,12 @@ use crate::support::{PATIENCE, wait_until};
 
 /// Takes statements like a [`Caller`]. A test that fails prints its log.
 pub struct Shim {
-    pub process: sandbox::Shim,
+    pub process: lab::Shim,
     caller: Caller,
 }
 
 impl Shim {
-    pub(super) fn new(process: sandbox::Shim, caller: Caller) -> Self {
+    pub(super) fn new(process: lab::Shim, caller: Caller) -> Self {
         Self { process, caller }
     }
 

@@ -10,7 +10,7 @@ use super::traffic::cq_ids;
 use super::upgrade::expect_in_catalog;
 use super::workload::{Cq, next_tick};
 use super::{Halt, Leadership, PATIENCE, now_ms, require, seconds, wait_for};
-use crate::sandbox::{SandboxError, Shim, Signal, Value};
+use crate::lab::{LabError, Shim, Signal, Value};
 use crate::wire::code;
 
 /// Time enough to create a CQ before its BOUNDARY.
@@ -91,12 +91,12 @@ pub fn kill_during_create(run: &mut Run) -> Result<(), Halt> {
 }
 
 /// Whether an interrupted CREATE may end with this error, or none, and its CQ listed so often.
-fn is_sound(error: Option<&SandboxError>, times: usize, hid_raft_leader: bool) -> bool {
+fn is_sound(error: Option<&LabError>, times: usize, hid_raft_leader: bool) -> bool {
     match error {
         None => times == 1,
         // The DataNode repeated a statement whose first try was stored.
-        Some(SandboxError::Refused { code, .. }) if *code == code::CQ_ALREADY_EXIST => times == 1,
-        Some(SandboxError::Refused { message, .. }) => {
+        Some(LabError::Refused { code, .. }) if *code == code::CQ_ALREADY_EXIST => times == 1,
+        Some(LabError::Refused { message, .. }) => {
             hid_raft_leader && message.contains(NO_CONFIG_NODE) && times <= 1
         }
         Some(_) => false,
@@ -162,7 +162,7 @@ mod tests {
     fn an_interrupted_create_may_fail_only_as_the_outage_explains() {
         let refused = |code, message: &str| {
             let message = message.to_owned();
-            Some(SandboxError::Refused { code, message })
+            Some(LabError::Refused { code, message })
         };
         let exists = || refused(code::CQ_ALREADY_EXIST, "has already been created");
         let unreached = || refused(code::EXECUTE_STATEMENT_ERROR, NO_CONFIG_NODE);

@@ -7,11 +7,11 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use crate::admin::Client;
+use super::Client;
 use crate::calendar::{Precision, Zone};
 use crate::catalog::{CqStatus, Front, NodeStatus, Status, Stray};
-use crate::cluster::Mode;
 use crate::cq;
+use crate::iotdb::Mode;
 use crate::scheduler::Health;
 use crate::store::read_offline;
 use crate::wire::Endpoint;

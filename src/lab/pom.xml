@@ -1,8 +1,8 @@
-<!-- The IoTDB that the sandbox fetches. The ConfigNode's dependencies include the DataNode. -->
+<!-- The IoTDB that the lab fetches. The ConfigNode's dependencies include the DataNode. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>cq-shim</groupId>
-  <artifactId>sandbox</artifactId>
+  <artifactId>lab</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
   <dependencies>

@@ -7,9 +7,8 @@ use super::traffic::Client;
 use super::workload::ZONE;
 use super::{Halt, Leadership, wait_for};
 use crate::admin;
-use crate::sandbox::{
-    Cluster, ClusterOptions, Etcd, Row, SandboxError, Scratch, Shim, ShimOptions, Value,
-    free_endpoint,
+use crate::lab::{
+    Cluster, ClusterOptions, Etcd, LabError, Row, Scratch, Shim, ShimOptions, Value, free_endpoint,
 };
 use crate::wire::Endpoint;
 
@@ -26,13 +25,13 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn start(leadership: Leadership, binary: &Path) -> Result<Self, SandboxError> {
+    pub fn start(leadership: Leadership, binary: &Path) -> Result<Self, LabError> {
         let start_etcd = || {
             let scratch = Scratch::new()?;
             Ok((Etcd::start(scratch.path())?, scratch))
         };
         let etcd = (leadership == Leadership::Etcd).then(start_etcd);
-        let etcd = etcd.transpose().map_err(SandboxError::io("start etcd"))?;
+        let etcd = etcd.transpose().map_err(LabError::io("start etcd"))?;
         let cluster = Cluster::start(&ClusterOptions {
             config_nodes: CONFIG_NODES,
             data_nodes: 2,
@@ -92,7 +91,7 @@ impl Stage {
     /// Starts the next shim, and moves its stopped ConfigNode aside with `cq-shim install`.
     pub fn install(&mut self) -> Result<(), Halt> {
         let node = &mut self.cluster.config_nodes[self.shims.len()];
-        let moved = free_endpoint().map_err(SandboxError::io("find a port"))?;
+        let moved = free_endpoint().map_err(LabError::io("find a port"))?;
         let shim = Shim::start(self.shim_options.clone(), node.registered(), &moved)?;
         let (home, port) = (node.home().to_string_lossy(), moved.port.to_string());
         let installed = shim.run(&["install", &home, "--to-port", &port]);

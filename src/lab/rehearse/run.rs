@@ -9,7 +9,7 @@ use super::stage::Stage;
 use super::traffic::{Client, Role, Sent, Traffic, missing_points};
 use super::workload::{self, Cq, DATABASE, Flaw, FlawKind, Life, Source, next_tick};
 use super::{Halt, now_ms, require, wait_for};
-use crate::sandbox::Row;
+use crate::lab::Row;
 
 const POINTS_PER_INSERT: usize = 500;
 /// How long after the last step a row may still be on its way between the replicas.

@@ -8,7 +8,7 @@ use super::stage::{CONFIG_NODES, Stage};
 use super::workload::Cq;
 use super::{Halt, now_ms, require, wait_for};
 use crate::catalog::CqStatus;
-use crate::sandbox::SandboxError;
+use crate::lab::LabError;
 
 pub fn create_stock_cqs(run: &mut Run) -> Result<(), Halt> {
     for cq in [Cq::TUMBLING, Cq::SLIDING, Cq::FLATTENED] {
@@ -43,7 +43,7 @@ fn expect_refusal(run: &mut Run, shim: usize) -> Result<(), Halt> {
         "a refusal that names the nodes with no shim",
         || match client.execute(&Cq::LAST_MONTH.create()) {
             Ok(_) => Ok(None),
-            Err(SandboxError::Refused { message, .. })
+            Err(LabError::Refused { message, .. })
                 if missing.iter().all(|node| message.contains(node)) =>
             {
                 Ok(Some(message))

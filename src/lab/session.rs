@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use thrift::protocol::TSerializable;
 
-use super::error::SandboxError;
+use super::error::LabError;
 use super::rows::{Column, Row, decode};
 use super::service::WAIT_LIMIT;
 use crate::wire::{
@@ -41,11 +41,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(endpoint: &Endpoint, login: &Login) -> Result<Self, SandboxError> {
+    pub fn open(endpoint: &Endpoint, login: &Login) -> Result<Self, LabError> {
         let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port))
             .and_then(|stream| stream.set_read_timeout(Some(WAIT_LIMIT)).map(|()| stream))
             .and_then(|stream| stream.set_write_timeout(Some(WAIT_LIMIT)).map(|()| stream))
-            .map_err(SandboxError::io(format!("connect to {endpoint}")))?;
+            .map_err(LabError::io(format!("connect to {endpoint}")))?;
         let mut session = Self {
             endpoint: endpoint.clone(),
             stream,
@@ -75,8 +75,8 @@ impl Session {
         Ok(session)
     }
 
-    /// Runs any statement, and returns all its rows. IoTDB's errors are [`SandboxError::Refused`].
-    pub fn execute(&mut self, sql: &str) -> Result<Vec<Row>, SandboxError> {
+    /// Runs any statement, and returns all its rows. IoTDB's errors are [`LabError::Refused`].
+    pub fn execute(&mut self, sql: &str) -> Result<Vec<Row>, LabError> {
         let req = TSExecuteStatementReq::new(
             self.session_id,
             sql.into(),
@@ -122,7 +122,7 @@ impl Session {
         &mut self,
         device: &str,
         points: impl IntoIterator<Item = (i64, i64)>,
-    ) -> Result<(), SandboxError> {
+    ) -> Result<(), LabError> {
         let rows: Vec<String> = points
             .into_iter()
             .map(|(time, value)| format!("({time},{value})"))
@@ -140,7 +140,7 @@ impl Session {
         &mut self,
         method: &str,
         args: &impl TSerializable,
-    ) -> Result<R, SandboxError> {
+    ) -> Result<R, LabError> {
         let mut exchange = || {
             self.stream
                 .write_all(&self.protocol.call(method, 0, args)?)?;
@@ -154,7 +154,7 @@ impl Session {
         exchange().map_err(|cause| self.broken(cause))
     }
 
-    fn expect<T>(&self, part: Option<T>) -> Result<T, SandboxError> {
+    fn expect<T>(&self, part: Option<T>) -> Result<T, LabError> {
         part.ok_or_else(|| {
             self.broken(WireError::Malformed(
                 "a part of the reply is missing".into(),
@@ -163,9 +163,9 @@ impl Session {
     }
 
     /// Closes the connection, so that a late reply is never taken for the next statement's.
-    fn broken(&self, cause: WireError) -> SandboxError {
+    fn broken(&self, cause: WireError) -> LabError {
         let _ = self.stream.shutdown(std::net::Shutdown::Both);
-        SandboxError::Connection {
+        LabError::Connection {
             endpoint: self.endpoint.clone(),
             cause,
         }
@@ -173,10 +173,10 @@ impl Session {
 }
 
 /// For a client, a redirect is success with advice on where to write next time.
-fn check(status: &TSStatus) -> Result<(), SandboxError> {
+fn check(status: &TSStatus) -> Result<(), LabError> {
     match status.code {
         code::SUCCESS | code::REDIRECT => Ok(()),
-        code => Err(SandboxError::Refused {
+        code => Err(LabError::Refused {
             code,
             message: status.message.clone().unwrap_or_default(),
         }),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use super::error::{SandboxError, read_log};
+use super::error::{LabError, read_log};
 use super::process::{Process, poll};
 
 /// For a start or a stop. Only a machine that is far overloaded comes near it.
@@ -28,7 +28,7 @@ impl Service {
     }
 
     /// Kills an earlier run, if there is one. The log is continued.
-    pub fn spawn(&mut self, command: &mut Command) -> Result<u32, SandboxError> {
+    pub fn spawn(&mut self, command: &mut Command) -> Result<u32, LabError> {
         self.process = None;
         let mut spawn = || {
             let log = File::options().create(true).append(true).open(&self.log)?;
@@ -39,12 +39,12 @@ impl Service {
                     .stderr(log),
             )
         };
-        let process = spawn().map_err(SandboxError::io(format!("start {}", self.name)))?;
+        let process = spawn().map_err(LabError::io(format!("start {}", self.name)))?;
         Ok(self.process.insert(process).id())
     }
 
     /// Fails at once if the process ends meanwhile.
-    pub fn wait_until(&mut self, mut is_ready: impl FnMut() -> bool) -> Result<(), SandboxError> {
+    pub fn wait_until(&mut self, mut is_ready: impl FnMut() -> bool) -> Result<(), LabError> {
         poll(WAIT_LIMIT, || match self.check_alive() {
             Ok(()) => is_ready().then_some(Ok(())),
             Err(error) => Some(Err(error)),
@@ -53,14 +53,14 @@ impl Service {
     }
 
     /// Fails if the process has ended though nobody stopped it.
-    pub fn check_alive(&mut self) -> Result<(), SandboxError> {
+    pub fn check_alive(&mut self) -> Result<(), LabError> {
         match self.process.as_mut().and_then(Process::exit_status) {
             Some(status) => Err(self.failure(&format!("ended ({status})"))),
             None => Ok(()),
         }
     }
 
-    pub fn stop(&mut self) -> Result<ExitStatus, SandboxError> {
+    pub fn stop(&mut self) -> Result<ExitStatus, LabError> {
         let mut process = self
             .process
             .take()
@@ -74,8 +74,8 @@ impl Service {
         read_log(&self.log)
     }
 
-    pub fn failure(&self, problem: &str) -> SandboxError {
-        SandboxError::with_log(format!("{} {problem}", self.name), &self.log)
+    pub fn failure(&self, problem: &str) -> LabError {
+        LabError::with_log(format!("{} {problem}", self.name), &self.log)
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-use super::error::{SandboxError, read_log};
+use super::error::{LabError, read_log};
 use super::process::Process;
 
 const IOTDB_VERSION: &str = "2.0.1-beta";
@@ -19,14 +19,14 @@ const MAVEN_REMEDY: &str = "install Maven (`apt install maven` or `brew install 
     or set IOTDB_HOME to an unpacked IoTDB release";
 
 /// The folder that holds IoTDB's jars: that of `IOTDB_HOME`, or else one in the user's cache.
-pub fn iotdb_jars() -> Result<PathBuf, SandboxError> {
+pub fn iotdb_jars() -> Result<PathBuf, LabError> {
     // Maven needs Java too, and would say so less clearly.
     require_java()?;
     if let Some(home) = env::var_os("IOTDB_HOME").filter(|home| !home.is_empty()) {
         return release_jars(Path::new(&home));
     }
     let cache = dirs::cache_dir().ok_or_else(|| {
-        SandboxError::Setup("this user has no cache folder; set HOME or IOTDB_HOME".into())
+        LabError::Setup("this user has no cache folder; set HOME or IOTDB_HOME".into())
     })?;
     fill_once(
         &cache.join("cq-shim").join(format!("iotdb-{IOTDB_VERSION}")),
@@ -34,20 +34,20 @@ pub fn iotdb_jars() -> Result<PathBuf, SandboxError> {
     )
 }
 
-fn require_java() -> Result<(), SandboxError> {
+fn require_java() -> Result<(), LabError> {
     let cause = match Command::new("java").arg("-version").output() {
         Ok(output) if output.status.success() => return Ok(()),
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
         Err(error) => error.to_string(),
     };
-    Err(SandboxError::Missing {
+    Err(LabError::Missing {
         program: "java",
         cause,
         remedy: JAVA_REMEDY,
     })
 }
 
-fn release_jars(home: &Path) -> Result<PathBuf, SandboxError> {
+fn release_jars(home: &Path) -> Result<PathBuf, LabError> {
     let jars = home.join("lib");
     let mut files = fs::read_dir(&jars).into_iter().flatten().flatten();
     if !files.any(|file| {
@@ -55,25 +55,25 @@ fn release_jars(home: &Path) -> Result<PathBuf, SandboxError> {
             .to_string_lossy()
             .starts_with("iotdb-confignode")
     }) {
-        return Err(SandboxError::Setup(format!(
+        return Err(LabError::Setup(format!(
             "IOTDB_HOME is {home:?}, which has no lib/iotdb-confignode*.jar; \
              point it at an unpacked IoTDB release, or unset it"
         )));
     }
-    path::absolute(&jars).map_err(SandboxError::io(format!("locate {jars:?}")))
+    path::absolute(&jars).map_err(LabError::io(format!("locate {jars:?}")))
 }
 
 /// Returns `cache/lib`, which appears whole or not at all. If it isn't there, one caller at a
 /// time has `fill` make a `lib` in an empty folder.
 fn fill_once(
     cache: &Path,
-    fill: impl FnOnce(&Path) -> Result<(), SandboxError>,
-) -> Result<PathBuf, SandboxError> {
+    fill: impl FnOnce(&Path) -> Result<(), LabError>,
+) -> Result<PathBuf, LabError> {
     let jars = cache.join("lib");
     if jars.is_dir() {
         return Ok(jars);
     }
-    let unwritable = || SandboxError::io(format!("write to {cache:?}"));
+    let unwritable = || LabError::io(format!("write to {cache:?}"));
     let _lock = lock(cache).map_err(unwritable())?;
     if !jars.is_dir() {
         let work = cache.join("partial");
@@ -98,11 +98,11 @@ fn lock(cache: &Path) -> io::Result<File> {
     Ok(lock)
 }
 
-fn fetch(work: &Path) -> Result<(), SandboxError> {
+fn fetch(work: &Path) -> Result<(), LabError> {
     eprintln!("Fetching IoTDB {IOTDB_VERSION} with Maven (105 MB, the first time only)");
     let log = work.join("maven.log");
-    let mut command = maven(work, &log).map_err(SandboxError::io(format!("write to {work:?}")))?;
-    let mut maven = Process::spawn(&mut command).map_err(|error| SandboxError::Missing {
+    let mut command = maven(work, &log).map_err(LabError::io(format!("write to {work:?}")))?;
+    let mut maven = Process::spawn(&mut command).map_err(|error| LabError::Missing {
         program: "mvn",
         cause: error.to_string(),
         remedy: MAVEN_REMEDY,
@@ -111,14 +111,14 @@ fn fetch(work: &Path) -> Result<(), SandboxError> {
     while began.elapsed() < FETCH_LIMIT {
         match maven.wait(PROGRESS_INTERVAL) {
             Some(status) if status.success() => return Ok(()),
-            Some(_) => return Err(SandboxError::with_log("Maven could not fetch IoTDB", &log)),
+            Some(_) => return Err(LabError::with_log("Maven could not fetch IoTDB", &log)),
             None => {
                 let files = read_log(&log).matches("Downloaded from").count();
                 eprintln!("  {files} files after {} s", began.elapsed().as_secs());
             }
         }
     }
-    Err(SandboxError::with_log(
+    Err(LabError::with_log(
         "Maven took too long to fetch IoTDB",
         &log,
     ))
@@ -179,7 +179,7 @@ mod tests {
         let cache = tempfile::tempdir().unwrap();
         let interrupted = fill_once(cache.path(), |work| {
             put_jar(work, "half.jar");
-            Err(SandboxError::Setup("interrupted".into()))
+            Err(LabError::Setup("interrupted".into()))
         });
         assert!(interrupted.is_err());
         let jars = fill_once(cache.path(), |work| {

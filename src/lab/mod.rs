@@ -16,7 +16,7 @@ mod session;
 mod shim;
 
 pub use cluster::{Cluster, ClusterOptions};
-pub use error::SandboxError;
+pub use error::LabError;
 pub use etcd::Etcd;
 #[cfg(feature = "testing")]
 pub use jars::iotdb_jars;

@@ -18,7 +18,7 @@ use serde::Serialize;
 pub use self::report::{Report, StepReport};
 use self::run::Run;
 use self::stage::{CONFIG_NODES, Stage};
-use super::SandboxError;
+use super::LabError;
 use crate::calendar::Precision;
 
 /// For anything that must happen. Only a fault, or a machine far overloaded, comes near it.
@@ -47,18 +47,18 @@ impl Leadership {
 #[derive(Debug, thiserror::Error)]
 enum Halt {
     #[error(transparent)]
-    Sandbox(#[from] SandboxError),
+    Lab(#[from] LabError),
     #[error(transparent)]
     Admin(#[from] crate::admin::ClientError),
     #[error("{sql:?} failed: {cause}")]
-    Statement { sql: String, cause: SandboxError },
+    Statement { sql: String, cause: LabError },
     #[error("{0}")]
     Unmet(String),
 }
 
 /// Rehearses with shims run from `binary`. It fails only if the cluster doesn't start; whatever
 /// goes wrong later is in the report.
-pub fn rehearse(leadership: Leadership, binary: &Path) -> Result<Report, SandboxError> {
+pub fn rehearse(leadership: Leadership, binary: &Path) -> Result<Report, LabError> {
     let began = Instant::now();
     eprintln!("Starting three ConfigNodes and two DataNodes");
     let mut run = Run::new(Stage::start(leadership, binary)?, began);

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use rustix::process::Signal;
 
-use super::error::{SandboxError, read_log};
+use super::error::{LabError, read_log};
 use super::ports::{HOST, free_endpoint};
 use super::process::{Process, Scratch};
 use super::service::{Service, WAIT_LIMIT};
@@ -53,13 +53,13 @@ impl Shim {
         options: ShimOptions,
         listen: &Endpoint,
         upstream: &Endpoint,
-    ) -> Result<Self, SandboxError> {
-        let scratch = Scratch::new().map_err(SandboxError::io("make the shim's folder"))?;
+    ) -> Result<Self, LabError> {
+        let scratch = Scratch::new().map_err(LabError::io("make the shim's folder"))?;
         let mut shim = Self {
             options,
             listen: listen.clone(),
             upstream: upstream.clone(),
-            sql_endpoint: free_endpoint().map_err(SandboxError::io("find a port"))?,
+            sql_endpoint: free_endpoint().map_err(LabError::io("find a port"))?,
             service: Service::new(
                 format!("the shim at {listen}"),
                 scratch.path().join("serve.log"),
@@ -71,7 +71,7 @@ impl Shim {
     }
 
     /// Starts the shim again on the same ports and data, after killing it if it still runs.
-    pub fn restart(&mut self) -> Result<(), SandboxError> {
+    pub fn restart(&mut self) -> Result<(), LabError> {
         let mut command = self.command(&["serve"]);
         command
             .args(["--listen", &self.listen.to_string()])
@@ -88,7 +88,7 @@ impl Shim {
     }
 
     /// Waits until the shim takes calendar CQs: its gate is open, and some shim leads.
-    pub fn wait_for_open_gate(&mut self) -> Result<(), SandboxError> {
+    pub fn wait_for_open_gate(&mut self) -> Result<(), LabError> {
         let data_dir = self.data_dir();
         self.service.wait_until(|| {
             let status = Client::open(&data_dir).and_then(|client| client.status());
@@ -97,7 +97,7 @@ impl Shim {
     }
 
     /// Sends SIGTERM, and waits for the end.
-    pub fn stop(&mut self) -> Result<ExitStatus, SandboxError> {
+    pub fn stop(&mut self) -> Result<ExitStatus, LabError> {
         self.service.stop()
     }
 
@@ -154,10 +154,10 @@ impl Shim {
 
     /// Runs an operating command such as `["list", "--json"]`, and returns its standard output.
     /// If it fails, the error quotes its standard error.
-    pub fn run(&self, args: &[&str]) -> Result<String, SandboxError> {
+    pub fn run(&self, args: &[&str]) -> Result<String, LabError> {
         let name = format!("`cq-shim {}`", args.join(" "));
         let files =
-            tempfile::tempdir_in(self.scratch.path()).map_err(SandboxError::io("make a folder"))?;
+            tempfile::tempdir_in(self.scratch.path()).map_err(LabError::io("make a folder"))?;
         let (stdout, stderr) = (files.path().join("stdout"), files.path().join("stderr"));
         let spawn = || {
             let (stdout, stderr) = (File::create(&stdout)?, File::create(&stderr)?);
@@ -169,11 +169,11 @@ impl Shim {
             )
         };
         match spawn()
-            .map_err(SandboxError::io(format!("run {name}")))?
+            .map_err(LabError::io(format!("run {name}")))?
             .wait(WAIT_LIMIT)
         {
             Some(status) if status.success() => Ok(read_log(&stdout)),
-            Some(status) => Err(SandboxError::with_log(
+            Some(status) => Err(LabError::with_log(
                 format!("{name} failed ({status})"),
                 &stderr,
             )),

@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use uuid::Uuid;
 
-use super::error::{SandboxError, tail};
+use super::error::{LabError, tail};
 use super::jars::iotdb_jars;
 use super::node::{Node, Template};
 use super::ports::{free_endpoint, free_port};
@@ -101,10 +101,9 @@ pub struct Cluster {
 
 impl Cluster {
     /// Starts the nodes, fetching IoTDB first if need be, and waits until all are Running.
-    pub fn start(options: &ClusterOptions) -> Result<Self, SandboxError> {
+    pub fn start(options: &ClusterOptions) -> Result<Self, LabError> {
         let jars = iotdb_jars()?;
-        let mut cluster =
-            Self::lay_out(options, &jars).map_err(SandboxError::io("set up the sandbox"))?;
+        let mut cluster = Self::lay_out(options, &jars).map_err(LabError::io("set up the lab"))?;
         eprintln!(
             "Note: IoTDB may listen on all network interfaces (2.0.1 does, whatever is configured).\n\
              It gets random ports and a random root password, but its internal ports have no login."
@@ -167,10 +166,10 @@ impl Cluster {
         &mut self,
         config_node: usize,
         options: ShimOptions,
-    ) -> Result<Shim, SandboxError> {
+    ) -> Result<Shim, LabError> {
         let node = &mut self.config_nodes[config_node];
         node.stop()?;
-        node.move_port(free_port().map_err(SandboxError::io("find a port"))?)?;
+        node.move_port(free_port().map_err(LabError::io("find a port"))?)?;
         let shim = Shim::start(options, node.registered(), node.endpoint())?;
         node.start()?;
         self.wait_until_running()?;
@@ -179,7 +178,7 @@ impl Cluster {
 
     /// Waits until every node that hasn't been stopped or killed listens, and is Running in the
     /// leader's eyes.
-    pub fn wait_until_running(&mut self) -> Result<(), SandboxError> {
+    pub fn wait_until_running(&mut self) -> Result<(), LabError> {
         let mut started = Vec::new();
         for node in self.started() {
             node.wait_until_listening()?;
@@ -211,7 +210,7 @@ impl Cluster {
         &mut self,
         problem: &str,
         holds: impl Fn(&Members) -> bool,
-    ) -> Result<(), SandboxError> {
+    ) -> Result<(), LabError> {
         let outcome = poll(WAIT_LIMIT, || {
             if let Err(error) = self
                 .started()
@@ -227,7 +226,7 @@ impl Cluster {
             let tails = self
                 .started()
                 .map(|node| format!("{}\n{}", node.home().display(), tail(&node.log())));
-            Err(SandboxError::Process {
+            Err(LabError::Process {
                 problem: problem.into(),
                 log_tail: tails.collect::<Vec<_>>().join("\n"),
             })

@@ -1,4 +1,4 @@
-//! What can go wrong in the sandbox.
+//! What can go wrong in the lab.
 
 use std::path::Path;
 use std::{fs, io};
@@ -9,7 +9,7 @@ const TAIL_LINES: usize = 30;
 const TAIL_LINE_CHARS: usize = 300;
 
 #[derive(Debug, thiserror::Error)]
-pub enum SandboxError {
+pub enum LabError {
     #[error("`{program}` can't be run ({cause}); {remedy}")]
     Missing {
         program: &'static str,
@@ -32,7 +32,7 @@ pub enum SandboxError {
     Refused { code: i32, message: String },
 }
 
-impl SandboxError {
+impl LabError {
     /// For `map_err`. `action` completes "can't …".
     pub(super) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io {
@@ -41,7 +41,7 @@ impl SandboxError {
         }
     }
 
-    /// Quotes the log, because it is removed together with the sandbox.
+    /// Quotes the log, because it is removed together with the lab.
     pub(super) fn with_log(problem: impl Into<String>, log: &Path) -> Self {
         Self::Process {
             problem: problem.into(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-use super::error::SandboxError;
+use super::error::LabError;
 use super::ports::{HOST, free_endpoint};
 use super::service::Service;
 use crate::deploy;
@@ -153,13 +153,13 @@ impl Node {
     }
 
     /// Starts the node again, and waits until [`Self::endpoint`] takes connections.
-    pub fn start(&mut self) -> Result<(), SandboxError> {
+    pub fn start(&mut self) -> Result<(), LabError> {
         self.spawn()?;
         self.wait_until_listening()
     }
 
     /// A clean stop, at which a ConfigNode writes its snapshot.
-    pub fn stop(&mut self) -> Result<(), SandboxError> {
+    pub fn stop(&mut self) -> Result<(), LabError> {
         self.service.stop().map(drop)
     }
 
@@ -170,9 +170,9 @@ impl Node {
 
     /// Moves a stopped ConfigNode to `port`, as `cq-shim install` does. Its registered port
     /// moves it back.
-    pub fn move_port(&mut self, port: u16) -> Result<(), SandboxError> {
+    pub fn move_port(&mut self, port: u16) -> Result<(), LabError> {
         deploy::move_port(&self.home, port)
-            .map_err(|error| SandboxError::Setup(format!("can't move the port: {error}")))?;
+            .map_err(|error| LabError::Setup(format!("can't move the port: {error}")))?;
         self.expect_at(port);
         Ok(())
     }
@@ -183,12 +183,12 @@ impl Node {
     }
 
     /// Starts the node without waiting for it.
-    pub fn spawn(&mut self) -> Result<(), SandboxError> {
+    pub fn spawn(&mut self) -> Result<(), LabError> {
         let mut command = self.command();
         self.service.spawn(&mut command).map(drop)
     }
 
-    pub(super) fn wait_until_listening(&mut self) -> Result<(), SandboxError> {
+    pub(super) fn wait_until_listening(&mut self) -> Result<(), LabError> {
         let address = (HOST, self.listening.port);
         self.service
             .wait_until(|| TcpStream::connect(address).is_ok())

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use crate::sandbox::Row;
+use crate::lab::Row;
 
 pub const DATABASE: &str = "root.rehearsal";
 /// The sessions' zone. The servers' is UTC.
@@ -243,7 +243,7 @@ mod tests {
     use super::*;
     use crate::calendar::Precision;
     use crate::calendar::Zone;
-    use crate::sandbox::Value;
+    use crate::lab::Value;
 
     const BEGAN: i64 = 1_711_000_000_000;
     const SOURCE: Source = Source { began_ms: BEGAN };

@@ -41,12 +41,12 @@ impl Etcd {
         fs::create_dir_all(directory)?;
         let (peer_url, metrics_url) = (free_url()?, free_url()?);
         let usual = [
-            "--name=sandbox".to_owned(),
+            "--name=lab".to_owned(),
             format!("--listen-client-urls={url}"),
             format!("--advertise-client-urls={url}"),
             format!("--listen-peer-urls={peer_url}"),
             format!("--initial-advertise-peer-urls={peer_url}"),
-            format!("--initial-cluster=sandbox={peer_url}"),
+            format!("--initial-cluster=lab={peer_url}"),
             format!("--listen-metrics-urls={metrics_url}"),
             "--auto-compaction-retention=5m".to_owned(),
         ];

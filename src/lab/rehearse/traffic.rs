@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::now_ms;
 use super::workload::{Cq, DATABASE, Source, totals_in};
-use crate::sandbox::{Login, Row, SandboxError, Session};
+use crate::lab::{LabError, Login, Row, Session};
 use crate::wire::Endpoint;
 
 const STATEMENT_PAUSE: Duration = Duration::from_millis(100);
@@ -29,13 +29,13 @@ impl Client {
         }
     }
 
-    pub fn execute(&mut self, sql: &str) -> Result<Vec<Row>, SandboxError> {
+    pub fn execute(&mut self, sql: &str) -> Result<Vec<Row>, LabError> {
         let result = match &mut self.session {
             Some(session) => session.execute(sql),
             None => Session::open(&self.data_nodes[0], &self.login)
                 .and_then(|session| self.session.insert(session).execute(sql)),
         };
-        if let Err(SandboxError::Io { .. } | SandboxError::Connection { .. }) = result {
+        if let Err(LabError::Io { .. } | LabError::Connection { .. }) = result {
             self.session = None;
             self.data_nodes.rotate_left(1);
         }
@@ -57,10 +57,10 @@ pub enum Failure {
     WrongAnswer(String),
 }
 
-impl From<SandboxError> for Failure {
-    fn from(error: SandboxError) -> Self {
+impl From<LabError> for Failure {
+    fn from(error: LabError) -> Self {
         match error {
-            SandboxError::Refused { .. } => Self::Refused(error.to_string()),
+            LabError::Refused { .. } => Self::Refused(error.to_string()),
             _ => Self::Connection(error.to_string()),
         }
     }
@@ -152,7 +152,7 @@ fn insert(client: &mut Client, source: Source, number: i64) -> Result<(), Failur
 pub fn missing_points<'a>(
     client: &mut Client,
     sent: &'a [Sent],
-) -> Result<Vec<&'a Sent>, SandboxError> {
+) -> Result<Vec<&'a Sent>, LabError> {
     let rows = client.execute(&format!("SELECT n FROM {DATABASE}.writer"))?;
     let numbers = rows.iter().filter_map(|row| row.values.first()?.number());
     let stored: std::collections::HashSet<_> = numbers.map(|number| number as i64).collect();
@@ -179,7 +179,7 @@ fn show(client: &mut Client) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn cq_ids(client: &mut Client) -> Result<Vec<String>, SandboxError> {
+pub fn cq_ids(client: &mut Client) -> Result<Vec<String>, LabError> {
     let rows = client.execute("SHOW CQS")?;
     let ids = rows.iter().filter_map(|row| row.values.first()?.text());
     Ok(ids.map(str::to_owned).collect())
