@@ -11,6 +11,7 @@ mod cq;
 mod deploy;
 mod iotdb;
 mod lab;
+mod leader;
 mod proxy;
 mod scheduler;
 mod server;
@@ -28,5 +29,5 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(admin catalog cq deploy iotdb lab proxy scheduler server snapshot store wire);
+    expose!(admin catalog cq deploy iotdb lab leader proxy scheduler server snapshot store wire);
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module uses only those in earlier rows.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 15] = [
     &["calendar"],
     &["cq"],
     &["wire"],
@@ -12,6 +12,7 @@ const LAYERS: [&[&str]; 14] = [
     &["store"],
     &["iotdb"],
     &["scheduler"],
+    &["leader"],
     &["catalog"],
     &["proxy"],
     &["admin"],

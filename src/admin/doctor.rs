@@ -11,7 +11,7 @@ use super::Client;
 use crate::calendar::{Precision, Zone};
 use crate::catalog::{CqStatus, Front, NodeStatus, Status, Stray};
 use crate::cq;
-use crate::iotdb::Mode;
+use crate::leader::Mode;
 use crate::scheduler::Health;
 use crate::store::read_offline;
 use crate::wire::Endpoint;
@@ -161,7 +161,7 @@ fn data_nodes(status: &Status) -> Finding {
 fn nodes(nodes: &[NodeStatus], reachable: impl Fn(&NodeStatus) -> bool) -> Finding {
     let troubled = nodes
         .iter()
-        .filter_map(|node| match node.status.starts_with("Running") {
+        .filter_map(|node| match node.status.is_running() {
             true if reachable(node) => None,
             true => Some(format!("{} can't be reached from this host", node.endpoint)),
             false => Some(format!("{} is {}", node.endpoint, node.status)),
@@ -347,7 +347,7 @@ mod tests {
         let verdict = |skew_ms| {
             let node = NodeStatus {
                 endpoint: "127.0.0.1:1".parse().unwrap(),
-                status: "Running".to_owned(),
+                status: "Running".into(),
                 version: None,
                 front: Some(Front::OtherShim),
                 skew_ms,

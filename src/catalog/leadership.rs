@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
 use super::{Catalog, CatalogError, Service};
-use crate::iotdb::View;
+use crate::leader::View;
 use crate::store::{Backend, Binding, Store, StoreError};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -55,18 +55,18 @@ impl Service {
     }
 
     async fn win(&self, backend: &dyn Backend) -> Result<(Arc<dyn Store>, Binding), String> {
-        let binding = self.cluster.wait_for(|view| view.may_lead().cloned()).await;
+        let binding = self.peers.wait_for(|view| view.may_lead().cloned()).await;
         let bound = backend.bind(&binding).await;
         // An outage doesn't make it another catalog, and the gate should stay as it was.
         if let Ok(_) | Err(StoreError::Mismatch(_)) = bound {
-            self.cluster.set_catalog(bound.as_ref().ok().copied());
+            self.peers.set_catalog(bound.as_ref().ok().copied());
         }
         bound.map_err(|error| error.to_string())?;
-        if let Some(cause) = self.cluster.read(|view| bar(view, &binding, false)) {
+        if let Some(cause) = self.peers.read(|view| why_not_lead(view, &binding, false)) {
             return Err(cause);
         }
         self.standing.send_replace(Standing::Waiting);
-        let candidate = self.cluster.read(|view| match &view.own {
+        let candidate = self.peers.read(|view| match &view.own {
             Some(own) => format!("{own} {}", view.instance),
             None => view.instance.clone(),
         });
@@ -83,7 +83,7 @@ impl Service {
         binding: &Binding,
         stop: &CancellationToken,
     ) -> Result<(), String> {
-        if let Some(cause) = self.cluster.read(|view| bar(view, binding, false)) {
+        if let Some(cause) = self.peers.read(|view| why_not_lead(view, binding, false)) {
             return Err(cause);
         }
         let opened = Catalog::open(store, binding.precision, self.surroundings.clone()).await;
@@ -96,7 +96,7 @@ impl Service {
             .send_replace(Standing::Leading(Arc::clone(&catalog)));
         tokio::select! {
             ended = &mut driver => ended.unwrap_or_else(|panic| Err(panic.to_string())),
-            cause = self.cluster.wait_for(|view| bar(view, binding, true)) => {
+            cause = self.peers.wait_for(|view| why_not_lead(view, binding, true)) => {
                 driver.abort();
                 Err(cause)
             }
@@ -111,7 +111,7 @@ impl Service {
         let mut count = catalog.count.subscribe();
         loop {
             let is_empty = *count.borrow_and_update() == 0;
-            self.cluster.set_catalog_is_empty(is_empty);
+            self.peers.set_catalog_is_empty(is_empty);
             // The sender lives as long as `catalog`.
             count.changed().await.ok();
         }
@@ -128,7 +128,7 @@ impl Service {
     /// The catalog, or an error that says where to find it.
     pub fn leading(&self) -> Result<Arc<Catalog>, CatalogError> {
         self.catalog().ok_or_else(
-            || match self.cluster.read(|view| view.leading_peer().cloned()) {
+            || match self.peers.read(|view| view.leading_peer().cloned()) {
                 Some(leader) => CatalogError::NotLeading(format!(
                     "the shim at {leader} leads; run this on its host, with its data directory"
                 )),
@@ -146,17 +146,17 @@ impl Service {
 
     pub(super) fn why_no_leader(&self) -> String {
         self.failure()
-            .unwrap_or_else(|| self.cluster.read(View::why_no_leader))
+            .unwrap_or_else(|| self.peers.read(View::why_no_leader))
     }
 }
 
 /// Why this shim must not run a catalog for `binding`.
-fn bar(view: &View, binding: &Binding, leading: bool) -> Option<String> {
+fn why_not_lead(view: &View, binding: &Binding, leading: bool) -> Option<String> {
     if view.may_lead() != Some(binding) {
         return Some("the cluster or its owner has changed".to_owned());
     }
-    let twin = view.senior_twin(leading)?;
+    let duplicate = view.duplicate_leader(leading)?;
     Some(format!(
-        "the shim at {twin} runs a copy of this catalog, so this one runs nothing"
+        "the shim at {duplicate} runs a copy of this catalog, so this one runs nothing"
     ))
 }

@@ -46,6 +46,7 @@ pub use self::strays::StrayKind;
 pub use self::term::Catalog;
 pub use self::transfer::Transfer;
 use crate::iotdb::Cluster;
+use crate::leader::Peers;
 use crate::scheduler::Surroundings;
 use crate::wire::LegacyCalendar;
 
@@ -68,6 +69,7 @@ pub struct Options {
 /// An operation that writes must not be dropped half-way, so callers give it a task of its own.
 pub struct Service {
     cluster: Arc<Cluster>,
+    peers: Arc<Peers>,
     options: Options,
     surroundings: Surroundings,
     /// Where the scheduler's driver runs.
@@ -80,12 +82,14 @@ pub struct Service {
 impl Service {
     pub fn new(
         cluster: Arc<Cluster>,
+        peers: Arc<Peers>,
         options: Options,
         surroundings: Surroundings,
         scheduling: Handle,
     ) -> Arc<Self> {
         Arc::new(Self {
             cluster,
+            peers,
             options,
             surroundings,
             scheduling,

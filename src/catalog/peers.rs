@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep};
 use super::{Catalog, CatalogError, NewCq, Service, Standing};
 use crate::calendar::Timestamp;
 use crate::cq::Token;
-use crate::iotdb::{View, within};
+use crate::iotdb::within;
+use crate::leader::View;
 use crate::wire::{self, Client, TCQEntry, TSStatus, TShimCreateReq, TShowCQResp, WireError, code};
 
 /// Long enough for an election or a supervisor's restart, and well within a DataNode's patience.
@@ -77,11 +78,11 @@ impl Service {
                     "this cq-shim is stopping".to_owned(),
                 ));
             }
-            let hopeless = self.cluster.read(View::keeps_sqlite) && self.failure().is_some();
+            let hopeless = self.peers.read(View::keeps_sqlite) && self.failure().is_some();
             if hopeless || Instant::now() >= deadline {
                 return Err(CatalogError::Unavailable(cause));
             }
-            self.cluster.greet_soon();
+            self.peers.greet_soon();
             sleep(LEADER_RETRY_PAUSE).await;
         }
     }
@@ -102,14 +103,14 @@ impl Service {
     }
 
     fn catalog_is_empty(&self) -> bool {
-        self.cluster.read(View::catalog_is_empty)
+        self.peers.read(View::catalog_is_empty)
     }
 
     async fn ask_peer(&self, operation: &Operation) -> Listed {
-        let (cluster, operation) = (Arc::clone(&self.cluster), operation.clone());
+        let (peers, operation) = (Arc::clone(&self.peers), operation.clone());
         self.call_leader(PEER_CALL_LIMIT, move |client, catalog_id| {
             if matches!(operation, Operation::Create(_)) {
-                cluster.set_catalog_is_empty(false);
+                peers.set_catalog_is_empty(false);
             }
             async move {
                 let reply = operation.send(client, &catalog_id).await?;
@@ -130,7 +131,7 @@ impl Service {
         ) -> BoxFuture<'a, Result<(TSStatus, T), WireError>>,
     ) -> Result<T, CatalogError> {
         let (leader, catalog_id) = self
-            .cluster
+            .peers
             .read(|view| Some((view.leading_peer()?.clone(), view.catalog_id()?.to_owned())))
             .ok_or_else(|| CatalogError::NotLeading(self.why_no_leader()))?;
         let call = self
@@ -170,7 +171,7 @@ impl Service {
     pub(super) fn catalog_for_peer(&self, catalog_id: &str) -> Result<Arc<Catalog>, CatalogError> {
         let catalog = self.leading()?;
         if self
-            .cluster
+            .peers
             .read(|view| view.catalog_id() != Some(catalog_id))
         {
             return Err(CatalogError::NotLeading(format!(

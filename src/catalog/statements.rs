@@ -8,7 +8,8 @@ use tracing::{info, warn};
 use super::peers::{Operation, PEER_CALL_LIMIT};
 use super::{CatalogError, GetHistory, Manage, NewCq, Service, Standing, listing};
 use crate::cq::Token;
-use crate::iotdb::{ClusterError, Gate, StockCall, View};
+use crate::iotdb::{ClusterError, StockCall};
+use crate::leader::{Gate, View};
 use crate::wire::{
     self, Request, Response, Rules, TCQEntry, TCreateCQReq, TSStatus, TShowCQResp, code,
 };
@@ -35,7 +36,7 @@ impl Service {
             Request::DropCq(id) => status(self.drop_cq(id).await),
             Request::ShowCq => list(self.show().await),
             Request::Greet => {
-                Response::Greeting(self.cluster.greeting(self.catalog().map(|c| c.count())))
+                Response::Greeting(self.peers.greeting(self.catalog().map(|c| c.count())))
             }
             Request::ShimCreate(request) => status(self.create_for_peer(&request).await),
             Request::ShimDrop { catalog_id, id } => {
@@ -80,7 +81,7 @@ impl Service {
             return Ok(Taken::ByConfigNode);
         }
 
-        let facts = self.cluster.read(|view| view.facts.clone());
+        let facts = self.peers.read(|view| view.facts.clone());
         let precision = facts.ok_or(ClusterError::NotReached)?.binding.precision;
         let rules = Rules {
             legacy_calendar,
@@ -128,7 +129,7 @@ impl Service {
     }
 
     async fn ask_own(&self, call: StockCall) -> Result<Vec<TCQEntry>, CatalogError> {
-        if !self.cluster.read(View::is_settled) {
+        if !self.peers.read(View::is_settled) {
             // While its ConfigNode is down, waiting here only keeps the DataNode from the others.
             self.cluster.probe_own().await?;
         }
@@ -148,22 +149,20 @@ impl Service {
         let ready = |view: &View| view.catalog_id().is_some() || view.may_lead().is_none();
         let mut standing = self.standing.subscribe();
         tokio::select! {
-            () = self.cluster.wait_for(|view| (view.is_settled() && ready(view)).then_some(())) => {}
+            () = self.peers.wait_for(|view| (view.is_settled() && ready(view)).then_some(())) => {}
             _ = standing.wait_for(|standing| matches!(standing, Standing::Failing(_))) => {}
             () = sleep(START_WAIT) => {}
         }
-        self.cluster.read(View::gate)
+        self.peers.read(View::gate)
     }
 
     async fn wait_until_started(&self) -> bool {
-        let settled = self
-            .cluster
-            .wait_for(|view| view.is_settled().then_some(()));
+        let settled = self.peers.wait_for(|view| view.is_settled().then_some(()));
         timeout(START_WAIT, settled).await.is_ok()
     }
 
     pub(super) fn warn_of_last_run(&self, id: &str) {
-        if self.cluster.read(View::dropped_cqs_fire_again) {
+        if self.cluster.release().dropped_cqs_fire_again() {
             warn!(
                 cq = ?id,
                 "dropped from the ConfigNode, which will still run it once more (with a wrong \

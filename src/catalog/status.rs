@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Service;
 use crate::calendar::{self, Precision};
-use crate::iotdb::{Presence, View};
-use crate::wire::{Endpoint, Node};
+use crate::iotdb::{Node, NodeState};
+use crate::leader::{Presence, View};
+use crate::wire::Endpoint;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -39,7 +40,7 @@ pub struct Status {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub endpoint: Endpoint,
-    pub status: String,
+    pub status: NodeState,
     pub version: Option<String>,
     /// What answers at a ConfigNode's registered endpoint.
     pub front: Option<Front>,
@@ -66,11 +67,11 @@ impl Service {
                 .await
                 .ok()
                 .flatten(),
-            None if self.cluster.read(|view| view.leading_peer().is_some()) => self.failure(),
+            None if self.peers.read(|view| view.leading_peer().is_some()) => self.failure(),
             None => Some(self.why_no_leader()),
         };
         let zone_data = calendar::zone_data();
-        let view = self.cluster.read(View::clone);
+        let view = self.peers.read(View::clone);
         let (gate, binding) = (view.gate(), view.facts.as_ref().map(|facts| &facts.binding));
         let describe = |nodes: &[Node]| nodes.iter().map(|node| node_status(node, &view)).collect();
         Status {

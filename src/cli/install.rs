@@ -10,7 +10,7 @@ use clap::builder::FalseyValueParser;
 use super::output;
 use crate::admin::{Client, ClientError};
 use crate::deploy::{Installation, PortMove, Service};
-use crate::{iotdb, store};
+use crate::{leader, store};
 
 const SERVICE_ADVICE: &str = "\
 # or save this output as /etc/systemd/system/cq-shim.service and enable it.
@@ -126,7 +126,7 @@ fn ensure_no_cqs(given: Option<&Path>, remembered: Option<&Path>) -> anyhow::Res
         let owned = match count {
             Some(0) => continue,
             Some(count) => format!("{count} CQ(s)"),
-            None if iotdb::catalog_was_in_use(data_dir) => "CQs".to_owned(),
+            None if leader::catalog_was_in_use(data_dir) => "CQs".to_owned(),
             None => continue,
         };
         bail!(

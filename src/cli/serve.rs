@@ -10,7 +10,7 @@ use tracing::Level;
 use super::log;
 use crate::calendar::parse_fixed_duration;
 use crate::catalog::{Manage, Options};
-use crate::iotdb::Mode;
+use crate::leader::Mode;
 use crate::scheduler::Settings;
 use crate::server::{self, Addresses, Config};
 use crate::store::EtcdOptions;

@@ -9,18 +9,65 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::stock::ClusterError;
-use super::view::Facts;
-use super::{Cluster, FIRST_ROUNDS, ROUND, Route};
+use super::{Cluster, Members, Node, Route};
 use crate::store::Binding;
-use crate::wire::{Endpoint, Members, Node, detect_protocol};
+use crate::wire::{Endpoint, Protocol, detect_protocol};
 
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(5);
+/// How often the ConfigNode is asked.
+const ROUND: Duration = Duration::from_secs(1);
+/// The same, until a DataNode runs.
+const FIRST_ROUNDS: Duration = Duration::from_millis(200);
+
+/// What doesn't change while a cluster runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Facts {
+    pub protocol: Protocol,
+    pub binding: Binding,
+}
+
+/// What the last round of discovery found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Topology {
+    pub facts: Option<Facts>,
+    pub members: Members,
+    /// Why the last round failed. The rest is then the last that was known.
+    pub error: Option<String>,
+    /// The registered endpoint of this shim's own ConfigNode.
+    pub own: Option<Endpoint>,
+}
+
+/// Where to look for the Raft leader.
+#[derive(Default)]
+pub(super) struct Routes {
+    pub last_leader: Route,
+    config_nodes: Vec<Endpoint>,
+}
 
 impl Cluster {
+    /// Names the ConfigNodes to ask at the start, should this shim's own be down.
+    pub fn recall_config_nodes(&self, registered: Vec<Endpoint>) {
+        self.routes
+            .send_modify(|routes| routes.config_nodes = registered);
+    }
+
+    /// Records the registered endpoint at which this shim has found itself.
+    pub fn set_own(&self, own: Endpoint) {
+        self.topology
+            .send_if_modified(|topology| topology.own.replace(own.clone()) != Some(own));
+    }
+
+    pub(super) fn own(&self) -> Option<Endpoint> {
+        self.topology.borrow().own.clone()
+    }
+
     pub(super) async fn keep_discovering(&self) {
         loop {
-            let (known, last_error) =
-                self.read(|view| (view.facts.clone(), view.discovery_error.clone()));
+            let Topology {
+                facts: known,
+                error: last_error,
+                ..
+            } = self.topology.borrow().clone();
             // After any failure, it may be another cluster that answers, or one set up anew.
             match self
                 .discover(known.clone().filter(|_| last_error.is_none()))
@@ -38,11 +85,17 @@ impl Cluster {
                     if last_error.is_none() {
                         warn!(cause = ?error.to_string(), "can't ask the cluster about its nodes; still trying");
                     }
-                    self.view
-                        .send_modify(|view| view.discovery_error = Some(error.to_string()));
+                    self.topology
+                        .send_modify(|topology| topology.error = Some(error.to_string()));
                 }
             }
-            let serving = self.read(|view| view.members.data_nodes.iter().any(Node::is_running));
+            let serving = self
+                .topology
+                .borrow()
+                .members
+                .data_nodes
+                .iter()
+                .any(Node::is_running);
             sleep(if serving { ROUND } else { FIRST_ROUNDS }).await;
         }
     }
@@ -89,7 +142,7 @@ impl Cluster {
     }
 
     async fn publish(&self, facts: Facts, members: Members) {
-        let own = match self.read(|view| view.own.clone()) {
+        let own = match self.own() {
             Some(own) if members.config_nodes.iter().any(|node| node.internal == own) => Some(own),
             _ => self.find_own(&members.config_nodes).await,
         };
@@ -99,23 +152,23 @@ impl Cluster {
                 .iter()
                 .filter(|node| !known.contains(node))
             {
-                info!(node = %node.internal, status = ?node.status, "DataNode");
+                info!(node = %node.internal, status = ?node.status.to_string(), "DataNode");
             }
             std::mem::replace(known, members.data_nodes.clone()) != members.data_nodes
         });
-        self.view.send_modify(|view| {
-            let config_nodes = members.config_nodes.iter();
-            view.remembered.config_nodes = config_nodes.map(|node| node.internal.clone()).collect();
+        let config_nodes = members.config_nodes.iter();
+        let registered = Vec::from_iter(config_nodes.map(|node| node.internal.clone()));
+        self.topology.send_modify(|topology| {
             // A greeting may have found it meanwhile.
-            let greeted = view
-                .own
-                .take()
-                .filter(|own| view.remembered.config_nodes.contains(own));
-            view.own = greeted.or(own);
-            view.facts = Some(facts);
-            view.members = members;
-            view.discovery_error = None;
+            let greeted = topology.own.take().filter(|own| registered.contains(own));
+            *topology = Topology {
+                facts: Some(facts),
+                members,
+                error: None,
+                own: greeted.or(own),
+            };
         });
+        self.recall_config_nodes(registered);
     }
 
     /// Behind a moved port it can't be told from here; the shim then finds itself by greeting.
@@ -141,18 +194,16 @@ impl Cluster {
 
     /// Every way to a ConfigNode, the likeliest leader first.
     pub(super) fn routes(&self) -> Vec<Route> {
-        self.read(|view| {
-            let others = view
-                .remembered
-                .config_nodes
-                .iter()
-                .filter(|at| Some(*at) != view.own.as_ref());
-            let all = std::iter::once(Route::Own).chain(others.cloned().map(Route::Registered));
-            let rest = all.filter(|route| *route != view.raft_leader);
-            std::iter::once(view.raft_leader.clone())
-                .chain(rest)
-                .collect()
-        })
+        let (own, known) = (self.own(), self.routes.borrow());
+        let others = known
+            .config_nodes
+            .iter()
+            .filter(|at| Some(*at) != own.as_ref());
+        let all = std::iter::once(Route::Own).chain(others.cloned().map(Route::Registered));
+        let rest = all.filter(|route| *route != known.last_leader);
+        std::iter::once(known.last_leader.clone())
+            .chain(rest)
+            .collect()
     }
 }
 

@@ -1,36 +1,36 @@
-//! Who the DataNodes, ConfigNodes and peer shims are, the gate, and who leads.
+//! What the shim asks of IoTDB: its nodes, its ConfigNodes' own CQs, and executeCQ.
 
 mod connections;
 mod discovery;
-mod greeting;
-mod memory;
+mod execute;
+mod inquiries;
+mod metadata;
+mod node;
+mod release;
+#[cfg(feature = "testing")]
+pub mod stand_in;
 mod stock;
-mod view;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{Notify, watch};
-use uuid::Uuid;
+use tokio::sync::watch;
 
 use self::connections::Connections;
-use self::memory::Memory;
-pub use self::memory::catalog_was_in_use;
+use self::discovery::Routes;
+pub use self::discovery::{Facts, Topology};
+pub use self::execute::Outcome;
+pub use self::node::{Members, Node, NodeState};
+pub use self::release::Release;
 pub use self::stock::{ClusterError, StockCall};
-pub use self::view::{Gate, Mode, Presence, View};
-use crate::wire::{Client, Dialer, Endpoint, Node, WireError};
-
-/// How often the ConfigNode and the peer shims are asked.
-const ROUND: Duration = Duration::from_secs(1);
-/// The same, until the first answer.
-const FIRST_ROUNDS: Duration = Duration::from_millis(200);
+use crate::wire::{Client, Dialer, Endpoint, Protocol, WireError};
 
 /// The way to a ConfigNode.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 enum Route {
     /// `--upstream`, which no shim stands in front of.
+    #[default]
     Own,
     /// A registered endpoint, where a peer shim may answer.
     Registered(Endpoint),
@@ -41,80 +41,45 @@ pub struct Cluster {
     upstream: Endpoint,
     own: Connections,
     others: Connections,
-    view: watch::Sender<View>,
+    topology: watch::Sender<Topology>,
+    routes: watch::Sender<Routes>,
     data_nodes: watch::Sender<Vec<Node>>,
-    greet_now: Notify,
-    memory: Memory,
 }
 
 impl Cluster {
     /// `dialer` is for `upstream` alone: its mark would let other calls bypass a shim.
-    pub fn new(upstream: Endpoint, dialer: Dialer, mode: Mode, data_dir: &Path) -> Arc<Self> {
-        let memory = Memory::new(data_dir);
-        let view = View::new(mode, Uuid::new_v4().to_string(), memory.recall());
+    pub fn new(upstream: Endpoint, dialer: Dialer) -> Arc<Self> {
         Arc::new(Self {
             upstream,
             own: Connections::new(dialer),
             others: Connections::new(Dialer::default()),
-            view: watch::Sender::new(view),
+            topology: watch::Sender::default(),
+            routes: watch::Sender::default(),
             data_nodes: watch::Sender::default(),
-            greet_now: Notify::new(),
-            memory,
         })
     }
 
-    /// Never returns. The parts are separate so that a hung ConfigNode can't hide a new leader.
+    /// Never returns.
     pub async fn run(&self) {
-        let remember = self.memory.keep(self.watch());
-        tokio::join!(self.keep_discovering(), self.keep_greeting(), remember);
+        self.keep_discovering().await;
     }
 
     pub fn upstream(&self) -> &Endpoint {
         &self.upstream
     }
 
-    pub fn read<T>(&self, read: impl FnOnce(&View) -> T) -> T {
-        read(&self.view.borrow())
+    pub fn topology(&self) -> watch::Receiver<Topology> {
+        self.topology.subscribe()
     }
 
-    pub fn watch(&self) -> watch::Receiver<View> {
-        self.view.subscribe()
-    }
-
-    /// Waits until `read` finds what it looks for.
-    pub async fn wait_for<T>(&self, read: impl Fn(&View) -> Option<T>) -> T {
-        let mut view = self.watch();
-        loop {
-            if let Some(found) = read(&view.borrow_and_update()) {
-                return found;
-            }
-            // The sender lives as long as `self`.
-            view.changed().await.ok();
-        }
+    /// Until the cluster has answered, this is the oldest release, which can do the least.
+    pub fn release(&self) -> Release {
+        Release::of(&self.topology.borrow().members)
     }
 
     /// The last known DataNodes. They stay while no ConfigNode answers.
     pub fn data_nodes(&self) -> watch::Receiver<Vec<Node>> {
         self.data_nodes.subscribe()
-    }
-
-    /// Records the catalog that this shim's store holds.
-    pub fn set_catalog(&self, catalog: Option<Uuid>) {
-        self.view
-            .send_modify(|view| view.catalog = catalog.map(|id| id.to_string()));
-        self.greet_soon();
-    }
-
-    /// Records what this shim knows of the catalog ahead of any greeting.
-    pub fn set_catalog_is_empty(&self, is_empty: bool) {
-        self.view.send_if_modified(|view| {
-            view.remembered.catalog_is_empty.replace(is_empty) != Some(is_empty)
-        });
-    }
-
-    /// Starts the next round of greetings without its usual wait.
-    pub fn greet_soon(&self) {
-        self.greet_now.notify_one();
     }
 
     /// Makes a call to a DataNode or a peer shim, on a kept connection if there is one.
@@ -123,10 +88,25 @@ impl Cluster {
         endpoint: &Endpoint,
         call: impl for<'a> FnOnce(&'a mut Client) -> BoxFuture<'a, Result<T, WireError>>,
     ) -> Result<T, WireError> {
-        let protocol = self
-            .wait_for(|view| Some(view.facts.as_ref()?.protocol))
-            .await;
+        let protocol = self.wait_for_protocol().await;
         self.others.call(endpoint, protocol, call).await
+    }
+
+    fn protocol(&self) -> Result<Protocol, ClusterError> {
+        let topology = self.topology.borrow();
+        let facts = topology.facts.as_ref().ok_or(ClusterError::NotReached)?;
+        Ok(facts.protocol)
+    }
+
+    async fn wait_for_protocol(&self) -> Protocol {
+        let mut topology = self.topology();
+        loop {
+            if let Ok(protocol) = self.protocol() {
+                return protocol;
+            }
+            // The sender lives as long as `self`.
+            topology.changed().await.ok();
+        }
     }
 
     fn way<'a>(&'a self, route: &'a Route) -> (&'a Connections, &'a Endpoint) {

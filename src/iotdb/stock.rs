@@ -137,10 +137,7 @@ impl Cluster {
             let call = connections.call(endpoint, protocol, |client| ask(client, &route));
             match within(limit, call).await {
                 Ok(Ok(value)) => {
-                    self.view.send_if_modified(|view| {
-                        view.raft_leader = route;
-                        false
-                    });
+                    self.routes.send_modify(|routes| routes.last_leader = route);
                     return Ok(value);
                 }
                 Ok(Err(status)) if means_ask_elsewhere(&status) => {
@@ -158,16 +155,11 @@ impl Cluster {
     }
 
     fn route_to(&self, registered: Endpoint) -> Route {
-        if self.read(|view| view.own.as_ref() == Some(&registered)) {
+        if self.own().as_ref() == Some(&registered) {
             Route::Own
         } else {
             Route::Registered(registered)
         }
-    }
-
-    fn protocol(&self) -> Result<Protocol, ClusterError> {
-        let protocol = self.read(|view| view.facts.as_ref().map(|facts| facts.protocol));
-        protocol.ok_or(ClusterError::NotReached)
     }
 }
 

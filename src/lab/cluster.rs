@@ -15,7 +15,8 @@ use super::service::WAIT_LIMIT;
 use super::session::{Login, Session};
 use super::shim::{Shim, ShimOptions};
 use crate::calendar::Precision;
-use crate::wire::{Client, Dialer, Endpoint, Members, Protocol};
+use crate::iotdb::Members;
+use crate::wire::{Client, Dialer, Endpoint, Protocol};
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 

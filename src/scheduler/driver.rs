@@ -22,8 +22,9 @@ use super::executor::{Executor, Outcome};
 use super::nodes::Ticket;
 use crate::calendar::Precision;
 use crate::cq::{Entry, History};
+use crate::iotdb::Node;
 use crate::store::{Store, StoreError};
-use crate::wire::{Endpoint, Node, TExecuteCQ};
+use crate::wire::{Endpoint, TExecuteCQ};
 
 const COMMANDS_MAX: usize = 64;
 /// How long a clean stop waits for calls in flight. Those cut off are repeated after the restart.

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::executor::Outcome;
 use super::job::{Class, JobKey};
-use crate::wire::{self, Endpoint};
+use crate::wire::Endpoint;
 
 /// Calls older than `--min-timeout` that a node may hold besides its limit.
 const OVERDUE_CALLS_MAX: usize = 4;
@@ -78,7 +78,7 @@ impl Nodes {
         }
     }
 
-    pub fn update(&mut self, listed: &[wire::Node], now: Duration) {
+    pub fn update(&mut self, listed: &[crate::iotdb::Node], now: Duration) {
         for listed in listed {
             self.nodes.entry(listed.internal.clone()).or_insert(Node {
                 name: listed.internal.to_string().into(),
@@ -94,8 +94,8 @@ impl Nodes {
         }
         self.nodes.retain(|endpoint, node| {
             let listed = listed.iter().find(|listed| listed.internal == *endpoint);
-            node.running = listed.is_some_and(wire::Node::is_running);
-            let lost = listed.is_none_or(|listed| listed.status.starts_with("Unknown"));
+            node.running = listed.is_some_and(crate::iotdb::Node::is_running);
+            let lost = listed.is_none_or(|listed| listed.status.is_unknown());
             node.lost_since = lost.then(|| node.lost_since.unwrap_or(now));
             listed.is_some() || !node.flights.is_empty()
         });

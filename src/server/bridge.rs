@@ -8,9 +8,9 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::catalog::{CatalogError, Service};
-use crate::iotdb::Cluster;
+use crate::iotdb::{Cluster, Node};
 use crate::proxy::{SqlRoute, Statements};
-use crate::wire::{Endpoint, Node, Request, Response, TSStatus, code};
+use crate::wire::{Endpoint, Request, Response, TSStatus, code};
 
 pub struct Bridge {
     service: Arc<Service>,

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::StartError;
-use crate::wire::Node;
+use crate::iotdb::Node;
 
 /// With the ConfigNode down, SQL clients are turned away after this long.
 const DISCOVERY_WAIT_MAX: Duration = Duration::from_secs(3);

@@ -27,7 +27,8 @@ use self::ports::Ports;
 use crate::admin::{self, Contact};
 use crate::catalog::{Options, Service};
 use crate::deploy::{INTERCEPT_MARK, InterceptError};
-use crate::iotdb::{Cluster, Mode};
+use crate::iotdb::Cluster;
+use crate::leader::{Mode, Peers};
 use crate::proxy;
 use crate::scheduler::{Settings, Surroundings, SystemClock, ThriftExecutor};
 use crate::store::{self, Backend, DataDirLock, EtcdOptions, LockError, SqliteBackend, StoreError};
@@ -127,12 +128,8 @@ async fn serve(
     let upstream = &config.addresses.upstream;
     let mark = config.addresses.intercept.then_some(INTERCEPT_MARK);
     let dialer = Dialer { mark };
-    let cluster = Cluster::new(
-        upstream.clone(),
-        dialer,
-        config.mode.clone(),
-        &config.data_dir,
-    );
+    let cluster = Cluster::new(upstream.clone(), dialer);
+    let peers = Peers::new(Arc::clone(&cluster), config.mode.clone(), &config.data_dir);
     let surroundings = Surroundings {
         settings: config.scheduler,
         clock: Arc::new(SystemClock),
@@ -142,6 +139,7 @@ async fn serve(
     };
     let service = Service::new(
         Arc::clone(&cluster),
+        Arc::clone(&peers),
         config.catalog,
         surroundings,
         scheduling.clone(),
@@ -172,6 +170,10 @@ async fn serve(
     tokio::spawn(supervise("discovery", move || {
         let cluster = Arc::clone(&cluster);
         async move { cluster.run().await }
+    }));
+    tokio::spawn(supervise("greeting", move || {
+        let peers = Arc::clone(&peers);
+        async move { peers.run().await }
     }));
     let token = admin::load_token(&config.data_dir);
     tokio::spawn(admin::serve(

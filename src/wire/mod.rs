@@ -1,12 +1,10 @@
 //! The Thrift protocol: bindings, frames, guards, the normalizer and clients.
 
 mod client;
-mod discovery;
 mod endpoint;
 mod error;
 mod generated;
 mod message;
-mod metadata;
 mod normalize;
 mod request;
 mod splice;
@@ -16,7 +14,6 @@ mod status;
 mod value;
 
 pub use client::{Client, detect_protocol};
-pub use discovery::{Members, Node};
 pub use endpoint::{Dialer, Endpoint, tune};
 pub use error::WireError;
 pub use generated::{common::*, cq::*, peer::*, sql::*};

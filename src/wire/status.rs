@@ -18,6 +18,8 @@ pub mod code {
     pub const SQL_PARSE_ERROR: i32 = 700;
     /// The statement breaks a rule.
     pub const SEMANTIC_ERROR: i32 = 701;
+    /// The DataNode runs too many queries at once.
+    pub const TOO_MANY_CONCURRENT_QUERIES: i32 = 717;
     /// The DataNode lacks the memory for the query just now.
     pub const QUERY_MEMORY_NOT_ENOUGH: i32 = 719;
     /// The ConfigNode has not joined its Raft group yet.
@@ -26,6 +28,8 @@ pub mod code {
     pub const NO_SUCH_CQ: i32 = 1400;
     /// A CQ has that id already.
     pub const CQ_ALREADY_EXIST: i32 = 1402;
+    /// What IoTDB 1.3 answers in place of 719.
+    pub const QUOTA_MEM_QUERY_NOT_ENOUGH: i32 = 1707;
 }
 
 impl TSStatus {

@@ -49,18 +49,18 @@ impl Fields {
         Some(value)
     }
 
-    pub(super) fn i32(&self, id: i16) -> Option<i32> {
+    pub fn i32(&self, id: i16) -> Option<i32> {
         match self.get(id)? {
             Value::I32(number) => Some(*number),
             _ => None,
         }
     }
 
-    pub(super) fn text(&self, id: i16) -> Option<&str> {
+    pub fn text(&self, id: i16) -> Option<&str> {
         self.get(id)?.text()
     }
 
-    pub(super) fn fields(&self, id: i16) -> Option<&Fields> {
+    pub fn fields(&self, id: i16) -> Option<&Fields> {
         self.get(id)?.fields()
     }
 }
@@ -72,14 +72,14 @@ impl From<&str> for Value {
 }
 
 impl Value {
-    pub(super) fn text(&self) -> Option<&str> {
+    pub fn text(&self) -> Option<&str> {
         match self {
             Self::Bytes(bytes) => str::from_utf8(bytes).ok(),
             _ => None,
         }
     }
 
-    pub(super) fn fields(&self) -> Option<&Fields> {
+    pub fn fields(&self) -> Option<&Fields> {
         match self {
             Self::Struct(fields) => Some(fields),
             _ => None,

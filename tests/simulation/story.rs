@@ -7,8 +7,8 @@ use std::time::Duration;
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::catalog::{Catalog, CatalogError, NewCq};
 use iotdb_cq_shim::internals::cq::{Definition, Token};
+use iotdb_cq_shim::internals::iotdb::Node;
 use iotdb_cq_shim::internals::scheduler::{Settings, Surroundings};
-use iotdb_cq_shim::internals::wire::Node;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -296,7 +296,7 @@ fn nodes(running: [bool; 2]) -> Vec<Node> {
         id,
         internal: format!("node{id}:1").parse().unwrap(),
         client: None,
-        status: if running { "Running" } else { "Unknown" }.to_owned(),
+        status: if running { "Running" } else { "Unknown" }.into(),
         version: None,
     };
     (0..).zip(running).map(node).collect()

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::catalog::{Catalog, NewCq};
 use iotdb_cq_shim::internals::cq::{Definition, Token};
+use iotdb_cq_shim::internals::iotdb::Node;
 use iotdb_cq_shim::internals::scheduler::{Clock, Executor, Outcome, Settings, Surroundings};
 use iotdb_cq_shim::internals::store::{Backend, SqliteBackend};
-use iotdb_cq_shim::internals::wire::{Endpoint, Node, TExecuteCQ};
+use iotdb_cq_shim::internals::wire::{Endpoint, TExecuteCQ};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -45,7 +46,7 @@ async fn punctual_runs_leave_nothing_behind() {
         id: 1,
         internal: "never-dialled:1".parse().unwrap(),
         client: None,
-        status: "Running".to_owned(),
+        status: "Running".into(),
         version: None,
     }]);
     let surroundings = Surroundings {

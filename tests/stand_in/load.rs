@@ -118,7 +118,7 @@ fn a_failed_call_is_retried_on_another_node() {
 fn only_running_nodes_are_called_and_a_dead_one_costs_no_window() {
     let rig = Rig::new(1, 3);
     let set_status = |node: usize, status: &str| {
-        rig.config_nodes.raft().cluster.members.data_nodes[node].status = status.to_owned();
+        rig.config_nodes.raft().cluster.members.data_nodes[node].status = status.into();
     };
     set_status(0, "ReadOnly(DiskFull)");
     set_status(1, "Unknown");

@@ -2,7 +2,9 @@
 //! the others are built after the releases' IDL.
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::wire::stand_in::{Cluster, record};
+use iotdb_cq_shim::internals::iotdb::stand_in::Cluster;
+use iotdb_cq_shim::internals::iotdb::{Members, Node};
+use iotdb_cq_shim::internals::wire::stand_in::record;
 use iotdb_cq_shim::internals::wire::*;
 
 use crate::client::{connected, lack_method};
@@ -64,7 +66,7 @@ async fn only_a_node_reported_as_running_counts_as_such() {
         reply[4].1 = Value::Map(entry.into_iter().collect());
         let members = given(Protocol::Compact, reply, Client::show_cluster).await;
         let node = &members.unwrap().unwrap().data_nodes[0];
-        assert_eq!(node.status, status.unwrap_or("Unknown"));
+        assert_eq!(node.status.to_string(), status.unwrap_or("Unknown"));
         assert_eq!(node.is_running(), is_running);
     }
 }

@@ -60,7 +60,7 @@ fn nodes(name: &str, nodes: &[NodeStatus], status: &Status) -> Markup {
     if nodes.is_empty() {
         return tile(name, "bad", "None known", "The cluster has named none");
     }
-    let running = nodes.iter().filter(|node| node.status == "Running").count();
+    let running = nodes.iter().filter(|node| node.status.is_running()).count();
     let value = format!("{running} of {}", nodes.len());
     match running {
         _ if status.discovery_error.is_some() => {
@@ -85,7 +85,7 @@ fn node_table(status: &Status) -> Markup {
                     tr {
                         td { (kind) }
                         td { (node.endpoint) }
-                        td { (text(&node.status)) }
+                        td { (text(&node.status.to_string())) }
                         td { (text(node.version.as_deref().unwrap_or_default())) }
                         td { @match node.front {
                             Some(Front::ThisShim) => "this shim",

@@ -21,7 +21,7 @@ use super::queues::Queues;
 use crate::calendar::{Index, Precision, Timestamp};
 use crate::cq::{Entry, History};
 use crate::store::{Advance, Record};
-use crate::wire::{self, Endpoint, TExecuteCQ};
+use crate::wire::{Endpoint, TExecuteCQ};
 
 /// The longest sleep. Waking this often is what makes timers survive suspend and clock steps.
 const TICK: Duration = Duration::from_secs(1);
@@ -147,7 +147,7 @@ impl Core {
         }
     }
 
-    pub fn set_nodes(&mut self, nodes: &[wire::Node], now: Now) {
+    pub fn set_nodes(&mut self, nodes: &[crate::iotdb::Node], now: Now) {
         self.nodes.update(nodes, now.uptime);
     }
 

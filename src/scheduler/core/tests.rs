@@ -18,12 +18,12 @@ fn at(time: &str) -> Timestamp {
     Zone::utc().parse_time(time, Precision::Ms).unwrap()
 }
 
-fn nodes(statuses: &[&str]) -> Vec<wire::Node> {
-    let node = |(id, status): (i32, &&str)| wire::Node {
+fn nodes(statuses: &[&str]) -> Vec<crate::iotdb::Node> {
+    let node = |(id, status): (i32, &&str)| crate::iotdb::Node {
         id,
         internal: format!("node{id}:1").parse().unwrap(),
         client: None,
-        status: (*status).to_owned(),
+        status: (*status).into(),
         version: None,
     };
     (0..).zip(statuses).map(node).collect()

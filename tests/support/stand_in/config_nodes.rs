@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use iotdb_cq_shim::calendar::Precision;
+use iotdb_cq_shim::internals::iotdb::{Members, Node, stand_in};
 use iotdb_cq_shim::internals::wire::*;
 
 use super::server::{Answer, Server};
@@ -52,7 +53,7 @@ impl ConfigNodes {
             id: ids.next().unwrap(),
             internal: internal.clone(),
             client: None,
-            status: "Running".to_owned(),
+            status: "Running".into(),
             version: Some("2.0.1-beta".to_owned()),
         };
         raft.lock().unwrap().cluster.members = Members {

@@ -8,14 +8,18 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::Peers;
 use super::view::{Mode, PEER_VERSION, Presence, View};
-use super::{Cluster, FIRST_ROUNDS, ROUND, within};
 use crate::calendar::Precision;
+use crate::iotdb::within;
 use crate::wire::{Endpoint, TShimGreeting, WireError};
 
 const GREETING_LIMIT: Duration = Duration::from_secs(2);
+/// How often the peers are greeted.
+const ROUND: Duration = Duration::from_secs(1);
+const PAUSE_MIN: Duration = Duration::from_millis(200);
 
-impl Cluster {
+impl Peers {
     /// This shim's answer to a greeting. Only the shim that leads has a `cq_count`.
     pub fn greeting(&self, cq_count: Option<usize>) -> TShimGreeting {
         self.read(|view| {
@@ -43,6 +47,9 @@ impl Cluster {
             let answers = join_all(endpoints.iter().map(|endpoint| self.greet(endpoint))).await;
             let peers: BTreeMap<_, _> = endpoints.into_iter().zip(answers).collect();
             self.view.send_modify(|view| view.greeted(peers));
+            if let Some(own) = self.read(|view| view.own.clone()) {
+                self.cluster.set_own(own);
+            }
 
             let gate = self.read(View::gate);
             if logged_gate.as_ref() != Some(&gate) {
@@ -53,8 +60,8 @@ impl Cluster {
                 logged_gate = Some(gate);
             }
             // However often a round is asked for, this pause keeps the peers from a flood.
-            sleep(FIRST_ROUNDS).await;
-            timeout(ROUND - FIRST_ROUNDS, self.greet_now.notified())
+            sleep(PAUSE_MIN).await;
+            timeout(ROUND - PAUSE_MIN, self.greet_now.notified())
                 .await
                 .ok();
         }
@@ -62,7 +69,7 @@ impl Cluster {
 
     async fn greet(&self, endpoint: &Endpoint) -> Presence {
         let asked_ms = clock_ms();
-        let call = self.call(endpoint, |client| client.greet().boxed());
+        let call = self.cluster.call(endpoint, |client| client.greet().boxed());
         match within(GREETING_LIMIT, call).await {
             Ok(greeting) if self.read(|view| view.instance == greeting.instance) => {
                 Presence::ThisShim

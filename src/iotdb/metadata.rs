@@ -1,7 +1,7 @@
 //! What a ConfigNode tells about users and TTLs.
 
-use super::{Client, Fields, TSStatus, Value, WireError};
 use crate::cq::Ttl;
+use crate::wire::{Client, Fields, TSStatus, Value, WireError};
 
 /// IoTDB's `AuthorType.LIST_USER`.
 const LIST_USER: i32 = 11;

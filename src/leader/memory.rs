@@ -5,16 +5,17 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::ROUND;
 use super::view::View;
 use crate::wire::Endpoint;
 
 const FILE_NAME: &str = "cluster.json";
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -63,7 +64,7 @@ impl Memory {
                     if !std::mem::replace(&mut failing, true) {
                         warn!(%error, "can't write {FILE_NAME}; still trying");
                     }
-                    tokio::time::sleep(ROUND).await;
+                    tokio::time::sleep(RETRY_PAUSE).await;
                 }
             }
         }

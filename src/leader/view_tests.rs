@@ -1,13 +1,14 @@
 use super::*;
 use crate::calendar::Precision;
-use crate::wire::Node;
+use crate::iotdb::Node;
+use crate::wire::Protocol;
 
 fn endpoint(host: &str) -> Endpoint {
     format!("{host}:1").parse().unwrap()
 }
 
 /// The shim at `b`, of ConfigNodes `a`, `b` and `c`.
-fn view(mode: Mode, version: &str) -> View {
+fn view(mode: Mode) -> View {
     let mut view = View::new(mode, "b".to_owned(), Remembered::default());
     let binding = Binding {
         cluster_id: "cluster".to_owned(),
@@ -22,8 +23,8 @@ fn view(mode: Mode, version: &str) -> View {
         id: 0,
         internal: endpoint(host),
         client: None,
-        status: "Running".to_owned(),
-        version: Some(version.to_owned()),
+        status: "Running".into(),
+        version: None,
     };
     view.members.config_nodes = ["a", "b", "c"].map(node).into();
     view
@@ -65,7 +66,7 @@ fn down() -> Presence {
 
 #[test]
 fn a_node_that_has_passed_may_be_down_but_not_stock() {
-    let mut view = view(Mode::Etcd, "2.0.1");
+    let mut view = view(Mode::Etcd);
     let peer = || shim("etcd", "ours", |_| {});
     let Gate::Closed(cause) = greet(&mut view, Presence::Stock, down()) else {
         panic!("open")
@@ -100,7 +101,7 @@ fn any_mismatch_is_a_conflict_that_names_its_cause() {
             "cluster id or precision",
         ),
     ] {
-        let gate = greet(&mut view(Mode::Etcd, "2.0.1"), down(), peer);
+        let gate = greet(&mut view(Mode::Etcd), down(), peer);
         assert!(
             matches!(&gate, Gate::Conflict(cause) if cause.contains(expected)),
             "{gate:?}"
@@ -110,34 +111,34 @@ fn any_mismatch_is_a_conflict_that_names_its_cause() {
 
 #[test]
 fn of_two_copies_of_one_sqlite_file_only_the_first_runs() {
-    let twin = || shim("solo", "ours", |_| {});
-    let mut view = view(Mode::Solo, "2.0.1");
+    let duplicate = || shim("solo", "ours", |_| {});
+    let mut view = view(Mode::Solo);
     assert!(matches!(
-        greet(&mut view, down(), twin()),
+        greet(&mut view, down(), duplicate()),
         Gate::Conflict(_)
     ));
-    assert_eq!(view.senior_twin(false), None);
-    greet(&mut view, twin(), down());
-    assert_eq!(view.senior_twin(false), Some(&endpoint("a")));
+    assert_eq!(view.duplicate_leader(false), None);
+    greet(&mut view, duplicate(), down());
+    assert_eq!(view.duplicate_leader(false), Some(&endpoint("a")));
 }
 
 #[test]
 fn a_copy_that_leads_already_stays_unless_both_do() {
-    let twin = |cq_count| shim("solo", "ours", |greeting| greeting.cq_count = cq_count);
-    let mut view = view(Mode::Solo, "2.0.1");
-    greet(&mut view, twin(None), down());
-    assert_eq!(view.senior_twin(true), None);
-    greet(&mut view, twin(Some(1)), down());
-    assert_eq!(view.senior_twin(true), Some(&endpoint("a")));
-    greet(&mut view, down(), twin(Some(1)));
-    assert_eq!(view.senior_twin(false), Some(&endpoint("c")));
-    assert_eq!(view.senior_twin(true), None);
+    let duplicate = |cq_count| shim("solo", "ours", |greeting| greeting.cq_count = cq_count);
+    let mut view = view(Mode::Solo);
+    greet(&mut view, duplicate(None), down());
+    assert_eq!(view.duplicate_leader(true), None);
+    greet(&mut view, duplicate(Some(1)), down());
+    assert_eq!(view.duplicate_leader(true), Some(&endpoint("a")));
+    greet(&mut view, down(), duplicate(Some(1)));
+    assert_eq!(view.duplicate_leader(false), Some(&endpoint("c")));
+    assert_eq!(view.duplicate_leader(true), None);
 }
 
 #[test]
 fn a_follower_takes_the_catalog_for_empty_only_on_evidence() {
     let owner = |count| shim("owner a:1", "owners", |g| g.cq_count = Some(count));
-    let mut view = view(Mode::Owner(endpoint("a")), "2.0.1");
+    let mut view = view(Mode::Owner(endpoint("a")));
     for (presence, is_empty) in [
         (down(), false),
         (Presence::Stock, true),
@@ -164,22 +165,5 @@ fn a_restarted_shim_remembers_cqs_but_not_their_absence() {
             assert!(!view.catalog_is_empty());
             assert_eq!(view.remembered.catalog_is_empty, kept);
         }
-    }
-}
-
-#[test]
-fn dropped_cqs_fire_again_before_2_0_12() {
-    for (version, fires) in [
-        ("1.3.7", true),
-        ("2.0.1-beta", true),
-        ("2.0.9", true),
-        ("2.0.12", false),
-        ("2.1.0-SNAPSHOT", false),
-    ] {
-        assert_eq!(
-            view(Mode::Solo, version).dropped_cqs_fire_again(),
-            fires,
-            "{version}"
-        );
     }
 }

@@ -4,41 +4,9 @@
 
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Client, Endpoint, Fields, TEndPoint, TSStatus, Value, WireError};
+use super::{Members, Node};
 use crate::calendar::Precision;
-
-/// The registered nodes of a cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Members {
-    /// In the ConfigNode's order.
-    pub config_nodes: Vec<Node>,
-    /// In the ConfigNode's order.
-    pub data_nodes: Vec<Node>,
-}
-
-/// A ConfigNode or a DataNode.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Node {
-    /// Unique over both kinds.
-    pub id: i32,
-    /// Its registered Thrift endpoint.
-    pub internal: Endpoint,
-    /// Where a DataNode takes SQL.
-    pub client: Option<Endpoint>,
-    /// `Running`, `Unknown`, `Removing` or `ReadOnly`, perhaps followed by `(reason)`.
-    pub status: String,
-    /// Its release; IoTDB tells it from 1.2 on.
-    pub version: Option<String>,
-}
-
-impl Node {
-    /// Whether it takes queries and writes.
-    pub fn is_running(&self) -> bool {
-        self.status.split('(').next() == Some("Running")
-    }
-}
+use crate::wire::{Client, Endpoint, Fields, TEndPoint, TSStatus, Value, WireError};
 
 /// Only the Raft leader answers these. The inner error is the refusal of any other node.
 impl Client {
@@ -126,7 +94,7 @@ fn members(reply: &Fields) -> Option<Members> {
                 id,
                 client: client.map(|client| reachable(client.into(), &internal)),
                 internal,
-                status: status.to_owned(),
+                status: status.into(),
                 version: version.map(str::to_owned),
             })
         };

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::Route;
 use super::memory::Remembered;
+use crate::iotdb::{Facts, Members, Topology};
 use crate::store::Binding;
-use crate::wire::{Endpoint, Members, Protocol, TShimGreeting};
+use crate::wire::{Endpoint, TShimGreeting};
 
 /// The version of the peer methods that this shim speaks.
 pub const PEER_VERSION: i16 = 1;
@@ -27,13 +27,6 @@ impl fmt::Display for Mode {
             Self::Etcd => f.write_str("etcd"),
         }
     }
-}
-
-/// What doesn't change while a cluster runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Facts {
-    pub protocol: Protocol,
-    pub binding: Binding,
 }
 
 /// What answered the last greeting at an endpoint.
@@ -86,7 +79,6 @@ pub struct View {
     pub(super) is_owner: bool,
     /// The catalog in this shim's store.
     pub(super) catalog: Option<String>,
-    pub(super) raft_leader: Route,
     pub(super) remembered: Remembered,
 }
 
@@ -104,7 +96,6 @@ impl View {
             peers: BTreeMap::new(),
             is_owner: false,
             catalog: None,
-            raft_leader: Route::Own,
             remembered,
         }
     }
@@ -141,18 +132,18 @@ impl View {
     /// Another shim that has a copy of this shim's SQLite file, and to which this one gives way.
     ///
     /// One that leads already has the fresher copy, and stays. Between equals the lower endpoint does.
-    pub fn senior_twin(&self, leading: bool) -> Option<&Endpoint> {
-        let mut twins = self.greetings().filter(|(endpoint, greeting)| {
+    pub fn duplicate_leader(&self, leading: bool) -> Option<&Endpoint> {
+        let mut duplicates = self.greetings().filter(|(endpoint, greeting)| {
             self.keeps_sqlite()
                 && keeps_sqlite(endpoint, greeting)
                 && self.catalog.is_some()
                 && greeting.catalog_id == self.catalog
         });
-        let senior = twins.find(|(endpoint, greeting)| match greeting.cq_count.is_some() {
-            twin_leads if twin_leads != leading => twin_leads,
+        let leader = duplicates.find(|(endpoint, greeting)| match greeting.cq_count.is_some() {
+            it_leads if it_leads != leading => it_leads,
             _ => self.own.as_ref().is_none_or(|own| *endpoint <= own),
         });
-        senior.map(|(endpoint, _)| endpoint)
+        leader.map(|(endpoint, _)| endpoint)
     }
 
     /// The other shim that leads this shim's catalog.
@@ -191,19 +182,6 @@ impl View {
             (Mode::Etcd, _) => "no shim holds the lease in etcd".to_owned(),
             _ => "the shim is still starting".to_owned(),
         }
-    }
-
-    /// Before 2.0.12, a ConfigNode runs a dropped CQ once more.
-    pub fn dropped_cqs_fire_again(&self) -> bool {
-        self.members.config_nodes.iter().any(|node| {
-            let numbers = node
-                .version
-                .iter()
-                .flat_map(|version| version.split(['.', '-']));
-            numbers
-                .map_while(|number| number.parse::<u32>().ok())
-                .lt([2, 0, 12])
-        })
     }
 
     pub fn gate(&self) -> Gate {
@@ -283,6 +261,18 @@ impl View {
                 Presence::Shim { greeting, .. } => Some((endpoint, &**greeting)),
                 _ => None,
             })
+    }
+
+    /// Takes in a round of discovery.
+    pub(super) fn discovered(&mut self, topology: Topology) {
+        if topology.facts.is_some() {
+            let config_nodes = topology.members.config_nodes.iter();
+            self.remembered.config_nodes = config_nodes.map(|node| node.internal.clone()).collect();
+        }
+        self.facts = topology.facts;
+        self.members = topology.members;
+        self.discovery_error = topology.error;
+        self.own = topology.own;
     }
 
     /// Takes in a round of greetings.

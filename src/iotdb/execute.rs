@@ -1,0 +1,69 @@
+//! Sends executeCQ to a DataNode.
+
+use futures_util::FutureExt;
+
+use super::Cluster;
+use crate::wire::{Endpoint, TExecuteCQ, TSStatus, WireError, code};
+
+/// How a call ended. No failure is permanent: IoTDB has no status that says so.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Succeeded,
+    /// The node lacked the memory for the query, or runs too many at once.
+    OutOfMemory(String),
+    /// The node gave no answer.
+    Unreachable(String),
+    Failed(String),
+}
+
+impl Outcome {
+    pub fn into_error(self) -> Option<String> {
+        match self {
+            Self::Succeeded => None,
+            Self::OutOfMemory(cause) | Self::Unreachable(cause) | Self::Failed(cause) => {
+                Some(cause)
+            }
+        }
+    }
+}
+
+impl From<TSStatus> for Outcome {
+    fn from(status: TSStatus) -> Self {
+        match status.code {
+            code::SUCCESS => Self::Succeeded,
+            code::QUERY_MEMORY_NOT_ENOUGH
+            | code::QUOTA_MEM_QUERY_NOT_ENOUGH
+            | code::TOO_MANY_CONCURRENT_QUERIES => Self::OutOfMemory(status.to_string()),
+            _ => Self::Failed(status.to_string()),
+        }
+    }
+}
+
+impl Cluster {
+    /// Has no time limit of its own. Once the future is dropped, nothing more is sent.
+    pub async fn execute(&self, node: &Endpoint, request: TExecuteCQ) -> Outcome {
+        let reply = self.call(node, |client| {
+            async move { client.execute_cq(&request).await }.boxed()
+        });
+        match reply.await {
+            Ok(status) => status.into(),
+            Err(error @ WireError::Remote(_)) => Outcome::Failed(error.to_string()),
+            Err(error) => Outcome::Unreachable(format!("DataNode {node}: {error}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_release_s_code_for_overload_asks_for_less_load() {
+        for code in [717, 719, 1707] {
+            let outcome = Outcome::from(TSStatus::bare(code));
+            assert_eq!(outcome, Outcome::OutOfMemory(code.to_string()));
+        }
+        let timeout = Outcome::from(TSStatus::bare(720));
+        assert_eq!(timeout, Outcome::Failed("720".to_owned()));
+    }
+}
