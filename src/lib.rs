@@ -16,6 +16,7 @@ mod proxy;
 mod scheduler;
 mod server;
 mod snapshot;
+mod sql;
 mod store;
 mod wire;
 
@@ -29,5 +30,5 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(admin catalog cq deploy iotdb lab leader proxy scheduler server snapshot store wire);
+    expose!(admin catalog cq deploy iotdb lab leader proxy scheduler server snapshot sql store wire);
 }

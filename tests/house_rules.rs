@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module uses only those in earlier rows.
-const LAYERS: [&[&str]; 15] = [
+const LAYERS: &[&[&str]] = &[
     &["calendar"],
     &["cq"],
+    &["sql"],
     &["wire"],
     &["snapshot"],
     &["store"],

@@ -10,9 +10,9 @@ use serde::Serialize;
 use super::Client;
 use crate::calendar::{Precision, Zone};
 use crate::catalog::{CqStatus, Front, NodeStatus, Status, Stray};
-use crate::cq;
 use crate::leader::Mode;
 use crate::scheduler::Health;
+use crate::sql;
 use crate::store::read_offline;
 use crate::wire::Endpoint;
 
@@ -299,7 +299,7 @@ fn cqs(cqs: &[CqStatus]) -> Finding {
     // Adopting one ends its reports as a stray, and leaves its windows as wrong as they were.
     let flattened = cqs
         .iter()
-        .filter(|cq| !cq.calendar && cq::flattened_months(&cq.sql))
+        .filter(|cq| !cq.calendar && sql::flattened_months(&cq.sql))
         .map(|cq| format!("{:?} runs with 30-day months", cq.id));
     if let Some(found) = some_of(flattened) {
         return Finding::Warn(found, "drop it and create it again".to_owned());

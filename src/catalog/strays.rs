@@ -11,8 +11,9 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::{Catalog, CatalogError, Service};
-use crate::cq::{self, Entry, State};
+use crate::cq::{Entry, State};
 use crate::iotdb::StockCall;
+use crate::sql;
 use crate::wire::TCQEntry;
 
 const SEARCH_INTERVAL: Duration = Duration::from_secs(30);
@@ -88,9 +89,9 @@ impl Service {
 fn find<'a>(stock: &[TCQEntry], ours: impl Iterator<Item = &'a Entry>) -> Vec<Stray> {
     let mut kinds = BTreeMap::new();
     for entry in stock {
-        if cq::wrapper::is_wrapped_id(&entry.cq_id) {
+        if sql::wrapper::is_wrapped_id(&entry.cq_id) {
             kinds.insert(&entry.cq_id, StrayKind::Wrapped);
-        } else if cq::flattened_months(&entry.sql) {
+        } else if sql::flattened_months(&entry.sql) {
             kinds.insert(&entry.cq_id, StrayKind::Flattened);
         }
     }

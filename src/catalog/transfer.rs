@@ -13,9 +13,10 @@ use tracing::info;
 use super::steering::refuse_cycle;
 use super::{Catalog, CatalogError, Service, crash};
 use crate::calendar::{Index, Timestamp};
-use crate::cq::{self, Entry, Plan, Policy, State};
+use crate::cq::{Entry, Plan, Policy, State};
 use crate::iotdb::{ClusterError, StockCall};
 use crate::snapshot::{self, Format};
+use crate::sql;
 use crate::wire::{self, code};
 
 /// How far the ConfigNode's clock may be ahead of ours without a window falling between the two.
@@ -102,7 +103,7 @@ impl Service {
             }
             (None, Some(_), None) => return Ok("left out: dropped since the snapshot".to_owned()),
             (None, None, None) => return Err(CatalogError::NoSuchCq(id.to_owned())),
-            _ if cq::wrapper::is_wrapped_id(id) => {
+            _ if sql::wrapper::is_wrapped_id(id) => {
                 return Err(CatalogError::invalid(
                     "a wrapped statement that never runs; drop it",
                 ));
@@ -129,7 +130,7 @@ impl Service {
         info!(cq = ?id, "adopted");
         self.warn_of_last_run(id);
         Ok(
-            if cq::flattened_months(&entry.definition.sql) && !entry.definition.is_calendar() {
+            if sql::flattened_months(&entry.definition.sql) && !entry.definition.is_calendar() {
                 "adopted; it keeps its 30-day months until it is dropped and created again"
             } else {
                 "adopted"

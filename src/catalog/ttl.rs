@@ -2,7 +2,8 @@
 
 use super::{CatalogError, Service};
 use crate::calendar::{Occurrence, Span, Timestamp};
-use crate::cq::{Entry, Plan, shortest_ttl};
+use crate::cq::{Entry, Plan};
+use crate::sql::shortest_ttl;
 
 impl Service {
     /// Refuses if a TTL on the source has cut into any of `windows`, which are in order.

@@ -8,11 +8,12 @@ use anyhow::{Context, ensure};
 use clap::builder::FalseyValueParser;
 use serde::Serialize;
 
-use super::{explain_warnings, output};
+use super::output;
 use crate::calendar::{
-    Cadence, Index, Occurrence, Precision, Schedule, Span, Timestamp, Zone, parse_fixed_duration,
+    Cadence, Index, Precision, Schedule, Span, Timestamp, Zone, parse_fixed_duration,
 };
-use crate::cq::{Creation, Definition, Plan, Policy, STATEMENT_BYTES_MAX, Statement, quote_id};
+use crate::cq::{Plan, Policy};
+use crate::sql::{Creation, Explanation, STATEMENT_BYTES_MAX, Statement, quote_id, runs_from};
 
 const BUCKETS_SHOWN_MAX: usize = 12;
 
@@ -54,15 +55,6 @@ pub struct Args {
     json: bool,
 }
 
-/// A statement and its next runs, of which there is at least one.
-pub struct Explanation {
-    pub statement: Statement,
-    pub definition: Definition,
-    pub plan: Plan,
-    pub created: Timestamp,
-    pub runs: Vec<Occurrence>,
-}
-
 #[derive(Serialize)]
 struct JsonRun {
     index: Index,
@@ -73,8 +65,8 @@ struct JsonRun {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let explanation = Explanation::new(&args)?;
-    let mut warnings = explain_warnings::all(&explanation);
+    let explanation = explain(&args)?;
+    let mut warnings = explanation.warnings();
     if explanation.runs.len() < args.count as usize {
         warnings.push("no more runs follow: later times don't fit a timestamp".to_owned());
     }
@@ -91,9 +83,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         });
         return output::json(&runs.collect::<Vec<_>>());
     }
-    explanation.print_runs()?;
-    explanation.print_buckets()?;
-    explanation.print_drift()?;
+    print_runs(&explanation)?;
+    print_buckets(&explanation)?;
+    print_drift(&explanation)?;
     (warnings.iter()).try_for_each(|warning| output::line(format!("\nwarning: {warning}")))
 }
 
@@ -128,157 +120,140 @@ fn read_text(source: impl Read) -> anyhow::Result<String> {
     Ok(text.into_owned())
 }
 
-impl Explanation {
-    fn new(args: &Args) -> anyhow::Result<Self> {
-        let precision = args.precision;
-        let zone = Zone::load_typed(&args.zone)?;
-        let now = precision.timestamp(SystemTime::now());
-        let created = (zone.parse_flag_time(&args.from, precision, now)).context("--from")?;
-        let statement = Statement::read(&read_sql(&args.sql)?)?;
-        statement.check_id()?;
-        let definition = statement.define(&Creation {
-            zone: zone.id(),
-            user: "",
-            precision,
-            now: created,
-            min_every: Some(args.min_every),
-        })?;
-        statement.check_body()?;
-        let plan = Plan::new(&definition, precision)?;
-        let runs = runs_from(plan.schedule(), created).take(args.count as usize);
-        Ok(Self {
-            runs: runs.collect(),
-            statement,
-            definition,
-            plan,
-            created,
-        })
-    }
+fn explain(args: &Args) -> anyhow::Result<Explanation> {
+    let precision = args.precision;
+    let zone = Zone::load_typed(&args.zone)?;
+    let now = precision.timestamp(SystemTime::now());
+    let created = (zone.parse_flag_time(&args.from, precision, now)).context("--from")?;
+    let statement = Statement::read(&read_sql(&args.sql)?)?;
+    statement.check_id()?;
+    let definition = statement.define(&Creation {
+        zone: zone.id(),
+        user: "",
+        precision,
+        now: created,
+        min_every: Some(args.min_every),
+    })?;
+    statement.check_body()?;
+    let plan = Plan::new(&definition, precision)?;
+    let runs = runs_from(plan.schedule(), created).take(args.count as usize);
+    Ok(Explanation {
+        runs: runs.collect(),
+        statement,
+        definition,
+        plan,
+        created,
+    })
+}
 
-    pub fn precision(&self) -> Precision {
-        self.plan.schedule().precision()
-    }
+/// How much later `to` is than `from`.
+fn distance(explained: &Explanation, from: Timestamp, to: Timestamp) -> String {
+    explained.span(Span::fixed(to.0.saturating_sub(from.0)))
+}
 
-    pub fn zone(&self) -> &Zone {
-        self.plan.schedule().zone()
-    }
+/// The cells for `[start, end)`.
+fn stretch(explained: &Explanation, start: Timestamp, end: Timestamp) -> [String; 3] {
+    [
+        explained.time(start),
+        explained.time(end),
+        distance(explained, start, end),
+    ]
+}
 
-    pub fn time(&self, time: Timestamp) -> String {
-        self.zone().format(time, self.precision())
-    }
-
-    pub fn span(&self, span: Span) -> String {
-        span.display(self.precision()).to_string()
-    }
-
-    /// How much later `to` is than `from`.
-    fn distance(&self, from: Timestamp, to: Timestamp) -> String {
-        self.span(Span::fixed(to.0.saturating_sub(from.0)))
-    }
-
-    /// The cells for `[start, end)`.
-    fn stretch(&self, start: Timestamp, end: Timestamp) -> [String; 3] {
-        [self.time(start), self.time(end), self.distance(start, end)]
-    }
-
-    fn print_runs(&self) -> anyhow::Result<()> {
-        let cq = &self.definition;
-        let kind = match (cq.is_calendar(), self.statement.obstacles(self.precision())) {
-            (false, _) => "fixed",
-            (true, obstacles) if obstacles.is_empty() => "calendar; the SQL port is not needed",
-            (true, _) => "calendar; needs the SQL port",
-        };
-        let policy = match cq.policy {
-            Policy::Blocked => "BLOCKED",
-            Policy::Discard => "DISCARD",
-        };
-        let [every, start, end] = [cq.every, cq.start_offset, cq.end_offset].map(|s| self.span(s));
-        let anchor = self.time(self.plan.schedule().occurrence(Index(0))?.execution);
-        output::line(format!(
-            "CQ        {} ({kind})\n\
+fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
+    let cq = &explained.definition;
+    let kind = match (
+        cq.is_calendar(),
+        explained.statement.obstacles(explained.precision()),
+    ) {
+        (false, _) => "fixed",
+        (true, obstacles) if obstacles.is_empty() => "calendar; the SQL port is not needed",
+        (true, _) => "calendar; needs the SQL port",
+    };
+    let policy = match cq.policy {
+        Policy::Blocked => "BLOCKED",
+        Policy::Discard => "DISCARD",
+    };
+    let [every, start, end] = [cq.every, cq.start_offset, cq.end_offset].map(|s| explained.span(s));
+    let anchor = explained.time(explained.plan.schedule().occurrence(Index(0))?.execution);
+    output::line(format!(
+        "CQ        {} ({kind})\n\
              Schedule  EVERY {every} RANGE {start}, {end} TIMEOUT POLICY {policy}\n\
              Boundary  {anchor}\n\
              Zone      {}\n",
-            quote_id(&cq.id),
-            cq.zone,
-        ))?;
-        let rows = self.runs.iter().map(|run| {
-            let when = [run.index.0.to_string(), self.time(run.execution)];
-            [&when[..], &self.stretch(run.start, run.end)].concat()
-        });
-        let header = ["RUN", "EXECUTES", "WINDOW FROM", "UNTIL", "LENGTH"];
-        output::table(&header, rows)
-    }
+        quote_id(&cq.id),
+        cq.zone,
+    ))?;
+    let rows = explained.runs.iter().map(|run| {
+        let when = [run.index.0.to_string(), explained.time(run.execution)];
+        [&when[..], &stretch(explained, run.start, run.end)].concat()
+    });
+    let header = ["RUN", "EXECUTES", "WINDOW FROM", "UNTIL", "LENGTH"];
+    output::table(&header, rows)
+}
 
-    fn print_buckets(&self) -> anyhow::Result<()> {
-        let group_by = self.statement.group_by_time(self.precision());
-        let Some(([interval, step], run)) = group_by.zip(self.runs.first()) else {
-            return Ok(());
-        };
-        let schedule = self.plan.schedule();
-        let (count, buckets): (u64, Vec<_>) = if self.definition.grouping.is_some() {
-            let buckets: Vec<_> = schedule.buckets(run, interval, step).collect();
-            (buckets.len() as u64, buckets)
-        } else {
-            let length = run.end.0.abs_diff(run.start.0);
-            let buckets = schedule.buckets_from_start(run, interval, step);
-            let count = length.div_ceil(step.ticks.unsigned_abs());
-            (count, buckets.take(BUCKETS_SHOWN_MAX).collect())
-        };
-        let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-        output::line(format!(
-            "\nRun {} has {}, sent in {}. A row's time is its bucket's start.\n",
-            run.index.0,
-            counted(count, "bucket"),
-            counted(self.plan.calls(run)?.len() as u64, "call"),
-        ))?;
-        let shown = buckets.iter().take(BUCKETS_SHOWN_MAX);
-        let rows = shown.map(|bucket| self.stretch(bucket.start, bucket.end).to_vec());
-        output::table(&["BUCKET FROM", "UNTIL", "LENGTH"], rows)?;
-        match count.saturating_sub(BUCKETS_SHOWN_MAX as u64) {
-            0 => Ok(()),
-            hidden => output::line(format!("and {hidden} more")),
-        }
-    }
-
-    fn print_drift(&self) -> anyhow::Result<()> {
-        let Some(stock) = self.stock_schedule() else {
-            return Ok(());
-        };
-        output::line("\nStock IoTDB takes a month for 30 days, and would run instead:\n")?;
-        let pairs = runs_from(&stock, self.created).zip(&self.runs);
-        let rows = pairs.map(|(stock, ours)| {
-            vec![
-                self.time(stock.execution),
-                self.distance(ours.execution, stock.execution),
-                self.time(stock.start),
-                self.distance(ours.start, stock.start),
-            ]
-        });
-        output::table(&["EXECUTES", "DRIFT", "WINDOW FROM", "DRIFT"], rows)
-    }
-
-    /// The flattened schedule, if it differs from ours.
-    fn stock_schedule(&self) -> Option<Schedule> {
-        let (cq, precision) = (&self.definition, self.precision());
-        let [start, end] = self.statement.stock_offsets(precision)?;
-        let spans = [self.statement.stock_every(precision)?, start, end].map(Span::fixed);
-        if spans == [cq.every, cq.start_offset, cq.end_offset] {
-            return None;
-        }
-        let [every, start_offset, end_offset] = spans;
-        let cadence = Cadence {
-            every,
-            start_offset,
-            end_offset,
-            boundary: Some(cq.boundary),
-        };
-        Schedule::new(cadence, self.zone().clone(), precision).ok()
+fn print_buckets(explained: &Explanation) -> anyhow::Result<()> {
+    let group_by = explained.statement.group_by_time(explained.precision());
+    let Some(([interval, step], run)) = group_by.zip(explained.runs.first()) else {
+        return Ok(());
+    };
+    let schedule = explained.plan.schedule();
+    let (count, buckets): (u64, Vec<_>) = if explained.definition.grouping.is_some() {
+        let buckets: Vec<_> = schedule.buckets(run, interval, step).collect();
+        (buckets.len() as u64, buckets)
+    } else {
+        let length = run.end.0.abs_diff(run.start.0);
+        let buckets = schedule.buckets_from_start(run, interval, step);
+        let count = length.div_ceil(step.ticks.unsigned_abs());
+        (count, buckets.take(BUCKETS_SHOWN_MAX).collect())
+    };
+    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    output::line(format!(
+        "\nRun {} has {}, sent in {}. A row's time is its bucket's start.\n",
+        run.index.0,
+        counted(count, "bucket"),
+        counted(explained.plan.calls(run)?.len() as u64, "call"),
+    ))?;
+    let shown = buckets.iter().take(BUCKETS_SHOWN_MAX);
+    let rows = shown.map(|bucket| stretch(explained, bucket.start, bucket.end).to_vec());
+    output::table(&["BUCKET FROM", "UNTIL", "LENGTH"], rows)?;
+    match count.saturating_sub(BUCKETS_SHOWN_MAX as u64) {
+        0 => Ok(()),
+        hidden => output::line(format!("and {hidden} more")),
     }
 }
 
-/// The occurrences not before `time`, up to the end of timestamps.
-pub fn runs_from(schedule: &Schedule, time: Timestamp) -> impl Iterator<Item = Occurrence> {
-    let indexes = schedule.first_not_before(time).into_iter();
-    (indexes.flat_map(|first| first.0..=u64::MAX)).map_while(|n| schedule.occurrence(Index(n)).ok())
+fn print_drift(explained: &Explanation) -> anyhow::Result<()> {
+    let Some(stock) = stock_schedule(explained) else {
+        return Ok(());
+    };
+    output::line("\nStock IoTDB takes a month for 30 days, and would run instead:\n")?;
+    let pairs = runs_from(&stock, explained.created).zip(&explained.runs);
+    let rows = pairs.map(|(stock, ours)| {
+        vec![
+            explained.time(stock.execution),
+            distance(explained, ours.execution, stock.execution),
+            explained.time(stock.start),
+            distance(explained, ours.start, stock.start),
+        ]
+    });
+    output::table(&["EXECUTES", "DRIFT", "WINDOW FROM", "DRIFT"], rows)
+}
+
+/// The flattened schedule, if it differs from ours.
+fn stock_schedule(explained: &Explanation) -> Option<Schedule> {
+    let (cq, precision) = (&explained.definition, explained.precision());
+    let [start, end] = explained.statement.stock_offsets(precision)?;
+    let spans = [explained.statement.stock_every(precision)?, start, end].map(Span::fixed);
+    if spans == [cq.every, cq.start_offset, cq.end_offset] {
+        return None;
+    }
+    let [every, start_offset, end_offset] = spans;
+    let cadence = Cadence {
+        every,
+        start_offset,
+        end_offset,
+        boundary: Some(cq.boundary),
+    };
+    Schedule::new(cadence, explained.zone().clone(), precision).ok()
 }

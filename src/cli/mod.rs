@@ -3,7 +3,6 @@
 mod demo;
 mod doctor;
 mod explain;
-mod explain_warnings;
 mod generate;
 mod install;
 mod log;

@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::output;
 use crate::calendar::{Index, Precision, Span, Timestamp, Zone};
-use crate::cq::{self, Definition, Policy, State};
+use crate::cq::{Definition, Policy, State};
 use crate::snapshot::{Format, Record, RecordState, Snapshot};
+use crate::sql;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -161,7 +162,7 @@ fn row(record: &Record, precision: Precision) -> Vec<String> {
 }
 
 fn is_flattened(definition: &Definition) -> bool {
-    !definition.is_calendar() && cq::flattened_months(&definition.sql)
+    !definition.is_calendar() && sql::flattened_months(&definition.sql)
 }
 
 fn print_remedies(flattened: &[&Definition]) -> anyhow::Result<()> {
@@ -181,7 +182,7 @@ fn print_remedies(flattened: &[&Definition]) -> anyhow::Result<()> {
             "\nAs user {:?}, in the time zone {:?}:\nDROP CQ {};\n{};",
             cq.user,
             cq.zone,
-            cq::quote_id(&cq.id),
+            sql::quote_id(&cq.id),
             cq.sql.trim().trim_end_matches(';'),
         ))?;
     }

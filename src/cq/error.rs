@@ -1,91 +1,19 @@
-//! Why a statement or a definition is refused.
+//! Why a definition can't be planned.
 
 use super::{BUCKETS_MAX, WINDOWS_MAX};
 use crate::calendar;
 
-/// The text is not a CREATE CQ statement.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}, column {column}: {problem}")]
-pub struct ReadError {
-    /// Counted from 1.
-    pub line: usize,
-    /// In characters, counted from 1.
-    pub column: usize,
-    pub problem: String,
-}
-
-impl ReadError {
-    pub(super) fn at(text: &str, offset: usize, problem: impl Into<String>) -> Self {
-        let (line, before) = line_and_indent(text, offset);
-        Self {
-            line,
-            column: before + 1,
-            problem: problem.into(),
-        }
-    }
-}
-
-/// The line of a byte offset, from 1, and the number of characters before it on that line.
-pub(super) fn line_and_indent(text: &str, offset: usize) -> (usize, usize) {
-    let before = &text[..text.floor_char_boundary(offset)];
-    let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-    let line = before.matches('\n').count() + 1;
-    (line, before[line_start..].chars().count())
-}
-
-/// A CQ that can't be run rightly.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Invalid {
     #[error(transparent)]
-    Unreadable(#[from] ReadError),
-    #[error(transparent)]
     Calendar(#[from] calendar::Error),
-    /// A check that stock IoTDB has too, in its words.
-    #[error("{0}")]
-    Stock(String),
-    /// Stock's check, on durations whose order depends on the month.
-    #[error("{rule} {longer} doesn't always {relation} {shorter}, as months vary in length; {fix}")]
-    Unordered {
-        rule: &'static str,
-        longer: String,
-        relation: &'static str,
-        shorter: String,
-        fix: String,
-    },
-    #[error("the schedule can't be computed: {0}; check BOUNDARY, EVERY and RANGE")]
-    Endless(calendar::Error),
-    #[error("the id {0} is a number or a reserved word: put it in back quotes")]
-    BareId(String),
-    #[error("ids that begin with `cq-shim:` are reserved for the SQL port of cq-shim")]
-    ReservedId,
-    #[error(
-        "GROUP BY time can't be combined with LIMIT or OFFSET in a CQ: \
-         a DataNode would write nothing and report success"
-    )]
-    Paged,
     #[error(
         "a window could hold more than {BUCKETS_MAX} GROUP BY buckets: \
          shorten RANGE or lengthen the step"
     )]
     TooManyBuckets,
-    #[error(
-        "a window could hold more than {0} GROUP BY buckets, the limit for a query this long: \
-         shorten the query or RANGE, or lengthen the step"
-    )]
-    TooManyBucketsForBody(u32),
     #[error("that is more than {WINDOWS_MAX} windows; backfill them in parts")]
     TooManyWindows,
-    #[error(
-        "FILL(PREVIOUS), FILL(LINEAR) and functions such as DIFF need the whole window in one \
-         query, but {0}; or leave them out, or fill with a constant"
-    )]
-    NeedsNeighbours(&'static str),
     #[error("the stored GROUP BY doesn't match the query body")]
     Grouping,
-}
-
-impl Invalid {
-    pub(super) fn stock(message: &str) -> Self {
-        Self::Stock(message.to_owned())
-    }
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::listener;
 use super::port::{Port, Verdict};
-use crate::cq::{STATEMENT_BYTES_MAX, Statement, wrapper};
+use crate::sql::{STATEMENT_BYTES_MAX, Statement, wrapper};
 use crate::wire::{
     Dialer, Endpoint, Kind, LegacyCalendar, Message, SqlExecuteBatchStatementArgs,
     SqlExecuteBatchStatementResult, SqlExecuteStatementResult, TSExecuteStatementResp, TSStatus,

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::Record;
 use crate::calendar::Precision;
-use crate::cq::{Definition, Statement};
+use crate::cq::Definition;
+use crate::sql::Statement;
 
 /// In the order of their codes in `v1`.
 pub const PRECISIONS: [Precision; 3] = [Precision::Ms, Precision::Us, Precision::Ns];

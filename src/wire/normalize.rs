@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use super::{TCQDuration, TCreateCQReq, TSStatus, TShimCreateReq, TShimGrouping, code};
 use crate::calendar::{Precision, Span, Timestamp};
-use crate::cq::{
-    self, Creation, Definition, Invalid, MonthlyGrouping, Policy, ReadError, STATEMENT_BYTES_MAX,
-    Statement, wrapper,
-};
+use crate::cq::{Definition, Invalid, MonthlyGrouping, Policy};
+use crate::sql::{self, Creation, ReadError, STATEMENT_BYTES_MAX, Statement, wrapper};
 
 const ENCODING_VERSION: i16 = 1;
 
@@ -38,7 +36,7 @@ pub enum Refusal {
     #[error("cq-shim can't read the statement: {0}")]
     Unreadable(#[from] ReadError),
     #[error(transparent)]
-    Invalid(#[from] Invalid),
+    Invalid(#[from] sql::Error),
     #[error("malformed createCQ request: {0}")]
     Malformed(String),
     #[error("the statement is longer than the limit of {} KiB", STATEMENT_BYTES_MAX / 1024)]
@@ -59,7 +57,7 @@ impl Refusal {
     /// The user's answer. Never a redirection, which would make the DataNode ask again.
     pub fn status(&self) -> TSStatus {
         let code = match self {
-            Self::Unreadable(_) | Self::Invalid(Invalid::Unreadable(_)) => code::SQL_PARSE_ERROR,
+            Self::Unreadable(_) | Self::Invalid(sql::Error::Unreadable(_)) => code::SQL_PARSE_ERROR,
             _ => code::SEMANTIC_ERROR,
         };
         TSStatus::of(code, self.to_string())
@@ -110,7 +108,7 @@ pub fn is_calendar(request: &TCreateCQReq, mode: LegacyCalendar) -> Result<bool,
         Source::Numbers(_) => false,
         Source::Fields(fields, statement) => {
             fields.spans.iter().any(|span| span.months != 0)
-                || cq::groups_by_months(body_of(request, statement.as_ref()))?
+                || sql::groups_by_months(body_of(request, statement.as_ref()))?
         }
     })
 }
@@ -308,17 +306,18 @@ pub fn to_peer(definition: &Definition, catalog_id: &str) -> TShimCreateReq {
     }
 }
 
-/// The inverse of [`to_peer`]. The sender has validated the CQ; [`cq::Plan::new`] tells whether
+/// The inverse of [`to_peer`]. The sender has validated the CQ; `Plan::new` tells whether
 /// this host can run it.
 pub fn from_peer(peer: &TShimCreateReq) -> Result<Definition, Refusal> {
     let request = &peer.request;
     let fields = Fields::of(request)?.ok_or_else(Fields::incomplete)?;
     let mut definition = definition_of(request, fields, &request.query_body)?;
     if let Some(grouping) = &peer.grouping {
-        let offset = |position: i32| usize::try_from(position).map_err(|_| Invalid::Grouping);
+        let damaged = || Refusal::Invalid(Invalid::Grouping.into());
+        let offset = |position: i32| usize::try_from(position).map_err(|_| damaged());
         let durations_at = offset(grouping.durations_start)?..offset(grouping.durations_end)?;
         if request.query_body.get(durations_at.clone()).is_none() {
-            return Err(Invalid::Grouping.into());
+            return Err(damaged());
         }
         definition.grouping = Some(MonthlyGrouping {
             interval: span_of(&grouping.interval)?,

@@ -5,8 +5,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::wrapper::wrap;
-use iotdb_cq_shim::internals::cq::{Definition, Statement};
+use iotdb_cq_shim::internals::cq::Definition;
+use iotdb_cq_shim::internals::sql::Statement;
+use iotdb_cq_shim::internals::sql::wrapper::wrap;
 use iotdb_cq_shim::internals::wire::{
     ConfigNodeCreateCQArgs, Fields, Message, PeerCqShimCreateArgs, Protocol, TCreateCQReq, Value,
     legacy_request, to_peer,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use iotdb_cq_shim::internals::catalog::StrayKind;
-use iotdb_cq_shim::internals::cq::wrapper;
+use iotdb_cq_shim::internals::sql::wrapper;
 use serde_json::Value;
 
 use crate::assert_says;

@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use iotdb_cq_shim::calendar::{Index, Precision};
-use iotdb_cq_shim::internals::cq::{
-    CQS_MAX, Definition, Entry, Progress, STATEMENT_BYTES_MAX, State, Steering, Token,
-};
+use iotdb_cq_shim::internals::cq::{CQS_MAX, Definition, Entry, Progress, State, Steering, Token};
 use iotdb_cq_shim::internals::snapshot::{self, Format};
+use iotdb_cq_shim::internals::sql::STATEMENT_BYTES_MAX;
 use iotdb_cq_shim::internals::wire::*;
 use rustix::process::Resource;
 

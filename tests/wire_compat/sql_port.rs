@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use iotdb_cq_shim::internals::cq::{STATEMENT_BYTES_MAX, wrapper};
 use iotdb_cq_shim::internals::proxy::{SqlRoute, serve_sql_port};
+use iotdb_cq_shim::internals::sql::{STATEMENT_BYTES_MAX, wrapper};
 use iotdb_cq_shim::internals::wire::stand_in::record;
 use iotdb_cq_shim::internals::wire::*;
 use tokio_util::sync::CancellationToken;

@@ -1,11 +1,8 @@
 mod calls;
-mod reader;
 mod schedules;
 mod steering;
-mod validation;
-mod wrapper;
 
-use super::{Definition, Invalid};
+use super::Definition;
 use crate::calendar::Precision;
 
 /// A statement with this RESAMPLE clause, whose body ends in `tail`.
@@ -18,8 +15,8 @@ pub(crate) fn body(tail: &str) -> String {
     body.trim_end().to_owned()
 }
 
-fn define(zone: &str, clause: &str, tail: &str) -> Result<Definition, Invalid> {
-    Definition::from_sql(&sql(clause, tail), zone, Precision::Ms)
+pub(crate) fn define(zone: &str, clause: &str, tail: &str) -> Result<Definition, String> {
+    Definition::from_sql(&sql(clause, tail), zone, Precision::Ms).map_err(|error| error.to_string())
 }
 
 #[track_caller]

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::calendar::Precision::Ms;
 use crate::calendar::{Index, Timestamp, Zone};
-use crate::cq::{
-    Definition, History, Plan, Run, RunKind, RunResult, Ttl, find_cycle, shortest_ttl,
-};
+use crate::cq::{Definition, History, Plan, Run, RunKind, RunResult, find_cycle};
 
 fn at(time: &str) -> Timestamp {
     Zone::utc().parse_time(time, Ms).unwrap()
@@ -157,42 +155,4 @@ fn a_cycle_is_found_and_a_diamond_is_none() {
     let cycle = |id| find_cycle(id, |id| waits.get(id).map_or(&[], Vec::as_slice));
     assert_eq!(cycle("a"), None);
     assert_eq!(cycle("e").unwrap(), ["e", "f", "e"]);
-}
-
-#[test]
-fn the_closest_ttl_on_what_is_read_counts() {
-    let ttls = [
-        ("root.**", i64::MAX),
-        ("root.db", 50),
-        ("root.db.**", 50),
-        ("root.db.kept", i64::MAX),
-        ("root.db.kept.debug", 5),
-        ("root.db.long.**", 90),
-        ("root.db.`a-b`", 7),
-        ("root.out.**", 1),
-    ];
-    let ttls = ttls.map(|(pattern, ms)| Ttl {
-        pattern: pattern.to_owned(),
-        ms,
-    });
-    for (select, from, expected) in [
-        ("s", "root.db.d", Some(50)),
-        ("s", "ROOT . db . `d`", Some(50)),
-        ("s * 1.5, count(*)", "root.db.kept", None),
-        ("s", "root.elsewhere.d, root.db.long.d", Some(90)),
-        ("s", "root.db.long", Some(50)),
-        ("s", "root.db.long.**", Some(90)),
-        ("s", "root.db.`a-b`", Some(7)),
-        ("s", "root.db.*", Some(7)),
-        ("s", "root.db.meter*", Some(50)),
-        ("s", "root.*.d", Some(1)),
-        ("a.s*debug.s", "root.db.kept", Some(5)),
-        ("sum(**)", "root.db.kept", Some(5)),
-        ("s", "root.db.kept WHERE root.db.d.on = true", Some(50)),
-        ("s", "root.db.kept WHERE t = 'FROM root.db.d'", None),
-    ] {
-        let body = format!("select {select} into root.out.d(s) from {from} GROUP BY(1mo)");
-        let found = shortest_ttl(&body, &ttls).unwrap().map(|ttl| ttl.ms);
-        assert_eq!(found, expected, "{body}");
-    }
 }

@@ -280,5 +280,8 @@ fn a_peers_grouping_must_lie_in_its_body() {
     let mut peer = to_peer(&cq, "catalog");
     assert_eq!(from_peer(&peer), Ok(cq));
     peer.grouping.as_mut().unwrap().durations_end = i32::MAX;
-    assert_eq!(from_peer(&peer), Err(Invalid::Grouping.into()));
+    assert_eq!(
+        from_peer(&peer),
+        Err(Refusal::Invalid(Invalid::Grouping.into()))
+    );
 }

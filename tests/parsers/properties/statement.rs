@@ -1,9 +1,8 @@
 //! The statement reader, and validation.
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::{
-    Creation, Definition, Invalid, Statement, Ttl, quote_id, shortest_ttl,
-};
+use iotdb_cq_shim::internals::cq::{Definition, Ttl};
+use iotdb_cq_shim::internals::sql::{Creation, Error, Statement, quote_id, shortest_ttl};
 
 use super::{PRECISIONS, assert_brief, definition, now, pick};
 
@@ -53,7 +52,7 @@ pub fn statement(input: &[u8]) -> bool {
     true
 }
 
-fn define(read: &Statement, zone: &str, precision: Precision) -> Result<Definition, Invalid> {
+fn define(read: &Statement, zone: &str, precision: Precision) -> Result<Definition, Error> {
     read.define(&Creation {
         zone,
         user: "root",

@@ -1,7 +1,7 @@
 //! Wrapping and unwrapping. The input is a statement and, after a NUL, a DataNode's message.
 
-use iotdb_cq_shim::internals::cq::Statement;
-use iotdb_cq_shim::internals::cq::wrapper::{is_wrapped_id, typed_sql, unwrap, wrap};
+use iotdb_cq_shim::internals::sql::Statement;
+use iotdb_cq_shim::internals::sql::wrapper::{is_wrapped_id, typed_sql, unwrap, wrap};
 
 pub fn wrapper(input: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(input) else {

@@ -2,10 +2,9 @@
 
 use super::{assert_refused, body, sql};
 use crate::calendar::Precision::{Ms, Us};
-use crate::cq::body::Body;
-use crate::cq::{
-    Definition, Plan, STATEMENT_BYTES_MAX, Statement, flattened_months, quote_id, wrapper,
-};
+use crate::cq::{Definition, Plan};
+use crate::sql::body::Body;
+use crate::sql::{STATEMENT_BYTES_MAX, Statement, flattened_months, quote_id, wrapper};
 
 fn with_id(id: &str) -> String {
     format!("CREATE CQ {id} BEGIN {} END", body("GROUP BY(1mo)"))

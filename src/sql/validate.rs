@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::body::Body;
-use super::{BUCKETS_MAX, Creation, Definition, Invalid, MonthlyGrouping, Plan};
+use super::{Creation, Error};
 use crate::calendar::{Index, Precision, Schedule, Span};
+use crate::cq::{BUCKETS_MAX, Definition, Invalid, MonthlyGrouping, Plan};
 
 /// Dates and weekdays repeat after 28 years, and so do the dates of clock changes.
 const CYCLE_MONTHS: u64 = 28 * 12;
@@ -14,7 +15,7 @@ const WINDOW_QUERY_BYTES_MAX: usize = 16 << 20;
 
 impl Definition {
     /// Reads the GROUP BY of `query_body` into `grouping`, and checks everything.
-    pub fn admit(mut self, creation: &Creation<'_>) -> Result<Self, Invalid> {
+    pub fn admit(mut self, creation: &Creation<'_>) -> Result<Self, Error> {
         let precision = creation.precision;
         let body = Body::read(&self.query_body, 0..self.query_body.len())?;
         self.grouping = body.monthly_grouping(precision)?;
@@ -24,7 +25,7 @@ impl Definition {
         if let Some(mut grouping) = self.grouping.take() {
             let offsets = [self.start_offset, self.end_offset];
             if !grouping.step.covers(BUCKETS_MAX, offsets, precision) {
-                return Err(Invalid::TooManyBuckets);
+                return Err(Invalid::TooManyBuckets.into());
             }
             // A lone bucket has no neighbours.
             grouping.one_call &= !grouping.step.covers(1, offsets, precision);
@@ -33,7 +34,7 @@ impl Definition {
             } else {
                 let fitting = (WINDOW_QUERY_BYTES_MAX / self.query_body.len()) as u32;
                 if fitting < BUCKETS_MAX && !grouping.step.covers(fitting, offsets, precision) {
-                    return Err(Invalid::TooManyBucketsForBody(fitting));
+                    return Err(Error::TooManyBucketsForBody(fitting));
                 }
             }
             self.grouping = Some(grouping);
@@ -42,7 +43,7 @@ impl Definition {
     }
 
     /// Checks the schedule alone, in stock's order, and gives its first occurrence.
-    pub fn check_schedule(&self, creation: &Creation<'_>) -> Result<(Plan, Index), Invalid> {
+    pub fn check_schedule(&self, creation: &Creation<'_>) -> Result<(Plan, Index), Error> {
         check_every(self.every, creation.min_every, creation.precision)?;
         self.check_offsets(creation.precision)?;
         let plan = Plan::new(self, creation.precision)?;
@@ -50,19 +51,19 @@ impl Definition {
         let first = (schedule.occurrence(Index(0)))
             .and_then(|_| schedule.first_not_before(creation.now))
             .and_then(|first| schedule.occurrence(first))
-            .map_err(Invalid::Endless)?;
+            .map_err(Error::Endless)?;
         Ok((plan, first.index))
     }
 
-    fn check_offsets(&self, precision: Precision) -> Result<(), Invalid> {
+    fn check_offsets(&self, precision: Precision) -> Result<(), Error> {
         let (start, end) = (self.start_offset, self.end_offset);
         if !start.is_positive() {
             let message = "CQ: The start time offset should be greater than 0.";
-            return Err(Invalid::stock(message));
+            return Err(Error::stock(message));
         }
         if end.has_negative_part() {
             let message = "CQ: The end time offset should be greater than or equal to 0.";
-            return Err(Invalid::stock(message));
+            return Err(Error::stock(message));
         }
         ABOVE_END.check(start, end, precision)?;
         COVERS_EVERY.check(start, self.every, precision)
@@ -74,10 +75,10 @@ impl Definition {
         grouping: &MonthlyGrouping,
         schedule: &Schedule,
         first: Index,
-    ) -> Result<(), Invalid> {
+    ) -> Result<(), Error> {
         let (interval, step) = (grouping.interval, grouping.step);
         if interval.least_excess(step, schedule.precision()) < 0 {
-            return Err(Invalid::NeedsNeighbours(
+            return Err(Error::NeedsNeighbours(
                 "a DataNode loses points where monthly buckets have gaps between them: \
                  make the GROUP BY interval at least as long as its step",
             ));
@@ -94,14 +95,14 @@ impl Definition {
             // Executions drift through every day of the month.
             _ => false,
         };
-        always_agrees.then_some(()).ok_or(Invalid::NeedsNeighbours(
+        always_agrees.then_some(()).ok_or(Error::NeedsNeighbours(
             "a DataNode would lay other buckets than the calendar's: use whole months in EVERY \
              and RANGE, and a BOUNDARY on day 1 to 28 at an hour that no clock change skips",
         ))
     }
 }
 
-fn check_every(every: Span, min: Option<Duration>, precision: Precision) -> Result<(), Invalid> {
+fn check_every(every: Span, min: Option<Duration>, precision: Precision) -> Result<(), Error> {
     let tick_nanos = u128::from(precision.nanos_per_tick().unsigned_abs());
     let min_ticks = min.map_or(0, |min| min.as_nanos().div_ceil(tick_nanos));
     let min = Span::fixed(min_ticks.try_into().unwrap_or(i64::MAX).max(1));
@@ -112,7 +113,7 @@ fn check_every(every: Span, min: Option<Duration>, precision: Precision) -> Resu
         0 => every.ticks.to_string(),
         _ => every.display(precision).to_string(),
     };
-    Err(Invalid::Stock(format!(
+    Err(Error::Stock(format!(
         "CQ: Every interval [{shown}] should not be lower than the \
          `continuous_query_minimum_every_interval` [{}] configured.",
         min.ticks
@@ -142,13 +143,13 @@ const COVERS_EVERY: Order = Order {
 };
 
 impl Order {
-    fn check(&self, start: Span, other: Span, precision: Precision) -> Result<(), Invalid> {
+    fn check(&self, start: Span, other: Span, precision: Precision) -> Result<(), Error> {
         let shortfall = self.excess_ticks_min - start.least_excess(other, precision);
         if shortfall <= 0 {
             return Ok(());
         }
         if start.months <= other.months && start.ticks <= other.ticks {
-            return Err(Invalid::stock(self.rule));
+            return Err(Error::stock(self.rule));
         }
         let day = i128::from(precision.ticks_per_day());
         let padded = i128::from(start.ticks) + (shortfall + day - 1) / day * day;
@@ -159,7 +160,7 @@ impl Order {
             }
             Err(_) => "write both in months".to_owned(),
         };
-        Err(Invalid::Unordered {
+        Err(Error::Unordered {
             rule: self.rule,
             longer: format!("RANGE {}", start.display(precision)),
             relation: self.relation,

@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use super::lexer::{Kind, Lexeme, Lexer};
-use super::{Invalid, MonthlyGrouping, ReadError};
+use super::{Error, ReadError};
 use crate::calendar::{Precision, Span, SpanLiteral};
+use crate::cq::MonthlyGrouping;
 
 /// IoTDB's built-in functions whose result at one time depends on other rows.
 const FUNCTIONS_OVER_ROWS: &str = "DIFF DIFFERENCE NON_NEGATIVE_DIFFERENCE TIME_DIFFERENCE \
@@ -120,10 +121,7 @@ impl Body {
         (self.group_by_time.iter()).flat_map(|clause| [&clause.interval, &clause.step])
     }
 
-    pub fn monthly_grouping(
-        &self,
-        precision: Precision,
-    ) -> Result<Option<MonthlyGrouping>, Invalid> {
+    pub fn monthly_grouping(&self, precision: Precision) -> Result<Option<MonthlyGrouping>, Error> {
         let Some(clause) = self.group_by_time.as_ref().filter(|_| self.has_months()) else {
             return Ok(None);
         };
@@ -136,36 +134,36 @@ impl Body {
     }
 
     /// The rules for GROUP BY time. Only a calendar CQ's durations must be whole ticks.
-    pub fn check_grouping(&self, is_calendar: bool, precision: Precision) -> Result<(), Invalid> {
+    pub fn check_grouping(&self, is_calendar: bool, precision: Precision) -> Result<(), Error> {
         let Some(clause) = &self.group_by_time else {
             return Ok(());
         };
         if clause.interval.value(is_calendar, precision)? == Span::ZERO {
             let message = "The second parameter time interval should be a positive integer.";
-            return Err(Invalid::stock(message));
+            return Err(Error::stock(message));
         }
         if clause.step.value(is_calendar, precision)? == Span::ZERO {
             let message = "The third parameter time slidingStep should be a positive integer.";
-            return Err(Invalid::stock(message));
+            return Err(Error::stock(message));
         }
         if clause.has_range {
             let message = "CQ: Specifying time range in GROUP BY TIME clause is prohibited.";
-            return Err(Invalid::stock(message));
+            return Err(Error::stock(message));
         }
         if clause.has_limit_or_offset {
-            return Err(Invalid::Paged);
+            return Err(Error::Paged);
         }
         Ok(())
     }
 
     /// The plainest of a DataNode's own checks, for when there is no DataNode to ask.
-    pub fn check_like_data_node(&self) -> Result<(), Invalid> {
+    pub fn check_like_data_node(&self) -> Result<(), Error> {
         if !self.has_into {
-            return Err(Invalid::stock("CQ: The query body misses an INTO clause."));
+            return Err(Error::stock("CQ: The query body misses an INTO clause."));
         }
         if self.has_time_filter {
             let message = "CQ: Specifying time filters in the query body is prohibited.";
-            return Err(Invalid::stock(message));
+            return Err(Error::stock(message));
         }
         Ok(())
     }

@@ -1,29 +1,30 @@
 //! What surprises people about a valid statement.
 
-use super::explain::{Explanation, runs_from};
+use super::{Explanation, Obstacle, runs_from};
 use crate::calendar::{Occurrence, Span, Timestamp};
-use crate::cq::Obstacle;
 
 /// How many runs are searched for a partial bucket: four years of monthly ones.
 const RUNS_SEARCHED: usize = 48;
 
-pub fn all(explanation: &Explanation) -> Vec<String> {
-    let mut warnings = sql_port(explanation);
-    if let Some(durations) = explanation.statement.group_by_time(explanation.precision()) {
-        warnings.extend(days_across_clock_change(explanation, durations));
-        warnings.extend(partial_buckets(explanation, durations));
-    }
-    if !explanation.statement.splits_window() {
-        warnings.push(
-            "the body has no GROUP BY time, so an aggregate is written at time 0 and each run \
+impl Explanation {
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = sql_port(self);
+        if let Some(durations) = self.statement.group_by_time(self.precision()) {
+            warnings.extend(days_across_clock_change(self, durations));
+            warnings.extend(partial_buckets(self, durations));
+        }
+        if !self.statement.splits_window() {
+            warnings.push(
+                "the body has no GROUP BY time, so an aggregate is written at time 0 and each run \
              overwrites the last"
-                .to_owned(),
-        );
+                    .to_owned(),
+            );
+        }
+        if !self.definition.is_calendar() {
+            warnings.extend(fixed_boundary(self));
+        }
+        warnings
     }
-    if !explanation.definition.is_calendar() {
-        warnings.extend(fixed_boundary(explanation));
-    }
-    warnings
 }
 
 fn sql_port(explanation: &Explanation) -> Vec<String> {

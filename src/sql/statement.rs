@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::body::Body;
 use super::boundary::Boundary;
 use super::lexer::{Kind, Lexer};
-use super::{Policy, ReadError, id};
+use super::{ReadError, id};
 use crate::calendar::SpanLiteral;
+use crate::cq::Policy;
 
 /// The longest statement that is read.
 pub const STATEMENT_BYTES_MAX: usize = 256 * 1024;

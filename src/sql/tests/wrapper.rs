@@ -1,8 +1,8 @@
 //! The SQL port's wrapper.
 
 use super::{body, sql};
-use crate::cq::wrapper::{Wrapped, typed_sql, unwrap, wrap};
-use crate::cq::{Invalid, Statement};
+use crate::sql::wrapper::{Wrapped, typed_sql, unwrap, wrap};
+use crate::sql::{Error, Statement};
 
 const TYPED: &str = "create cq 月 resample every 1month begin\n  select avg(s) into root.a(b)\n  \
                      from root.a group by(3month,\n 1mo) oops end";
@@ -45,11 +45,11 @@ fn a_wrapper_whose_body_was_not_the_one_checked_is_refused() {
     let refusal = |id: &str, sql| unwrap(id, sql).err();
     assert_eq!(
         refusal(&id_of(&wrapped), &other_body),
-        Some(Invalid::ReservedId)
+        Some(Error::ReservedId)
     );
     assert_eq!(
         refusal("cq-shim:mine", wrapped.sql()),
-        Some(Invalid::ReservedId)
+        Some(Error::ReservedId)
     );
 }
 

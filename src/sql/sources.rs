@@ -4,15 +4,7 @@
 
 use super::ReadError;
 use super::lexer::{Kind, Lexer};
-
-/// A rule of `SHOW ALL TTL`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ttl {
-    /// A device, or a prefix followed by `.**`.
-    pub pattern: String,
-    /// In milliseconds at any precision; `i64::MAX` for `INF`.
-    pub ms: i64,
-}
+use crate::cq::Ttl;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Level {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::{assert_refused, define, sql};
 use crate::calendar::Precision::{Ms, Ns};
 use crate::calendar::{Span, Timestamp};
-use crate::cq::{Creation, Definition, Statement};
+use crate::cq::Definition;
+use crate::sql::{Creation, Statement};
 
 #[test]
 fn durations_that_are_always_in_order_are_accepted() {

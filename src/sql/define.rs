@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Definition, Invalid, Statement, id, wrapper};
+use super::{Error, Statement, id, wrapper};
 use crate::calendar::{Precision, Span, SpanLiteral, Timestamp, Zone, excerpt};
+use crate::cq::Definition;
 
 /// The circumstances in which a CQ is created.
 #[derive(Clone, Copy, Debug)]
@@ -19,14 +20,14 @@ pub struct Creation<'a> {
 
 impl Statement {
     /// The valid CQ that this statement creates.
-    pub fn define(&self, creation: &Creation<'_>) -> Result<Definition, Invalid> {
+    pub fn define(&self, creation: &Creation<'_>) -> Result<Definition, Error> {
         let (precision, is_calendar) = (creation.precision, self.is_calendar());
         let value_of = |literal: &SpanLiteral| literal.value(is_calendar, precision);
         let value_or =
             |literal: &Option<_>, default| literal.as_ref().map_or(Ok(default), value_of);
 
         let every = value_of(self.every().ok_or_else(|| {
-            Invalid::stock(
+            Error::stock(
                 "CQ: At least one of the parameters `every_interval` and `group_by_interval` \
                  needs to be specified.",
             )
@@ -54,18 +55,18 @@ impl Statement {
     }
 
     /// What a DataNode checks of an id, for a statement whose id no DataNode has seen.
-    pub fn check_id(&self) -> Result<(), Invalid> {
+    pub fn check_id(&self) -> Result<(), Error> {
         if wrapper::is_wrapped_id(self.id()) {
-            Err(Invalid::ReservedId)
+            Err(Error::ReservedId)
         } else if self.id_is_quoted || id::may_be_bare(self.id()) {
             Ok(())
         } else {
-            Err(Invalid::BareId(excerpt(self.id())))
+            Err(Error::BareId(excerpt(self.id())))
         }
     }
 
     /// That the body has INTO and no time filter, for a statement that no DataNode will see.
-    pub fn check_body(&self) -> Result<(), Invalid> {
+    pub fn check_body(&self) -> Result<(), Error> {
         self.body.check_like_data_node()
     }
 
@@ -86,7 +87,7 @@ impl Statement {
 #[cfg(any(test, feature = "testing"))]
 impl Definition {
     /// The CQ that root gets for `sql` at the start of 2024, with no lower limit on EVERY.
-    pub fn from_sql(sql: &str, zone: &str, precision: Precision) -> Result<Self, Invalid> {
+    pub fn from_sql(sql: &str, zone: &str, precision: Precision) -> Result<Self, Error> {
         Statement::read(sql)?.define(&Creation {
             zone,
             user: "root",

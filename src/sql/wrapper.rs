@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::error::line_and_indent;
-use super::{Invalid, STATEMENT_BYTES_MAX, Statement};
+use super::{Error, STATEMENT_BYTES_MAX, Statement};
 
 const ID_PREFIX: &str = "cq-shim:";
 const SCHEDULE: &str = "RESAMPLE EVERY 1d BOUNDARY 9000000000000000000";
@@ -53,10 +53,10 @@ pub fn is_wrapped_id(id: &str) -> bool {
 ///
 /// Anyone can type a wrapper. Only if wrapping its content gives `sql` again has the DataNode
 /// checked the body that will run.
-pub fn unwrap(id: &str, sql: &str) -> Result<Statement, Invalid> {
+pub fn unwrap(id: &str, sql: &str) -> Result<Statement, Error> {
     let wrapped = typed_sql(id).and_then(|typed| wrap(&typed));
     let genuine = wrapped.filter(|wrapped| wrapped.id == id && wrapped.sql == sql);
-    let statement = genuine.ok_or(Invalid::ReservedId)?.typed;
+    let statement = genuine.ok_or(Error::ReservedId)?.typed;
     statement.check_id()?;
     Ok(statement)
 }

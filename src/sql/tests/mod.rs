@@ -1,0 +1,6 @@
+mod reader;
+mod sources;
+mod validation;
+mod wrapper;
+
+use crate::cq::tests::{assert_refused, body, define, sql};
