@@ -7,6 +7,8 @@ mod inquiries;
 mod metadata;
 mod node;
 mod release;
+mod rows;
+mod session;
 #[cfg(feature = "testing")]
 pub mod stand_in;
 mod stock;
@@ -23,6 +25,8 @@ pub use self::discovery::{Facts, Topology};
 pub use self::execute::Outcome;
 pub use self::node::{Members, Node, NodeState};
 pub use self::release::Release;
+pub use self::rows::{Row, Value};
+pub use self::session::{Login, Session, SessionError};
 pub use self::stock::{ClusterError, StockCall};
 use crate::wire::{Client, Dialer, Endpoint, Protocol, WireError};
 

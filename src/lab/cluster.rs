@@ -1,8 +1,8 @@
 //! A real IoTDB cluster in a temporary folder.
 
+use std::io;
 use std::path::Path;
 use std::time::Duration;
-use std::{io, thread};
 
 use uuid::Uuid;
 
@@ -12,10 +12,10 @@ use super::node::{Node, Template};
 use super::ports::{free_endpoint, free_port};
 use super::process::{Scratch, poll};
 use super::service::WAIT_LIMIT;
-use super::session::{Login, Session};
+use super::session::{Session, block_on};
 use super::shim::{Shim, ShimOptions};
 use crate::calendar::Precision;
-use crate::iotdb::Members;
+use crate::iotdb::{Login, Members};
 use crate::wire::{Client, Dialer, Endpoint, Protocol};
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -245,13 +245,5 @@ fn show_cluster(endpoint: &Endpoint, protocol: Protocol) -> Option<Members> {
             .ok()?
             .ok()
     };
-    let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .ok()?;
-        runtime.block_on(async { tokio::time::timeout(CALL_LIMIT, ask).await.ok()? })
-    };
-    // On a thread of its own, since the caller may be inside a runtime already.
-    thread::scope(|scope| scope.spawn(run).join().ok()?)
+    block_on(CALL_LIMIT, ask)?
 }

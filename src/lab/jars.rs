@@ -9,7 +9,8 @@ use std::{env, io};
 use super::error::{LabError, read_log};
 use super::process::Process;
 
-const IOTDB_VERSION: &str = "2.0.1-beta";
+const DEFAULT_VERSION: &str = "2.0.12";
+const VERSION_VARIABLE: &str = "CQ_SHIM_IOTDB_VERSION";
 const FETCH_LIMIT: Duration = Duration::from_secs(30 * 60);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -18,7 +19,8 @@ const JAVA_REMEDY: &str = "IoTDB needs Java 17 on the PATH: \
 const MAVEN_REMEDY: &str = "install Maven (`apt install maven` or `brew install maven`), \
     or set IOTDB_HOME to an unpacked IoTDB release";
 
-/// The folder that holds IoTDB's jars: that of `IOTDB_HOME`, or else one in the user's cache.
+/// The folder that holds IoTDB's jars: that of `IOTDB_HOME`, or else one in the user's cache,
+/// for the release that `CQ_SHIM_IOTDB_VERSION` names.
 pub fn iotdb_jars() -> Result<PathBuf, LabError> {
     // Maven needs Java too, and would say so less clearly.
     require_java()?;
@@ -28,10 +30,25 @@ pub fn iotdb_jars() -> Result<PathBuf, LabError> {
     let cache = dirs::cache_dir().ok_or_else(|| {
         LabError::Setup("this user has no cache folder; set HOME or IOTDB_HOME".into())
     })?;
-    fill_once(
-        &cache.join("cq-shim").join(format!("iotdb-{IOTDB_VERSION}")),
-        fetch,
-    )
+    let version = version(
+        &env::var_os(VERSION_VARIABLE)
+            .unwrap_or_default()
+            .to_string_lossy(),
+    )?;
+    let cache = cache.join("cq-shim").join(format!("iotdb-{version}"));
+    fill_once(&cache, |work| fetch(work, &version))
+}
+
+/// The text becomes a part of a path and of a Maven coordinate.
+fn version(text: &str) -> Result<String, LabError> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || ".-".contains(c);
+    match text {
+        "" => Ok(DEFAULT_VERSION.into()),
+        _ if text.chars().all(is_allowed) => Ok(text.into()),
+        _ => Err(LabError::Setup(format!(
+            "{VERSION_VARIABLE} is {text:?}; set it to a version such as {DEFAULT_VERSION}, or unset it"
+        ))),
+    }
 }
 
 fn require_java() -> Result<(), LabError> {
@@ -98,10 +115,11 @@ fn lock(cache: &Path) -> io::Result<File> {
     Ok(lock)
 }
 
-fn fetch(work: &Path) -> Result<(), LabError> {
-    eprintln!("Fetching IoTDB {IOTDB_VERSION} with Maven (105 MB, the first time only)");
+fn fetch(work: &Path, version: &str) -> Result<(), LabError> {
+    eprintln!("Fetching IoTDB {version} with Maven (about 105 MB, the first time only)");
     let log = work.join("maven.log");
-    let mut command = maven(work, &log).map_err(LabError::io(format!("write to {work:?}")))?;
+    let mut command =
+        maven(work, version, &log).map_err(LabError::io(format!("write to {work:?}")))?;
     let mut maven = Process::spawn(&mut command).map_err(|error| LabError::Missing {
         program: "mvn",
         cause: error.to_string(),
@@ -124,14 +142,14 @@ fn fetch(work: &Path) -> Result<(), LabError> {
     ))
 }
 
-fn maven(work: &Path, log: &Path) -> io::Result<Command> {
+fn maven(work: &Path, version: &str, log: &Path) -> io::Result<Command> {
     fs::write(work.join("pom.xml"), include_str!("pom.xml"))?;
     let log = File::create(log)?;
     let mut command = Command::new("mvn");
     command
         .args(["--batch-mode", "dependency:copy-dependencies"])
         .args(["-DincludeScope=runtime", "-DoutputDirectory=lib"])
-        .arg(format!("-Diotdb.version={IOTDB_VERSION}"))
+        .arg(format!("-Diotdb.version={version}"))
         .current_dir(work)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
@@ -188,6 +206,16 @@ mod tests {
         })
         .unwrap();
         assert!(jars.join("whole.jar").exists() && !jars.join("half.jar").exists());
+    }
+
+    #[test]
+    fn a_version_is_no_path_and_no_range() {
+        assert_eq!(version("").unwrap(), DEFAULT_VERSION);
+        assert_eq!(version("2.0.1-beta").unwrap(), "2.0.1-beta");
+        for text in ["2/../x", "[2,3)", "2.0.12 "] {
+            let error = version(text).unwrap_err().to_string();
+            assert!(error.contains(VERSION_VARIABLE), "{error}");
+        }
     }
 
     #[test]

@@ -10,7 +10,6 @@ mod node;
 mod ports;
 mod process;
 mod rehearse;
-mod rows;
 mod service;
 mod session;
 mod shim;
@@ -25,7 +24,8 @@ pub use node::Node;
 pub use ports::{free_endpoint, free_port};
 pub use process::{Process, Scratch, poll};
 pub use rehearse::{Leadership, Report, StepReport, rehearse};
-pub use rows::{Row, Value};
 pub use rustix::process::Signal;
-pub use session::{Login, Session};
+pub use session::Session;
 pub use shim::{Shim, ShimOptions};
+
+pub use crate::iotdb::{Login, Row, Value};

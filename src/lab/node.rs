@@ -18,7 +18,8 @@ const QUICK_START_FLAGS: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialG
 const JVM_FLAGS: &[&str] = &[
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
-    "-XX:MaxDirectMemorySize=256m",
+    // Only a ceiling. In 2.0.12 each database takes tens of megabytes of it.
+    "-XX:MaxDirectMemorySize=2g",
     "-Xss512k",
     "-Djdk.nio.maxCachedBufferSize=262144",
     "-Dfile.encoding=UTF-8",

@@ -1,120 +1,36 @@
-//! A small SQL client.
+//! The SQL client, for callers that block.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{io, panic, thread};
 
-use thrift::protocol::TSerializable;
+use tokio::runtime::{Builder, Runtime};
 
 use super::error::LabError;
-use super::rows::{Column, Row, decode};
 use super::service::WAIT_LIMIT;
-use crate::wire::{
-    Endpoint, LENGTH_BYTES, Message, Protocol, SqlExecuteStatementArgs, SqlExecuteStatementResult,
-    SqlFetchResultsArgs, SqlFetchResultsResult, SqlOpenSessionArgs, SqlOpenSessionResult,
-    SqlRequestStatementIdArgs, SqlRequestStatementIdResult, TSExecuteStatementReq,
-    TSExecuteStatementResp, TSFetchResultsReq, TSOpenSessionReq, TSStatus, WireError, code,
-    frame_bytes,
-};
+use crate::iotdb::{self, Login, Row, SessionError};
+use crate::wire::Endpoint;
 
-const CLIENT_PROTOCOL_V3: i32 = 2;
 const INSERT_ROWS: usize = 1_000;
-const FETCH_ROWS: i32 = 5_000;
-
-/// It has no `Debug`, since it holds a password.
-#[derive(Clone)]
-pub struct Login {
-    pub user: String,
-    pub password: String,
-    /// The session's time zone, as Java spells it.
-    pub zone: String,
-    pub protocol: Protocol,
-}
 
 /// One connection, to a DataNode or to a shim's SQL port. It never retries or reconnects.
 #[derive(Debug)]
 pub struct Session {
     endpoint: Endpoint,
-    stream: TcpStream,
-    protocol: Protocol,
-    session_id: i64,
-    statement_id: i64,
+    inner: iotdb::Session,
 }
 
 impl Session {
     pub fn open(endpoint: &Endpoint, login: &Login) -> Result<Self, LabError> {
-        let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port))
-            .and_then(|stream| stream.set_read_timeout(Some(WAIT_LIMIT)).map(|()| stream))
-            .and_then(|stream| stream.set_write_timeout(Some(WAIT_LIMIT)).map(|()| stream))
-            .map_err(LabError::io(format!("connect to {endpoint}")))?;
-        let mut session = Self {
+        Ok(Self {
             endpoint: endpoint.clone(),
-            stream,
-            protocol: login.protocol,
-            session_id: 0,
-            statement_id: 0,
-        };
-
-        let Login {
-            user,
-            password,
-            zone,
-            ..
-        } = login.clone();
-        let req = TSOpenSessionReq::new(CLIENT_PROTOCOL_V3, zone, user, password, None);
-        let result: SqlOpenSessionResult =
-            session.call("openSession", &SqlOpenSessionArgs { req })?;
-        let opened = session.expect(result.result_value)?;
-        check(&opened.status)?;
-        session.session_id = session.expect(opened.session_id)?;
-
-        let args = SqlRequestStatementIdArgs {
-            session_id: session.session_id,
-        };
-        let result: SqlRequestStatementIdResult = session.call("requestStatementId", &args)?;
-        session.statement_id = session.expect(result.result_value)?;
-        Ok(session)
+            inner: answer(endpoint, iotdb::Session::open(endpoint, login))?,
+        })
     }
 
     /// Runs any statement, and returns all its rows. IoTDB's errors are [`LabError::Refused`].
     pub fn execute(&mut self, sql: &str) -> Result<Vec<Row>, LabError> {
-        let req = TSExecuteStatementReq::new(
-            self.session_id,
-            sql.into(),
-            self.statement_id,
-            FETCH_ROWS,
-            None,
-            None,
-            None,
-        );
-        let result: SqlExecuteStatementResult =
-            self.call("executeStatement", &SqlExecuteStatementArgs { req })?;
-        let reply = self.expect(result.result_value)?;
-        check(&reply.status)?;
-        let (Some(data), Some(query_id)) = (&reply.query_data_set, reply.query_id) else {
-            return Ok(Vec::new());
-        };
-        let columns = self.expect(columns(&reply))?;
-        let mut rows = self.expect(decode(data, &columns))?;
-        // Only an empty batch marks the end: 2.0.1 inverts `moreData` in fetchResults.
-        loop {
-            let req = TSFetchResultsReq::new(
-                self.session_id,
-                sql.into(),
-                FETCH_ROWS,
-                query_id,
-                true,
-                None,
-                self.statement_id,
-            );
-            let result: SqlFetchResultsResult =
-                self.call("fetchResults", &SqlFetchResultsArgs { req })?;
-            let batch = self.expect(result.result_value)?;
-            check(&batch.status)?;
-            match batch.query_data_set.filter(|_| batch.has_result_set) {
-                Some(data) => rows.extend(self.expect(decode(&data, &columns))?),
-                None => return Ok(rows),
-            }
-        }
+        answer(&self.endpoint, self.inner.execute(sql))
     }
 
     /// Writes pairs of time and value to the series `s` of `device`, which is a path in SQL.
@@ -135,73 +51,35 @@ impl Session {
         }
         Ok(())
     }
+}
 
-    fn call<R: TSerializable>(
-        &mut self,
-        method: &str,
-        args: &impl TSerializable,
-    ) -> Result<R, LabError> {
-        let mut exchange = || {
-            self.stream
-                .write_all(&self.protocol.call(method, 0, args)?)?;
-            let mut length = [0; LENGTH_BYTES];
-            self.stream.read_exact(&mut length)?;
-            let mut frame = length.to_vec();
-            frame.resize(frame_bytes(length)?, 0);
-            self.stream.read_exact(&mut frame[LENGTH_BYTES..])?;
-            Message::read(&frame)?.decode()
-        };
-        exchange().map_err(|cause| self.broken(cause))
-    }
-
-    fn expect<T>(&self, part: Option<T>) -> Result<T, LabError> {
-        part.ok_or_else(|| {
-            self.broken(WireError::Malformed(
-                "a part of the reply is missing".into(),
-            ))
-        })
-    }
-
-    /// Closes the connection, so that a late reply is never taken for the next statement's.
-    fn broken(&self, cause: WireError) -> LabError {
-        let _ = self.stream.shutdown(std::net::Shutdown::Both);
-        LabError::Connection {
-            endpoint: self.endpoint.clone(),
-            cause,
+fn answer<T: Send>(
+    endpoint: &Endpoint,
+    call: impl Future<Output = Result<T, SessionError>> + Send,
+) -> Result<T, LabError> {
+    let cause = match block_on(WAIT_LIMIT, call) {
+        Some(Ok(value)) => return Ok(value),
+        Some(Err(SessionError::Refused { code, message })) => {
+            return Err(LabError::Refused { code, message });
         }
-    }
+        Some(Err(SessionError::Wire(cause))) => cause,
+        None => io::Error::from(io::ErrorKind::TimedOut).into(),
+    };
+    let endpoint = endpoint.clone();
+    Err(LabError::Connection { endpoint, cause })
 }
 
-/// For a client, a redirect is success with advice on where to write next time.
-fn check(status: &TSStatus) -> Result<(), LabError> {
-    match status.code {
-        code::SUCCESS | code::REDIRECT => Ok(()),
-        code => Err(LabError::Refused {
-            code,
-            message: status.message.clone().unwrap_or_default(),
-        }),
-    }
-}
-
-/// A series that is selected twice is sent once, and the order may differ from the SELECT list's.
-fn columns(reply: &TSExecuteStatementResp) -> Option<Vec<Column>> {
-    let described = reply
-        .columns
-        .iter()
-        .flatten()
-        .zip(reply.data_type_list.iter().flatten());
-    described
-        .enumerate()
-        .map(|(number, (name, data_type))| {
-            let mapped = reply
-                .column_name_index_map
-                .as_ref()
-                .and_then(|map| map.get(name));
-            let position = mapped.map_or(Some(number), |&position| position.try_into().ok())?;
-            Some(Column {
-                data_type: data_type.clone(),
-                position,
-            })
-        })
-        .collect()
+/// `None` if `call` hasn't ended after `limit`.
+pub(super) fn block_on<T: Send>(
+    limit: Duration,
+    call: impl Future<Output = T> + Send,
+) -> Option<T> {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        runtime.expect("can't start the lab's runtime")
+    });
+    let run = || RUNTIME.block_on(async { tokio::time::timeout(limit, call).await.ok() });
+    // On a thread of its own, since the caller may be inside a runtime already.
+    thread::scope(|scope| scope.spawn(run).join())
+        .unwrap_or_else(|cause| panic::resume_unwind(cause))
 }

@@ -18,6 +18,8 @@ pub mod code {
     pub const SQL_PARSE_ERROR: i32 = 700;
     /// The statement breaks a rule.
     pub const SEMANTIC_ERROR: i32 = 701;
+    /// The query is gone: it was killed, has timed out or has sent its last row.
+    pub const QUERY_WAS_KILLED: i32 = 715;
     /// The DataNode runs too many queries at once.
     pub const TOO_MANY_CONCURRENT_QUERIES: i32 = 717;
     /// The DataNode lacks the memory for the query just now.

@@ -9,7 +9,7 @@ use crate::fixture::{SHANGHAI, UTC, create, ok, refusal, shared};
 use crate::support::PATIENCE;
 
 #[test]
-fn a_user_needs_use_cq() {
+fn a_user_needs_the_privilege_for_cqs() {
     let deployment = shared();
     let mut root = deployment.sql_port(UTC);
     ok(root.execute("CREATE USER analyst 'analyst_pw'"));
@@ -27,7 +27,8 @@ fn a_user_needs_use_cq() {
     }
     assert!(!deployment.lists("permitted"));
 
-    ok(root.execute("GRANT USE_CQ ON root.** TO USER analyst"));
+    let privilege = deployment.cq_privilege();
+    ok(root.execute(&format!("GRANT {privilege} ON root.** TO USER analyst")));
     ok(analyst.execute(&statement));
     let edges = ["2024-02-01", "2024-03-01"];
     deployment.backfill("permitted", edges[0], edges[1]);
@@ -97,17 +98,6 @@ fn inserts_queries_and_ddl_work_as_before() {
         run("DROP DATABASE DB");
         assert_eq!(run("SHOW DATABASES DB"), []);
     }
-}
-
-#[test]
-fn a_result_of_many_batches_crosses_the_sql_port() {
-    let sql = "SELECT s FROM root.db.device WHERE time >= 2022-01-01 AND time < 2025-01-01";
-    let rows = ok(shared().sql_port(UTC).execute(sql));
-    assert_eq!(rows.len(), (365 + 365 + 366) * 24);
-    assert!(
-        rows.iter()
-            .all(|row| row.values == [Value::Float((row.time / 3_600_000) as f64)])
-    );
 }
 
 #[test]

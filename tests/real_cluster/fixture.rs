@@ -107,6 +107,17 @@ impl Deployment {
         ))
     }
 
+    /// The privilege that CREATE CQ, DROP CQ and SHOW CQS need.
+    pub fn cq_privilege(&self) -> &'static str {
+        let privileges = ok(self.data_node(UTC).execute("LIST PRIVILEGES OF USER root"));
+        let mut names = privileges.iter().flat_map(|row| &row.values);
+        if names.any(|name| name.text() == Some("SYSTEM")) {
+            "SYSTEM"
+        } else {
+            "USE_CQ"
+        }
+    }
+
     /// Runs the CQ's windows between two dates in its zone.
     #[track_caller]
     pub fn backfill(&self, id: &str, from: &str, to: &str) {

@@ -15,6 +15,7 @@ mod readings;
 mod recipe_page;
 mod recipes;
 mod schedules;
+mod session;
 mod settings;
 mod steering;
 mod ttl;

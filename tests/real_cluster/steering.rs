@@ -19,7 +19,9 @@ fn summing(id: &str, source: &str, period: &str, boundary: &str) -> String {
 fn new_owner(deployment: &Deployment, user: &str) -> Session {
     let mut root = deployment.data_node(UTC);
     ok(root.execute(&format!("CREATE USER {user} 'owner_pw'")));
-    ok(root.execute(&format!("GRANT USE_CQ, READ ON root.** TO USER {user}")));
+    for privilege in [deployment.cq_privilege(), "READ"] {
+        ok(root.execute(&format!("GRANT {privilege} ON root.** TO USER {user}")));
+    }
     ok(root.execute(&format!("GRANT WRITE ON root.out.** TO USER {user}")));
     let login = Login {
         user: user.into(),

@@ -1,0 +1,178 @@
+//! A SQL client, for a DataNode's client port.
+
+use super::rows::{Column, Row, decode};
+use crate::wire::{
+    Client, Dialer, Endpoint, Protocol, SqlExecuteStatementArgs, SqlExecuteStatementResult,
+    SqlFetchResultsArgs, SqlFetchResultsResult, SqlOpenSessionArgs, SqlOpenSessionResult,
+    SqlRequestStatementIdArgs, SqlRequestStatementIdResult, TSExecuteStatementReq,
+    TSExecuteStatementResp, TSFetchResultsReq, TSFetchResultsResp, TSOpenSessionReq, TSStatus,
+    WireError, code,
+};
+
+const CLIENT_PROTOCOL_V3: i32 = 2;
+/// A DataNode adds whole blocks of rows to a batch until it has at least this many.
+const BATCH_ROWS: usize = 5_000;
+
+/// It has no `Debug`, since it holds a password.
+#[derive(Clone)]
+pub struct Login {
+    pub user: String,
+    pub password: String,
+    /// The session's time zone, as Java spells it.
+    pub zone: String,
+    pub protocol: Protocol,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    /// The statement may or may not have run. Open a new session.
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    /// IoTDB's own answer, in the form that its clients show. The session is still good.
+    #[error("{code}: {message}")]
+    Refused { code: i32, message: String },
+}
+
+/// One connection, to a DataNode or to a shim's SQL port. It never retries or reconnects.
+///
+/// As with [`Client`], callers set their own time limits. The DataNode ends the session and its
+/// queries when the connection closes.
+#[derive(Debug)]
+pub struct Session {
+    client: Client,
+    session_id: i64,
+    statement_id: i64,
+}
+
+impl Session {
+    pub async fn open(endpoint: &Endpoint, login: &Login) -> Result<Self, SessionError> {
+        let stream = Dialer::default().connect(endpoint).await;
+        let mut client = Client::new(stream.map_err(WireError::from)?, login.protocol);
+
+        let Login {
+            user,
+            password,
+            zone,
+            ..
+        } = login.clone();
+        let req = TSOpenSessionReq::new(CLIENT_PROTOCOL_V3, zone, user, password, None);
+        let args = SqlOpenSessionArgs { req };
+        let result: SqlOpenSessionResult = client.call("openSession", &args).await?;
+        let opened = required(result.result_value)?;
+        check(&opened.status)?;
+        let session_id = required(opened.session_id)?;
+
+        let args = SqlRequestStatementIdArgs { session_id };
+        let result: SqlRequestStatementIdResult = client.call("requestStatementId", &args).await?;
+        Ok(Self {
+            client,
+            session_id,
+            statement_id: required(result.result_value)?,
+        })
+    }
+
+    /// Runs any statement. It returns all the rows or an error, never a part of them.
+    pub async fn execute(&mut self, sql: &str) -> Result<Vec<Row>, SessionError> {
+        let req = TSExecuteStatementReq::new(
+            self.session_id,
+            sql.into(),
+            self.statement_id,
+            BATCH_ROWS as i32,
+            None,
+            None,
+            None,
+        );
+        let args = SqlExecuteStatementArgs { req };
+        let result: SqlExecuteStatementResult = self.client.call("executeStatement", &args).await?;
+        let reply = required(result.result_value)?;
+        check(&reply.status)?;
+        let (Some(data), Some(query_id)) = (&reply.query_data_set, reply.query_id) else {
+            return Ok(Vec::new());
+        };
+        let columns = required(columns(&reply))?;
+        let mut rows = required(decode(data, &columns))?;
+        let (mut is_short, mut more_data) = (rows.len() < BATCH_ROWS, reply.more_data);
+
+        // `moreData` alone can't mark the end, since 2.0.1 inverts it in fetchResults. Nor can an
+        // empty batch, since 2.0.12 refuses a fetch after the last one.
+        while !(is_short && more_data == Some(false)) {
+            let reply = self.fetch(sql, query_id).await?;
+            let batch = match &reply.query_data_set {
+                Some(data) => required(decode(data, &columns))?,
+                None if is_short => break,
+                // This is how 2.0.1 answers for a query that was killed or has timed out.
+                None => {
+                    return Err(SessionError::Refused {
+                        code: code::QUERY_WAS_KILLED,
+                        message: "the query ended before its last row".into(),
+                    });
+                }
+            };
+            if batch.is_empty() {
+                break;
+            }
+            (is_short, more_data) = (batch.len() < BATCH_ROWS, reply.more_data);
+            rows.extend(batch);
+        }
+        Ok(rows)
+    }
+
+    async fn fetch(
+        &mut self,
+        sql: &str,
+        query_id: i64,
+    ) -> Result<TSFetchResultsResp, SessionError> {
+        let req = TSFetchResultsReq::new(
+            self.session_id,
+            sql.into(),
+            BATCH_ROWS as i32,
+            query_id,
+            true,
+            None,
+            self.statement_id,
+        );
+        let args = SqlFetchResultsArgs { req };
+        let result: SqlFetchResultsResult = self.client.call("fetchResults", &args).await?;
+        let reply = required(result.result_value)?;
+        check(&reply.status)?;
+        Ok(reply)
+    }
+}
+
+fn required<T>(part: Option<T>) -> Result<T, WireError> {
+    part.ok_or_else(|| WireError::Malformed("a part of the reply is missing".into()))
+}
+
+/// For a client, a redirect is success with advice on where to write next time.
+fn check(status: &TSStatus) -> Result<(), SessionError> {
+    match status.code {
+        code::SUCCESS | code::REDIRECT => Ok(()),
+        code => Err(SessionError::Refused {
+            code,
+            message: status.message.clone().unwrap_or_default(),
+        }),
+    }
+}
+
+/// A series that is selected twice is sent once, and the order may differ from the SELECT list's.
+fn columns(reply: &TSExecuteStatementResp) -> Option<Vec<Column>> {
+    let described = reply
+        .columns
+        .iter()
+        .flatten()
+        .zip(reply.data_type_list.iter().flatten());
+    described
+        .enumerate()
+        .map(|(number, (name, data_type))| {
+            let mapped = reply
+                .column_name_index_map
+                .as_ref()
+                .and_then(|map| map.get(name));
+            let position = mapped.map_or(Some(number), |&position| position.try_into().ok())?;
+            Some(Column {
+                data_type: data_type.clone(),
+                position,
+            })
+        })
+        .collect()
+}
