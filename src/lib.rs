@@ -5,6 +5,7 @@
 pub mod calendar;
 
 mod admin;
+mod atomic_file;
 mod catalog;
 mod cli;
 mod cq;
@@ -18,6 +19,7 @@ mod server;
 mod snapshot;
 mod sql;
 mod store;
+mod test_hooks;
 mod wire;
 
 #[doc(hidden)]

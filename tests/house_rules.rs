@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A module uses only those in earlier rows.
 const LAYERS: &[&[&str]] = &[
-    &["calendar"],
+    &["atomic_file", "calendar", "test_hooks"],
     &["cq"],
     &["sql"],
     &["wire"],
@@ -23,8 +23,10 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
 ];
 
-/// Crates that only one module may name.
-const CONFINED: [(&str, &str); 6] = [
+/// Crates and other things that only one module may name.
+const CONFINED: [(&str, &str); 8] = [
+    (".persist(", "atomic_file"),
+    ("CQ_SHIM_TEST_", "test_hooks"),
     ("chrono::", "calendar"),
     ("chrono_tz::", "calendar"),
     ("rusqlite::", "store"),
@@ -47,6 +49,11 @@ fn sources(path: PathBuf) -> Vec<(PathBuf, String)> {
     if path.is_dir() {
         return entries(&path).flat_map(sources).collect();
     }
+    let path = if path.exists() {
+        path
+    } else {
+        path.with_extension("rs")
+    };
     vec![(path.clone(), fs::read_to_string(path).unwrap())]
 }
 

@@ -1,14 +1,15 @@
 //! The two files in the data directory that lead a command to the running shim.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 use uuid::Uuid;
+
+use crate::atomic_file;
 
 const CONTACT_FILE: &str = "shim.json";
 const TOKEN_FILE: &str = "admin.token";
@@ -60,10 +61,13 @@ fn stored_token(data_dir: &Path) -> Option<String> {
     (private && !token.is_empty()).then_some(token)
 }
 
-/// A temporary file has mode 0600 from the start, and the rename makes it appear whole.
 fn write_private(data_dir: &Path, name: &str, text: &str) -> io::Result<()> {
-    let mut file = NamedTempFile::new_in(data_dir)?;
-    writeln!(file, "{text}")?;
-    file.persist(data_dir.join(name))?;
-    Ok(())
+    atomic_file::replace(
+        &data_dir.join(name),
+        format!(
+            "{text}
+"
+        )
+        .as_bytes(),
+    )
 }

@@ -6,7 +6,6 @@
 mod backfill;
 mod capacity;
 mod commands;
-mod crash;
 mod creation;
 mod error;
 mod leadership;

@@ -6,13 +6,14 @@ use std::sync::atomic::AtomicUsize;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use tracing::{info, warn};
 
+use super::CatalogError;
 use super::capacity::{Capacity, Size};
 use super::creation::Newcomers;
-use super::{CatalogError, crash};
 use crate::calendar::Precision;
 use crate::cq::{Entry, History, State, Steering, Token};
 use crate::scheduler::{Core, Driver, Now, Report, Scheduler, Surroundings};
 use crate::store::{Store, StoreError};
+use crate::test_hooks::crash_point;
 
 pub(super) trait Change: Fn(&mut State, &mut Steering) + Send + Sync + 'static {}
 impl<C: Fn(&mut State, &mut Steering) + Send + Sync + 'static> Change for C {}
@@ -92,7 +93,7 @@ impl Catalog {
         }
         let inserted = self.store.insert(&entries).await;
         inserted.inspect_err(|_| self.capacity.release(size))?;
-        crash::point("inserted");
+        crash_point("inserted");
         self.count.send_modify(|count| *count += entries.len());
         let add = self.scheduler.with(|core, now| {
             entries
@@ -127,7 +128,7 @@ impl Catalog {
         let key = id.to_owned();
         match removed {
             Ok(_) => {
-                crash::point("removed");
+                crash_point("removed");
                 self.capacity.release(size);
                 self.count.send_modify(|count| *count -= 1);
                 Ok(self

@@ -11,12 +11,13 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::steering::refuse_cycle;
-use super::{Catalog, CatalogError, Service, crash};
+use super::{Catalog, CatalogError, Service};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{Entry, Plan, Policy, State};
 use crate::iotdb::{ClusterError, StockCall};
 use crate::snapshot::{self, Format};
 use crate::sql;
+use crate::test_hooks::crash_point;
 use crate::wire::{self, code};
 
 /// How far the ConfigNode's clock may be ahead of ours without a window falling between the two.
@@ -111,7 +112,7 @@ impl Service {
             (None, Some(saved), Some(_)) if is_live(saved) => {
                 let entry = self.to_adopt(catalog, saved.clone())?;
                 catalog.insert(vec![entry.clone()]).await?;
-                crash::point("adopt-stored");
+                crash_point("adopt-stored");
                 entry
             }
             (None, _, Some(_)) => {
@@ -122,11 +123,11 @@ impl Service {
         };
         self.ask_stock_once(StockCall::Drop(id.to_owned()), code::NO_SUCH_CQ)
             .await?;
-        crash::point("adopt-dropped");
+        crash_point("adopt-dropped");
         catalog
             .change_state(id, Some(entry.token), &[State::Adopting], State::Active)
             .await?;
-        crash::point("adopt-resumed");
+        crash_point("adopt-resumed");
         info!(cq = ?id, "adopted");
         self.warn_of_last_run(id);
         Ok(
@@ -229,11 +230,11 @@ impl Service {
         catalog
             .change_state(id, Some(entry.token), from, State::HandingBack)
             .await?;
-        crash::point("handback-marked");
+        crash_point("handback-marked");
         let request = Box::new(wire::legacy_request(&entry.definition));
         self.ask_stock_once(StockCall::Create(request), code::CQ_ALREADY_EXIST)
             .await?;
-        crash::point("handback-created");
+        crash_point("handback-created");
         Ok(Some(report.entry))
     }
 
@@ -320,9 +321,9 @@ async fn release(
         }
         sleep(POLL_INTERVAL).await;
     }
-    crash::point("handback-finished");
+    crash_point("handback-finished");
     catalog.remove(id, token).await?;
-    crash::point("handback-removed");
+    crash_point("handback-removed");
     info!(cq = ?id, "handed back");
     Ok("handed back".to_owned())
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::home::exists;
-use super::{ConfigNodeHome, HomeError, PortMove, files};
+use super::{ConfigNodeHome, HomeError, PortMove};
+use crate::atomic_file::replace_like;
 use crate::wire::Endpoint;
 
 /// It lies beside the stored properties, so that it goes wherever the ConfigNode's data goes.
@@ -90,7 +91,8 @@ impl Installation {
         if self.note.as_ref() != Some(&note) {
             let json = serde_json::to_vec_pretty(&note).map_err(std::io::Error::from);
             let json = json.map_err(HomeError::io("write", &self.note_path))?;
-            files::replace(&self.note_path, &json, &self.home.stored.path)?;
+            replace_like(&self.note_path, &json, &self.home.stored.path)
+                .map_err(HomeError::io("write", &self.note_path))?;
         }
         port_move.apply()
     }

@@ -1,7 +1,6 @@
 //! Taking over an endpoint.
 
 mod error;
-mod files;
 mod home;
 mod installation;
 mod intercept;

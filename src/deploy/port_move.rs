@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::home::PORT_KEY;
 use super::properties::Properties;
-use super::{ConfigNodeHome, HomeError, files};
+use super::{ConfigNodeHome, HomeError};
+use crate::atomic_file::replace_like;
 
 /// The current name first, then the one that it replaced.
 const SEED_KEYS: [&str; 2] = ["cn_seed_config_node", "cn_target_config_node_list"];
@@ -86,14 +87,16 @@ impl PortMove {
         // Backups first: a folder that can't be written then stops the move before it begins.
         for Edit { before, .. } in &self.edits {
             let backup = before.path.with_added_extension("cq-shim.bak");
-            files::replace(&backup, &before.bytes, &before.path)?;
+            replace_like(&backup, &before.bytes, &before.path)
+                .map_err(HomeError::io("write", &backup))?;
         }
         for Edit { before, changes } in &self.edits {
             let mut after = before.clone();
             for (key, value) in changes {
                 after.set(key, value);
             }
-            files::replace(&before.path, &after.bytes, &before.path)?;
+            replace_like(&before.path, &after.bytes, &before.path)
+                .map_err(HomeError::io("write", &before.path))?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! It is a cache. Without it the gate stays closed until those nodes are back, and nothing is lost.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::view::View;
+use crate::atomic_file;
 use crate::wire::Endpoint;
 
 const FILE_NAME: &str = "cluster.json";
@@ -72,8 +73,6 @@ impl Memory {
 }
 
 fn write(data_dir: &Path, remembered: &Remembered) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
-    file.write_all(&serde_json::to_vec_pretty(remembered)?)?;
-    file.persist(data_dir.join(FILE_NAME))?;
-    Ok(())
+    let json = serde_json::to_vec_pretty(remembered)?;
+    atomic_file::replace(&data_dir.join(FILE_NAME), &json)
 }

@@ -19,24 +19,7 @@ pub trait Clock: Send + Sync {
 pub struct SystemClock;
 
 impl Clock for SystemClock {
-    #[cfg(not(feature = "testing"))]
     fn now(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
-    /// Shifted by the milliseconds in the file that `CQ_SHIM_TEST_CLOCK` names.
-    #[cfg(feature = "testing")]
-    fn now(&self) -> SystemTime {
-        let Some(file) = std::env::var_os("CQ_SHIM_TEST_CLOCK") else {
-            return SystemTime::now();
-        };
-        let text = std::fs::read_to_string(file).expect("the test clock is readable");
-        let shift_ms: i64 = text.trim().parse().expect("the test clock is an integer");
-        let shift = Duration::from_millis(shift_ms.unsigned_abs());
-        if shift_ms < 0 {
-            SystemTime::now() - shift
-        } else {
-            SystemTime::now() + shift
-        }
+        crate::test_hooks::wall_clock()
     }
 }
