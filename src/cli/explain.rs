@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
-use clap::builder::FalseyValueParser;
 use serde::Serialize;
 
 use super::output;
@@ -26,11 +25,11 @@ pub struct Args {
     #[arg(allow_hyphen_values = true)]
     zone: String,
     /// The time of creation: an integer timestamp, a date-time in that zone, or now
-    #[arg(long, env = "CQ_SHIM_FROM", value_name = "T", default_value = "now")]
+    #[arg(long, value_name = "T", default_value = "now")]
     #[arg(allow_negative_numbers = true)]
     from: String,
     /// How many runs to show, up to 100000
-    #[arg(long, env = "CQ_SHIM_COUNT", value_name = "N", default_value_t = 6)]
+    #[arg(long, value_name = "N", default_value_t = 6)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     count: u32,
     /// The cluster's timestamp_precision: ms, us or ns
@@ -51,7 +50,7 @@ pub struct Args {
     #[arg(value_parser = parse_fixed_duration)]
     min_every: Duration,
     /// Print the runs as JSON, with times as integer ticks; warnings go to standard error
-    #[arg(long, env = "CQ_SHIM_JSON", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     json: bool,
 }
 

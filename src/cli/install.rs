@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use clap::builder::FalseyValueParser;
 
 use super::output;
 use crate::admin::{Client, ClientError};
@@ -28,7 +27,7 @@ pub struct Target {
     data_dir: Option<PathBuf>,
 
     /// Say what would change, and change nothing
-    #[arg(long, env = "CQ_SHIM_DRY_RUN", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     dry_run: bool,
 }
 
@@ -38,11 +37,11 @@ pub struct InstallArgs {
     target: Target,
 
     /// The ConfigNode's new port [default: the registered port plus one]
-    #[arg(long, env = "CQ_SHIM_TO_PORT", value_name = "PORT")]
+    #[arg(long, value_name = "PORT")]
     to_port: Option<u16>,
 
     /// Print the socket unit, which holds the port while the shim restarts, and not the service
-    #[arg(long, env = "CQ_SHIM_SOCKET", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     socket: bool,
 }
 

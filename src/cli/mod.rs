@@ -99,3 +99,26 @@ fn run() -> anyhow::Result<()> {
         Command::Generate(command) => generate::run(command),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// A variable outlives the command that it was meant for.
+    #[test]
+    fn only_settings_come_from_the_environment() {
+        const SETTINGS: [&str; 4] = ["data-dir", "min-every", "precision", "zone"];
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let name = command.get_name();
+            for argument in command.get_arguments() {
+                let flag = argument.get_long().unwrap_or_default();
+                let is_setting = name == "serve" || SETTINGS.contains(&flag);
+                assert_eq!(argument.get_env().is_some(), is_setting, "{name} --{flag}");
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+}

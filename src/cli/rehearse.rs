@@ -1,7 +1,6 @@
 //! `rehearse`.
 
 use anyhow::{bail, ensure};
-use clap::builder::FalseyValueParser;
 
 use super::output;
 use crate::lab::{Etcd, Leadership, Report, StepReport, rehearse};
@@ -9,19 +8,18 @@ use crate::lab::{Etcd, Leadership, Report, StepReport, rehearse};
 /// Of each kind, in each step. `--json` has them all.
 const DETAILS_MAX: usize = 5;
 
-// `serve` reads CQ_SHIM_OWNER and CQ_SHIM_ETCD, where they hold addresses.
 #[derive(clap::Args)]
 pub struct Args {
     /// Rehearse with shims that have a fixed leader [default: both ways, where etcd can be used]
-    #[arg(long, env = "CQ_SHIM_REHEARSE_OWNER", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     owner: bool,
 
     /// Rehearse with shims that elect their leader, in an etcd started for the purpose
-    #[arg(long, env = "CQ_SHIM_REHEARSE_ETCD", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     etcd: bool,
 
     /// Print JSON
-    #[arg(long, env = "CQ_SHIM_JSON", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     json: bool,
 }
 

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::builder::FalseyValueParser;
 use serde::Serialize;
 
 use super::output;
@@ -22,7 +21,7 @@ pub struct Args {
     precision: Option<Precision>,
 
     /// Print JSON
-    #[arg(long, env = "CQ_SHIM_JSON", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     json: bool,
 }
 

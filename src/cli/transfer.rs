@@ -1,15 +1,14 @@
 //! `adopt`, `handback`, `snapshot export` and `snapshot import`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use tempfile::NamedTempFile;
 
 use super::operate::{Listing, Shim};
 use super::output;
 use super::snapshot::load;
 use crate::admin::ClientError;
+use crate::atomic_file;
 use crate::catalog::Transfer;
 use crate::snapshot::{self, Format};
 use crate::store;
@@ -38,7 +37,7 @@ pub struct Export {
     /// The file to write
     file: PathBuf,
 
-    #[arg(long, env = "CQ_SHIM_FORMAT", default_value = "v1", ignore_case = true)]
+    #[arg(long, default_value = "v1", ignore_case = true)]
     format: Format,
 
     #[command(flatten)]
@@ -109,19 +108,29 @@ pub fn export(Export { file, format, shim }: Export) -> anyhow::Result<()> {
         bytes => bytes?,
     };
     let count = snapshot::read(&bytes)?.records.len();
-    write_whole(&file, &bytes).with_context(|| format!("can't write {file:?}"))?;
+    write_backup(&file, &bytes, count).with_context(|| format!("can't write {file:?}"))?;
     output::line(format_args!("Wrote {count} CQ(s) to {file:?} as {format}."))
 }
 
-/// A failure must not cost the previous backup.
-fn write_whole(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    ensure!(!path.exists() || path.is_file(), "it is not a regular file");
-    let path = std::path::absolute(path)?;
-    let mut draft = NamedTempFile::new_in(path.parent().context("it is in no folder")?)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(())
+/// Neither a failure nor a shim that has lost its catalog may cost the previous backup.
+fn write_backup(path: &Path, bytes: &[u8], count: usize) -> anyhow::Result<()> {
+    if let Ok(earlier) = path.metadata() {
+        ensure!(earlier.is_file(), "it is not a regular file");
+        if count == 0 && earlier.len() > 0 {
+            // A file that is damaged, or from a later release, may have CQs too.
+            let held = load(path).map(|file| file.snapshot.records.len());
+            ensure!(
+                matches!(held, Ok(0)),
+                "the catalog is empty, and this file {}. If the shim has lost its CQs, restore \
+                 them with `cq-shim snapshot import`. Otherwise remove the file, or choose \
+                 another name",
+                held.map_or("may hold CQs".to_owned(), |held| format!(
+                    "holds {held} CQ(s)"
+                ))
+            );
+        }
+    }
+    Ok(atomic_file::replace(path, bytes)?)
 }
 
 pub fn import(Import { file, shim }: Import) -> anyhow::Result<()> {

@@ -34,7 +34,6 @@ impl Demo {
             .env("TMPDIR", temporary.path())
             // The demo's shim must not take this from the user's shell.
             .env("CQ_SHIM_LEGACY_CALENDAR", "reject")
-            .env_remove("CQ_SHIM_KEEP")
             .stdin(Stdio::null())
             .stdout(writer);
         let (sender, lines) = mpsc::channel();

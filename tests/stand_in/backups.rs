@@ -115,3 +115,25 @@ fn a_failed_export_keeps_the_earlier_file() {
     assert_says(shim.refuses(&as_legacy), "cq");
     assert_eq!(backup.bytes(), earlier);
 }
+
+#[test]
+fn an_empty_catalog_replaces_no_backup_that_has_cqs() {
+    let (_rig, mut shim) = Rig::solo(&[]);
+    let backup = Backup::of(&shim, &[]);
+    let export = ["snapshot", "export", &backup.path];
+    assert_says(shim.succeeds(&export), "Wrote 0 CQ(s)");
+    shim.create(monthly("cq"));
+    shim.succeeds(&export);
+    let earlier = backup.bytes();
+
+    shim.drop_cq("cq");
+    assert_says(shim.refuses(&export), "this file holds 1 CQ(s)");
+    assert!(shim.process.stop().unwrap().success());
+    assert_says(shim.refuses(&export), "this file holds 1 CQ(s)");
+    assert_eq!(backup.bytes(), earlier);
+
+    fs::write(&backup.path, &earlier[..earlier.len() - 1]).unwrap();
+    assert_says(shim.refuses(&export), "this file may hold CQs");
+    fs::write(&backup.path, "").unwrap();
+    shim.succeeds(&export);
+}

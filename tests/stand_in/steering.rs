@@ -204,3 +204,14 @@ fn every_command_works_from_a_shim_that_does_not_lead() {
     assert_eq!(windows(&runs(follower, "cq"))[2..], months(1..3));
     assert_says(follower.refuses(&["pause", "none"]), "doesn't exist");
 }
+
+#[test]
+fn a_plain_resume_takes_no_range_from_the_environment() {
+    let (rig, shim) = Rig::solo(&[]);
+    shim.create(monthly("cq"));
+    shim.succeeds(&["pause", "cq"]);
+    let mut resume = shim.process.command(&["resume", "cq"]);
+    Running::spawn(resume.env("CQ_SHIM_FROM", "2023-01")).output(0);
+    rig.pass_hours(24 * 20, &shim);
+    assert_eq!(rig.settled_windows("cq", &shim), months(1..2));
+}

@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
-use clap::builder::FalseyValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::expected::{DAY_MS, HOUR_MS, Meter, ZONE, month_before, months_of_2024, year_2024};
@@ -27,7 +26,7 @@ const LIVE_WAIT_LIMIT: Duration = Duration::from_secs(120);
 #[derive(clap::Args)]
 pub struct Args {
     /// Leave IoTDB and the shim running until Ctrl-C, and print how to connect
-    #[arg(long, env = "CQ_SHIM_KEEP", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     keep: bool,
 }
 

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use clap::ArgGroup;
-use clap::builder::FalseyValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::OneCq;
@@ -24,45 +23,35 @@ pub struct Backfill {
     cq: OneCq,
 
     /// The start of the range: a timestamp, or a date-time, by default in the CQ's zone
-    #[arg(
-        long,
-        env = "CQ_SHIM_FROM",
-        value_name = "T",
-        allow_negative_numbers = true
-    )]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
     #[arg(group = "what", requires = "to")]
     from: Option<String>,
 
     /// The end of the range, which may be `now`. 2024-03 means the start of March
-    #[arg(
-        long,
-        env = "CQ_SHIM_TO",
-        value_name = "T",
-        allow_negative_numbers = true
-    )]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
     #[arg(requires = "from", conflicts_with_all = ["last", "cancel"])]
     to: Option<String>,
 
     /// Run the latest N windows that have ended
-    #[arg(long, env = "CQ_SHIM_LAST", value_name = "N", group = "what")]
+    #[arg(long, value_name = "N", group = "what")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     last: Option<u64>,
 
     /// Give up the backfill that is running or has stopped short
-    #[arg(long, env = "CQ_SHIM_CANCEL", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     #[arg(group = "what", conflicts_with = "dry_run")]
     cancel: bool,
 
     /// List the windows, and run none
-    #[arg(long, env = "CQ_SHIM_DRY_RUN", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     dry_run: bool,
 
     /// Run even windows that a TTL on the source has cut into
-    #[arg(long, env = "CQ_SHIM_FORCE", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     force: bool,
 
     /// Start with the first window, even if an interrupted backfill has run it
-    #[arg(long, env = "CQ_SHIM_RESTART", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     restart: bool,
 }
 

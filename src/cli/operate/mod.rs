@@ -7,8 +7,6 @@ mod words;
 
 use std::path::PathBuf;
 
-use clap::builder::FalseyValueParser;
-
 pub use self::backfill::{Backfill, backfill};
 pub use self::show::{History, history, list};
 pub use self::steer::{Resume, Set, pause, resume, set};
@@ -34,7 +32,7 @@ pub struct Listing {
     pub shim: Shim,
 
     /// Print JSON
-    #[arg(long, env = "CQ_SHIM_JSON", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     pub json: bool,
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use clap::ArgGroup;
-use clap::builder::FalseyValueParser;
 
 use super::OneCq;
 use super::words::{self, LocalTime};
@@ -17,16 +16,11 @@ pub struct Resume {
     cq: OneCq,
 
     /// Go on with the first run due at or after this time: `now`, a timestamp, or a date-time in the CQ's zone
-    #[arg(
-        long,
-        env = "CQ_SHIM_FROM",
-        value_name = "T",
-        allow_negative_numbers = true
-    )]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
     from: Option<String>,
 
     /// Run even windows that a TTL on the source has cut into
-    #[arg(long, env = "CQ_SHIM_FORCE", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     force: bool,
 }
 
@@ -37,21 +31,21 @@ pub struct Set {
     cq: OneCq,
 
     /// Run a window only once this CQ has covered it. Repeat it for several; they replace any earlier ones
-    #[arg(long, env = "CQ_SHIM_AFTER", value_name = "OTHER", group = "options")]
+    #[arg(long, value_name = "OTHER", group = "options")]
     after: Vec<String>,
 
     /// Wait for no other CQ
-    #[arg(long, env = "CQ_SHIM_NO_AFTER", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     #[arg(group = "options", conflicts_with = "after")]
     no_after: bool,
 
     /// Run the open window up to now at this pace, such as 1h
-    #[arg(long, env = "CQ_SHIM_REFRESH", value_name = "D", group = "options")]
+    #[arg(long, value_name = "D", group = "options")]
     #[arg(value_parser = positive_duration)]
     refresh: Option<Duration>,
 
     /// Run a window only when it is due
-    #[arg(long, env = "CQ_SHIM_NO_REFRESH", value_parser = FalseyValueParser::new())]
+    #[arg(long)]
     #[arg(group = "options", conflicts_with = "refresh")]
     no_refresh: bool,
 }
