@@ -62,6 +62,7 @@ fn answer(runs: &Mutex<Runs>, call: &Message) -> Result<Vec<u8>, WireError> {
             drop(runs);
             Response::Status(TSStatus::bare(code::SUCCESS)).reply_to(call)
         }
+        "flush" => Response::Status(TSStatus::bare(code::SUCCESS)).reply_to(call),
         "getDataNodeHeartBeat" => {
             let Fields(arguments) = call.decode()?;
             let sent = match arguments.first() {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Client;
 use crate::calendar::{Precision, Zone};
 use crate::catalog::{CqStatus, Front, NodeStatus, Status, Stray};
+use crate::iotdb::Release;
 use crate::leader::Mode;
 use crate::scheduler::Health;
 use crate::sql;
@@ -82,7 +83,9 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
     let unasked = |error| fail(error, "mend the failures above, and see the shim's log");
     let (strays, cqs) = if status.leading || status.leader.is_some() {
         (
-            client.strays().map_or_else(unasked, |found| strays(&found)),
+            client
+                .strays()
+                .map_or_else(unasked, |found| strays(&found, status.iotdb_release())),
             client.list().map_or_else(unasked, |list| cqs(&list)),
         )
     } else {
@@ -267,8 +270,11 @@ fn store(status: &Status, data_dir: &Path) -> Finding {
     Finding::Ok(format!("catalog {catalog}, led by {leader}"))
 }
 
-fn strays(strays: &[Stray]) -> Finding {
-    let remedies: BTreeSet<_> = strays.iter().map(|stray| stray.kind.remedy()).collect();
+fn strays(strays: &[Stray], release: Release) -> Finding {
+    let remedies: BTreeSet<_> = strays
+        .iter()
+        .map(|stray| stray.kind.remedy(release))
+        .collect();
     match some_of(
         strays
             .iter()

@@ -10,29 +10,15 @@ use tracing::warn;
 use super::{Catalog, CatalogError, Service};
 use crate::cq::{Entry, State, Steering};
 use crate::iotdb::ClusterError;
-use crate::wire::WireError;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// After a ConfigNode has failed to understand the question, which it also logs.
-const UNANSWERED_INTERVAL: Duration = Duration::from_secs(600);
 
 impl Service {
     pub(super) async fn keep_checking_owners(&self, catalog: &Catalog) -> Infallible {
         loop {
-            let interval = match self.pause_ownerless(catalog).await {
-                Err(CatalogError::Cluster(ClusterError::Unreachable(
-                    _,
-                    cause @ (WireError::UnknownMethod
-                    | WireError::Remote(_)
-                    | WireError::Malformed(_)),
-                ))) => {
-                    warn!(cause = ?cause.to_string(), "can't list IoTDB's users, so a dropped user's CQs run on");
-                    UNANSWERED_INTERVAL
-                }
-                // Discovery and the scheduler report outages.
-                _ => CHECK_INTERVAL,
-            };
-            sleep(interval).await;
+            // Discovery and the scheduler report outages.
+            self.pause_ownerless(catalog).await.ok();
+            sleep(CHECK_INTERVAL).await;
         }
     }
 
@@ -53,9 +39,12 @@ impl Service {
         mut names: BTreeSet<String>,
     ) -> Result<BTreeSet<String>, ClusterError> {
         if !names.is_empty() {
-            for user in self.cluster.users().await? {
-                names.remove(&user);
-            }
+            let users = self.cluster.survey(&[]).await?.users;
+            names.retain(|name| {
+                users
+                    .as_ref()
+                    .is_some_and(|users| users.iter().all(|user| user.name != *name))
+            });
         }
         Ok(names)
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Service;
 use crate::calendar::{self, Precision};
-use crate::iotdb::{Node, NodeState};
+use crate::iotdb::{Node, NodeState, Release};
 use crate::leader::{Presence, View};
 use crate::wire::Endpoint;
 
@@ -35,6 +35,13 @@ pub struct Status {
     pub gate_cause: Option<String>,
     pub zone_source: String,
     pub zone_version: Option<String>,
+}
+
+impl Status {
+    pub fn iotdb_release(&self) -> Release {
+        let nodes = self.config_nodes.iter().chain(&self.data_nodes);
+        Release::oldest(nodes.filter_map(|node| node.version.as_deref()))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

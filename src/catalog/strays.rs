@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::{Catalog, CatalogError, Service};
 use crate::cq::{Entry, State};
-use crate::iotdb::StockCall;
+use crate::iotdb::{Release, StockCall};
 use crate::sql;
 use crate::wire::TCQEntry;
 
@@ -35,9 +35,12 @@ pub enum StrayKind {
 }
 
 impl StrayKind {
-    pub fn remedy(self) -> &'static str {
+    pub fn remedy(self, release: Release) -> &'static str {
         match self {
-            Self::Flattened => "drop it, restart the leading ConfigNode, and create it again",
+            Self::Flattened if release.dropped_cqs_fire_again() => {
+                "drop it, restart the leading ConfigNode, and create it again"
+            }
+            Self::Flattened => "drop it, and create it again",
             Self::Wrapped => "drop it, and repeat the CREATE on the SQL port",
             Self::OnBothSides => "drop it, which removes both, and create it again",
             Self::HalfAdopted => "run `cq-shim adopt` again",
@@ -77,7 +80,7 @@ impl Service {
         loop {
             if let Ok(strays) = self.find_strays(catalog).await {
                 for Stray { id, kind } in strays.iter().filter(|stray| !reported.contains(*stray)) {
-                    warn!(cq = ?id, "stray: this CQ {kind}; {}", kind.remedy());
+                    warn!(cq = ?id, "stray: this CQ {kind}; {}", kind.remedy(self.cluster.release()));
                 }
                 reported = strays.into_iter().collect();
             }

@@ -19,8 +19,7 @@ impl Service {
                 "can't tell whether a TTL has cut into the source ({cause}); add --force to go on"
             ))
         };
-        let ttls = self.cluster.ttls().await;
-        let ttls = ttls.map_err(|cause| unknown(cause.to_string()))?;
+        let ttls = self.cluster.survey(&[]).await?.ttls.map_err(unknown)?;
         let ttl = shortest_ttl(&entry.definition.query_body, &ttls);
         let Some(ttl) = ttl.map_err(|cause| unknown(cause.to_string()))? else {
             return Ok(());

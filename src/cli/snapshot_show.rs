@@ -172,8 +172,9 @@ fn print_remedies(flattened: &[&Definition]) -> anyhow::Result<()> {
         "\n{} CQ(s) were written with months or years and run on fixed durations.\n\
          To mend one, send its two statements to the shim's SQL port. Try the CREATE with\n\
          `cq-shim explain` first: the calendar's rules are stricter, and now() will be later.\n\
-         Then restart the leading ConfigNode, which before IoTDB 2.0.12 runs a dropped CQ once\n\
-         more, delete the old rows, and `cq-shim backfill` the right ones.",
+         Only if IoTDB is older than 2.0.12, restart the leading ConfigNode next, because it\n\
+         runs a dropped CQ once more. Then delete the old rows, and `cq-shim backfill` the\n\
+         right ones.",
         flattened.len()
     ))?;
     for cq in flattened {

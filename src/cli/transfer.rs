@@ -56,10 +56,12 @@ pub struct Import {
 pub fn adopt(Adopt { snapshot, cqs }: Adopt) -> anyhow::Result<()> {
     let file = load(&snapshot)?;
     eprintln!("Adopting from {:?}", file.path);
-    let transfers = cqs.listing.shim.client()?.adopt(&file.bytes, &cqs.ids)?;
-    if transfers.iter().any(|transfer| transfer.done) {
+    let client = cqs.listing.shim.client()?;
+    let release = client.status()?.iotdb_release();
+    let transfers = client.adopt(&file.bytes, &cqs.ids)?;
+    if release.dropped_cqs_fire_again() && transfers.iter().any(|transfer| transfer.done) {
         eprintln!(
-            "Before IoTDB 2.0.12, a ConfigNode runs each dropped CQ once more. \
+            "This release of IoTDB runs each dropped CQ once more. \
              Restart the leading ConfigNode to prevent that."
         );
     }

@@ -146,16 +146,7 @@ impl Cluster {
             Some(own) if members.config_nodes.iter().any(|node| node.internal == own) => Some(own),
             _ => self.find_own(&members.config_nodes).await,
         };
-        self.data_nodes.send_if_modified(|known| {
-            for node in members
-                .data_nodes
-                .iter()
-                .filter(|node| !known.contains(node))
-            {
-                info!(node = %node.internal, status = ?node.status.to_string(), "DataNode");
-            }
-            std::mem::replace(known, members.data_nodes.clone()) != members.data_nodes
-        });
+        let data_nodes = members.data_nodes.clone();
         let config_nodes = members.config_nodes.iter();
         let registered = Vec::from_iter(config_nodes.map(|node| node.internal.clone()));
         self.topology.send_modify(|topology| {
@@ -169,6 +160,14 @@ impl Cluster {
             };
         });
         self.recall_config_nodes(registered);
+        // A process that takes rows before it has a link could end unnoticed.
+        self.link_to(&data_nodes).await;
+        self.data_nodes.send_if_modified(|known| {
+            for node in data_nodes.iter().filter(|node| !known.nodes.contains(node)) {
+                info!(node = %node.internal, status = ?node.status.to_string(), "DataNode");
+            }
+            std::mem::replace(&mut known.nodes, data_nodes.clone()) != data_nodes
+        });
     }
 
     /// Behind a moved port it can't be told from here; the shim then finds itself by greeting.

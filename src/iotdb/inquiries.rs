@@ -60,7 +60,12 @@ impl Client {
     }
 }
 
-fn status(fields: &Fields) -> Option<TSStatus> {
+/// IoTDB's calls name their argument by no id, which makes it -1.
+pub(super) fn argument(fields: Vec<(i16, Value)>) -> Fields {
+    Fields(vec![(-1, Value::Struct(Fields(fields)))])
+}
+
+pub(super) fn status(fields: &Fields) -> Option<TSStatus> {
     Some(TSStatus {
         message: fields.text(2).map(str::to_owned),
         redirect_node: end_point(fields, 4),

@@ -1,18 +1,23 @@
-//! What the shim asks of IoTDB: its nodes, its ConfigNodes' own CQs, and executeCQ.
+//! What the shim asks of IoTDB: its nodes, users and TTLs, its own CQs, executeCQ and flush.
 
 mod connections;
 mod discovery;
 mod execute;
+mod flush;
 mod inquiries;
+mod link;
 mod metadata;
 mod node;
+mod pattern_tree;
 mod release;
 mod rows;
 mod session;
 #[cfg(feature = "testing")]
 pub mod stand_in;
 mod stock;
+mod survey;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,11 +28,13 @@ use self::connections::Connections;
 use self::discovery::Routes;
 pub use self::discovery::{Facts, Topology};
 pub use self::execute::Outcome;
-pub use self::node::{Members, Node, NodeState};
+use self::link::Link;
+pub use self::node::{DataNodes, Members, Node, NodeState};
 pub use self::release::Release;
 pub use self::rows::{Row, Value};
 pub use self::session::{Login, Session, SessionError};
 pub use self::stock::{ClusterError, StockCall};
+pub use self::survey::{Owner, Readable, Survey, User};
 use crate::wire::{Client, Dialer, Endpoint, Protocol, WireError};
 
 /// The way to a ConfigNode.
@@ -47,7 +54,9 @@ pub struct Cluster {
     others: Connections,
     topology: watch::Sender<Topology>,
     routes: watch::Sender<Routes>,
-    data_nodes: watch::Sender<Vec<Node>>,
+    data_nodes: watch::Sender<DataNodes>,
+    /// By the DataNode's internal endpoint.
+    links: watch::Sender<BTreeMap<Endpoint, Link>>,
 }
 
 impl Cluster {
@@ -60,6 +69,7 @@ impl Cluster {
             topology: watch::Sender::default(),
             routes: watch::Sender::default(),
             data_nodes: watch::Sender::default(),
+            links: watch::Sender::default(),
         })
     }
 
@@ -82,7 +92,7 @@ impl Cluster {
     }
 
     /// The last known DataNodes. They stay while no ConfigNode answers.
-    pub fn data_nodes(&self) -> watch::Receiver<Vec<Node>> {
+    pub fn data_nodes(&self) -> watch::Receiver<DataNodes> {
         self.data_nodes.subscribe()
     }
 

@@ -15,6 +15,15 @@ pub struct Members {
     pub data_nodes: Vec<Node>,
 }
 
+/// The DataNodes, and whether one of them may have lost rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DataNodes {
+    pub nodes: Vec<Node>,
+    /// Rises when a DataNode's process may have ended, and again when one is back. Rows that were
+    /// written before a rise, and not flushed, may be gone.
+    pub restarts: u64,
+}
+
 /// A ConfigNode or a DataNode.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {

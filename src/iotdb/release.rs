@@ -1,4 +1,7 @@
 //! How IoTDB's releases differ in what they do.
+//!
+//! A reply whose fields have moved is read by its own layout instead, since the release is not
+//! known at first, and a cluster has two of them during an upgrade.
 
 use super::Members;
 
@@ -28,6 +31,11 @@ impl Release {
     /// Whether a ConfigNode runs a dropped CQ once more, unless it is restarted first.
     pub fn dropped_cqs_fire_again(self) -> bool {
         self.0 < [2, 0, 12]
+    }
+
+    /// Whether a ConfigNode understands the calls for its users and their privileges.
+    pub(super) fn lists_users(self) -> bool {
+        self.0 >= [1, 3, 0]
     }
 
     /// Whether GROUP BY counts months in the zone of the call, and not in the DataNode's own.

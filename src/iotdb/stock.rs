@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
 
 use super::{Cluster, Route, within};
-use crate::cq::Ttl;
 use crate::wire::{
     Client, Endpoint, Protocol, TCQEntry, TCreateCQReq, TSStatus, TShowCQResp, WireError, code,
 };
@@ -16,7 +16,10 @@ use crate::wire::{
 const STATEMENT_LIMIT: Duration = Duration::from_secs(65);
 /// A Raft leader that isn't ready holds any call for up to 30 s.
 const LIST_LIMIT: Duration = Duration::from_secs(35);
-const LOOKUP_LIMIT: Duration = Duration::from_secs(5);
+pub(super) const LOOKUP_LIMIT: Duration = Duration::from_secs(5);
+/// A new Raft leader answers 1014 for up to 30 s.
+const WARM_UP_MAX: Duration = Duration::from_secs(32);
+const WARM_UP_PAUSE: Duration = Duration::from_millis(200);
 const ROUTES_MAX: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +33,7 @@ pub enum ClusterError {
 }
 
 /// A value, or the status that a ConfigNode gave in its place.
-type Answer<T> = Result<Result<T, TSStatus>, WireError>;
+pub(super) type Answer<T> = Result<Result<T, TSStatus>, WireError>;
 
 /// A statement on the CQs that a ConfigNode keeps itself.
 #[derive(Clone, Debug)]
@@ -64,13 +67,22 @@ impl StockCall {
 
 impl Cluster {
     /// Asks this shim's own ConfigNode, whether or not that leads. Only a show returns a list.
+    /// It waits for a leader that is warming up.
     pub async fn ask_own(&self, call: StockCall) -> Result<TShowCQResp, ClusterError> {
-        let limit = call.limit();
-        let reply = self.own.call(&self.upstream, self.protocol()?, |client| {
-            async move { call.send(client, false).await }.boxed()
-        });
-        let reply = within(limit, reply).await;
-        reply.map_err(|error| ClusterError::Unreachable(self.upstream.clone(), error))
+        let deadline = Instant::now() + WARM_UP_MAX;
+        loop {
+            let reply = self.own.call(&self.upstream, self.protocol()?, |client| {
+                let call = call.clone();
+                async move { call.send(client, false).await }.boxed()
+            });
+            let reply = within(call.limit(), reply).await;
+            let reply =
+                reply.map_err(|error| ClusterError::Unreachable(self.upstream.clone(), error))?;
+            if !asks_to_wait(&reply.status, deadline) {
+                return Ok(reply);
+            }
+            sleep(WARM_UP_PAUSE).await;
+        }
     }
 
     /// Fails unless this shim's own ConfigNode takes connections.
@@ -104,23 +116,25 @@ impl Cluster {
         .await
     }
 
-    /// The names of IoTDB's users.
-    pub async fn users(&self) -> Result<Vec<String>, ClusterError> {
-        self.ask_raft_leader(self.protocol()?, LOOKUP_LIMIT, |client, _| {
-            client.users().boxed()
-        })
-        .await
-    }
-
-    pub async fn ttls(&self) -> Result<Vec<Ttl>, ClusterError> {
-        self.ask_raft_leader(self.protocol()?, LOOKUP_LIMIT, |client, _| {
-            client.ttls().boxed()
-        })
-        .await
+    /// Asks the Raft leader, and waits for one that is warming up.
+    pub(super) async fn ask_raft_leader<T>(
+        &self,
+        protocol: Protocol,
+        limit: Duration,
+        ask: impl for<'a> Fn(&'a mut Client, &Route) -> BoxFuture<'a, Answer<T>>,
+    ) -> Result<T, ClusterError> {
+        let deadline = Instant::now() + WARM_UP_MAX;
+        loop {
+            match self.ask_along_routes(protocol, limit, &ask).await {
+                Err(ClusterError::Refused(status)) if asks_to_wait(&status, deadline) => {}
+                answer => return answer,
+            }
+            sleep(WARM_UP_PAUSE).await;
+        }
     }
 
     /// Follows redirects like any client, and tries the other ConfigNodes when one is down.
-    pub(super) async fn ask_raft_leader<T>(
+    async fn ask_along_routes<T>(
         &self,
         protocol: Protocol,
         limit: Duration,
@@ -161,6 +175,10 @@ impl Cluster {
             Route::Registered(registered)
         }
     }
+}
+
+fn asks_to_wait(status: &TSStatus, deadline: Instant) -> bool {
+    status.code == code::LEADER_WARMING_UP && Instant::now() < deadline
 }
 
 fn means_ask_elsewhere(status: &TSStatus) -> bool {

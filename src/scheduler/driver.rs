@@ -22,7 +22,7 @@ use super::executor::{Executor, Outcome};
 use super::nodes::Ticket;
 use crate::calendar::Precision;
 use crate::cq::{Entry, History};
-use crate::iotdb::Node;
+use crate::iotdb::DataNodes;
 use crate::store::{Store, StoreError};
 use crate::wire::{Endpoint, TExecuteCQ};
 
@@ -38,7 +38,7 @@ pub struct Surroundings {
     pub settings: Settings,
     pub clock: Arc<dyn Clock>,
     pub executor: Arc<dyn Executor>,
-    pub data_nodes: watch::Receiver<Vec<Node>>,
+    pub data_nodes: watch::Receiver<DataNodes>,
     /// For the jitter of retries.
     pub seed: u64,
 }
@@ -167,7 +167,12 @@ impl Driver {
 
     fn update_nodes(&mut self) {
         let now = self.now();
-        let nodes = self.surroundings.data_nodes.borrow_and_update();
+        let nodes = self
+            .surroundings
+            .data_nodes
+            .borrow_and_update()
+            .nodes
+            .clone();
         self.core.set_nodes(&nodes, now);
     }
 

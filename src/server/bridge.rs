@@ -8,14 +8,14 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::catalog::{CatalogError, Service};
-use crate::iotdb::{Cluster, Node};
+use crate::iotdb::{Cluster, DataNodes};
 use crate::proxy::{SqlRoute, Statements};
 use crate::wire::{Endpoint, Request, Response, TSStatus, code};
 
 pub struct Bridge {
     service: Arc<Service>,
     control: Handle,
-    data_nodes: watch::Receiver<Vec<Node>>,
+    data_nodes: watch::Receiver<DataNodes>,
     sql_clients: AtomicUsize,
 }
 
@@ -55,7 +55,7 @@ impl Statements for Bridge {
 #[async_trait]
 impl SqlRoute for Bridge {
     fn data_nodes(&self) -> Vec<Endpoint> {
-        let mut nodes = self.data_nodes.borrow().clone();
+        let mut nodes = self.data_nodes.borrow().nodes.clone();
         let turn = self.sql_clients.fetch_add(1, Ordering::Relaxed) % nodes.len().max(1);
         nodes.rotate_left(turn);
         nodes.sort_by_key(|node| !node.is_running());

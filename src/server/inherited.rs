@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::StartError;
-use crate::iotdb::Node;
+use crate::iotdb::DataNodes;
 
 /// With the ConfigNode down, SQL clients are turned away after this long.
 const DISCOVERY_WAIT_MAX: Duration = Duration::from_secs(3);
@@ -50,8 +50,8 @@ impl Inherited {
 }
 
 /// The clients that have queued at the SQL port stay there until it knows where to take them.
-pub async fn discovered(mut data_nodes: watch::Receiver<Vec<Node>>, stop: CancellationToken) {
-    let known = data_nodes.wait_for(|nodes| !nodes.is_empty());
+pub async fn discovered(mut data_nodes: watch::Receiver<DataNodes>, stop: CancellationToken) {
+    let known = data_nodes.wait_for(|known| !known.nodes.is_empty());
     let _ = stop
         .run_until_cancelled(timeout(DISCOVERY_WAIT_MAX, known))
         .await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::SockRef;
 use thrift::protocol::TSerializable;
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -43,6 +43,19 @@ impl Client {
         let peeked = SockRef::from(self.stream.get_ref()).peek(&mut [MaybeUninit::uninit()]);
         let quiet = peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         quiet && !self.reply_owed && self.stream.buffer().is_empty()
+    }
+
+    /// Waits, between calls, until the connection closes, breaks or brings bytes unasked.
+    pub async fn closed(&mut self) {
+        self.stream.fill_buf().await.ok();
+    }
+
+    /// Succeeds if a Thrift server answers. No server has this method, so it does nothing.
+    pub async fn probe(&mut self) -> Result<(), WireError> {
+        match self.call::<Fields>("cqShimProbe", &Fields::default()).await {
+            Ok(_) | Err(WireError::UnknownMethod | WireError::Remote(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Calls `method` with its generated `*Args` struct, and returns its `*Result` struct.
@@ -189,13 +202,9 @@ returned!(
 pub async fn detect_protocol(dialer: Dialer, endpoint: &Endpoint) -> Result<Protocol, WireError> {
     for protocol in [Protocol::Binary, Protocol::Compact] {
         let mut client = Client::new(dialer.connect(endpoint).await?, protocol);
-        // No one has this method: a shim relays it, and a ConfigNode in any state refuses at once.
-        let no_args = Fields::default();
-        let probe = client.call::<Fields>("cqShimProbe", &no_args);
-        match timeout(PROBE_TIME_MAX, probe).await {
-            Ok(Ok(_) | Err(WireError::UnknownMethod | WireError::Remote(_))) => {
-                return Ok(protocol);
-            }
+        // A shim relays the probe, and a ConfigNode in any state refuses it at once.
+        match timeout(PROBE_TIME_MAX, client.probe()).await {
+            Ok(Ok(())) => return Ok(protocol),
             Ok(Err(_)) => {}
             Err(_) => return Err(io::Error::new(io::ErrorKind::TimedOut, "no reply").into()),
         }

@@ -24,8 +24,14 @@ pub mod code {
     pub const TOO_MANY_CONCURRENT_QUERIES: i32 = 717;
     /// The DataNode lacks the memory for the query just now.
     pub const QUERY_MEMORY_NOT_ENOUGH: i32 = 719;
+    /// The user lacks a privilege.
+    pub const NO_PERMISSION: i32 = 803;
+    /// No user has that name.
+    pub const USER_NOT_EXIST: i32 = 804;
     /// The ConfigNode has not joined its Raft group yet.
     pub const CONSENSUS_NOT_INITIALIZED: i32 = 904;
+    /// The Raft leader has only just started to lead, and has done nothing. Ask it again.
+    pub const LEADER_WARMING_UP: i32 = 1014;
     /// No CQ has that id.
     pub const NO_SUCH_CQ: i32 = 1400;
     /// A CQ has that id already.

@@ -56,6 +56,13 @@ impl Fields {
         }
     }
 
+    pub fn i64(&self, id: i16) -> Option<i64> {
+        match self.get(id)? {
+            Value::I64(number) => Some(*number),
+            _ => None,
+        }
+    }
+
     pub fn text(&self, id: i16) -> Option<&str> {
         self.get(id)?.text()
     }

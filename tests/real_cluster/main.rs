@@ -9,6 +9,7 @@ mod clients;
 mod demo;
 mod errors;
 mod fixture;
+mod iotdb;
 mod meters;
 mod operator;
 mod readings;

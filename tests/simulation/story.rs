@@ -7,7 +7,7 @@ use std::time::Duration;
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::catalog::{Catalog, CatalogError, NewCq};
 use iotdb_cq_shim::internals::cq::{Definition, Token};
-use iotdb_cq_shim::internals::iotdb::Node;
+use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
 use iotdb_cq_shim::internals::scheduler::{Settings, Surroundings};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -49,7 +49,7 @@ struct Leader {
     catalog: Arc<Catalog>,
     stop: CancellationToken,
     /// Its own channel, since one with several receivers wakes them in random order.
-    data_nodes: watch::Sender<Vec<Node>>,
+    data_nodes: watch::Sender<DataNodes>,
 }
 
 struct Story {
@@ -291,7 +291,7 @@ impl Story {
     }
 }
 
-fn nodes(running: [bool; 2]) -> Vec<Node> {
+fn nodes(running: [bool; 2]) -> DataNodes {
     let node = |(id, running)| Node {
         id,
         internal: format!("node{id}:1").parse().unwrap(),
@@ -299,5 +299,8 @@ fn nodes(running: [bool; 2]) -> Vec<Node> {
         status: if running { "Running" } else { "Unknown" }.into(),
         version: None,
     };
-    (0..).zip(running).map(node).collect()
+    DataNodes {
+        nodes: (0..).zip(running).map(node).collect(),
+        restarts: 0,
+    }
 }

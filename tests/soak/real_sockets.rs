@@ -19,8 +19,11 @@ const STEP_SECONDS: usize = 600;
 /// Unlike [`DataNodes`], it keeps no calls. It fails one by hanging up.
 fn data_node(tally: Arc<Tally>) -> Server {
     let answer = move |call: &Message, _: &[u8]| {
-        let DataNodeExecuteCQArgs { req } = call.decode().ok()?;
         let done = Response::Status(TSStatus::bare(code::SUCCESS));
+        if call.method != "executeCQ" {
+            return done.reply_to(call).ok();
+        }
+        let DataNodeExecuteCQArgs { req } = call.decode().ok()?;
         tally.take(req).then(|| done.reply_to(call).unwrap())
     };
     Server::new(Protocol::Binary, Arc::new(answer))

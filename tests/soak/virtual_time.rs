@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::catalog::{Catalog, NewCq};
 use iotdb_cq_shim::internals::cq::{Definition, Token};
-use iotdb_cq_shim::internals::iotdb::Node;
+use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
 use iotdb_cq_shim::internals::scheduler::{Clock, Executor, Outcome, Settings, Surroundings};
 use iotdb_cq_shim::internals::store::{Backend, SqliteBackend};
 use iotdb_cq_shim::internals::wire::{Endpoint, TExecuteCQ};
@@ -42,13 +42,14 @@ impl Executor for Tally {
 async fn punctual_runs_leave_nothing_behind() {
     let (data_dir, tally) = (tempfile::tempdir().unwrap(), Arc::<Tally>::default());
     let started = Instant::now();
-    let (_nodes, data_nodes) = watch::channel(vec![Node {
+    let nodes = vec![Node {
         id: 1,
         internal: "never-dialled:1".parse().unwrap(),
         client: None,
         status: "Running".into(),
         version: None,
-    }]);
+    }];
+    let (_nodes, data_nodes) = watch::channel(DataNodes { nodes, restarts: 0 });
     let surroundings = Surroundings {
         settings: Settings {
             concurrency: 4,

@@ -16,6 +16,7 @@ mod etcd;
 mod gate;
 mod history;
 mod http;
+mod iotdb;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod limits;

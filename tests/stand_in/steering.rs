@@ -160,15 +160,18 @@ fn skipping_a_failing_window_clears_its_error_and_a_far_rewind_is_refused() {
 #[test]
 fn a_dropped_users_cq_stays_paused_until_the_user_is_back_and_it_is_resumed() {
     let (rig, mut shim) = Rig::solo(&[]);
-    let users = |names: &[&str]| {
-        rig.config_nodes.raft().cluster.users = names.iter().map(|&name| name.into()).collect();
+    let create_ada = || {
+        rig.config_nodes
+            .raft()
+            .cluster
+            .create_user("ada", &["root.**"])
     };
-    users(&["root", "ada"]);
+    create_ada();
     let mut request = monthly("hers");
     request.username = "ada".to_owned();
     shim.create(request);
     shim.create(monthly("roots"));
-    users(&["root"]);
+    rig.config_nodes.raft().cluster.drop_user("ada");
     wait_for_health(&shim, "hers", Health::Paused);
 
     shim.restart();
@@ -180,7 +183,7 @@ fn a_dropped_users_cq_stays_paused_until_the_user_is_back_and_it_is_resumed() {
     assert_says(shim.refuses(&["backfill", "hers", "--last", "1"]), cause);
     assert_eq!(rig.windows("hers", 0), []);
 
-    users(&["root", "ada"]);
+    create_ada();
     shim.succeeds(&["resume", "hers"]);
     assert_eq!(rig.settled_windows("hers", &shim), months(1..2));
     assert_eq!(shim.cq("hers").pause_cause, None);

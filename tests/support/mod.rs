@@ -3,6 +3,7 @@
 // Each binary uses a part of them.
 #![allow(dead_code, unused_imports)]
 
+pub mod asker;
 pub mod browser;
 pub mod forwarder;
 #[cfg(target_os = "linux")]

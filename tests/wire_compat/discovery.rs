@@ -126,14 +126,9 @@ async fn the_stand_in_is_understood_as_leader_and_as_follower() {
     for status in [TSStatus::bare(code::SUCCESS), redirect] {
         let outcome = Some(status.clone()).filter(|status| !status.is_success());
         let outcome = || outcome.clone().map_or(Ok(()), Err);
-        let cluster = Cluster {
-            users: Vec::new(),
-            ttls: Vec::new(),
-            status,
-            members: recorded_members(),
-            precision: Precision::Ns,
-            id: "cluster".into(),
-        };
+        let mut cluster = Cluster::default();
+        (cluster.status, cluster.members) = (status, recorded_members());
+        (cluster.precision, cluster.id) = (Precision::Ns, "cluster".into());
         let (mut client, mut server) = connected(Protocol::Compact).await;
         tokio::spawn(async move {
             while let Ok(call) = read_frame(&mut server.0).await {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::iotdb::{Members, Node, stand_in};
 use iotdb_cq_shim::internals::wire::*;
 
@@ -16,6 +15,8 @@ pub struct Raft {
     pub cluster: stand_in::Cluster,
     /// The statement of each of their own CQs, by id.
     pub cqs: BTreeMap<String, String>,
+    /// How often each method has been called.
+    pub calls: BTreeMap<String, usize>,
 }
 
 /// Each answers at its registered port until a shim takes that, and always at its moved one.
@@ -29,14 +30,8 @@ impl ConfigNodes {
     pub fn start(protocol: Protocol, count: usize, data_nodes: &[Endpoint]) -> Self {
         let raft = Arc::new(Mutex::new(Raft {
             leader: 0,
-            cluster: stand_in::Cluster {
-                status: TSStatus::bare(code::SUCCESS),
-                members: Members::default(),
-                precision: Precision::Ms,
-                id: "first cluster".to_owned(),
-                users: vec!["root".to_owned()],
-                ttls: Vec::new(),
-            },
+            cluster: stand_in::Cluster::default(),
+            calls: BTreeMap::new(),
             cqs: BTreeMap::new(),
         }));
         let server = |node| {
@@ -80,6 +75,10 @@ impl ConfigNodes {
         self.raft().cqs.keys().cloned().collect()
     }
 
+    pub fn calls_of(&self, method: &str) -> usize {
+        self.raft().calls.get(method).copied().unwrap_or(0)
+    }
+
     /// Adds a CQ that no shim has seen.
     pub fn hold_cq(&self, request: TCreateCQReq) {
         self.raft().cqs.insert(request.cq_id, request.sql);
@@ -113,6 +112,9 @@ impl ConfigNodes {
 impl Raft {
     fn answer(&mut self, node: usize, call: &Message) -> Result<Vec<u8>, WireError> {
         let refusal = (node != self.leader).then(|| self.redirect());
+        let refusal =
+            refusal.or(Some(self.cluster.status.clone()).filter(|status| !status.is_success()));
+        *self.calls.entry(call.method.to_owned()).or_default() += 1;
         let Some(method @ (Method::CreateCq | Method::DropCq | Method::ShowCq)) =
             Method::named(call.method)
         else {

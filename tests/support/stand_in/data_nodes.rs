@@ -1,4 +1,4 @@
-//! DataNodes that record each executeCQ, and answer it as a script says.
+//! DataNodes that record each executeCQ and flush, and answer as a script says.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -42,7 +42,18 @@ impl Call {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flush {
+    pub node: usize,
+    /// None means all.
+    pub databases: Vec<String>,
+    /// How many executeCQ calls had come before it, to all nodes.
+    pub after_calls: usize,
+}
+
 struct Record {
+    flushes: Vec<Flush>,
+    flush_reply: Reply,
     calls: Vec<Call>,
     script: Box<dyn FnMut(&Call) -> Reply + Send>,
 }
@@ -63,6 +74,8 @@ impl DataNodes {
         let shared = Arc::new(Shared {
             record: Mutex::new(Record {
                 calls: Vec::new(),
+                flushes: Vec::new(),
+                flush_reply: Reply::Succeed,
                 script: Box::new(|_| Reply::Succeed),
             }),
             released: Condvar::new(),
@@ -89,6 +102,23 @@ impl DataNodes {
 
     pub fn stop(&self, node: usize) {
         self.servers[node].stop();
+    }
+
+    /// Stops the node if it runs, which closes its connections as a crash does, and starts it.
+    pub fn restart(&self, node: usize) {
+        self.servers[node].stop();
+        self.servers[node].start();
+    }
+
+    /// In their order of arrival, whatever their answers were.
+    pub fn flushes(&self) -> Vec<Flush> {
+        self.shared.record().flushes.clone()
+    }
+
+    /// Sets the answer to the flushes that are held, and to all later ones.
+    pub fn answer_flushes(&self, reply: Reply) {
+        self.shared.record().flush_reply = reply;
+        self.shared.released.notify_all();
     }
 
     /// In their order of arrival.
@@ -130,6 +160,7 @@ impl DataNodes {
 impl Drop for DataNodes {
     fn drop(&mut self) {
         self.release(&self.calls(), Reply::HangUp);
+        self.answer_flushes(Reply::HangUp);
     }
 }
 
@@ -139,9 +170,46 @@ impl Shared {
     }
 
     fn answer(&self, node: usize, message: &Message, frame: &[u8]) -> Option<Vec<u8>> {
-        if message.method != "executeCQ" {
-            return stand_in::unknown_method(message).ok();
-        }
+        let reply = match message.method {
+            "executeCQ" => self.execute(node, message, frame)?,
+            "flush" => self.flush(node, message)?,
+            _ => return stand_in::unknown_method(message).ok(),
+        };
+        let status = match reply {
+            Reply::Succeed => TSStatus::bare(code::SUCCESS),
+            Reply::SucceedAfter(delay) => {
+                thread::sleep(delay);
+                TSStatus::bare(code::SUCCESS)
+            }
+            Reply::Fail(code) => TSStatus::of(code, "as scripted"),
+            Reply::HangUp | Reply::Hold => return None,
+        };
+        Response::Status(status).reply_to(message).ok()
+    }
+
+    fn flush(&self, node: usize, message: &Message) -> Option<Reply> {
+        let arguments: Fields = message.decode().ok()?;
+        let Value::List(names) = arguments.fields(-1)?.get(2)? else {
+            return None;
+        };
+        let databases = names
+            .iter()
+            .filter_map(Value::text)
+            .map(str::to_owned)
+            .collect();
+        let mut record = self.record();
+        let after_calls = record.calls.len();
+        record.flushes.push(Flush {
+            node,
+            databases,
+            after_calls,
+        });
+        let is_held = |record: &mut Record| matches!(record.flush_reply, Reply::Hold);
+        let released = self.released.wait_timeout_while(record, PATIENCE, is_held);
+        released.ok().map(|(record, _)| record.flush_reply)
+    }
+
+    fn execute(&self, node: usize, message: &Message, frame: &[u8]) -> Option<Reply> {
         let DataNodeExecuteCQArgs { req } = message.decode().ok()?;
         let mut record = self.record();
         let (number, earlier) = (record.calls.len(), record.calls.iter());
@@ -157,16 +225,6 @@ impl Shared {
         record.calls.push(call);
         let is_held = |record: &mut Record| record.calls[number].is_held();
         let released = self.released.wait_timeout_while(record, PATIENCE, is_held);
-        let reply = released.ok().map(|(record, _)| record.calls[number].reply);
-        let status = match reply? {
-            Reply::Succeed => TSStatus::bare(code::SUCCESS),
-            Reply::SucceedAfter(delay) => {
-                thread::sleep(delay);
-                TSStatus::bare(code::SUCCESS)
-            }
-            Reply::Fail(code) => TSStatus::of(code, "as scripted"),
-            Reply::HangUp | Reply::Hold => return None,
-        };
-        Response::Status(status).reply_to(message).ok()
+        released.ok().map(|(record, _)| record.calls[number].reply)
     }
 }

@@ -1,0 +1,122 @@
+//! Has the DataNodes write rows to disk. Until then, a crash may lose rows that they acknowledged.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::inquiries::{argument, status};
+use super::link::{Flushed, Link};
+use super::stock::LOOKUP_LIMIT;
+use super::{Cluster, ClusterError};
+use crate::wire::{Client, Endpoint, Fields, TSStatus, Value, WireError};
+
+const FLUSH_LIMIT: Duration = Duration::from_secs(60);
+
+impl Cluster {
+    /// Flushes the databases that `targets`, which are paths without wildcards, may lie in or
+    /// hold. Success covers the rows written since [`super::DataNodes::restarts`] last rose, and
+    /// that doesn't rise during a flush that succeeds.
+    pub async fn flush(&self, targets: &[String]) -> Result<(), String> {
+        if targets.is_empty() {
+            return Ok(());
+        }
+        let restarts = self.data_nodes.borrow().restarts;
+        let databases = match timeout(LOOKUP_LIMIT, self.databases()).await {
+            Ok(Ok(mut databases)) => {
+                databases.retain(|name| targets.iter().any(|target| overlap(name, target)));
+                if databases.is_empty() {
+                    return Ok(());
+                }
+                databases
+            }
+            // CQs run on while no ConfigNode answers. To a DataNode, no name means all.
+            Ok(Err(_)) | Err(_) => Vec::new(),
+        };
+        let links = self.links.borrow().clone();
+        let flushes = links
+            .iter()
+            .map(|(at, link)| self.flush_node(at, link, &databases));
+        let flushed = join_all(flushes).await.into_iter();
+        if !flushed.collect::<Result<Vec<_>, _>>()?.contains(&true) {
+            return Err("no DataNode is up".to_owned());
+        }
+        if self.data_nodes.borrow().restarts != restarts {
+            return Err("a DataNode may have restarted during the flush".to_owned());
+        }
+        Ok(())
+    }
+
+    /// `false` if the node is down.
+    async fn flush_node(
+        &self,
+        at: &Endpoint,
+        link: &Link,
+        databases: &[String],
+    ) -> Result<bool, String> {
+        let cause = match timeout(FLUSH_LIMIT, link.flush(databases.to_vec())).await {
+            Ok(Flushed::Answered(status)) if status.is_success() => return Ok(true),
+            Ok(Flushed::Down) => return Ok(false),
+            // A node that only this shim can't reach may have taken rows through another.
+            Ok(Flushed::Failed(_)) if self.is_unknown(at) => return Ok(false),
+            Ok(Flushed::Failed(error)) => error.to_string(),
+            Ok(Flushed::Answered(status)) => status.to_string(),
+            Err(_) => format!("no answer in {} s", FLUSH_LIMIT.as_secs()),
+        };
+        Err(format!("DataNode {at}: {cause}"))
+    }
+
+    fn is_unknown(&self, at: &Endpoint) -> bool {
+        let known = self.data_nodes.borrow();
+        let mut nodes = known.nodes.iter();
+        nodes.any(|node| node.internal == *at && node.status.is_unknown())
+    }
+
+    async fn databases(&self) -> Result<Vec<String>, ClusterError> {
+        self.ask_raft_leader(self.protocol()?, LOOKUP_LIMIT, |client, _| {
+            client.databases().boxed()
+        })
+        .await
+    }
+}
+
+/// Whether one path starts with the other. A name may be quoted in only one of them.
+fn overlap(database: &str, target: &str) -> bool {
+    let (database, target) = (database.replace('`', ""), target.replace('`', ""));
+    let mut levels = database.split('.').zip(target.split('.')).skip(1);
+    levels.all(|(ours, theirs)| ours == theirs)
+}
+
+impl Client {
+    /// `flush`, on a DataNode. It seals both sequence and unsequence files before it answers, and
+    /// passes over the databases that the node doesn't hold.
+    pub(super) async fn flush(&mut self, databases: &[String]) -> Result<TSStatus, WireError> {
+        let names = databases.iter().map(|name| name.as_str().into());
+        let request = argument(vec![(2, Value::List(names.collect()))]);
+        let result: Fields = self.call("flush", &request).await?;
+        let status = result.fields(0).and_then(status);
+        status.ok_or_else(|| WireError::Malformed("flush's reply has no status".to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_overlaps_the_databases_above_and_below_it() {
+        for (database, target, expected) in [
+            ("root.db", "root.db.d.x", true),
+            ("root.db", "root.db", true),
+            ("root.a.b", "root.a", true),
+            ("root.db", "root", true),
+            ("root.db", "ROOT.`db`.d", true),
+            ("root.`12`", "root.`12`.d", true),
+            ("root.db", "root.db2.d", false),
+            ("root.a.b", "root.a.c.d", false),
+        ] {
+            assert_eq!(overlap(database, target), expected, "{database} {target}");
+        }
+    }
+}
