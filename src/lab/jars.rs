@@ -19,9 +19,20 @@ const JAVA_REMEDY: &str = "IoTDB needs Java 17 on the PATH: \
 const MAVEN_REMEDY: &str = "install Maven (`apt install maven` or `brew install maven`), \
     or set IOTDB_HOME to an unpacked IoTDB release";
 
-/// The folder that holds IoTDB's jars: that of `IOTDB_HOME`, or else one in the user's cache,
-/// for the release that `CQ_SHIM_IOTDB_VERSION` names.
+/// The folder that holds the servers' jars. The ConfigNode's dependencies include the DataNode.
 pub fn iotdb_jars() -> Result<PathBuf, LabError> {
+    jars("iotdb-confignode", "iotdb")
+}
+
+/// The folder that holds IoTDB's CLI, with its JDBC driver and its Java session.
+#[cfg(feature = "testing")]
+pub fn client_jars() -> Result<PathBuf, LabError> {
+    jars("iotdb-cli", "clients")
+}
+
+/// The jars of `IOTDB_HOME`. Or else those of a Maven artifact, in the release that
+/// `CQ_SHIM_IOTDB_VERSION` names, from a folder in the user's cache.
+fn jars(artifact: &str, folder: &str) -> Result<PathBuf, LabError> {
     // Maven needs Java too, and would say so less clearly.
     require_java()?;
     if let Some(home) = env::var_os("IOTDB_HOME").filter(|home| !home.is_empty()) {
@@ -35,8 +46,8 @@ pub fn iotdb_jars() -> Result<PathBuf, LabError> {
             .unwrap_or_default()
             .to_string_lossy(),
     )?;
-    let cache = cache.join("cq-shim").join(format!("iotdb-{version}"));
-    fill_once(&cache, |work| fetch(work, &version))
+    let cache = cache.join("cq-shim").join(format!("{folder}-{version}"));
+    fill_once(&cache, |work| fetch(work, artifact, &version))
 }
 
 /// The text becomes a part of a path and of a Maven coordinate.
@@ -115,11 +126,11 @@ fn lock(cache: &Path) -> io::Result<File> {
     Ok(lock)
 }
 
-fn fetch(work: &Path, version: &str) -> Result<(), LabError> {
+fn fetch(work: &Path, artifact: &str, version: &str) -> Result<(), LabError> {
     eprintln!("Fetching IoTDB {version} with Maven (about 105 MB, the first time only)");
     let log = work.join("maven.log");
     let mut command =
-        maven(work, version, &log).map_err(LabError::io(format!("write to {work:?}")))?;
+        maven(work, artifact, version, &log).map_err(LabError::io(format!("write to {work:?}")))?;
     let mut maven = Process::spawn(&mut command).map_err(|error| LabError::Missing {
         program: "mvn",
         cause: error.to_string(),
@@ -142,13 +153,14 @@ fn fetch(work: &Path, version: &str) -> Result<(), LabError> {
     ))
 }
 
-fn maven(work: &Path, version: &str, log: &Path) -> io::Result<Command> {
+fn maven(work: &Path, artifact: &str, version: &str, log: &Path) -> io::Result<Command> {
     fs::write(work.join("pom.xml"), include_str!("pom.xml"))?;
     let log = File::create(log)?;
     let mut command = Command::new("mvn");
     command
         .args(["--batch-mode", "dependency:copy-dependencies"])
         .args(["-DincludeScope=runtime", "-DoutputDirectory=lib"])
+        .arg(format!("-Diotdb.artifact={artifact}"))
         .arg(format!("-Diotdb.version={version}"))
         .current_dir(work)
         .stdin(Stdio::null())

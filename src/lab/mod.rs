@@ -3,6 +3,7 @@
 //! Everything here blocks, and no process or file of it outlives the process that made it.
 
 mod cluster;
+mod demo;
 mod error;
 mod etcd;
 mod jars;
@@ -15,10 +16,11 @@ mod session;
 mod shim;
 
 pub use cluster::{Cluster, ClusterOptions};
+pub use demo::{Comparison, Demo};
 pub use error::LabError;
 pub use etcd::Etcd;
 #[cfg(feature = "testing")]
-pub use jars::iotdb_jars;
+pub use jars::{client_jars, iotdb_jars};
 #[cfg(feature = "testing")]
 pub use node::Node;
 pub use ports::{free_endpoint, free_port};

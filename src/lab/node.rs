@@ -14,7 +14,12 @@ use crate::wire::Endpoint;
 const PROPERTIES_FILE: &str = "conf/iotdb-system.properties";
 
 /// A quick start on a small machine mostly matters more than peak speed.
-const QUICK_START_FLAGS: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
+const QUICK_START_FLAGS: &[&str] = &[
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+];
 const JVM_FLAGS: &[&str] = &[
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",

@@ -1,4 +1,4 @@
-<!-- The IoTDB that the lab fetches. The ConfigNode's dependencies include the DataNode. -->
+<!-- A part of IoTDB that the lab fetches. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>cq-shim</groupId>
@@ -8,7 +8,7 @@
   <dependencies>
     <dependency>
       <groupId>org.apache.iotdb</groupId>
-      <artifactId>iotdb-confignode</artifactId>
+      <artifactId>${iotdb.artifact}</artifactId>
       <version>${iotdb.version}</version>
       <exclusions>
         <!-- Not needed to run, and its version range sends Maven to other repositories. -->

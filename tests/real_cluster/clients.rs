@@ -21,19 +21,20 @@ fn a_user_needs_the_privilege_for_cqs() {
     };
     let mut analyst = ok(Session::open(deployment.shim.sql_endpoint(), &login));
 
-    let statement = create("permitted", "RESAMPLE EVERY 1mo", "GROUP BY(1mo)");
-    for sql in [&statement, "SHOW CQS", "DROP CQ permitted"] {
-        assert_eq!(refusal(&mut analyst, sql).0, 803, "{sql}");
+    let statement = create("allowed", "RESAMPLE EVERY 1mo", "GROUP BY(1mo)");
+    for sql in [&statement, "SHOW CQS", "DROP CQ allowed"] {
+        let (code, message) = refusal(&mut analyst, sql);
+        assert_eq!(code, 803, "{sql}: {message}");
     }
-    assert!(!deployment.lists("permitted"));
+    assert!(!deployment.lists("allowed"));
 
     let privilege = deployment.cq_privilege();
     ok(root.execute(&format!("GRANT {privilege} ON root.** TO USER analyst")));
     ok(analyst.execute(&statement));
     let edges = ["2024-02-01", "2024-03-01"];
-    deployment.backfill("permitted", edges[0], edges[1]);
+    deployment.backfill("allowed", edges[0], edges[1]);
     assert_eq!(
-        deployment.rows_of("permitted"),
+        deployment.rows_of("allowed"),
         deployment.expected(UTC, &edges)
     );
 }

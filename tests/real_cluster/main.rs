@@ -10,6 +10,7 @@ mod demo;
 mod errors;
 mod fixture;
 mod iotdb;
+mod java_clients;
 mod meters;
 mod operator;
 mod readings;

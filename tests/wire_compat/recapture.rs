@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use iotdb_cq_shim::internals::cq::Definition;
 use iotdb_cq_shim::internals::deploy::find_snapshot;
@@ -16,18 +17,11 @@ use iotdb_cq_shim::internals::wire::*;
 use crate::fixtures::{file, inner_fields};
 use crate::recorder::{Exchange, Recorder};
 use crate::support::stand_in::Caller;
+use crate::support::wait_for;
 
 const COMMITTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compat-fixtures");
 const CAPTURED: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/compat-fixtures");
 
-/// Each cluster, with its snapshots. A later one holds a part of the first one's CQs.
-const CLUSTERS: [(Protocol, &str, &[&str]); 5] = [
-    (Protocol::Binary, "ms", &["many", "one"]),
-    (Protocol::Binary, "us", &["us"]),
-    (Protocol::Binary, "ns", &["ns", "empty"]),
-    (Protocol::Compact, "ms", &["many"]),
-    (Protocol::Compact, "ns", &["ns"]),
-];
 /// The CQs that the ConfigNode runs, and the case of their executeCQ frames. The last runs once, after 5 s.
 const RUNNING: [(&str, &str); 3] = [
     ("ticker", "executeCQ_ok"),
@@ -228,43 +222,84 @@ fn lasting_cqs(file: &[u8]) -> Vec<Definition> {
     cqs
 }
 
-/// Writes a captured file, and returns its path if it differs from the committed one.
-fn save<T: PartialEq>(path: &str, captured: &[u8], lasting: fn(&[u8]) -> T) -> Option<String> {
-    let target = Path::new(CAPTURED).join(path);
+/// Writes a captured file, and returns its path if it differs from the committed one: that in
+/// the release's own folder, or else that of 2.0.1-beta.
+fn save<T: PartialEq>(
+    release: &str,
+    path: &str,
+    captured: &[u8],
+    lasting: fn(&[u8]) -> T,
+) -> Option<String> {
+    let own = format!("{release}/{path}");
+    let target = Path::new(CAPTURED).join(&own);
     fs::create_dir_all(target.parent().unwrap()).unwrap();
     fs::write(target, captured).unwrap();
-    (lasting(&committed(path)) != lasting(captured)).then(|| path.to_owned())
+    let has_own = Path::new(COMMITTED).join(&own).exists();
+    let expected = committed(if has_own { &own } else { path });
+    (lasting(&expected) != lasting(captured)).then_some(own)
 }
 
 fn committed(path: &str) -> Vec<u8> {
     fs::read(Path::new(COMMITTED).join(path)).unwrap()
 }
 
-#[test]
-#[ignore = "starts five clusters, one after another, to check the fixtures rather than the shim"]
-fn a_new_capture_equals_the_committed_fixtures() {
+/// A later one of `snapshots` holds a part of the first one's CQs.
+fn assert_capture_equals_fixtures(protocol: Protocol, precision: &str, snapshots: &[&str]) {
+    static ONE_CLUSTER: Mutex<()> = Mutex::new(());
+    let _turn = ONE_CLUSTER.lock().unwrap_or_else(PoisonError::into_inner);
     let snapshot_path = |case| format!("snapshots/{case}/cq_info.snapshot");
     let mut differences = Vec::new();
-    for (protocol, precision, snapshots) in CLUSTERS {
-        let mut capture = Capture::start(protocol, precision);
-        for method in DISCOVERY {
-            capture.ask_config_node(method, method);
-        }
-        capture.statements();
-        capture.runs(&lasting_cqs(&committed(&snapshot_path(snapshots[0]))));
-        capture.listing();
-        for name in capture.committed.keys() {
-            let path = format!("frames/{protocol}_{precision}_{name}");
-            let frame = capture.captured.get(name).expect(&path);
-            differences.extend(save(&path, frame, lasting_part));
-        }
-        // The protocol leaves no trace in a snapshot.
-        for case in snapshots.iter().filter(|_| protocol == Protocol::Binary) {
-            let path = snapshot_path(case);
-            let written = capture.snapshot(&lasting_cqs(&committed(&path)));
-            differences.extend(save(&path, &written, lasting_cqs));
-        }
+    let mut capture = Capture::start(protocol, precision);
+    let release = wait_for("the release", || {
+        capture.cluster.leader()?.1.data_nodes[0].version.clone()
+    });
+    for method in DISCOVERY {
+        capture.ask_config_node(method, method);
     }
-    println!("The new files are in {CAPTURED}");
+    capture.statements();
+    capture.runs(&lasting_cqs(&committed(&snapshot_path(snapshots[0]))));
+    capture.listing();
+    for name in capture.committed.keys() {
+        let path = format!("frames/{protocol}_{precision}_{name}");
+        let frame = capture.captured.get(name).expect(&path);
+        differences.extend(save(&release, &path, frame, lasting_part));
+    }
+    // The protocol leaves no trace in a snapshot.
+    for case in snapshots.iter().filter(|_| protocol == Protocol::Binary) {
+        let path = snapshot_path(case);
+        let written = capture.snapshot(&lasting_cqs(&committed(&path)));
+        differences.extend(save(&release, &path, &written, lasting_cqs));
+    }
+    println!("The new files are in {CAPTURED}/{release}");
     assert!(differences.is_empty(), "these differ: {differences:#?}");
+}
+
+#[test]
+#[ignore = "checks the fixtures rather than the shim"]
+fn binary_ms() {
+    assert_capture_equals_fixtures(Protocol::Binary, "ms", &["many", "one"]);
+}
+
+#[test]
+#[ignore = "checks the fixtures rather than the shim"]
+fn binary_us() {
+    assert_capture_equals_fixtures(Protocol::Binary, "us", &["us"]);
+}
+
+#[test]
+#[ignore = "checks the fixtures rather than the shim"]
+fn binary_ns() {
+    assert_capture_equals_fixtures(Protocol::Binary, "ns", &["ns", "empty"]);
+}
+
+#[test]
+#[ignore = "checks the fixtures rather than the shim"]
+fn compact_ms() {
+    assert_capture_equals_fixtures(Protocol::Compact, "ms", &["many"]);
+}
+
+#[test]
+#[ignore = "checks the fixtures rather than the shim"]
+fn compact_ns() {
+    assert_capture_equals_fixtures(Protocol::Compact, "ns", &["ns"]);
 }

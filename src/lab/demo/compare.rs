@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::expected::{DAY_MS, Meter};
-use crate::calendar::{Precision, Timestamp, Zone};
-use crate::cli::output;
 use crate::lab::{Row, Value};
 
 /// One time at which IoTDB has a row, or should have.
 pub struct Comparison {
-    time: i64,
-    days: Option<i64>,
-    stored: Vec<f64>,
-    expected: Vec<f64>,
+    pub time: i64,
+    /// The length of the window. `None` if no row should be here.
+    pub days: Option<i64>,
+    pub stored: Vec<f64>,
+    pub expected: Vec<f64>,
 }
 
 impl Comparison {
@@ -42,30 +41,6 @@ pub fn compare(meter: &Meter, windows: &[Range<i64>], rows: &[Row]) -> Vec<Compa
         }
     };
     times.into_iter().map(compare_at).collect()
-}
-
-pub fn print(comparisons: &[Comparison], zone: &Zone) -> anyhow::Result<()> {
-    let pair = |values: &[f64]| match values {
-        [] => "no row".to_owned(),
-        _ => values
-            .iter()
-            .map(|value| format!("{value:>4}"))
-            .collect::<Vec<_>>()
-            .join(", "),
-    };
-    let rows = comparisons.iter().map(|row| {
-        vec![
-            zone.format(Timestamp(row.time), Precision::Ms),
-            row.days.map(|days| days.to_string()).unwrap_or_default(),
-            pair(&row.stored),
-            pair(&row.expected),
-            if row.matches() { "ok" } else { "DIFFERS" }.to_owned(),
-        ]
-    });
-    output::table(
-        &["ROW TIME", "DAYS", "MAX, MIN IN IOTDB", "EXPECTED", ""],
-        rows,
-    )
 }
 
 #[cfg(test)]

@@ -1,0 +1,222 @@
+//! Monthly CQs on a real, unmodified IoTDB, checked against plain day counting.
+
+mod compare;
+mod expected;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+pub use self::compare::Comparison;
+use self::compare::compare;
+use self::expected::{DAY_MS, HOUR_MS, Meter, ZONE, month_before, months_of_2024, year_2024};
+use super::{
+    Cluster, ClusterOptions, LabError, Login, Row, Session, Shim, ShimOptions, Value, poll,
+};
+use crate::calendar::{Precision, Timestamp, Zone};
+
+/// How far ahead the live CQ's BOUNDARY lies. The longer ones are for a machine so busy that the
+/// statement arrives after it.
+const LIVE_LEADS_MS: [i64; 3] = [3_000, 10_000, 60_000];
+const LIVE_WAIT_LIMIT: Duration = Duration::from_secs(120);
+
+/// A demo that has run. Its nodes and its shim run on until it is dropped.
+pub struct Demo {
+    pub results: Vec<CqResult>,
+    pub zone: Zone,
+    pub login: Login,
+    pub shim: Shim,
+    pub cluster: Cluster,
+}
+
+/// One CQ of the demo, and its rows beside the expected ones.
+pub struct CqResult {
+    pub title: &'static str,
+    pub statement: String,
+    pub rows: Vec<Comparison>,
+}
+
+/// A CQ that writes a meter's highest and lowest reading, and the windows that it must have run.
+struct Example<'a> {
+    title: &'static str,
+    id: &'static str,
+    resample: String,
+    /// It writes to `{target}_max` and `{target}_min`.
+    target: &'static str,
+    meter: &'a Meter,
+    windows: Vec<Range<i64>>,
+}
+
+impl Example<'_> {
+    fn statement(&self) -> String {
+        let Self {
+            id,
+            resample,
+            target,
+            meter: Meter { device, .. },
+            ..
+        } = self;
+        format!(
+            "CREATE CONTINUOUS QUERY {id}\n\
+             RESAMPLE {resample}\n\
+             BEGIN\n  \
+               SELECT max_value(s), min_value(s)\n  \
+               INTO {device}({target}_max, {target}_min)\n  \
+               FROM {device}\n  \
+               GROUP BY(1mo)\n\
+             END"
+        )
+    }
+
+    fn create(&self, session: &mut Session) -> Result<(), LabError> {
+        let failed = |error| LabError::Setup(format!("can't create {}: {error}", self.id));
+        session.execute(&self.statement()).map(drop).map_err(failed)
+    }
+
+    fn rows(&self, session: &mut Session) -> Result<Vec<Row>, LabError> {
+        let Self {
+            target,
+            meter: Meter { device, .. },
+            ..
+        } = self;
+        session.execute(&format!("SELECT {target}_max, {target}_min FROM {device}"))
+    }
+
+    fn check(&self, session: &mut Session) -> Result<CqResult, LabError> {
+        Ok(CqResult {
+            title: self.title,
+            statement: self.statement(),
+            rows: compare(self.meter, &self.windows, &self.rows(session)?),
+        })
+    }
+}
+
+impl Demo {
+    pub const STEPS: usize = 5;
+
+    /// `binary` is the `cq-shim` program. `step` is told the number and the text of each step.
+    pub fn run(binary: PathBuf, step: impl Fn(usize, &str)) -> Result<Self, LabError> {
+        let zone = Zone::load(ZONE).map_err(|error| LabError::Setup(error.to_string()))?;
+
+        step(1, "Starting a stock IoTDB: one ConfigNode and one DataNode");
+        let mut cluster = Cluster::start(&ClusterOptions::default())?;
+
+        step(
+            2,
+            "Moving the ConfigNode's port, and putting cq-shim on the old one",
+        );
+        let mut shim = cluster.put_behind_shim(0, ShimOptions::new(binary))?;
+        shim.wait_for_open_gate()?;
+        let login = cluster.root(ZONE);
+        let mut session = Session::open(shim.sql_endpoint(), &login)?;
+
+        step(
+            3,
+            "Loading hourly readings: all of 2024, and the last five weeks",
+        );
+        let this_hour = now_ms() / HOUR_MS * HOUR_MS;
+        let year = Meter {
+            device: "root.db.device",
+            period: year_2024(),
+        };
+        let recent = Meter {
+            device: "root.db.recent",
+            period: this_hour - 35 * DAY_MS..this_hour + 1,
+        };
+        for meter in [&year, &recent] {
+            session
+                .insert(meter.device, meter.readings())
+                .map_err(|error| LabError::Setup(format!("can't load the readings: {error}")))?;
+        }
+
+        step(
+            4,
+            "Creating two monthly CQs through the shim's SQL port, and backfilling 2024",
+        );
+        let mut examples = Vec::from(backfilled_examples(&year));
+        let (from, to) = (year.period.start.to_string(), year.period.end.to_string());
+        for example in &examples {
+            example.create(&mut session)?;
+            shim.run(&["backfill", example.id, "--from", &from, "--to", &to])?;
+        }
+
+        step(
+            5,
+            "Creating a third that is due in a few seconds, and waiting for the scheduler",
+        );
+        examples.push(run_live(&recent, &zone, &mut session)?);
+
+        let results = examples.iter().map(|example| example.check(&mut session));
+        Ok(Self {
+            results: results.collect::<Result<_, _>>()?,
+            zone,
+            login,
+            shim,
+            cluster,
+        })
+    }
+}
+
+fn now_ms() -> i64 {
+    Precision::Ms.timestamp(SystemTime::now()).0
+}
+
+fn backfilled_examples(meter: &Meter) -> [Example<'_>; 2] {
+    [
+        Example {
+            title: "One row for each calendar month. Stock IoTDB counts every month as 30 days.",
+            id: "cq_monthly_spread",
+            resample: "EVERY 1mo RANGE 1mo".into(),
+            target: "monthly",
+            meter,
+            windows: months_of_2024(1),
+        },
+        Example {
+            title: "Anchored on the 31st: a shorter month ends on its last day, and the 31st returns.",
+            id: "cq_month_end",
+            resample: "EVERY 1mo BOUNDARY 2024-01-31T00:00:00+08:00".into(),
+            target: "month_end",
+            meter,
+            windows: months_of_2024(31),
+        },
+    ]
+}
+
+/// Returns once the scheduler has written the row, or should have long ago.
+fn run_live<'a>(
+    meter: &'a Meter,
+    zone: &Zone,
+    session: &mut Session,
+) -> Result<Example<'a>, LabError> {
+    for lead_ms in LIVE_LEADS_MS {
+        let due = (now_ms() / 1_000 + 1) * 1_000 + lead_ms;
+        let boundary = zone
+            .format(Timestamp(due), Precision::Ms)
+            .replacen(' ', "T", 1)
+            .replace(' ', "");
+        let example = Example {
+            title: "Run by the scheduler just now, over the month that ended at its BOUNDARY.",
+            id: "cq_live",
+            resample: format!("EVERY 1mo BOUNDARY {boundary}"),
+            target: "live",
+            meter,
+            windows: vec![month_before(due)],
+        };
+        example.create(session)?;
+        if now_ms() < due {
+            let is_whole = |row: &Row| row.values.iter().filter_map(Value::number).count() == 2;
+            poll(LIVE_WAIT_LIMIT, || {
+                example.rows(session).ok()?.into_iter().find(is_whole)
+            });
+            return Ok(example);
+        }
+        session.execute(&format!("DROP CQ {}", example.id))?;
+        session.execute(&format!(
+            "DELETE FROM {}.{}_*",
+            meter.device, example.target
+        ))?;
+    }
+    Err(LabError::Setup(
+        "this machine is too busy to create a CQ before it is due".into(),
+    ))
+}

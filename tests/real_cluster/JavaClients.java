@@ -1,0 +1,96 @@
+import java.io.IOException;
+import java.sql.Connection;
+import java.sql.DriverManager;
+import java.sql.ResultSet;
+import java.sql.SQLException;
+import java.sql.Statement;
+import java.time.ZoneId;
+import org.apache.iotdb.rpc.IoTDBConnectionException;
+import org.apache.iotdb.rpc.StatementExecutionException;
+import org.apache.iotdb.session.Session;
+
+/**
+ * Uses IoTDB's Java clients as root. The arguments are "jdbc" or "session", a host, a port, and the
+ * statements. IOTDB_PASSWORD has the password, and the JVM's zone is the session's.
+ */
+public final class JavaClients {
+  private static final String PASSWORD = System.getenv("IOTDB_PASSWORD");
+
+  private JavaClients() {}
+
+  /** A session with the default settings, which learns the DataNodes in the background. */
+  private static final class UsualSession extends Session {
+    UsualSession(Builder builder) {
+      super(builder);
+    }
+
+    void waitForAnotherPortThan(int port) throws InterruptedException {
+      while (availableNodes.get().stream().allMatch(node -> node.port == port)) {
+        Thread.sleep(10);
+      }
+    }
+  }
+
+  /** Runs a CREATE, and prints the id, the statement and the state of each CQ. */
+  private static void jdbc(String host, int port, String create)
+      throws ClassNotFoundException, SQLException {
+    Class.forName("org.apache.iotdb.jdbc.IoTDBDriver");
+    String url = "jdbc:iotdb://" + host + ":" + port + "/";
+    try (Connection connection = DriverManager.getConnection(url, "root", PASSWORD);
+        Statement statement = connection.createStatement()) {
+      statement.execute(create);
+      try (ResultSet cqs = statement.executeQuery("SHOW CQS")) {
+        while (cqs.next()) {
+          System.out.println(
+              cqs.getString("CQId") + "|" + cqs.getString("Query") + "|" + cqs.getString("State"));
+        }
+      }
+    }
+  }
+
+  /**
+   * Opens a session with the default settings and one with the manual's. After a line of input,
+   * each runs one statement.
+   */
+  private static void sessions(String host, int port, String byDefault, String byManual)
+      throws IOException, InterruptedException, IoTDBConnectionException {
+    UsualSession usual = new UsualSession(builder(host, port));
+    Session pinned = builder(host, port).enableAutoFetch(false).build();
+    usual.open();
+    pinned.open();
+    usual.waitForAnotherPortThan(port);
+    System.out.println("connected");
+    System.in.read();
+    System.out.println("default: " + outcome(usual, byDefault));
+    System.out.println("manual: " + outcome(pinned, byManual));
+  }
+
+  private static Session.Builder builder(String host, int port) {
+    return new Session.Builder()
+        .host(host)
+        .port(port)
+        .username("root")
+        .password(PASSWORD)
+        .zoneId(ZoneId.systemDefault());
+  }
+
+  private static String outcome(Session session, String sql) throws IoTDBConnectionException {
+    try {
+      session.executeNonQueryStatement(sql);
+      return "created";
+    } catch (StatementExecutionException refusal) {
+      return refusal.getMessage();
+    } finally {
+      session.close();
+    }
+  }
+
+  public static void main(String[] args) throws Exception {
+    int port = Integer.parseInt(args[2]);
+    if (args[0].equals("jdbc")) {
+      jdbc(args[1], port, args[3]);
+    } else {
+      sessions(args[1], port, args[3], args[4]);
+    }
+  }
+}

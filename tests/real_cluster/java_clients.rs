@@ -1,0 +1,140 @@
+//! IoTDB's own CLI, JDBC driver and Java session on the SQL port.
+
+use std::fs::{self, File};
+use std::io::{self, PipeWriter, Write};
+use std::process::Command;
+
+use iotdb_cq_shim::internals::lab::{Process, Scratch, client_jars};
+
+use crate::fixture::{Deployment, SHANGHAI, create, exclusive, ok, shared};
+use crate::support::{PATIENCE, wait_until};
+
+const PROGRAM: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/real_cluster/JavaClients.java"
+);
+
+/// A JVM in Shanghai, with IoTDB's clients on its class path.
+struct Java {
+    process: Process,
+    input: PipeWriter,
+    folder: Scratch,
+}
+
+impl Java {
+    fn start(deployment: &Deployment, args: &[&str]) -> Self {
+        let (folder, (reader, input)) = (Scratch::new().unwrap(), io::pipe().unwrap());
+        let output = File::create(folder.path().join("output")).unwrap();
+        let mut command = Command::new("java");
+        command
+            .args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
+            .arg(format!("-Duser.timezone={SHANGHAI}"))
+            .arg(format!("-Duser.home={}", folder.path().display()))
+            .arg("-cp")
+            .arg(ok(client_jars()).join("*"))
+            .args(args)
+            .env("IOTDB_PASSWORD", deployment.cluster.root(SHANGHAI).password)
+            .current_dir(folder.path())
+            .stdin(reader)
+            .stdout(output.try_clone().unwrap())
+            .stderr(output);
+        let process = Process::spawn(&mut command).unwrap();
+        Self {
+            process,
+            input,
+            folder,
+        }
+    }
+
+    fn program(deployment: &Deployment, client: &str, statements: &[&str]) -> Self {
+        let endpoint = deployment.shim.sql_endpoint();
+        let args = [PROGRAM, client, &endpoint.host, &endpoint.port.to_string()];
+        Self::start(deployment, &[&args, statements].concat())
+    }
+
+    fn output(&self) -> String {
+        fs::read_to_string(self.folder.path().join("output")).unwrap()
+    }
+
+    /// The output of a run that has succeeded.
+    #[track_caller]
+    fn finish(mut self) -> String {
+        let (status, output) = (self.process.wait(PATIENCE), self.output());
+        assert!(
+            status.is_some_and(|status| status.success()),
+            "{status:?}\n{output}"
+        );
+        output
+    }
+}
+
+/// A DataNode's own port refuses it.
+fn monthly(id: &str) -> String {
+    create(id, "RESAMPLE EVERY 1month", "GROUP BY(1mo)")
+}
+
+#[track_caller]
+fn assert_runs_by_the_clients_months(deployment: &Deployment, id: &str) {
+    let edges = ["2024-01-01", "2024-02-01", "2024-03-01"];
+    deployment.backfill(id, edges[0], edges[2]);
+    assert_eq!(
+        deployment.rows_of(id),
+        deployment.expected(SHANGHAI, &edges)
+    );
+}
+
+#[test]
+fn the_cli_creates_and_lists_a_monthly_cq() {
+    let deployment = shared();
+    let (endpoint, login) = (
+        deployment.shim.sql_endpoint(),
+        deployment.cluster.root(SHANGHAI),
+    );
+    let (port, statement) = (endpoint.port.to_string(), monthly("from_cli"));
+    let cli = |sql: &str| {
+        let address = [
+            "org.apache.iotdb.cli.Cli",
+            "-h",
+            &endpoint.host,
+            "-p",
+            &port,
+        ];
+        let rest = ["-u", &login.user, "-pw", &login.password, "-e", sql];
+        Java::start(&deployment, &[&address[..], &rest].concat()).finish()
+    };
+    cli(&statement);
+    let listing = cli("SHOW CQS");
+    let row = format!("{statement}|ACTIVE|");
+    assert!(listing.contains(&row), "{listing}");
+    assert_runs_by_the_clients_months(&deployment, "from_cli");
+}
+
+#[test]
+fn the_jdbc_driver_creates_and_lists_a_monthly_cq() {
+    let (deployment, statement) = (shared(), monthly("from_jdbc"));
+    let listing = Java::program(&deployment, "jdbc", &[&statement]).finish();
+    let row = format!("from_jdbc|{statement}|ACTIVE");
+    assert!(listing.lines().any(|line| line == row), "{listing}");
+    assert_runs_by_the_clients_months(&deployment, "from_jdbc");
+}
+
+#[test]
+fn a_session_returns_to_the_port_after_a_restart_only_without_auto_fetch() {
+    let mut deployment = exclusive();
+    let statements = [&monthly("auto_fetch")[..], &monthly("no_auto_fetch")];
+    let mut java = Java::program(&deployment, "session", &statements);
+    wait_until("the sessions", || {
+        java.output().lines().any(|line| line == "connected")
+            || java.process.exit_status().is_some()
+    });
+    ok(deployment.shim.restart());
+    ok(deployment.shim.wait_for_open_gate());
+    // If it has ended, its output says why.
+    java.input.write_all(b"\n").ok();
+
+    let output = java.finish();
+    assert!(output.contains("\ndefault: 700: "), "{output}");
+    assert!(output.contains("\nmanual: created"), "{output}");
+    assert!(!deployment.lists("auto_fetch"));
+    assert_runs_by_the_clients_months(&deployment, "no_auto_fetch");
+}
