@@ -127,7 +127,7 @@ fn lock(cache: &Path) -> io::Result<File> {
 }
 
 fn fetch(work: &Path, artifact: &str, version: &str) -> Result<(), LabError> {
-    eprintln!("Fetching IoTDB {version} with Maven (about 105 MB, the first time only)");
+    eprintln!("Fetching IoTDB {version} with Maven (about 106 MB, the first time only)");
     let log = work.join("maven.log");
     let mut command =
         maven(work, artifact, version, &log).map_err(LabError::io(format!("write to {work:?}")))?;
