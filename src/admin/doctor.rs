@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use super::Client;
+use super::{Client, doctor_sql};
 use crate::calendar::{Precision, Zone};
 use crate::catalog::{CqStatus, Front, NodeStatus, Status, Stray};
 use crate::iotdb::Release;
@@ -42,7 +42,7 @@ pub struct Check {
     pub remedy: Option<String>,
 }
 
-enum Finding {
+pub(super) enum Finding {
     Ok(String),
     Skip(String),
     /// What is wrong, and its remedy.
@@ -50,7 +50,7 @@ enum Finding {
     Fail(String, String),
 }
 
-fn fail(finding: impl ToString, remedy: &str) -> Finding {
+pub(super) fn fail(finding: impl ToString, remedy: &str) -> Finding {
     Finding::Fail(finding.to_string(), remedy.to_owned())
 }
 
@@ -100,6 +100,7 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
         check("endpoint", endpoint(&status)),
         check("confignodes", config_nodes(&status)),
         check("datanodes", data_nodes(&status)),
+        check("sql-port", doctor_sql::sql_port(&status, data_dir)),
         check("gate", gate(&status)),
         check("precision", precision(&status)),
         check("clocks", clocks(&status.config_nodes)),
@@ -192,6 +193,11 @@ fn gate(status: &Status) -> Finding {
     match &status.gate_cause {
         None => Finding::Ok("open".to_owned()),
         Some(_) if status.precision.is_none() => unknown(),
+        Some(cause)
+            if status.config_nodes.len() == 1 && matches!(endpoint(status), Finding::Fail(..)) =>
+        {
+            fail(cause, "fix the endpoint, as above")
+        }
         Some(cause) => fail(
             cause,
             "put a shim before every ConfigNode, all with the same --owner or --etcd",
@@ -319,7 +325,7 @@ fn unknown() -> Finding {
 }
 
 /// The first few of `items` on one line, or `None` if there are none.
-fn some_of(mut items: impl Iterator<Item = String>) -> Option<String> {
+pub(super) fn some_of(mut items: impl Iterator<Item = String>) -> Option<String> {
     let mut named: Vec<_> = items.by_ref().take(NAMED_MAX).collect();
     named.extend(
         Some(items.count())
@@ -330,9 +336,13 @@ fn some_of(mut items: impl Iterator<Item = String>) -> Option<String> {
 }
 
 fn accepts(endpoint: &Endpoint) -> bool {
+    connect(endpoint).is_some()
+}
+
+pub(super) fn connect(endpoint: &Endpoint) -> Option<TcpStream> {
     let addresses = (endpoint.host.as_str(), endpoint.port).to_socket_addrs();
     let mut addresses = addresses.into_iter().flatten();
-    addresses.any(|address| TcpStream::connect_timeout(&address, CONNECT_LIMIT).is_ok())
+    addresses.find_map(|address| TcpStream::connect_timeout(&address, CONNECT_LIMIT).ok())
 }
 
 #[cfg(test)]
@@ -355,6 +365,7 @@ mod tests {
                 endpoint: "127.0.0.1:1".parse().unwrap(),
                 status: "Running".into(),
                 version: None,
+                client: None,
                 front: Some(Front::OtherShim),
                 skew_ms,
             };

@@ -4,6 +4,7 @@ mod access;
 mod client;
 mod contact;
 mod doctor;
+mod doctor_sql;
 mod listener;
 mod metrics;
 mod monitoring;

@@ -47,6 +47,8 @@ impl Status {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub endpoint: Endpoint,
+    /// Where this shim sends SQL for a DataNode.
+    pub client: Option<Endpoint>,
     pub status: NodeState,
     pub version: Option<String>,
     /// What answers at a ConfigNode's registered endpoint.
@@ -120,6 +122,7 @@ fn node_status(node: &Node, view: &View) -> NodeStatus {
     };
     NodeStatus {
         endpoint: node.internal.clone(),
+        client: node.client.clone(),
         status: node.status.clone(),
         version: node.version.clone(),
         front,

@@ -1,13 +1,12 @@
 //! Learns the protocol, the precision and the nodes from whichever ConfigNode leads.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::net::lookup_host;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
+use super::hosts::{Hosts, addresses};
 use super::stock::ClusterError;
 use super::{Cluster, Members, Node, Route};
 use crate::store::Binding;
@@ -62,6 +61,7 @@ impl Cluster {
     }
 
     pub(super) async fn keep_discovering(&self) {
+        let mut hosts = Hosts::default();
         loop {
             let Topology {
                 facts: known,
@@ -73,7 +73,8 @@ impl Cluster {
                 .discover(known.clone().filter(|_| last_error.is_none()))
                 .await
             {
-                Ok((facts, members)) => {
+                Ok((facts, mut members)) => {
+                    hosts.correct_clients(&mut members.data_nodes).await;
                     if last_error.is_some() || known.as_ref() != Some(&facts) {
                         let (protocol, precision) = (facts.protocol, facts.binding.precision);
                         let config_nodes = members.config_nodes.len();
@@ -203,17 +204,5 @@ impl Cluster {
         std::iter::once(known.last_leader.clone())
             .chain(rest)
             .collect()
-    }
-}
-
-async fn addresses(endpoint: &Endpoint) -> Vec<SocketAddr> {
-    match timeout(
-        DISCOVERY_LIMIT,
-        lookup_host((endpoint.host.as_str(), endpoint.port)),
-    )
-    .await
-    {
-        Ok(Ok(addresses)) => addresses.collect(),
-        _ => Vec::new(),
     }
 }

@@ -117,7 +117,7 @@ fn entry(map: &Value, node_id: i32) -> Option<&Value> {
     Some(value)
 }
 
-/// A DataNode reports the address that it listens on, which by default is "any".
+/// A DataNode reports the address that it listens on, which may be "any".
 fn reachable(mut client: Endpoint, internal: &Endpoint) -> Endpoint {
     if client
         .host

@@ -4,6 +4,7 @@ mod connections;
 mod discovery;
 mod execute;
 mod flush;
+mod hosts;
 mod inquiries;
 mod link;
 mod metadata;

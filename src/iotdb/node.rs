@@ -31,7 +31,7 @@ pub struct Node {
     pub id: i32,
     /// Its registered Thrift endpoint.
     pub internal: Endpoint,
-    /// Where a DataNode takes SQL.
+    /// Where a DataNode takes SQL from this host, if it does.
     pub client: Option<Endpoint>,
     pub status: NodeState,
     /// Its release; IoTDB tells it from 1.2 on.

@@ -77,6 +77,8 @@ pub struct View {
     pub peers: BTreeMap<Endpoint, Presence>,
     /// Whether `--owner` names this shim.
     pub(super) is_owner: bool,
+    /// Whether something else was the last to answer at `own`.
+    is_bypassed: bool,
     /// The catalog in this shim's store.
     pub(super) catalog: Option<String>,
     pub(super) remembered: Remembered,
@@ -95,6 +97,7 @@ impl View {
             own: None,
             peers: BTreeMap::new(),
             is_owner: false,
+            is_bypassed: false,
             catalog: None,
             remembered,
         }
@@ -207,11 +210,15 @@ impl View {
 
     fn missing(&self, endpoint: &Endpoint) -> Option<String> {
         let theirs = self.remembered.catalogs.get(endpoint).map(String::as_str);
-        if Some(endpoint) == self.own.as_ref() || (theirs.is_some() && theirs == self.catalog_id())
-        {
+        let is_own = Some(endpoint) == self.own.as_ref();
+        if (is_own && !self.is_bypassed) || (theirs.is_some() && theirs == self.catalog_id()) {
             return None;
         }
         let cause = match self.peers.get(endpoint) {
+            _ if is_own => {
+                "is this shim's ConfigNode, but DataNodes reach it past the shim \
+                 (use --intercept, or listen at that endpoint)"
+            }
             Some(Presence::Stock) => "has no shim",
             Some(Presence::Down(_)) => "is unreachable and has not been seen behind one",
             Some(Presence::Shim { .. }) if theirs.is_none() => "has a shim without a catalog yet",
@@ -293,6 +300,11 @@ impl View {
         let mut registered = self.members.config_nodes.iter().map(|node| &node.internal);
         if let Some(own) = registered.find(|at| peers.get(at) == Some(&Presence::ThisShim)) {
             self.own = Some(own.clone());
+        }
+        match self.own.as_ref().and_then(|own| peers.get(own)) {
+            Some(Presence::Stock | Presence::Shim { .. }) => self.is_bypassed = true,
+            Some(Presence::ThisShim) => self.is_bypassed = false,
+            Some(Presence::Down(_)) | None => {}
         }
         if let Mode::Owner(owner) = &self.mode {
             match peers.get(owner) {

@@ -85,6 +85,22 @@ fn a_node_that_has_passed_may_be_down_but_not_stock() {
 }
 
 #[test]
+fn a_shim_that_is_bypassed_stays_closed_until_it_finds_itself() {
+    let mut view = view(Mode::Solo);
+    view.members.config_nodes.truncate(1);
+    view.own = Some(endpoint("a"));
+    for (presence, is_open) in [
+        (Presence::Stock, false),
+        (down(), false),
+        (Presence::ThisShim, true),
+        (down(), true),
+    ] {
+        view.greeted([(endpoint("a"), presence.clone())].into());
+        assert_eq!(view.gate() == Gate::Open, is_open, "{presence:?}");
+    }
+}
+
+#[test]
 fn any_mismatch_is_a_conflict_that_names_its_cause() {
     for (peer, expected) in [
         (shim("etcd", "theirs", |_| {}), "serves theirs"),

@@ -123,7 +123,11 @@ impl Port for SqlPort {
         Err(io::Error::other(if failures.is_empty() {
             "no DataNode is known yet".to_owned()
         } else {
-            format!("no DataNode is reachable ({})", failures.join("; "))
+            format!(
+                "no DataNode is reachable ({}); one on another host takes SQL from here only \
+                 if its dn_rpc_address is not 127.0.0.1",
+                failures.join("; ")
+            )
         }))
     }
 

@@ -257,7 +257,8 @@ fn definition_of(
     })
 }
 
-/// The request that makes a fixed CQ on a stock ConfigNode.
+/// The request that makes a fixed CQ on a ConfigNode. A stock one skips the structured fields,
+/// and one that knows calendar CQs requires them.
 pub fn legacy_request(definition: &Definition) -> TCreateCQReq {
     TCreateCQReq {
         cq_id: definition.id.clone(),
@@ -273,11 +274,11 @@ pub fn legacy_request(definition: &Definition) -> TCreateCQReq {
         sql: definition.sql.clone(),
         zone_id: definition.zone.clone(),
         username: definition.user.clone(),
-        duration_encoding_version: None,
-        every_duration: None,
-        start_offset_duration: None,
-        end_offset_duration: None,
-        boundary_explicit: None,
+        duration_encoding_version: Some(ENCODING_VERSION),
+        every_duration: Some(duration_of(definition.every)),
+        start_offset_duration: Some(duration_of(definition.start_offset)),
+        end_offset_duration: Some(duration_of(definition.end_offset)),
+        boundary_explicit: Some(definition.boundary_explicit),
     }
 }
 
@@ -286,14 +287,7 @@ pub fn to_peer(definition: &Definition, catalog_id: &str) -> TShimCreateReq {
     let position = |offset: usize| i32::try_from(offset).unwrap_or(i32::MAX);
     TShimCreateReq {
         catalog_id: catalog_id.to_owned(),
-        request: TCreateCQReq {
-            duration_encoding_version: Some(ENCODING_VERSION),
-            every_duration: Some(duration_of(definition.every)),
-            start_offset_duration: Some(duration_of(definition.start_offset)),
-            end_offset_duration: Some(duration_of(definition.end_offset)),
-            boundary_explicit: Some(definition.boundary_explicit),
-            ..legacy_request(definition)
-        },
+        request: legacy_request(definition),
         grouping: definition.grouping.as_ref().map(|grouping| TShimGrouping {
             interval: duration_of(grouping.interval),
             step: duration_of(grouping.step),

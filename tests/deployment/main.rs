@@ -10,6 +10,7 @@ mod network;
 mod operator;
 mod rehearse;
 mod snapshot_files;
+mod sql_port;
 mod supervisor;
 mod transfers;
 mod workload;

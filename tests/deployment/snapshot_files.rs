@@ -4,9 +4,7 @@ use std::fs;
 use std::net::TcpStream;
 
 use iotdb_cq_shim::internals::deploy::find_snapshot;
-use iotdb_cq_shim::internals::lab::{
-    Cluster, ClusterOptions, Node, Shim, ShimOptions, free_endpoint,
-};
+use iotdb_cq_shim::internals::lab::{Cluster, ClusterOptions, Node, Shim, ShimOptions};
 use iotdb_cq_shim::internals::snapshot;
 
 use crate::operator::caller;
@@ -45,11 +43,13 @@ fn a_config_node_loads_a_legacy_export_and_refuses_any_v1_file() {
         ..ClusterOptions::default()
     })
     .unwrap();
-    let (node, front) = (&mut cluster.config_nodes[0], free_endpoint().unwrap());
-    let mut shim = Shim::start(ShimOptions::new(BINARY), &front, node.endpoint()).unwrap();
+    let mut shim = cluster
+        .put_behind_shim(0, ShimOptions::new(BINARY))
+        .unwrap();
+    let node = &mut cluster.config_nodes[0];
     shim.wait_for_open_gate().unwrap();
     let empty_v1 = export(&shim, "v1");
-    let (through_shim, stock) = (caller(&front), caller(node.endpoint()));
+    let (through_shim, stock) = (caller(node.registered()), caller(node.endpoint()));
     through_shim.create(hourly("hourly"));
     through_shim.create(discarding(fixed("每周 total", "1w", 168 * HOUR_MS)));
     let cqs = through_shim.listed();

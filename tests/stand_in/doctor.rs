@@ -1,14 +1,20 @@
 //! `cq-shim doctor`, and the search for strays.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use iotdb_cq_shim::internals::catalog::StrayKind;
+use iotdb_cq_shim::internals::lab::free_endpoint;
 use iotdb_cq_shim::internals::sql::wrapper;
+use iotdb_cq_shim::internals::wire::stand_in::record;
+use iotdb_cq_shim::internals::wire::{
+    Fields, Message, Protocol, SqlExecuteStatementResult, Value as Field,
+};
 use serde_json::Value;
 
-use crate::assert_says;
 use crate::support::stand_in::*;
 use crate::support::wait_until;
+use crate::{assert_refusal, assert_says};
 
 /// The findings of the checks that fail, by name. Each has a remedy, and the exit status is 1.
 #[track_caller]
@@ -37,6 +43,7 @@ fn a_sound_deployment_passes_and_a_stopped_shim_does_not() {
     let report = shim.succeeds(&["doctor"]);
     assert_says(&report, format!("the registered {}", shim.endpoint));
     assert_says(&report, "1 Running and reachable, version 2.0.1-beta");
+    assert_says(&report, "leads to 1 of 1 DataNodes");
     assert_says(&report, "ms, binary protocol");
     assert_says(&report, "1 on time, 0 paused");
 
@@ -51,7 +58,55 @@ fn a_shim_that_datanodes_bypass_fails() {
     let registered = elsewhere.config_nodes.registered(0);
     rig.config_nodes.raft().cluster.members.config_nodes[0].internal = registered.clone();
     let shim = rig.leading_shim(&[]);
-    assert_only_failure(&shim, "endpoint", &format!("DataNodes go to {registered}"));
+    let failures = failures(&shim);
+    assert_eq!(Vec::from_iter(failures.keys()), ["endpoint", "gate"]);
+    assert_says(
+        &failures["endpoint"],
+        format!("DataNodes go to {registered}"),
+    );
+
+    let sql_port = Caller::to(shim.process.sql_endpoint(), Protocol::Binary);
+    let request = record([
+        (1, Field::I64(1)),
+        (2, monthly("cq").sql.as_str().into()),
+        (3, Field::I64(1)),
+    ]);
+    let reply = sql_port.call("executeStatementV2", &Fields(vec![(1, request)]));
+    let SqlExecuteStatementResult { result_value } = reply.unwrap();
+    let cause = format!("{registered} is this shim's ConfigNode, but DataNodes reach it past");
+    assert_refusal(&result_value.unwrap().status, 301, cause);
+}
+
+#[test]
+fn a_sql_port_that_leads_nowhere_or_to_tls_fails() {
+    let (rig, shim) = Rig::solo(&[]);
+    let client = free_endpoint().unwrap();
+    rig.config_nodes.raft().cluster.members.data_nodes[0].client = Some(client.clone());
+    wait_until("the address", || {
+        shim.status().data_nodes[0].client.as_ref() == Some(&client)
+    });
+    assert_only_failure(&shim, "sql-port", &format!("(tried {client})"));
+    let alert = Arc::new(|_: &Message, _: &[u8]| Some(vec![0x15, 3, 3, 0, 2, 2, 10]));
+    let _tls = Server::at(client, Protocol::Binary, alert);
+    assert_only_failure(&shim, "sql-port", "takes only TLS");
+}
+
+#[test]
+fn a_restart_after_a_drop_is_advised_only_where_it_is_needed() {
+    let (rig, shim) = Rig::solo(&[]);
+    rig.config_nodes.hold_cq(monthly("flattened"));
+    for (version, is_advised) in [("2.0.12", false), ("2.0.1-beta", true)] {
+        rig.config_nodes.raft().cluster.set_version(version);
+        wait_until("the version", || {
+            shim.status().data_nodes[0].version.as_deref() == Some(version)
+        });
+        let (report, _) = shim.spawn(&["doctor"]).output(1);
+        assert_eq!(
+            report.contains("restart the leading"),
+            is_advised,
+            "{report}"
+        );
+    }
 }
 
 #[test]

@@ -4,9 +4,7 @@
 use std::env;
 use std::process::Command;
 
-use iotdb_cq_shim::internals::lab::{
-    Cluster, ClusterOptions, Shim, ShimOptions, free_endpoint, iotdb_jars,
-};
+use iotdb_cq_shim::internals::lab::{Cluster, ClusterOptions, ShimOptions, iotdb_jars};
 use iotdb_cq_shim::internals::wire::{Protocol, TCQDuration, TCQEntry, TCreateCQReq};
 
 use crate::fixtures::PROTOCOLS;
@@ -36,9 +34,11 @@ fn lone_config_node(protocol: Protocol) -> Cluster {
     Cluster::start(&options).unwrap()
 }
 
-fn assert_client_reads_the_shim(cluster: &Cluster, protocol: Protocol, mut client: Command) {
-    let (front, upstream) = (free_endpoint().unwrap(), cluster.config_nodes[0].endpoint());
-    let mut shim = Shim::start(ShimOptions::new(BINARY), &front, upstream).unwrap();
+fn assert_client_reads_the_shim(cluster: &mut Cluster, protocol: Protocol, mut client: Command) {
+    let front = cluster.config_nodes[0].registered().clone();
+    let mut shim = cluster
+        .put_behind_shim(0, ShimOptions::new(BINARY))
+        .unwrap();
     shim.wait_for_open_gate().unwrap();
     client.args([front.port.to_string(), protocol.to_string()]);
     let output = client.output().unwrap();
@@ -65,11 +65,11 @@ fn assert_takes_the_extended_request(cluster: &Cluster, protocol: Protocol) {
 #[test]
 fn the_java_client_reads_the_shim_and_the_java_server_takes_the_extended_request() {
     for protocol in PROTOCOLS {
-        let cluster = lone_config_node(protocol);
+        let mut cluster = lone_config_node(protocol);
         let mut java = Command::new("java");
         java.arg("-cp").arg(iotdb_jars().unwrap().join("*"));
         java.arg(format!("{CLIENTS}/CqCalls.java"));
-        assert_client_reads_the_shim(&cluster, protocol, java);
+        assert_client_reads_the_shim(&mut cluster, protocol, java);
         assert_takes_the_extended_request(&cluster, protocol);
     }
 }
@@ -82,6 +82,6 @@ fn the_python_client_reads_the_shim() {
         let mut python = Command::new(interpreter);
         python.env("PYTHONUTF8", "1");
         python.arg(format!("{CLIENTS}/cq_calls.py"));
-        assert_client_reads_the_shim(&lone_config_node(protocol), protocol, python);
+        assert_client_reads_the_shim(&mut lone_config_node(protocol), protocol, python);
     }
 }

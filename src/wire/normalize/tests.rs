@@ -116,7 +116,16 @@ fn every_recorded_request_in_every_mode() {
 
         let as_stock = run(Fixed).unwrap();
         assert!(!as_stock.is_calendar() && !is_calendar(&request, Fixed).unwrap());
-        assert_eq!(legacy_request(&as_stock), request, "{name}");
+        let fixed = |ticks| Some(TCQDuration::new(0, ticks));
+        let handed_back = TCreateCQReq {
+            duration_encoding_version: Some(1),
+            every_duration: fixed(request.every_interval),
+            start_offset_duration: fixed(request.start_time_offset),
+            end_offset_duration: fixed(request.end_time_offset),
+            boundary_explicit: Some(request.boundary_time != 0),
+            ..request.clone()
+        };
+        assert_eq!(legacy_request(&as_stock), handed_back, "{name}");
         let statement = Statement::read(&request.sql).unwrap();
         assert_eq!(
             statement.stock_every(precision),
