@@ -1,5 +1,5 @@
-//! Discovery replies as each release numbers them. Only those of 2.0.1-beta are recordings;
-//! the others are built after the releases' IDL.
+//! Discovery replies as each release numbers them. Those of 2.0.1-beta are recordings, and the
+//! others here are built after the releases' IDL.
 
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::iotdb::stand_in::Cluster;
@@ -11,7 +11,7 @@ use crate::client::{connected, lack_method};
 use crate::fixtures::*;
 
 /// What `ask` makes of a reply with these fields.
-async fn given<T>(
+pub async fn given<T>(
     protocol: Protocol,
     reply: Vec<(i16, Value)>,
     ask: impl AsyncFnOnce(&mut Client) -> T,

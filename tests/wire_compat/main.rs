@@ -16,5 +16,6 @@ mod recorder;
 mod relay_calls;
 mod relay_faults;
 mod relay_limits;
+mod release_2_0_12;
 mod sql_port;
 mod whole_shim;

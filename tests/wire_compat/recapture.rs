@@ -19,7 +19,7 @@ use crate::recorder::{Exchange, Recorder};
 use crate::support::stand_in::Caller;
 use crate::support::wait_for;
 
-const COMMITTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compat-fixtures");
+pub const COMMITTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compat-fixtures");
 const CAPTURED: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/compat-fixtures");
 
 /// The CQs that the ConfigNode runs, and the case of their executeCQ frames. The last runs once, after 5 s.
@@ -30,7 +30,7 @@ const RUNNING: [(&str, &str); 3] = [
 ];
 /// Their BOUNDARY depends on the day: it is `now()`, or a local time read at today's offset.
 const MOVING_BOUNDARIES: [&str; 3] = ["from_now", "ran_once", "MixedCase"];
-const DISCOVERY: [&str; 5] = [
+pub const DISCOVERY: [&str; 5] = [
     "showCluster",
     "showVariables",
     "showConfigNodes",
@@ -183,7 +183,7 @@ impl Capture {
 }
 
 /// What of a frame is the same in every capture. The sequence number never is.
-fn lasting_part(frame: &[u8]) -> (Protocol, Kind, String, Fields) {
+pub fn lasting_part(frame: &[u8]) -> (Protocol, Kind, String, Fields) {
     let message = Message::read(frame).unwrap();
     let mut body: Fields = message.decode().unwrap();
     if let Some((_, Value::Struct(Fields(fields)))) = body.0.first_mut() {
@@ -211,7 +211,7 @@ fn lasting_part(frame: &[u8]) -> (Protocol, Kind, String, Fields) {
 }
 
 /// A snapshot's CQs, without what depends on the day.
-fn lasting_cqs(file: &[u8]) -> Vec<Definition> {
+pub fn lasting_cqs(file: &[u8]) -> Vec<Definition> {
     let records = snapshot::read(file).unwrap().records.into_iter();
     let mut cqs: Vec<_> = records.map(|record| record.definition).collect();
     for cq in &mut cqs {
@@ -239,7 +239,7 @@ fn save<T: PartialEq>(
     (lasting(&expected) != lasting(captured)).then_some(own)
 }
 
-fn committed(path: &str) -> Vec<u8> {
+pub fn committed(path: &str) -> Vec<u8> {
     fs::read(Path::new(COMMITTED).join(path)).unwrap()
 }
 

@@ -73,22 +73,27 @@ fn encode_again<T: TSerializable>(message: &Message) -> Vec<u8> {
     .unwrap()
 }
 
+/// Decodes a frame and encodes it again.
+pub fn through_the_bindings(frame: &[u8]) -> Vec<u8> {
+    let message = Message::read(frame).unwrap();
+    let encode_again = match (message.method, message.kind) {
+        ("createCQ", Kind::Call) => encode_again::<ConfigNodeCreateCQArgs>,
+        ("createCQ", _) => encode_again::<ConfigNodeCreateCQResult>,
+        ("dropCQ", Kind::Call) => encode_again::<ConfigNodeDropCQArgs>,
+        ("dropCQ", _) => encode_again::<ConfigNodeDropCQResult>,
+        ("showCQ", Kind::Call) => encode_again::<ConfigNodeShowCQArgs>,
+        ("showCQ", _) => encode_again::<ConfigNodeShowCQResult>,
+        ("executeCQ", Kind::Call) => encode_again::<DataNodeExecuteCQArgs>,
+        ("executeCQ", _) => encode_again::<DataNodeExecuteCQResult>,
+        _ => encode_again::<Fields>,
+    };
+    encode_again(&message)
+}
+
 #[test]
 fn the_bindings_write_the_same_bytes_as_java() {
     for (record, frame) in recordings() {
-        let message = Message::read(&frame).unwrap();
-        let encode_again = match (message.method, message.kind) {
-            ("createCQ", Kind::Call) => encode_again::<ConfigNodeCreateCQArgs>,
-            ("createCQ", _) => encode_again::<ConfigNodeCreateCQResult>,
-            ("dropCQ", Kind::Call) => encode_again::<ConfigNodeDropCQArgs>,
-            ("dropCQ", _) => encode_again::<ConfigNodeDropCQResult>,
-            ("showCQ", Kind::Call) => encode_again::<ConfigNodeShowCQArgs>,
-            ("showCQ", _) => encode_again::<ConfigNodeShowCQResult>,
-            ("executeCQ", Kind::Call) => encode_again::<DataNodeExecuteCQArgs>,
-            ("executeCQ", _) => encode_again::<DataNodeExecuteCQResult>,
-            _ => encode_again::<Fields>,
-        };
-        assert_eq!(encode_again(&message), frame, "{}", record["file"]);
+        assert_eq!(through_the_bindings(&frame), frame, "{}", record["file"]);
     }
 }
 
