@@ -136,6 +136,17 @@ impl Span {
         let excess = Shift::from(self) * count.into() + end.into() - start.into();
         excess.least_ticks(precision) >= 0
     }
+
+    /// Whether it is longer than from offset `start` to offset `end` in every month, apart from
+    /// clock changes.
+    pub(crate) fn outlasts(self, [start, end]: [Self; 2], precision: Precision) -> bool {
+        let excess = Shift::from(self) + end.into() - start.into();
+        if excess.months <= 0 && excess.ticks <= 0 {
+            return false;
+        }
+        let slack_days = if excess.months == 0 { 0 } else { SLACK_DAYS };
+        excess.least_ticks(precision) > -slack_days * i128::from(precision.ticks_per_day())
+    }
 }
 
 impl Zone {

@@ -2,8 +2,8 @@
 
 use super::{CatalogError, Service};
 use crate::calendar::{Occurrence, Span, Timestamp};
-use crate::cq::{Entry, Plan};
-use crate::sql::shortest_ttl;
+use crate::cq::{Entry, Plan, shortest_ttl};
+use crate::sql::footprint;
 
 impl Service {
     /// Refuses if a TTL on the source has cut into any of `windows`, which are in order.
@@ -20,8 +20,8 @@ impl Service {
             ))
         };
         let ttls = self.cluster.survey(&[]).await?.ttls.map_err(unknown)?;
-        let ttl = shortest_ttl(&entry.definition.query_body, &ttls);
-        let Some(ttl) = ttl.map_err(|cause| unknown(cause.to_string()))? else {
+        let sources = footprint(&entry.definition.query_body).sources;
+        let Some(ttl) = shortest_ttl(&sources, &ttls) else {
             return Ok(());
         };
         let (schedule, precision) = (plan.schedule(), plan.schedule().precision());

@@ -3,7 +3,9 @@
 mod error;
 mod history;
 mod model;
+mod pattern;
 mod plan;
+mod shape;
 mod steering;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -14,8 +16,11 @@ mod windows;
 pub use error::Invalid;
 pub use history::{History, Run, RunKind, RunResult};
 pub use model::{CQS_MAX, Definition, Entry, MonthlyGrouping, Policy, Progress, State, Token};
+pub(crate) use pattern::{ANY_LEVELS, is_wildcard};
+pub use pattern::{Footprint, Pattern};
 pub use plan::{BUCKETS_MAX, Call, Plan};
+pub use shape::Shape;
 pub use steering::{AFTER_MAX, Backfill, Steering, find_cycle};
 pub use text::printable;
-pub use ttl::Ttl;
+pub use ttl::{Ttl, shortest_ttl};
 pub use windows::{PastWindows, WINDOWS_MAX};

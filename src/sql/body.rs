@@ -1,7 +1,7 @@
 //! What the shim must know of a query body. Whether it is right SQL is the DataNode's business.
 //!
 //! Nearly every keyword is also a legal series name, so clauses are told by pairs that can't occur
-//! otherwise: `GROUP BY`, `LIMIT 5`, `FILL(LINEAR`.
+//! otherwise: `GROUP BY`, `LIMIT 5`.
 
 use std::ops::Range;
 
@@ -10,12 +10,6 @@ use super::{Error, ReadError};
 use crate::calendar::{Precision, Span, SpanLiteral};
 use crate::cq::MonthlyGrouping;
 
-/// IoTDB's built-in functions whose result at one time depends on other rows.
-const FUNCTIONS_OVER_ROWS: &str = "DIFF DIFFERENCE NON_NEGATIVE_DIFFERENCE TIME_DIFFERENCE \
-    DERIVATIVE NON_NEGATIVE_DERIVATIVE CHANGE_POINTS TOP_K BOTTOM_K M4 MASTER_REPAIR \
-    ZERO_DURATION NON_ZERO_DURATION ZERO_COUNT NON_ZERO_COUNT EQUAL_SIZE_BUCKET_RANDOM_SAMPLE \
-    EQUAL_SIZE_BUCKET_AGG_SAMPLE EQUAL_SIZE_BUCKET_M4_SAMPLE EQUAL_SIZE_BUCKET_OUTLIER_SAMPLE";
-
 #[derive(Clone, Debug)]
 pub(super) struct Body {
     pub group_by_time: Option<GroupByTime>,
@@ -23,7 +17,6 @@ pub(super) struct Body {
     pub splits_window: bool,
     has_into: bool,
     has_time_filter: bool,
-    calls_function_over_rows: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +29,6 @@ pub(super) struct GroupByTime {
     pub clause_start: usize,
     has_range: bool,
     has_limit_or_offset: bool,
-    fills_from_neighbours: bool,
 }
 
 /// Whether a query's GROUP BY time clause has months.
@@ -52,7 +44,6 @@ impl Body {
             splits_window: false,
             has_into: false,
             has_time_filter: false,
-            calls_function_over_rows: false,
         };
         let mut lexer = Lexer::new(source, within.clone());
         let mut in_where = false;
@@ -67,12 +58,11 @@ impl Body {
             } else if word.is_any(&["TIME", "TIMESTAMP"]) {
                 let compares = |lexeme: Lexeme<'_>| lexeme.is_any(&["<", ">", "=", "!", "BETWEEN"]);
                 body.has_time_filter |= in_where && (compares(previous) || compares(next));
-            } else if next.is("(") && !in_path && is_function_over_rows(word) {
-                body.calls_function_over_rows = true;
             } else if word.is("GROUP") && lexer.accept("BY")? {
                 body.read_grouping_keys(&mut lexer, within.start, word.start)?;
-            } else if let Some(group_by_time) = &mut body.group_by_time {
-                group_by_time.note_later_clause(word, lexer)?;
+            } else if let Some(clause) = &mut body.group_by_time {
+                clause.has_limit_or_offset |=
+                    word.is_any(&["LIMIT", "OFFSET"]) && next.is_integer();
             }
             previous = word;
         }
@@ -129,7 +119,7 @@ impl Body {
             interval: clause.interval.exact(precision)?,
             step: clause.step.exact(precision)?,
             durations_at: clause.durations_at.clone(),
-            one_call: clause.fills_from_neighbours || self.calls_function_over_rows,
+            one_call: false,
         }))
     }
 
@@ -198,28 +188,8 @@ impl GroupByTime {
             clause_start: clause_start - body_start,
             has_range,
             has_limit_or_offset: false,
-            fills_from_neighbours: false,
         })
     }
-
-    fn note_later_clause(
-        &mut self,
-        word: Lexeme<'_>,
-        mut ahead: Lexer<'_>,
-    ) -> Result<(), ReadError> {
-        if word.is_any(&["LIMIT", "OFFSET"]) {
-            self.has_limit_or_offset |= ahead.peek()?.is_integer();
-        } else if word.is("FILL") && ahead.accept("(")? {
-            let methods = ["PREVIOUS", "PREVIOUSUNTILLAST", "LINEAR"];
-            self.fills_from_neighbours |= ahead.peek()?.is_any(&methods);
-        }
-        Ok(())
-    }
-}
-
-fn is_function_over_rows(word: Lexeme<'_>) -> bool {
-    let name = word.text.trim_matches('`');
-    (FUNCTIONS_OVER_ROWS.split(' ')).any(|function| function.eq_ignore_ascii_case(name))
 }
 
 /// Passes an opening bracket and all up to its partner. A time range mixes the two kinds.

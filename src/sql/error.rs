@@ -70,10 +70,23 @@ pub enum Error {
     )]
     TooManyBucketsForBody(u32),
     #[error(
-        "FILL(PREVIOUS), FILL(LINEAR) and functions such as DIFF need the whole window in one \
-         query, but {0}; or leave them out, or fill with a constant"
+        "FILL(PREVIOUS), FILL(LINEAR), functions such as DIFF and any function that cq-shim \
+         doesn't know need the whole window in one query, but {0}; or leave them out, or fill \
+         with a constant"
     )]
     NeedsNeighbours(&'static str),
+    #[error(
+        "the query writes to {}, which it also reads, so its results would mix with the points \
+         that they come from: give INTO a measurement or a device that the query doesn't read",
+        .0.chars().take(200).collect::<String>()
+    )]
+    WritesSource(String),
+    #[error(
+        "a window of RANGE {range} never holds a whole GROUP BY bucket of {interval}, so every row \
+         would cover only a part of one: write RESAMPLE EVERY {interval}, or a longer RANGE. To \
+         see the unfinished period as well, have an operator turn on this CQ's refresh in cq-shim"
+    )]
+    NoWholeBucket { interval: String, range: String },
 }
 
 impl Error {

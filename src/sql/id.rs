@@ -28,7 +28,7 @@ fn is_among(id: &str, words: &str) -> bool {
 }
 
 /// `12`, `1e3` and, with Java's suffixes, `1d`, `2f` and `3L`.
-fn is_java_number(id: &str) -> bool {
+pub(super) fn is_java_number(id: &str) -> bool {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
     let float = id.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(id);
     float.splitn(2, ['e', 'E']).all(is_digits) || id.strip_suffix(['l', 'L']).is_some_and(is_digits)

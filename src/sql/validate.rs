@@ -3,12 +3,17 @@
 use std::time::Duration;
 
 use super::body::Body;
+use super::flaws;
+use super::query::Query;
 use super::{Creation, Error};
-use crate::calendar::{Index, Precision, Schedule, Span};
+use crate::calendar::{Index, Precision, Schedule, Span, Timestamp};
 use crate::cq::{BUCKETS_MAX, Definition, Invalid, MonthlyGrouping, Plan};
 
 /// Dates and weekdays repeat after 28 years, and so do the dates of clock changes.
 const CYCLE_MONTHS: u64 = 28 * 12;
+
+/// The Unix time from which a stored CQ's schedule is checked: 2026, when the first were stored.
+const STORED_SINCE_SECONDS: i64 = 1_767_225_600;
 
 /// Each call of a window has its own copy of the query, and all are held while the window runs.
 const WINDOW_QUERY_BYTES_MAX: usize = 16 << 20;
@@ -21,14 +26,16 @@ impl Definition {
         self.grouping = body.monthly_grouping(precision)?;
         body.check_grouping(self.is_calendar(), precision)?;
         let (plan, first) = self.check_schedule(creation)?;
+        let query = Query::read(&self.query_body);
+        flaws::check(&self, query.as_ref(), precision)?;
+        let needs_neighbours = query.is_none_or(|query| query.needs_neighbours());
 
         if let Some(mut grouping) = self.grouping.take() {
             let offsets = [self.start_offset, self.end_offset];
             if !grouping.step.covers(BUCKETS_MAX, offsets, precision) {
                 return Err(Invalid::TooManyBuckets.into());
             }
-            // A lone bucket has no neighbours.
-            grouping.one_call &= !grouping.step.covers(1, offsets, precision);
+            grouping.one_call = needs_neighbours && self.has_neighbours(&grouping, precision);
             if grouping.one_call {
                 self.check_one_call(&grouping, plan.schedule(), first)?;
             } else {
@@ -67,6 +74,27 @@ impl Definition {
         }
         ABOVE_END.check(start, end, precision)?;
         COVERS_EVERY.check(start, self.every, precision)
+    }
+
+    /// Whether a window may hold more than one bucket.
+    fn has_neighbours(&self, grouping: &MonthlyGrouping, precision: Precision) -> bool {
+        !(grouping.step).covers(1, [self.start_offset, self.end_offset], precision)
+    }
+
+    /// What creation would decide today about `one_call`, for a body that needs neighbours.
+    pub(super) fn fits_one_call(
+        &self,
+        grouping: &MonthlyGrouping,
+        precision: Precision,
+    ) -> Result<bool, Error> {
+        if !self.has_neighbours(grouping, precision) {
+            return Ok(false);
+        }
+        let plan = Plan::new(self, precision)?;
+        let since = Timestamp(STORED_SINCE_SECONDS * precision.ticks_per_second());
+        let first = plan.schedule().first_not_before(since)?;
+        self.check_one_call(grouping, plan.schedule(), first)?;
+        Ok(true)
     }
 
     /// A window may go as typed only if a DataNode would always lay the same buckets as we do.

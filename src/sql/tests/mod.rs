@@ -1,5 +1,9 @@
+mod flaws;
+mod footprint;
+mod patterns;
 mod reader;
-mod sources;
+mod shape;
+mod ttl;
 mod validation;
 mod wrapper;
 

@@ -201,12 +201,12 @@ fn structured_fields_win_in_every_mode() {
         assert_eq!((cq.boundary, cq.query_body), (Timestamp(0), body("")));
 
         // Without a statement, the request's own body serves. This one groups by months.
-        let mut request = structured(&sql("EVERY 1mo", ""), 0, DAY);
+        let mut request = structured(&sql("EVERY 1mo", ""), 0, 40 * DAY);
         assert_eq!(is_calendar(&request, mode), Ok(false));
         request.sql.clear();
         assert_eq!(is_calendar(&request, mode), Ok(true));
         let cq = normalize(&request, &rules(mode)).unwrap();
-        assert_eq!(summary(&cq, Precision::Ms), "1d 1d 0s (1mo)");
+        assert_eq!(summary(&cq, Precision::Ms), "40d 40d 0s (1mo)");
     }
 }
 

@@ -1,8 +1,8 @@
 //! The statement reader, and validation.
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::{Definition, Ttl};
-use iotdb_cq_shim::internals::sql::{Creation, Error, Statement, quote_id, shortest_ttl};
+use iotdb_cq_shim::internals::cq::{Definition, Ttl, shortest_ttl};
+use iotdb_cq_shim::internals::sql::{Creation, Error, Statement, footprint, quote_id};
 
 use super::{PRECISIONS, assert_brief, definition, now, pick};
 
@@ -74,7 +74,8 @@ fn a_ttl_on_everything_is_never_lengthened(query_body: &str) {
         ms,
     };
     let ttls = [ttl("root.**", 2), ttl("root.db.device", 1)];
-    let of_everything = shortest_ttl(query_body, &ttls[..1]).unwrap();
-    let shortest = shortest_ttl(query_body, &ttls).unwrap();
+    let sources = footprint(query_body).sources;
+    let of_everything = shortest_ttl(&sources, &ttls[..1]);
+    let shortest = shortest_ttl(&sources, &ttls);
     assert!(shortest.is_some() || of_everything.is_none());
 }

@@ -1,5 +1,5 @@
-use crate::cq::Ttl;
-use crate::sql::shortest_ttl;
+use crate::cq::{Ttl, shortest_ttl};
+use crate::sql::footprint;
 
 #[test]
 fn the_closest_ttl_on_what_is_read_counts() {
@@ -34,7 +34,7 @@ fn the_closest_ttl_on_what_is_read_counts() {
         ("s", "root.db.kept WHERE t = 'FROM root.db.d'", None),
     ] {
         let body = format!("select {select} into root.out.d(s) from {from} GROUP BY(1mo)");
-        let found = shortest_ttl(&body, &ttls).unwrap().map(|ttl| ttl.ms);
+        let found = shortest_ttl(&footprint(&body).sources, &ttls).map(|ttl| ttl.ms);
         assert_eq!(found, expected, "{body}");
     }
 }

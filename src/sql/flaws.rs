@@ -1,0 +1,127 @@
+//! Statements that can only write wrong rows.
+
+use super::Error;
+use super::body::Body;
+use super::path::{Path, spell, unquoted};
+use super::query::Query;
+use crate::calendar::{Precision, Span};
+use crate::cq::{Definition, Pattern};
+
+/// How many sources, and how many targets, are compared with each other.
+const COMPARED_MAX: usize = 256;
+
+/// Why a stored CQ writes wrong rows although its runs succeed, and what to type instead.
+pub fn flaw(definition: &Definition, precision: Precision) -> Option<String> {
+    let query = Query::read(&definition.query_body);
+    let split_wrongly = || match (&definition.grouping, &query) {
+        (Some(grouping), Some(query)) if !grouping.one_call && query.needs_neighbours() => {
+            definition.fits_one_call(grouping, precision).map(drop)
+        }
+        _ => Ok(()),
+    };
+    let checked = check(definition, query.as_ref(), precision).and_then(|()| split_wrongly());
+    checked.err().map(|error| error.to_string())
+}
+
+pub(super) fn check(
+    definition: &Definition,
+    query: Option<&Query<'_>>,
+    precision: Precision,
+) -> Result<(), Error> {
+    if let Some(query) = query
+        && let Some(feedback) = Feedback::find(query)
+        && !feedback.is_right_on_stock(definition, query)
+    {
+        return Err(Error::WritesSource(feedback.target.to_string()));
+    }
+    check_whole_bucket(definition, precision)
+}
+
+/// A target that the query is certain to read.
+pub(super) struct Feedback {
+    pub target: Pattern,
+    /// Only a wildcard matches it, and it is one series, which may hold nothing but results.
+    is_incidental: bool,
+}
+
+impl Feedback {
+    pub fn find(query: &Query<'_>) -> Option<Self> {
+        let expressions = &query.expressions;
+        if expressions.is_ambiguous {
+            return None;
+        }
+        // A copy may ask in WHERE whether its target has a point yet.
+        let (relative, full) = match query.is_pointwise() {
+            true => (&expressions.relative[..query.selected], &[][..]),
+            false => (&expressions.relative[..], &expressions.full[..]),
+        };
+        let relative = Vec::from_iter(exact(relative).take(COMPARED_MAX));
+        let joined = exact(&query.prefixes).flat_map(|prefix| {
+            (relative.iter()).map(move |path| Pattern::of(&[prefix, path].concat()))
+        });
+        let sources = (exact(full)
+            .map(Pattern::of)
+            .chain(joined)
+            .take(COMPARED_MAX))
+        .filter(|source| source.is_literal() || !query.limits_series);
+        let sources = Vec::from_iter(sources);
+        let found = query.written().take(COMPARED_MAX).filter_map(|target| {
+            let is_read = sources.iter().any(|source| source.covers(&target));
+            is_read.then(|| Self {
+                is_incidental: target.is_literal() && !sources.contains(&target),
+                target,
+            })
+        });
+        found.min_by_key(|feedback| feedback.is_incidental)
+    }
+
+    /// Whether it is a fixed CQ that replaces no point and never reads a result of its own.
+    fn is_right_on_stock(&self, definition: &Definition, query: &Query<'_>) -> bool {
+        let length = (definition.start_offset.ticks).saturating_sub(definition.end_offset.ticks);
+        let reads_once = self.is_incidental && length <= definition.every.ticks;
+        !definition.is_calendar() && (reads_once || only_fills_gaps(query))
+    }
+}
+
+fn exact(paths: &[Path]) -> impl Iterator<Item = &[String]> {
+    (paths.iter().filter(|path| path.is_exact)).map(|path| &path.levels[..])
+}
+
+/// As `SELECT a, b INTO root.db.d(a, b) FROM root.db.d FILL(PREVIOUS)` does.
+fn only_fills_gaps(query: &Query<'_>) -> bool {
+    let ([target], [_]) = (&query.targets[..], &query.prefixes[..]) else {
+        return false;
+    };
+    let mut pairs = target.measurements.iter().zip(&query.expressions.relative);
+    query.has_fill
+        && query.only_copies
+        && pairs.all(|(name, path)| *name == "::" || path.levels == [spell(unquoted(name))])
+}
+
+fn check_whole_bucket(definition: &Definition, precision: Precision) -> Result<(), Error> {
+    let interval = match &definition.grouping {
+        Some(grouping) => Some(grouping.interval),
+        // A CQ from a stock ConfigNode is stored as fixed, whatever its body says.
+        None => typed_interval(&definition.query_body, precision),
+    };
+    let offsets = [definition.start_offset, definition.end_offset];
+    match interval {
+        Some(interval) if interval.months > 0 && interval.outlasts(offsets, precision) => {
+            let show = |span: Span| span.display(precision).to_string();
+            let range = match offsets {
+                [start, Span::ZERO] => show(start),
+                [start, end] => format!("{}, {}", show(start), show(end)),
+            };
+            let interval = show(interval);
+            Err(Error::NoWholeBucket { interval, range })
+        }
+        _ => Ok(()),
+    }
+}
+
+fn typed_interval(query_body: &str, precision: Precision) -> Option<Span> {
+    let clause = Body::read(query_body, 0..query_body.len())
+        .ok()?
+        .group_by_time?;
+    clause.interval.value(false, precision).ok()
+}

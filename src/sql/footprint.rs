@@ -1,0 +1,137 @@
+//! Which series a query reads and writes. Where the text leaves a doubt, the answer is wider.
+
+use super::into::Target;
+use super::lexer::Kind;
+use super::path::{Path, shorten};
+use super::query::Query;
+use super::tokens::Tokens;
+use crate::cq::{ANY_LEVELS, Footprint, Pattern};
+
+/// The most sources of a footprint, and the most targets.
+pub const PATTERNS_MAX: usize = 64;
+
+/// The series that `query_body` may read and write. It can't see through a view.
+pub fn footprint(query_body: &str) -> Footprint {
+    let query = Query::read(query_body).filter(|query| !query.expressions.is_ambiguous);
+    let Some(query) = query else {
+        return Footprint {
+            sources: vec![Pattern::everything()],
+            targets: targets_of_unreadable(query_body),
+        };
+    };
+    let full = query.expressions.full.iter();
+    let sources = joined(&query.prefixes, &query.expressions.relative).into_iter();
+    Footprint {
+        sources: bounded(sources.chain(full.map(|path| Pattern::of(&path.levels)))),
+        targets: bounded(query.written()),
+    }
+}
+
+impl Query<'_> {
+    /// The targets, of which there may be any number.
+    pub(super) fn written(&self) -> impl Iterator<Item = Pattern> {
+        // A placeholder takes an alias for the source's measurement, or for its whole path.
+        let sources = match (self.has_alias, self.aligns_by_device) {
+            (false, _) if self.expressions.full.iter().all(|path| path.is_exact) => {
+                joined(&self.prefixes, &self.expressions.relative[..self.selected])
+            }
+            (true, true) => {
+                let prefixes = self.prefixes.iter();
+                bounded(prefixes.map(|prefix| join(prefix.levels.iter().map(|l| &**l), ["*"])))
+            }
+            _ => vec![Pattern::everything()],
+        };
+        written(&self.targets, sources)
+    }
+}
+
+fn written(targets: &[Target<'_>], mut sources: Vec<Pattern>) -> impl Iterator<Item = Pattern> {
+    let columns = move || {
+        (targets.iter()).flat_map(|target| target.measurements.iter().map(move |m| (target, *m)))
+    };
+    let templates = columns().filter(|(target, name)| target.has_placeholder(name));
+    if sources.is_empty() || templates.count() > PATTERNS_MAX {
+        sources = vec![Pattern::everything()];
+    }
+    columns().flat_map(move |(target, measurement)| {
+        if !target.has_placeholder(measurement) {
+            return target.series(measurement, &[]);
+        }
+        let mut series = Vec::new();
+        for source in &sources {
+            let mut levels = Vec::from_iter(source.levels());
+            // A final `**` is the measurement alone, or further levels of the device as well.
+            if levels.last() == Some(&ANY_LEVELS) {
+                series.extend(target.series(measurement, &[&levels[..], &["*"]].concat()));
+                levels.pop();
+                levels.push("*");
+            }
+            series.extend(target.series(measurement, &levels));
+        }
+        series
+    })
+}
+
+/// All that looks like an INTO clause. To say `root.**` would make every other CQ wait for this.
+fn targets_of_unreadable(query_body: &str) -> Vec<Pattern> {
+    let (mut tokens, mut targets) = (Tokens::new(query_body), Vec::new());
+    while tokens.peek(0).kind != Kind::End {
+        let is_clause = !tokens.peek(1).is("INTO");
+        if tokens.take().is("INTO") && is_clause {
+            targets.extend(Target::read_all(&mut tokens).into_iter().flatten());
+        }
+    }
+    bounded(written(&targets, Vec::new()))
+}
+
+fn join<'a>(
+    prefix: impl IntoIterator<Item = &'a str>,
+    path: impl IntoIterator<Item = &'a str>,
+) -> Pattern {
+    let mut levels = Vec::from_iter(prefix.into_iter().chain(path));
+    shorten(&mut levels);
+    Pattern::of(&levels)
+}
+
+/// Each path under each prefix.
+fn joined(prefixes: &[Path], paths: &[Path]) -> Vec<Pattern> {
+    let [prefixes, paths] =
+        [prefixes, paths].map(|list| bounded(list.iter().map(|path| Pattern::of(&path.levels))));
+    let under =
+        |prefix| (paths.iter()).map(move |path| join(Pattern::levels(prefix), path.levels()));
+    bounded(prefixes.iter().flat_map(under))
+}
+
+/// At most [`PATTERNS_MAX`] patterns that cover all of `patterns`.
+fn bounded(patterns: impl Iterator<Item = Pattern>) -> Vec<Pattern> {
+    let mut kept: Vec<Pattern> = Vec::new();
+    for mut pattern in patterns {
+        if kept.iter().any(|other| other.covers(&pattern)) {
+            continue;
+        }
+        if kept.len() == PATTERNS_MAX {
+            let merged = kept.iter().map(|other| merge(other, &pattern));
+            let narrowness = |p: &Pattern| (p.literal_prefix().len(), p.as_str().len());
+            pattern = merged.max_by_key(narrowness).unwrap_or(pattern);
+        }
+        kept.retain(|other| !pattern.covers(other));
+        kept.push(pattern);
+    }
+    kept.shrink_to_fit();
+    kept
+}
+
+/// A pattern that covers both.
+fn merge(a: &Pattern, b: &Pattern) -> Pattern {
+    let (a, b) = (Vec::from_iter(a.levels()), Vec::from_iter(b.levels()));
+    let pairs = a.iter().copied().zip(b.iter().copied());
+    if a.len() == b.len() {
+        return Pattern::of(&Vec::from_iter(pairs.map(|pair| match pair {
+            (a, b) if a == b => a,
+            (ANY_LEVELS, _) | (_, ANY_LEVELS) => ANY_LEVELS,
+            _ => "*",
+        })));
+    }
+    let shared = (pairs.take(a.len().min(b.len()) - 1)).map_while(|(a, b)| (a == b).then_some(a));
+    Pattern::of(&Vec::from_iter(shared.chain([ANY_LEVELS])))
+}
