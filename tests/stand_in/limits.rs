@@ -218,6 +218,10 @@ fn a_list_that_no_datanode_takes_is_refused_by_every_shim() {
     let shims = owned_by(&rig, 0);
     let file = snapshot_of(256, &" ".repeat(STATEMENT_BYTES_MAX));
     shims[0].admin().import(&file).unwrap();
+    // A follower that got no greeting through to the busy owner still takes the catalog for empty.
+    wait_until("the follower to hear of them", || {
+        shims[1].status().cq_count == Some(256)
+    });
     for (node, shim) in shims.iter().enumerate() {
         rig.config_nodes.raft().leader = node;
         cap_memory_growth(shim.contact().pid, 32);
