@@ -2,13 +2,15 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
-use super::listener;
 use super::port::{Port, Verdict};
+use super::side::Side;
+use super::{Caller, listener};
 use crate::wire::{
     Dialer, Endpoint, Message, Method, Request, Response, TSStatus, WireError, code,
 };
@@ -16,8 +18,16 @@ use crate::wire::{
 /// Whoever answers the calls that the relay takes out of the stream.
 #[async_trait]
 pub trait Statements: Send + Sync {
-    /// `None` forwards the call's original bytes. A client that leaves doesn't cancel this.
-    async fn answer(&self, request: Request) -> Option<Response>;
+    /// `None` forwards the call's original bytes.
+    ///
+    /// A call that may change something comes with its `caller`. Once that has gone, this is
+    /// dropped and its result isn't used.
+    async fn answer(&self, request: Request, caller: Option<Caller>) -> Option<Response>;
+
+    /// Whether a client that was accepted then may have been reset, with no sign on its socket.
+    fn may_have_reset(&self, _accepted: Instant) -> bool {
+        false
+    }
 }
 
 /// Relays `listener`'s connections to the ConfigNode at `upstream`. Returns after `stop`,
@@ -62,11 +72,36 @@ impl Port for ConfigPort {
         Method::named(method).is_some()
     }
 
-    async fn judge(&self, call: &Message<'_>) -> Result<Verdict, WireError> {
+    fn may_have_reset(&self, accepted: Instant) -> bool {
+        self.statements.may_have_reset(accepted)
+    }
+
+    async fn judge(
+        &self,
+        call: &Message<'_>,
+        client: &Side,
+        accepted: Instant,
+    ) -> Result<Verdict, WireError> {
         let reply = match Method::named(call.method).map(|method| method.request(call)) {
             None => None,
+            Some(Ok(request @ (Request::Greet | Request::ShowCq))) => {
+                let response = self.statements.answer(request, None).await;
+                response.map(|response| response.reply_to(call))
+            }
             Some(Ok(request)) => {
-                let response = self.statements.answer(request).await;
+                let has_gone = || client.has_gone() || self.may_have_reset(accepted);
+                if has_gone() {
+                    return Ok(Verdict::Abandon);
+                }
+                let caller = client.caller(accepted)?;
+                let response = tokio::select! {
+                    biased;
+                    () = client.gone() => return Ok(Verdict::Abandon),
+                    response = self.statements.answer(request, Some(caller)) => response,
+                };
+                if has_gone() {
+                    return Ok(Verdict::Abandon);
+                }
                 response.map(|response| response.reply_to(call))
             }
             // What the shim can't read may have months, which the ConfigNode would flatten.

@@ -6,7 +6,7 @@
 use std::future::pending;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio::net::TcpStream;
@@ -34,15 +34,17 @@ const RESTATED_BYTES_MAX: usize = 4 << 20;
 pub(super) struct Connection<'a, P> {
     relay: &'a Relay<P>,
     client: Side,
+    accepted: Instant,
     /// Opened for the first call that is forwarded.
     upstream: Option<Side>,
 }
 
 impl<'a, P: Port> Connection<'a, P> {
-    pub(super) fn new(relay: &'a Relay<P>, client: TcpStream) -> Self {
+    pub(super) fn new(relay: &'a Relay<P>, client: TcpStream, accepted: Instant) -> Self {
         Self {
             relay,
             client: Side::new(client),
+            accepted,
             upstream: None,
         }
     }
@@ -73,17 +75,25 @@ impl<'a, P: Port> Connection<'a, P> {
     /// Takes one call from the client and gives it one reply.
     async fn exchange(&mut self, frame_bytes: usize) -> Result<(), Ended> {
         let (verdict, room) = self.decide(frame_bytes).await?;
-        if !matches!(verdict, Verdict::Answer(_)) && self.upstream.is_none() {
-            let stream = self.relay.dial().await.map_err(Ended::Unreachable)?;
-            self.upstream = Some(Side::new(stream));
-        }
         match verdict {
+            Verdict::Abandon => return Err(Ended::Abandoned),
             Verdict::Answer(_) => self.relay.traffic.answered.inc(),
-            Verdict::Forward | Verdict::Replace(..) => self.relay.traffic.forwarded.inc(),
+            Verdict::Forward | Verdict::Replace(..) => {
+                if self.upstream.is_none() {
+                    let stream = self.relay.dial().await.map_err(Ended::Unreachable)?;
+                    self.upstream = Some(Side::new(stream));
+                }
+                // It has then made this call again, past the shim.
+                if self.relay.port.may_have_reset(self.accepted) {
+                    return Err(Ended::Abandoned);
+                }
+                self.relay.traffic.forwarded.inc()
+            }
         };
         let forwards = matches!(verdict, Verdict::Forward);
         self.consume_call(frame_bytes, forwards).await?;
         match verdict {
+            Verdict::Abandon => Err(Ended::Abandoned),
             Verdict::Forward => {
                 drop(room);
                 self.pass_reply(None).await
@@ -130,7 +140,8 @@ impl<'a, P: Port> Connection<'a, P> {
         let room = arrived.map_err(|_| Ended::Stalled)??;
 
         let call = Message::read(&self.client.bytes()[..frame_bytes])?;
-        let judged = AssertUnwindSafe(relay.port.judge(&call)).catch_unwind();
+        let judged =
+            AssertUnwindSafe(relay.port.judge(&call, &self.client, self.accepted)).catch_unwind();
         let verdict = judged.await.unwrap_or_else(|_| {
             tracing::error!(method = call.method, "a call's handler panicked");
             let cause = "cq-shim failed while handling this statement; see its log";

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -73,7 +73,8 @@ pub(super) async fn serve<P: Port>(listener: TcpListener, port: P, stop: Cancell
         let error = match accepted {
             Ok((client, peer)) if connections.len() < CONNECTIONS_MAX => {
                 // A token of its own, since each look at a token takes its lock.
-                connections.spawn(Arc::clone(&relay).attend(client, peer, stop.child_token()));
+                let stop = stop.child_token();
+                connections.spawn(Arc::clone(&relay).attend(client, peer, Instant::now(), stop));
                 continue;
             }
             Ok(_) => io::Error::other(format!("the limit of {CONNECTIONS_MAX} is reached")),
@@ -111,11 +112,17 @@ impl<P: Port> Relay<P> {
         self.unread_bytes.try_acquire_many(share).ok()
     }
 
-    async fn attend(self: Arc<Self>, client: TcpStream, peer: SocketAddr, stop: CancellationToken) {
+    async fn attend(
+        self: Arc<Self>,
+        client: TcpStream,
+        peer: SocketAddr,
+        accepted: Instant,
+        stop: CancellationToken,
+    ) {
         // This fails only on a connection that is already reset, which the first read reports.
         let _ = wire::tune(&client);
         let _open = self.traffic.open();
-        let mut connection = Connection::new(&self, client);
+        let mut connection = Connection::new(&self, client, accepted);
         let Err(cause) = connection.serve(stop).await else {
             return;
         };
@@ -123,7 +130,7 @@ impl<P: Port> Relay<P> {
             Ended::Closed => return,
             Ended::Unreachable(_) => (&self.unreachable, &self.traffic.unreachable),
             Ended::Tls => (&self.tls_clients, &self.traffic.broken),
-            Ended::Stalled | Ended::Unread | Ended::Unasked | Ended::Wire(_) => {
+            Ended::Abandoned | Ended::Stalled | Ended::Unread | Ended::Unasked | Ended::Wire(_) => {
                 (&self.faults, &self.traffic.broken)
             }
         };

@@ -1,9 +1,11 @@
 //! What tells one port from the other.
 
 use std::io;
+use std::time::Instant;
 
 use tokio::net::TcpStream;
 
+use super::side::Side;
 use crate::wire::{Message, WireError};
 
 /// Turns the upstream's reply into the client's. `None` leaves it as it is.
@@ -17,6 +19,8 @@ pub(super) enum Verdict {
     Answer(Vec<u8>),
     /// This frame goes upstream in its place.
     Replace(Vec<u8>, Restate),
+    /// The client has gone, and the connection is closed.
+    Abandon,
 }
 
 /// The rules of a port.
@@ -33,8 +37,18 @@ pub(super) trait Port: Send + Sync + 'static {
     /// Whether calls of this method are judged. All others are streamed through unread.
     fn inspects(&self, method: &str) -> bool;
 
-    /// Decides on a whole call.
-    fn judge(&self, call: &Message) -> impl Future<Output = Result<Verdict, WireError>> + Send;
+    /// Whether a client that was accepted then may have been reset, with no sign on its socket.
+    fn may_have_reset(&self, _accepted: Instant) -> bool {
+        false
+    }
+
+    /// Decides on a whole call from `client`.
+    fn judge(
+        &self,
+        call: &Message,
+        client: &Side,
+        accepted: Instant,
+    ) -> impl Future<Output = Result<Verdict, WireError>> + Send;
 
     /// The answer to a call that is too large to judge, from its header; `None` forwards it.
     fn refuse_oversized(&self, call: &Message) -> Result<Option<Vec<u8>>, WireError>;

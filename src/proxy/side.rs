@@ -4,10 +4,12 @@ use std::future::pending;
 use std::io;
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 
+use super::caller::{self, Caller};
 use crate::wire::{self, WireError};
 
 /// The buffer between frames. Nearly every call and reply fits, and takes one read and one write.
@@ -34,6 +36,8 @@ pub(super) enum Ended {
     Stalled,
     #[error("the client took too long to read an answer")]
     Unread,
+    #[error("the client no longer waits for its call, so the call is given up")]
+    Abandoned,
     #[error("the upstream sent bytes that answer no call")]
     Unasked,
     #[error(transparent)]
@@ -75,6 +79,22 @@ impl Side {
     /// Whether the peer has stopped sending, and all that it sent is consumed.
     pub(super) fn is_spent(&self) -> bool {
         self.ended_at.is_some() && self.buffer.is_empty()
+    }
+
+    /// Whether the peer has stopped sending, as the kernel knows it now.
+    pub(super) fn has_gone(&self) -> bool {
+        caller::has_ended(&SockRef::from(&self.stream))
+    }
+
+    /// Waits for that, unless the peer sends more first. Cancel safe.
+    pub(super) async fn gone(&self) {
+        if matches!(self.stream.peek(&mut [0]).await, Ok(1..)) {
+            pending().await
+        }
+    }
+
+    pub(super) fn caller(&self, accepted: std::time::Instant) -> io::Result<Caller> {
+        Caller::on(&self.stream, accepted)
     }
 
     /// Reads once, towards `wanted_bytes` in all, which must be more than it has. Cancel safe.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::net::{TcpListener, TcpStream};
@@ -9,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::listener;
 use super::port::{Port, Verdict};
+use super::side::Side;
 use crate::sql::{STATEMENT_BYTES_MAX, Statement, wrapper};
 use crate::wire::{
     Dialer, Endpoint, Kind, LegacyCalendar, Message, SqlExecuteBatchStatementArgs,
@@ -59,7 +61,11 @@ struct SqlPort {
 }
 
 impl SqlPort {
-    async fn judge_statement(&self, call: &Message<'_>) -> Result<Verdict, WireError> {
+    async fn judge_statement(
+        &self,
+        call: &Message<'_>,
+        client: &Side,
+    ) -> Result<Verdict, WireError> {
         // Whatever can't be read is the DataNode's to refuse, in its usual words.
         let Some(statement) = call.text_field(STATEMENT_PATH) else {
             return Ok(Verdict::Forward);
@@ -75,6 +81,9 @@ impl SqlPort {
             };
             let cause = refusal.message.unwrap_or_default();
             return Self::refuse(call, code, &cause).map(Verdict::Answer);
+        }
+        if client.has_gone() {
+            return Ok(Verdict::Abandon);
         }
         let replacement = statement.replaced_by(wrapped.sql())?;
         let restate = move |reply: &Message| {
@@ -135,10 +144,15 @@ impl Port for SqlPort {
         self.wraps && (method == BATCH_METHOD || STATEMENT_METHODS.contains(&method))
     }
 
-    async fn judge(&self, call: &Message<'_>) -> Result<Verdict, WireError> {
+    async fn judge(
+        &self,
+        call: &Message<'_>,
+        client: &Side,
+        _: Instant,
+    ) -> Result<Verdict, WireError> {
         match call.method {
             BATCH_METHOD => Self::judge_batch(call),
-            _ => self.judge_statement(call).await,
+            _ => self.judge_statement(call, client).await,
         }
     }
 

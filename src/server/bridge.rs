@@ -1,30 +1,39 @@
 //! Hands the relay's calls to the catalog, on the runtime that CQs use.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use crate::catalog::{CatalogError, Service};
+use crate::deploy::Lease;
 use crate::iotdb::{Cluster, DataNodes};
-use crate::proxy::{SqlRoute, Statements};
+use crate::proxy::{Caller, SqlRoute, Statements};
 use crate::wire::{Endpoint, Request, Response, TSStatus, code};
 
 pub struct Bridge {
     service: Arc<Service>,
     control: Handle,
     data_nodes: watch::Receiver<DataNodes>,
+    /// Only under `--intercept`.
+    lease: Option<Lease>,
     sql_clients: AtomicUsize,
 }
 
 impl Bridge {
     /// Call it on the control runtime.
-    pub fn new(service: Arc<Service>, cluster: &Cluster) -> Self {
+    pub fn new(service: Arc<Service>, cluster: &Cluster, lease: Option<Lease>) -> Self {
         Self {
             service,
             control: Handle::current(),
+            lease,
             data_nodes: cluster.data_nodes(),
             sql_clients: AtomicUsize::new(0),
         }
@@ -33,23 +42,51 @@ impl Bridge {
 
 #[async_trait]
 impl Statements for Bridge {
-    async fn answer(&self, request: Request) -> Option<Response> {
+    async fn answer(&self, request: Request, caller: Option<Caller>) -> Option<Response> {
         // The watchdog judges the relay by this call, so it must not wait for anything else.
         if request == Request::Greet {
             return self.service.answer(request).await;
         }
-        let service = Arc::clone(&self.service);
-        let answer = self
-            .control
-            .spawn(async move { service.answer(request).await });
-        answer.await.unwrap_or_else(|error| {
-            let message = format!("cq-shim failed on this statement: {error}");
-            Some(Response::Status(TSStatus::of(
+        let (service, lease) = (Arc::clone(&self.service), self.lease.clone());
+        let has_gone = move || {
+            let has_gone =
+                |caller: &Caller| caller.has_gone() || has_lapsed(&lease, caller.accepted);
+            caller.as_ref().is_some_and(has_gone)
+        };
+        // Dropping the set aborts the task.
+        let mut task = JoinSet::new();
+        let answer = async move { unless(has_gone, service.answer(request)).await };
+        task.spawn_on(answer, &self.control);
+        let failed = |code, message| Some(Response::Status(TSStatus::of(code, message)));
+        match task.join_next().await? {
+            Ok(Some(response)) => response,
+            Ok(None) => failed(code::REDIRECT, "the caller has gone".to_owned()),
+            Err(error) => failed(
                 code::INTERNAL_SERVER_ERROR,
-                message,
-            )))
-        })
+                format!("cq-shim failed on this statement: {error}"),
+            ),
+        }
     }
+
+    fn may_have_reset(&self, accepted: Instant) -> bool {
+        has_lapsed(&self.lease, accepted)
+    }
+}
+
+fn has_lapsed(lease: &Option<Lease>, since: Instant) -> bool {
+    lease
+        .as_ref()
+        .is_some_and(|lease| lease.has_lapsed_since(since))
+}
+
+/// Asks before each step of `work`: after a freeze it may run before the relay can abort it.
+async fn unless<T>(has_gone: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    poll_fn(move |context| match has_gone() {
+        true => Poll::Ready(None),
+        false => work.as_mut().poll(context).map(Some),
+    })
+    .await
 }
 
 #[async_trait]

@@ -26,7 +26,7 @@ pub use self::ports::Addresses;
 use self::ports::Ports;
 use crate::admin::{self, Contact};
 use crate::catalog::{Options, Service};
-use crate::deploy::{INTERCEPT_MARK, InterceptError};
+use crate::deploy::{INTERCEPT_MARK, Intercept, InterceptError};
 use crate::iotdb::Cluster;
 use crate::leader::{Mode, Peers};
 use crate::proxy;
@@ -144,7 +144,8 @@ async fn serve(
         surroundings,
         scheduling.clone(),
     );
-    let bridge = Arc::new(Bridge::new(Arc::clone(&service), &cluster));
+    let lease = ports.intercept.as_ref().map(Intercept::lease);
+    let bridge = Arc::new(Bridge::new(Arc::clone(&service), &cluster, lease));
 
     let stop_relay = CancellationToken::new();
     let mut relays = JoinSet::new();
@@ -198,11 +199,15 @@ async fn serve(
     // The relay goes last, which keeps the cluster's gap during a restart short.
     stop_cqs.cancel();
     cqs.await.ok();
-    if let Some(engaged) = engaged {
-        engaged.release().await;
-    }
+    let hold = match engaged {
+        Some(engaged) => Some(engaged.release().await),
+        None => None,
+    };
     stop_relay.cancel();
     while relays.join_next().await.is_some() {}
+    if let Some(hold) = hold {
+        hold.renew().await;
+    }
     info!("stopped");
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! `serve --intercept`, before a real ConfigNode and before a stand-in.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{env, fs, thread};
 
 use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, Shim, ShimOptions, Signal, free_endpoint, free_port, iotdb_jars,
@@ -19,7 +20,7 @@ use crate::workload::{Ticker, Traffic, prepared_session};
 /// Several windows fall due in it.
 const OUTAGE: Duration = Duration::from_secs(3);
 
-fn intercept(registered: &Endpoint) -> Shim {
+pub fn intercept(registered: &Endpoint) -> Shim {
     let mut options = ShimOptions::new(BINARY);
     options.args.push("--intercept".to_owned());
     Shim::start(options, &free_endpoint().unwrap(), registered).unwrap()
@@ -30,7 +31,7 @@ fn at(host: &str, port: u16) -> Endpoint {
     Endpoint { host, port }
 }
 
-fn monthly(id: &str) -> String {
+pub fn monthly(id: &str) -> String {
     format!(
         "CREATE CQ {id} RESAMPLE EVERY 1mo BEGIN \
          SELECT sum(kwh) INTO root.plant.months({id}) FROM root.plant.meter END"
@@ -38,7 +39,7 @@ fn monthly(id: &str) -> String {
 }
 
 /// Answers every call as a ConfigNode answers a greeting.
-fn start_stand_in(endpoint: &Endpoint) -> Server {
+pub fn start_stand_in(endpoint: &Endpoint) -> Server {
     let answer = |call: &Message, _: &[u8]| stand_in::unknown_method(call).ok();
     Server::at(endpoint.clone(), Protocol::Binary, Arc::new(answer))
 }
@@ -90,7 +91,9 @@ fn going_in_dying_and_coming_back_fail_no_statement_and_lose_no_window() {
         shim.signal(Signal::CONT);
         traffic.wait_for_rounds();
         assert!(shim.stop().unwrap().success());
-        assert_eq!(who_answers(registered), Answer::ConfigNode);
+        wait_until("the ConfigNode to answer", || {
+            who_answers(registered) == Answer::ConfigNode
+        });
         shim.restart().unwrap();
         traffic.assert_nothing_failed();
 
@@ -118,7 +121,8 @@ fn the_firewall_holds_for_a_registered_address_of_either_ip_version() {
             shim.kill();
             assert_firewall_holds(&hosts, &registered, Answer::ConfigNode);
         }
-        assert_eq!(network.shell("nft list tables"), "table inet firewall\n");
+        let left = network.shell("nft list tables | grep -v '_hold$'");
+        assert_eq!(left, "table inet firewall\n");
     });
 }
 
@@ -173,6 +177,33 @@ fn what_stands_in_the_way_is_named() {
             assert_refused(["setpriv", &bounding_set], "needs CAP_NET_ADMIN");
         }
         assert_refused(["env", "PATH=/nowhere"], "install nftables");
+        // This nft gives a rule that needs the module the kernel's answer for one that is missing.
+        let (programs, nft) = (
+            tempfile::tempdir().unwrap(),
+            network.shell("command -v nft"),
+        );
+        let path = format!(
+            "PATH={}:{}",
+            programs.path().display(),
+            env::var("PATH").unwrap()
+        );
+        for (words, modules) in [
+            ("tproxy", "nft_tproxy"),
+            ("socket", "nft_socket"),
+            ("fib", "nft_fib_inet"),
+            ("reject", "nft_reject_inet"),
+            ("tproxy|reject", "nft_tproxy nft_reject_inet"),
+        ] {
+            let edit = format!("s/.* ({words}) .*/add rule inet absent absent accept/");
+            let script = format!(
+                "#!/bin/bash\nexec {} \"$@\" < <(sed -uE '{edit}')",
+                nft.trim()
+            );
+            let program = programs.path().join("nft");
+            fs::write(&program, script).unwrap();
+            fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
+            assert_refused(["env", &path], &format!("`modprobe -a {modules}`"));
+        }
         assert_eq!(network.shell("nft list tables"), "");
 
         let _first = intercept(&registered);

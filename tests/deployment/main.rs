@@ -9,6 +9,7 @@ mod moved_port;
 mod network;
 mod operator;
 mod rehearse;
+mod restarts;
 mod snapshot_files;
 mod sql_port;
 mod supervisor;

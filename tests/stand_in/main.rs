@@ -7,6 +7,7 @@ mod support;
 
 mod backfill;
 mod backups;
+mod callers;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disk;

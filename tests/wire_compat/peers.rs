@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, Once};
 
 use async_trait::async_trait;
-use iotdb_cq_shim::internals::proxy::{Statements, serve_config_port};
+use iotdb_cq_shim::internals::proxy::{Caller, Statements, serve_config_port};
 use iotdb_cq_shim::internals::wire::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -140,7 +140,7 @@ pub fn greeting() -> TShimGreeting {
 
 #[async_trait]
 impl Statements for Script {
-    async fn answer(&self, request: Request) -> Option<Response> {
+    async fn answer(&self, request: Request, _: Option<Caller>) -> Option<Response> {
         self.requests.lock().unwrap().push(request.clone());
         match request {
             Request::Greet => return Some(Response::Greeting(greeting())),

@@ -72,7 +72,7 @@ async fn what_the_shim_does_not_answer_passes_unchanged() {
 }
 
 #[tokio::test]
-async fn pipelined_calls_are_answered_in_order_even_after_a_half_close() {
+async fn pipelined_calls_are_answered_in_order() {
     for protocol in PROTOCOLS {
         let (_relay, mut client, mut upstream) = Relay::connected(protocol).await;
         let call = |seqid| match seqid % 3 {
@@ -82,16 +82,43 @@ async fn pipelined_calls_are_answered_in_order_even_after_a_half_close() {
         };
         let calls: Vec<u8> = (0..300).flat_map(call).collect();
         client.send(&calls).await;
-        client.0.shutdown().await.unwrap();
         for seqid in 0..300 {
             if seqid % 3 != 1 {
                 assert_eq!(upstream.answer(&Fields::default()).await, call(seqid));
             }
             assert_eq!(Message::read(&client.receive().await).unwrap().seqid, seqid);
         }
+    }
+}
+
+#[tokio::test]
+async fn after_a_half_close_all_is_answered_up_to_a_statement_that_changes_something() {
+    for (protocol, id) in PROTOCOLS.into_iter().zip(["own", "stock"]) {
+        let (relay, mut client, mut upstream) = Relay::connected(protocol).await;
+        let show = protocol
+            .call("showCQ", 2, &ConfigNodeShowCQArgs {})
+            .unwrap();
+        let calls = [plain_call(protocol, 1), show, drop_call(protocol, 3, id)];
+        client.send(&calls.concat()).await;
+        client.0.shutdown().await.unwrap();
+        assert_eq!(upstream.answer(&Fields::default()).await, calls[0]);
+        for seqid in [1, 2] {
+            assert_eq!(Message::read(&client.receive().await).unwrap().seqid, seqid);
+        }
         client.assert_closed().await;
         upstream.assert_closed().await;
+        assert_eq!(*relay.script.requests.lock().unwrap(), [Request::ShowCq]);
     }
+}
+
+#[tokio::test]
+async fn an_answer_is_dropped_when_its_caller_goes() {
+    let (relay, mut client, mut upstream) = Relay::connected(Protocol::Binary).await;
+    client.send(&drop_call(Protocol::Binary, 1, "slow")).await;
+    soon(relay.script.started.notified()).await;
+    drop(client);
+    // Nothing lets the answer go on, and it holds the connection for as long as it lives.
+    upstream.assert_closed().await;
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use iotdb_cq_shim::internals::proxy::{Statements, serve_config_port};
+use iotdb_cq_shim::internals::proxy::{Caller, Statements, serve_config_port};
 use iotdb_cq_shim::internals::wire::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{pause, resume, sleep};
@@ -89,7 +89,7 @@ struct LongAnswers;
 
 #[async_trait]
 impl Statements for LongAnswers {
-    async fn answer(&self, _: Request) -> Option<Response> {
+    async fn answer(&self, _: Request, _: Option<Caller>) -> Option<Response> {
         let status = TSStatus::of(code::SUCCESS, "x".repeat(LARGE_BYTES));
         Some(Response::Status(status))
     }

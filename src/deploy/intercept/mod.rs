@@ -1,8 +1,11 @@
 //! Taking over the registered endpoint of a running ConfigNode with nftables.
 //!
-//! The shim can't take the cluster down with it. If it dies, the kernel removes its table. If it
-//! hangs, its lease in that table runs out. Either way, clients reach the ConfigNode again.
+//! The shim can't take the cluster down with it. If it dies, the kernel removes its table, and
+//! calls are held back for a few seconds. If it hangs, its lease in that table runs out. Either
+//! way, clients then reach the ConfigNode again.
 
+mod hold;
+mod lease;
 mod nft;
 mod rules;
 mod sockets;
@@ -15,6 +18,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 
 use crate::wire::Endpoint;
+pub use lease::Lease;
 use nft::Table;
 use rules::Rules;
 pub use watchdog::Engaged;
@@ -26,8 +30,15 @@ pub const INTERCEPT_MARK: u32 = 0x51;
 /// A connection to the registered endpoint with this mark renews the lease.
 const RENEWAL_MARK: u32 = 0x52;
 
+/// One with this mark renews the hold as well.
+const HOLD_MARK: u32 = 0x53;
+
 /// How long the kernel goes on diverting after the relay last proved itself alive.
 const LEASE: Duration = Duration::from_secs(5);
+
+/// How long after that it keeps calls from the ConfigNode if the shim is gone. It covers a restart
+/// of 3 s, and with a DataNode's pause between tries it stays below 5 s.
+const HOLD: Duration = Duration::from_millis(3_800);
 
 #[derive(Debug, thiserror::Error)]
 pub enum InterceptError {
@@ -40,6 +51,15 @@ pub enum InterceptError {
     NoPrivilege,
     #[error("--intercept needs the program nft, which is not on PATH: install nftables")]
     NoNft,
+    #[error(
+        "--intercept needs what this kernel lacks: load it with `modprobe -a {}`, or use \
+         `cq-shim install` instead. nft said: {answer}",
+        modules.join(" ")
+    )]
+    NoModule {
+        modules: Vec<&'static str>,
+        answer: String,
+    },
     #[error("nft refused `{command}` (--intercept needs Linux 5.12 and nft 1.0): {answer}")]
     Refused { command: String, answer: String },
     #[error("another shim intercepts this endpoint: the nftables table {0} exists")]
@@ -68,6 +88,7 @@ pub struct Intercept {
     listeners: Vec<TcpListener>,
     rules: Rules,
     table: Table,
+    lease: Lease,
 }
 
 impl Intercept {
@@ -88,6 +109,7 @@ impl Intercept {
                 listeners,
                 table: Table::load(&rules)?,
                 rules,
+                lease: Lease::default(),
             })
         });
         let outcome = loading.await.map_err(io::Error::other);
@@ -99,9 +121,13 @@ impl Intercept {
         std::mem::take(&mut self.listeners)
     }
 
+    pub fn lease(&self) -> Lease {
+        self.lease.clone()
+    }
+
     /// Call it once the listeners are served. It returns when the shim has answered a greeting
     /// sent to the registered endpoint.
     pub async fn engage(self) -> Result<Engaged, InterceptError> {
-        watchdog::start(self.rules, self.table).await
+        watchdog::start(self.rules, self.table, self.lease).await
     }
 }

@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::InterceptError;
-use super::rules::Rules;
+use super::rules::{MODULES, Rules};
 
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(30);
 
@@ -38,14 +38,35 @@ impl Table {
                 InterceptError::Taken(name)
             } else if error.to_string().contains("Operation not permitted") {
                 InterceptError::NoPrivilege
+            } else if error.to_string().contains("Protocol not supported") {
+                blame(vec!["nf_tables"], error)
             } else {
                 error
             });
         }
         for command in rules.commands() {
-            table.run(command)?;
+            if let Err(error) = table.run(command) {
+                return Err(blame(table.missing_modules(&name), error));
+            }
         }
         Ok(table)
+    }
+
+    /// Runs `commands` as one transaction.
+    pub fn apply(&mut self, commands: Vec<String>) -> Result<(), InterceptError> {
+        self.run(commands.join("; "))
+    }
+
+    /// The kernel's refusal names none, so each is tried alone, in a chain that no packet enters.
+    fn missing_modules(&mut self, name: &str) -> Vec<&'static str> {
+        let mut lacks = |rule: &str| {
+            let outcome = self.run(format!(
+                "add chain {name} trial; add rule {name} trial {rule}"
+            ));
+            outcome.is_err_and(|error| error.to_string().contains("No such file or directory"))
+        };
+        let missing = MODULES.into_iter().filter(|(_, rule)| lacks(rule));
+        missing.map(|(module, _)| module).collect()
     }
 
     pub fn is_held(&mut self) -> bool {
@@ -71,7 +92,7 @@ impl Table {
         Ok(Self { holder, errors })
     }
 
-    fn run(&mut self, command: String) -> Result<(), InterceptError> {
+    pub fn run(&mut self, command: String) -> Result<(), InterceptError> {
         let complaint = self.first_complaint(&command);
         match complaint.map_err(InterceptError::io("talk to nft"))? {
             Some(answer) => Err(InterceptError::Refused { command, answer }),
@@ -97,6 +118,15 @@ impl Table {
             lines.push(line);
         }
         Ok(Some(format!("it exited: {}", lines.join(" "))))
+    }
+}
+
+fn blame(modules: Vec<&'static str>, error: InterceptError) -> InterceptError {
+    match error {
+        InterceptError::Refused { answer, .. } if !modules.is_empty() => {
+            InterceptError::NoModule { modules, answer }
+        }
+        error => error,
     }
 }
 
