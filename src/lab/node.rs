@@ -153,6 +153,13 @@ impl Node {
         self.service.process.as_ref().map(super::Process::id)
     }
 
+    /// False after a stop or a kill, and once it has ended by itself.
+    #[cfg(feature = "testing")]
+    pub fn is_running(&mut self) -> bool {
+        let process = self.service.process.as_mut();
+        process.is_some_and(|process| process.exit_status().is_none())
+    }
+
     /// Everything that the node has logged, over all its runs.
     pub fn log(&self) -> String {
         self.service.log()

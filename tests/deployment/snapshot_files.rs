@@ -23,13 +23,12 @@ fn assert_refuses_to_start(node: &mut Node, file: &[u8]) {
     fs::write(&path, file).unwrap();
     let logged_before = node.log().len();
     node.spawn().unwrap();
-    // The JVM outlives its main thread, and that is the one which would open the port.
+    // In 2.0.1 the JVM outlives its main thread, which is the one that would open the port.
     wait_until("the main thread's end", || {
-        let is_end = |line: &str| {
-            line.contains("Exception in thread \"main\"") && line.contains("Unknown TimeoutPolicy")
-        };
-        node.log()[logged_before..].lines().any(is_end)
+        !node.is_running() || node.log()[logged_before..].contains("Exception in thread \"main\"")
     });
+    let log = node.log().split_off(logged_before);
+    assert!(log.contains("Unknown TimeoutPolicy"), "{log}");
     assert!(TcpStream::connect(node.endpoint().to_string()).is_err());
     node.kill();
     assert_eq!(fs::read(path).unwrap(), file);
