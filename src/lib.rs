@@ -6,15 +6,14 @@ pub mod calendar;
 
 mod admin;
 mod atomic_file;
-mod catalog;
 mod cli;
 mod cq;
 mod deploy;
+mod engine;
 mod iotdb;
 mod lab;
 mod leader;
 mod proxy;
-mod scheduler;
 mod server;
 mod snapshot;
 mod sql;
@@ -32,5 +31,5 @@ pub mod internals {
     macro_rules! expose {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    expose!(admin catalog cq deploy iotdb lab leader proxy scheduler server snapshot sql store wire);
+    expose!(admin cq deploy engine iotdb lab leader proxy server snapshot sql store wire);
 }

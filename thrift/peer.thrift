@@ -5,7 +5,7 @@ include "common.thrift"
 include "cq.thrift"
 
 struct TShimGreeting {
-  1: required list<i16> versions // the duration encodings that this shim reads
+  1: required list<i16> versions // of the peer methods that this shim speaks
   2: required string release
   3: required string instance
   4: required string mode // "solo", "owner HOST:PORT" or "etcd"
@@ -17,39 +17,16 @@ struct TShimGreeting {
   10: optional string precision
 }
 
-// A GROUP BY time clause that has months, and where its durations stand in the body.
-struct TShimGrouping {
-  1: required cq.TCQDuration interval
-  2: required cq.TCQDuration step
-  3: required i32 durationsStart
-  4: required i32 durationsEnd
-  5: required bool oneCall
-}
-
-struct TShimCreateReq {
-  1: required string catalogId
-  2: required cq.TCreateCQReq request
-  3: optional TShimGrouping grouping
-  // A UUID that is the same in every attempt at one statement, so that a repeat succeeds.
-  4: optional string token
-  // When the statement arrived, in ticks. The first occurrence is the first not before it.
-  5: optional i64 createdAt
-}
-
-struct TShimCommandResp {
+struct TShimSubmitResp {
   1: required common.TSStatus status
-  2: optional string json
+  2: optional string json // the engine's reply or refusal, after the last part
 }
 
 service Peer {
   TShimGreeting cqShimGreet()
 
-  // Answered from the catalog, by the shim that leads.
-  common.TSStatus cqShimCreate(1: TShimCreateReq req)
-  common.TSStatus cqShimDrop(1: string catalogId, 2: string cqId)
-  cq.TShowCQResp cqShimShow(1: string catalogId)
-  // An operator's command, such as `pause`, with its request and reply in the HTTP API's JSON.
-  TShimCommandResp cqShimCommand(1: string catalogId, 2: string name, 3: string json)
+  // A request for the leading shim's engine, as JSON. A long one comes in parts, in order.
+  TShimSubmitResp cqShimSubmit(1: string catalogId, 2: string requestId, 3: i64 totalBytes, 4: binary part)
 
   // Passed to the shim's own ConfigNode as createCQ, dropCQ and showCQ.
   common.TSStatus cqShimStockCreate(1: cq.TCreateCQReq req)

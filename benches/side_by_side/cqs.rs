@@ -47,10 +47,7 @@ pub fn entries(count: usize, every: Every, first_ms: i64) -> Vec<Entry> {
         definition: wire::normalize(&request(number, every, first_ms), &rules).unwrap(),
         token: Token::fresh(),
         state: State::Active,
-        progress: Progress {
-            next: Index(0),
-            skipped: 0,
-        },
+        progress: Progress::at(Index(0)),
         steering: Steering::default(),
     };
     (0..count).map(entry).collect()

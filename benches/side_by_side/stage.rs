@@ -111,7 +111,7 @@ impl Stage {
             })
             .unwrap();
 
-        let file = snapshot::write(Format::V1, Precision::Ms, &cqs()).unwrap();
+        let file = snapshot::write(Format::V2, "", Precision::Ms, &cqs()).unwrap();
         self.admin().import(&file).unwrap();
         self.shim().stop().unwrap();
         self.stand_in.iter().for_each(DataNode::forget);
@@ -128,7 +128,7 @@ impl Stage {
 
     fn start_config_node(&mut self, port: u16, cqs: &[Entry]) -> Instant {
         let node = &mut self.cluster.config_nodes[0];
-        let file = snapshot::write(Format::Legacy, Precision::Ms, cqs).unwrap();
+        let file = snapshot::write(Format::Legacy, "", Precision::Ms, cqs).unwrap();
         fs::write(find_snapshot(node.home()).unwrap(), file).unwrap();
         node.move_port(port).unwrap();
         self.stand_in.iter().for_each(DataNode::forget);

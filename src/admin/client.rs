@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
 use ureq::typestate::{WithBody, WithoutBody};
@@ -12,10 +13,12 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use super::contact::{Contact, read_token};
 use super::routes::{Imported, Problem};
-use crate::catalog::{
-    BackfillEvent, BackfillPlan, BackfillRequest, CancelBackfill, Command, CqHistory, CqStatus,
-    Pause, PlanBackfill, Resume, Set, Status, Stray, Transfer,
+use crate::engine::{
+    Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, CqHistory, CqStatus, OneCq, Resume,
+    Set,
 };
+use crate::leader::Status;
+use crate::proxy::{Stray, Transfer};
 use crate::snapshot::Format;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -87,7 +90,7 @@ impl Client {
     }
 
     pub fn pause(&self, id: &str) -> Result<CqStatus, ClientError> {
-        self.command("pause", &Pause { id: id.to_owned() })
+        self.command("pause", &OneCq { id: id.to_owned() })
     }
 
     pub fn resume(&self, request: &Resume) -> Result<CqStatus, ClientError> {
@@ -98,13 +101,17 @@ impl Client {
         self.command("set", request)
     }
 
+    pub fn acknowledge(&self, request: &Acknowledge) -> Result<CqStatus, ClientError> {
+        self.command("acknowledge", request)
+    }
+
     pub fn plan_backfill(&self, request: BackfillRequest) -> Result<BackfillPlan, ClientError> {
-        self.command("backfill/plan", &PlanBackfill(request))
+        self.command("backfill/plan", &request)
     }
 
     pub fn cancel_backfill(&self, id: &str) -> Result<CqStatus, ClientError> {
         let id = id.to_owned();
-        self.command("backfill/cancel", &CancelBackfill { id, only: None })
+        self.command("backfill/cancel", &OneCq { id })
     }
 
     /// Returns the last event once every window has succeeded.
@@ -149,7 +156,11 @@ impl Client {
             .map_err(lost)
     }
 
-    fn command<C: Command>(&self, route: &str, command: &C) -> Result<C::Reply, ClientError> {
+    fn command<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        command: &impl Serialize,
+    ) -> Result<T, ClientError> {
         self.json(self.post(route, &[]).send_json(command))
     }
 

@@ -7,12 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use super::{Client, doctor_sql};
+use super::{Client, doctor_sql, remark};
 use crate::calendar::{Precision, Zone};
-use crate::catalog::{CqStatus, Front, NodeStatus, Status, Stray};
+use crate::engine::{CqStatus, Health};
 use crate::iotdb::Release;
 use crate::leader::Mode;
-use crate::scheduler::Health;
+use crate::leader::{Front, NodeStatus, Status};
+use crate::proxy::Stray;
 use crate::sql;
 use crate::store::read_offline;
 use crate::wire::Endpoint;
@@ -20,8 +21,6 @@ use crate::wire::Endpoint;
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 /// What `handback` allows for.
 const SKEW_MS_MAX: u64 = 2_000;
-/// A CQ is behind when two occurrences are due and the first has waited this long.
-const LAG_MS_MAX: u64 = 60_000;
 const NAMED_MAX: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -80,7 +79,7 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
         }
     };
     let leaderless = || Finding::Skip("unknown until a shim leads".to_owned());
-    let unasked = |error| fail(error, "mend the failures above, and see the shim's log");
+    let unasked = |error| fail(error, "fix the failures above, and see the shim's log");
     let (strays, cqs) = if status.leading || status.leader.is_some() {
         (
             client
@@ -252,18 +251,18 @@ fn store(status: &Status, data_dir: &Path) -> Finding {
     if let Some(error) = &status.catalog_error {
         return fail(
             error,
-            "mend that cause; runs wait meanwhile, and then catch up by their policy",
+            "fix that cause; runs wait meanwhile, and then catch up by their policy",
         );
     }
     let kept_elsewhere = !status.leading || status.mode == Mode::Etcd.to_string();
     if kept_elsewhere
         && let Ok(Some((_, left))) = read_offline(data_dir)
-        && !left.is_empty()
+        && !left.entries.is_empty()
     {
         return fail(
             format!(
                 "this data directory's catalog.sqlite holds {} CQ(s), and is not the catalog in use",
-                left.len()
+                left.entries.len()
             ),
             "with this shim stopped, `snapshot export` them; import them on the leader if it lacks them, and move catalog.sqlite* away",
         );
@@ -293,20 +292,35 @@ fn strays(strays: &[Stray], release: Release) -> Finding {
 
 fn cqs(cqs: &[CqStatus]) -> Finding {
     let running = || cqs.iter().filter(|cq| cq.state.runs());
-    let troubled = cqs.iter().filter_map(|cq| {
+    let unwell = Vec::from_iter(cqs.iter().filter_map(|cq| Some((cq, remark(cq)?))));
+    let named =
+        (unwell.iter()).map(|(cq, why)| format!("{:?} is {} ({why})", cq.id, cq.health.name()));
+    if let Some(found) = some_of(named) {
         // One window may well take a while; a second that is due shows that the CQ can't keep up.
-        let is_late = cq.due > 1 && cq.lag_ms > LAG_MS_MAX;
-        let remark = cq.remark()?;
-        match cq.health {
-            Health::Behind if is_late => Some(format!("{:?} is {} windows behind", cq.id, cq.due)),
-            Health::Behind => None,
-            Health::Waiting if !is_late => None,
-            health => Some(format!("{:?} is {} ({remark})", cq.id, health.name())),
-        }
+        let is_only_slow = |cq: &CqStatus| {
+            matches!(cq.health, Health::Behind | Health::Waiting)
+                && cq.due <= 1
+                && cq.gone.is_empty()
+                && cq.waits_for_gap.is_none()
+        };
+        let remedy = "see `cq-shim list`; if a CQ can't keep up, raise --concurrency";
+        return match unwell.iter().all(|(cq, _)| is_only_slow(cq)) {
+            true => Finding::Warn(found, remedy.to_owned()),
+            false => fail(found, remedy),
+        };
+    }
+    let shared = cqs.iter().filter_map(|cq| {
+        let other = cq.shares_target_with.as_ref()?;
+        Some(format!(
+            "{:?} writes a series that {other:?} may write too",
+            cq.id
+        ))
     });
-    if let Some(found) = some_of(troubled) {
-        let remedy = "see `cq-shim list`; mend the query or its target, or raise --concurrency";
-        return fail(found, remedy);
+    if let Some(found) = some_of(shared) {
+        return Finding::Warn(
+            found,
+            "give each CQ a target of its own, or one overwrites the other's rows".to_owned(),
+        );
     }
     // Adopting one ends its reports as a stray, and leaves its windows as wrong as they were.
     let flattened = cqs

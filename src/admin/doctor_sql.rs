@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Contact;
 use super::doctor::{Finding, connect, fail, some_of};
-use crate::catalog::Status;
+use crate::leader::Status;
 use crate::wire::{Endpoint, Fields, LENGTH_BYTES, Protocol};
 
 const REPLY_LIMIT: Duration = Duration::from_secs(3);

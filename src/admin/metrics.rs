@@ -13,23 +13,28 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::catalog::{Service, Status, Summary};
+use crate::engine::{Request, Summary};
+use crate::leader::Status;
+use crate::proxy::{self, Cqs};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const ID_CHARS_MAX: usize = 100;
 
-/// Adds the metrics of a module that this one can't see.
-pub type RegisterMetrics = fn(&mut Registry);
+/// `None` unless this shim leads.
+pub(super) async fn summary(shim: &Cqs) -> Option<Summary> {
+    let summary = shim
+        .leader
+        .is_this_shim()
+        .then(|| shim.leader.submit(Request::Summary));
+    summary?.await.ok()
+}
 
-pub(super) async fn scrape(
-    State(shim): State<Arc<Service>>,
-    relay: RegisterMetrics,
-) -> Result<impl IntoResponse, StatusCode> {
+pub(super) async fn scrape(State(shim): State<Arc<Cqs>>) -> Result<impl IntoResponse, StatusCode> {
     let mut registry = Registry::with_prefix("cq_shim");
-    register_status(&mut registry, &shim.status().await);
-    relay(&mut registry);
-    if let Some(summary) = shim.summary().await {
-        register_summary(&mut registry, &summary);
+    register_status(&mut registry, &shim.leader.status());
+    proxy::register_metrics(&mut registry);
+    if let Some(summary) = summary(&shim).await {
+        register_summary(&mut registry, &summary, shim.stray_count());
     }
     let mut body = String::new();
     text::encode(&mut body, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
@@ -60,7 +65,7 @@ fn register_status(registry: &mut Registry, status: &Status) {
     flag("catalog_error", help, status.catalog_error.is_some());
 }
 
-fn register_summary(registry: &mut Registry, summary: &Summary) {
+fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {
     let totals = summary.totals;
     for (name, help, count) in [
         (
@@ -71,7 +76,7 @@ fn register_summary(registry: &mut Registry, summary: &Summary) {
         ("failures", "Attempts that failed", totals.failures),
         (
             "skipped_windows",
-            "Windows that DISCARD skipped",
+            "Windows that were skipped, or that had expired",
             totals.skips,
         ),
     ] {
@@ -84,7 +89,7 @@ fn register_summary(registry: &mut Registry, summary: &Summary) {
             "The greatest lag of a CQ that isn't paused",
             seconds(summary.lag_ms_max),
         ),
-        ("strays", "Strays at the last search", summary.strays as f64),
+        ("strays", "Strays at the last search", strays as f64),
         (
             "ownerless_cqs",
             "CQs that were paused because their user is gone",

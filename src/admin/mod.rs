@@ -1,6 +1,8 @@
 //! The HTTP API, and the client by which the operating commands reach it.
 
 mod access;
+mod advice;
+mod backfill;
 mod client;
 mod contact;
 mod doctor;
@@ -11,8 +13,8 @@ mod monitoring;
 mod page;
 mod routes;
 
+pub use advice::{describe_gap, remark};
 pub use client::{Client, ClientError};
 pub use contact::{Contact, load_token};
 pub use doctor::{Verdict, examine};
-use metrics::RegisterMetrics;
 pub use routes::serve;

@@ -7,22 +7,22 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 
-use super::metrics::{self, RegisterMetrics};
-use super::page;
-use crate::catalog::{Service, Status};
+use super::{metrics, page};
+use crate::leader::Status;
+use crate::proxy::Cqs;
 
-pub(super) fn routes(relay: RegisterMetrics) -> Router<Arc<Service>> {
+pub(super) fn routes() -> Router<Arc<Cqs>> {
     page::routes()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(move |shim| metrics::scrape(shim, relay)))
+        .route("/metrics", get(metrics::scrape))
 }
 
 /// Anyone may ask, so the answer names no address and quotes no error.
 ///
 /// A closed gate doesn't count: in a rolling upgrade it opens only after the last shim's start.
-async fn readiness(State(shim): State<Arc<Service>>) -> (StatusCode, &'static str) {
-    let status = shim.status().await;
+async fn readiness(State(shim): State<Arc<Cqs>>) -> (StatusCode, &'static str) {
+    let status = shim.leader.status();
     let obstacle = match status {
         _ if !metrics::reaches_cluster(&status) => "no ConfigNode answers\n",
         Status { cq_count: None, .. } => "no shim leads\n",

@@ -1,25 +1,21 @@
 //! The HTTP API's routes. They are listed in docs/command-line.md.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, Query, Request, State};
+use axum::body::Bytes;
+use axum::extract::{self, DefaultBodyLimit, Query, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
-use futures_util::{StreamExt, stream};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
 
-use super::{RegisterMetrics, listener, monitoring};
-use crate::catalog::{
-    BackfillEvent, BackfillRequest, CancelBackfill, CatalogError, Command, GetHistory, List,
-    ListStrays, Pause, PlanBackfill, Resume, Service, Set,
-};
+use super::{advice, backfill, listener, monitoring};
+use crate::engine::{BackfillPlan, CqHistory, CqStatus, Refusal, Reply, Request};
+use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format};
 use crate::wire::code;
 
@@ -38,17 +34,12 @@ struct Export {
     format: Option<Format>,
 }
 
-type Shim = State<Arc<Service>>;
+pub(super) type Shim = State<Arc<Cqs>>;
 /// Repeated `id` parameters; with none, every CQ is meant.
 type Ids = Query<Vec<(String, String)>>;
 
 /// Serves until it is dropped.
-pub async fn serve(
-    listener: TcpListener,
-    service: Arc<Service>,
-    token: String,
-    relay: RegisterMetrics,
-) {
+pub async fn serve(listener: TcpListener, shim: Arc<Cqs>, token: String) {
     let takes_snapshot = (
         middleware::from_fn(refuse_oversized_snapshot),
         DefaultBodyLimit::max(snapshot::FILE_BYTES_MAX),
@@ -56,41 +47,62 @@ pub async fn serve(
     let router = Router::new()
         .route(
             "/v1/status",
-            get(async |State(shim): Shim| Json(shim.status().await)),
+            get(async |State(shim): Shim| Json(shim.leader.status())),
         )
-        .route("/v1/cqs", get(|shim| read(shim, List)))
-        .route("/v1/strays", get(|shim| read(shim, ListStrays)))
+        .route(
+            "/v1/cqs",
+            get(|shim| ask::<Vec<CqStatus>>(shim, Request::List)),
+        )
+        .route(
+            "/v1/strays",
+            get(async |State(shim): Shim| shim.find_strays().await.map(Json)),
+        )
         .route(
             "/v1/history",
-            get(|shim, Query(cq)| read::<GetHistory>(shim, cq)),
+            get(|shim, Query(cq)| ask::<CqHistory>(shim, Request::History(cq))),
         )
-        .route("/v1/pause", post(command::<Pause>))
-        .route("/v1/resume", post(command::<Resume>))
-        .route("/v1/set", post(command::<Set>))
-        .route("/v1/backfill", post(backfill))
-        .route("/v1/backfill/plan", post(command::<PlanBackfill>))
-        .route("/v1/backfill/cancel", post(command::<CancelBackfill>))
+        .route("/v1/pause", command::<_, CqStatus>(Request::Pause))
+        .route("/v1/resume", command::<_, CqStatus>(Request::Resume))
+        .route("/v1/set", command::<_, CqStatus>(Request::Set))
+        .route(
+            "/v1/acknowledge",
+            command::<_, CqStatus>(Request::Acknowledge),
+        )
+        .route("/v1/backfill", post(backfill::start))
+        .route(
+            "/v1/backfill/plan",
+            command::<_, BackfillPlan>(Request::PlanBackfill),
+        )
+        .route(
+            "/v1/backfill/cancel",
+            command::<_, CqStatus>(Request::CancelBackfills),
+        )
         .route("/v1/adopt", post(adopt).layer(takes_snapshot.clone()))
         .route("/v1/handback", post(handback))
         .route(
             "/v1/snapshot",
             get(export).post(import).layer(takes_snapshot),
         )
-        .merge(monitoring::routes(relay))
-        .with_state(service);
+        .merge(monitoring::routes())
+        .with_state(shim);
     listener::serve(listener, router, token).await;
 }
 
-async fn read<C: Command>(State(shim): Shim, command: C) -> Response {
-    shim.command(&command).await.map(Json).into_response()
+async fn ask<T: TryFrom<Reply>>(State(shim): Shim, request: Request) -> Result<Json<T>, Refusal> {
+    shim.leader.submit(request).await.map(Json)
 }
 
-async fn command<C: Command>(State(shim): Shim, Json(command): Json<C>) -> Response {
-    finish(async move { shim.command(&command).await }).await
+/// A route that takes a request's arguments, and gives its reply `T`.
+fn command<A, T>(request: fn(A) -> Request) -> MethodRouter<Arc<Cqs>>
+where
+    A: DeserializeOwned + Send + 'static,
+    T: TryFrom<Reply> + Serialize + Send + 'static,
+{
+    post(move |shim, Json(arguments)| ask::<T>(shim, request(arguments)))
 }
 
 /// By its announced length. axum's own limit would first take the file in, up to the limit.
-async fn refuse_oversized_snapshot(request: Request, next: Next) -> Response {
+async fn refuse_oversized_snapshot(request: extract::Request, next: Next) -> Response {
     let length = request.headers().get(header::CONTENT_LENGTH);
     let bytes = length.and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
     if bytes.is_none_or(|bytes| bytes <= snapshot::FILE_BYTES_MAX) {
@@ -120,58 +132,41 @@ async fn import(State(shim): Shim, file: Bytes) -> Response {
     .await
 }
 
-async fn export(State(shim): Shim, Query(export): Query<Export>) -> Result<Vec<u8>, CatalogError> {
-    shim.export(export.format.unwrap_or(Format::V1)).await
-}
-
-/// Streams one JSON object a line. The backfill stops when the client leaves.
-async fn backfill(
-    State(shim): Shim,
-    Json(request): Json<BackfillRequest>,
-) -> Result<Response, CatalogError> {
-    let (sender, mut events) = mpsc::channel(1);
-    let task = tokio::spawn(async move { shim.backfill(request, &sender).await });
-    let Some(first) = events.recv().await else {
-        return Ok(finish(async move { task.await.map_err(panicked)? }).await);
-    };
-    let lines =
-        stream::iter([first]).chain(stream::poll_fn(move |context| events.poll_recv(context)));
-    let lines = lines
-        .map(|event: BackfillEvent| Ok::<_, Infallible>(format!("{}\n", serde_json::json!(event))));
-    let content_type = [(header::CONTENT_TYPE, "application/x-ndjson")];
-    Ok((content_type, Body::from_stream(lines)).into_response())
+async fn export(State(shim): Shim, Query(export): Query<Export>) -> Result<Vec<u8>, Refusal> {
+    shim.export(export.format.unwrap_or(Format::V2)).await
 }
 
 /// A misspelt parameter must not widen a move to every CQ.
-fn only(Query(parameters): Ids) -> Result<Vec<String>, CatalogError> {
+fn only(Query(parameters): Ids) -> Result<Vec<String>, Refusal> {
     let id = |(name, value)| match name == "id" {
         true => Ok(value),
-        false => Err(CatalogError::Invalid(format!("unknown parameter {name:?}"))),
+        false => Err(Refusal::Invalid(format!("unknown parameter {name:?}"))),
     };
     parameters.into_iter().map(id).collect()
 }
 
-/// Runs a change to its end, even if the client leaves.
+/// Runs a transfer to its end, even if the client leaves.
 async fn finish<T: Serialize + Send + 'static>(
-    change: impl Future<Output = Result<T, CatalogError>> + Send + 'static,
+    change: impl Future<Output = Result<T, Refusal>> + Send + 'static,
 ) -> Response {
     let result = tokio::spawn(change).await.map_err(panicked).flatten();
     result.map(Json).into_response()
 }
 
-fn panicked(error: tokio::task::JoinError) -> CatalogError {
-    CatalogError::Unavailable(error.to_string())
+fn panicked(error: tokio::task::JoinError) -> Refusal {
+    Refusal::Unavailable(error.to_string())
 }
 
-impl IntoResponse for CatalogError {
+impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let status = match (&self, self.code()) {
+        let status = match (&self, status_of(&self).code) {
             (_, code::SEMANTIC_ERROR) => StatusCode::BAD_REQUEST,
+            (_, code::NO_PERMISSION) => StatusCode::FORBIDDEN,
             (_, code::NO_SUCH_CQ) => StatusCode::NOT_FOUND,
             (Self::Exists(_) | Self::Gate(_), _) => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        let error = self.to_string();
+        let error = advice::refusal(&self);
         (status, Json(Problem { error })).into_response()
     }
 }

@@ -169,6 +169,28 @@ impl Zone {
         literal.resolve(self, precision)
     }
 
+    /// The end of the month or the day that `text` names and `start` begins, or else the next tick.
+    pub(crate) fn end_of_date(
+        &self,
+        text: &str,
+        start: Timestamp,
+        precision: Precision,
+    ) -> Timestamp {
+        let numbers = Vec::from_iter(text.trim().split(['-', '/', '.']));
+        let is_date = numbers.iter().all(|number| number.parse::<u32>().is_ok());
+        let local = self.to_local(start.0.div_euclid(precision.ticks_per_second()));
+        let next = local
+            .filter(|_| is_date)
+            .and_then(|local| match numbers.len() {
+                2 => local.date().checked_add_months(chrono::Months::new(1)),
+                3 => local.date().succ_opt(),
+                _ => None,
+            });
+        let seconds = next.and_then(|date| self.to_unix_seconds(date.into()));
+        let end = seconds.and_then(|seconds| seconds.checked_mul(precision.ticks_per_second()));
+        Timestamp(end.unwrap_or(start.0.saturating_add(1)))
+    }
+
     /// As [`Self::parse_time`], but takes `now`, and refuses an integer that looks like a date.
     pub(crate) fn parse_flag_time(
         &self,

@@ -39,18 +39,50 @@ impl Schedule {
     ///
     /// [`Error::OutOfRange`] if the range doesn't fit 64 bits.
     pub fn windows_within(&self, from: Timestamp, to: Timestamp) -> Result<Range<u64>, Error> {
-        let (start, end) = (self.cadence.start_offset, self.cadence.end_offset);
-        // Executions end with the timestamps.
-        let count = (i128::from(i64::MAX) - i128::from(self.anchor.0)) / self.mean_every() + 2;
-        let count = count + self.earlier;
-        let first = self.first_reaching(0..count, from.0.into(), |n| self.near_edge(n, start));
-        // The same search, in a mirror.
-        let mirrored = |n: i128| self.near_edge(-n, end).saturating_neg();
-        let last = -self.first_reaching(1 - count..1, -i128::from(to.0), mirrored);
+        let first = self.first_from(self.cadence.start_offset, from.0.into());
+        let last = self.last_by(self.cadence.end_offset, to);
         if last < first {
             return Ok(0..0);
         }
         Ok(self.index(first)?..self.index(last + 1)?)
+    }
+
+    pub(crate) fn first_starting_from(&self, time: Timestamp) -> Option<Index> {
+        let first = self.first_from(self.cadence.start_offset, time.0.into());
+        self.index(first).ok().map(Index)
+    }
+
+    pub(crate) fn first_ending_after(&self, time: Timestamp) -> Option<Index> {
+        let first = self.first_from(self.cadence.end_offset, i128::from(time.0) + 1);
+        self.index(first).ok().map(Index)
+    }
+
+    pub(crate) fn last_starting_by(&self, time: Timestamp) -> Option<Index> {
+        self.index(self.last_by(self.cadence.start_offset, time))
+            .ok()
+            .map(Index)
+    }
+
+    pub(crate) fn last_ending_by(&self, time: Timestamp) -> Option<Index> {
+        self.index(self.last_by(self.cadence.end_offset, time))
+            .ok()
+            .map(Index)
+    }
+
+    /// The first n whose edge at `offset` is not before `time`.
+    fn first_from(&self, offset: Span, time: i128) -> i128 {
+        self.first_reaching(0..self.count(), time, |n| self.near_edge(n, offset))
+    }
+
+    /// The last n whose edge at `offset` is not after `time`, or -1: the same search, in a mirror.
+    fn last_by(&self, offset: Span, time: Timestamp) -> i128 {
+        let mirrored = |n: i128| self.near_edge(-n, offset).saturating_neg();
+        -self.first_reaching(1 - self.count()..1, -i128::from(time.0), mirrored)
+    }
+
+    /// Executions end with the timestamps.
+    fn count(&self) -> i128 {
+        (i128::from(i64::MAX) - i128::from(self.anchor.0)) / self.mean_every() + 2 + self.earlier
     }
 
     /// The same schedule, renumbered so that its first execution precedes `time` by a month or more.

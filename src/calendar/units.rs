@@ -78,6 +78,7 @@ pub struct Index(pub u64);
 
 /// A duration: calendar months, then elapsed ticks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Span {
     /// Calendar months; a year is twelve.
     pub months: i64,

@@ -11,7 +11,7 @@ use super::output;
 use crate::calendar::{
     Cadence, Index, Precision, Schedule, Span, Timestamp, Zone, parse_fixed_duration,
 };
-use crate::cq::{Plan, Policy};
+use crate::cq::Policy;
 use crate::sql::{Creation, Explanation, STATEMENT_BYTES_MAX, Statement, quote_id, runs_from};
 
 const BUCKETS_SHOWN_MAX: usize = 12;
@@ -134,13 +134,12 @@ fn explain(args: &Args) -> anyhow::Result<Explanation> {
         min_every: Some(args.min_every),
     })?;
     statement.check_body()?;
-    let plan = Plan::new(&definition, precision)?;
-    let runs = runs_from(plan.schedule(), created).take(args.count as usize);
+    let cq = definition.to_cq(precision)?;
+    let runs = runs_from(cq.schedule(), created).take(args.count as usize);
     Ok(Explanation {
         runs: runs.collect(),
         statement,
-        definition,
-        plan,
+        cq,
         created,
     })
 }
@@ -160,7 +159,7 @@ fn stretch(explained: &Explanation, start: Timestamp, end: Timestamp) -> [String
 }
 
 fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
-    let cq = &explained.definition;
+    let cq = explained.cq.definition();
     let kind = match (
         cq.is_calendar(),
         explained.statement.obstacles(explained.precision()),
@@ -174,7 +173,7 @@ fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
         Policy::Discard => "DISCARD",
     };
     let [every, start, end] = [cq.every, cq.start_offset, cq.end_offset].map(|s| explained.span(s));
-    let anchor = explained.time(explained.plan.schedule().occurrence(Index(0))?.execution);
+    let anchor = explained.time(explained.cq.schedule().occurrence(Index(0))?.execution);
     output::line(format!(
         "CQ        {} ({kind})\n\
              Schedule  EVERY {every} RANGE {start}, {end} TIMEOUT POLICY {policy}\n\
@@ -196,8 +195,8 @@ fn print_buckets(explained: &Explanation) -> anyhow::Result<()> {
     let Some(([interval, step], run)) = group_by.zip(explained.runs.first()) else {
         return Ok(());
     };
-    let schedule = explained.plan.schedule();
-    let (count, buckets): (u64, Vec<_>) = if explained.definition.grouping.is_some() {
+    let schedule = explained.cq.schedule();
+    let (count, buckets): (u64, Vec<_>) = if explained.cq.definition().grouping.is_some() {
         let buckets: Vec<_> = schedule.buckets(run, interval, step).collect();
         (buckets.len() as u64, buckets)
     } else {
@@ -211,7 +210,7 @@ fn print_buckets(explained: &Explanation) -> anyhow::Result<()> {
         "\nRun {} has {}, sent in {}. A row's time is its bucket's start.\n",
         run.index.0,
         counted(count, "bucket"),
-        counted(explained.plan.calls(run)?.len() as u64, "call"),
+        counted(explained.cq.calls(run).len() as u64, "call"),
     ))?;
     let shown = buckets.iter().take(BUCKETS_SHOWN_MAX);
     let rows = shown.map(|bucket| stretch(explained, bucket.start, bucket.end).to_vec());
@@ -241,7 +240,7 @@ fn print_drift(explained: &Explanation) -> anyhow::Result<()> {
 
 /// The flattened schedule, if it differs from ours.
 fn stock_schedule(explained: &Explanation) -> Option<Schedule> {
-    let (cq, precision) = (&explained.definition, explained.precision());
+    let (cq, precision) = (explained.cq.definition(), explained.precision());
     let [start, end] = explained.statement.stock_offsets(precision)?;
     let spans = [explained.statement.stock_every(precision)?, start, end].map(Span::fixed);
     if spans == [cq.every, cq.start_offset, cq.end_offset] {

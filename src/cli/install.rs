@@ -145,7 +145,8 @@ fn cq_count(data_dir: &Path) -> anyhow::Result<Option<u64>> {
     if told.is_some() {
         return Ok(told);
     }
-    Ok(store::read_offline(data_dir)?.map(|(_, entries)| entries.len() as u64))
+    Ok(store::read_offline(data_dir)?
+        .map(|(_, held)| (held.entries.len() + held.damaged.len()) as u64))
 }
 
 fn describe(port_move: &PortMove, dry_run: bool) -> Vec<String> {

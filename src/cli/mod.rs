@@ -48,6 +48,8 @@ enum Command {
     Backfill(operate::Backfill),
     /// Have a CQ wait for others, or keep its open window up to date
     Set(operate::Set),
+    /// Accept a CQ's missing rows, so that it is ok again and others stop waiting for them
+    Acknowledge(operate::Acknowledge),
     /// Take over the CQs that the ConfigNode runs
     Adopt(transfer::Adopt),
     /// Give the shim's fixed CQs to the ConfigNode
@@ -88,6 +90,7 @@ fn run() -> anyhow::Result<()> {
         Command::Pause(cq) => operate::pause(cq),
         Command::History(args) => operate::history(args),
         Command::Set(args) => operate::set(args),
+        Command::Acknowledge(args) => operate::acknowledge(args),
         Command::Resume(cq) => operate::resume(cq),
         Command::Backfill(args) => operate::backfill(args),
         Command::Adopt(args) => transfer::adopt(args),

@@ -9,9 +9,9 @@ use tracing::Level;
 
 use super::log;
 use crate::calendar::parse_fixed_duration;
-use crate::catalog::{Manage, Options};
+use crate::engine::Settings;
 use crate::leader::Mode;
-use crate::scheduler::Settings;
+use crate::proxy::{Manage, Options};
 use crate::server::{self, Addresses, Config};
 use crate::store::EtcdOptions;
 use crate::wire::{Endpoint, LegacyCalendar};
@@ -146,14 +146,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         data_dir: args.data_dir,
         mode,
         etcd: args.etcd,
-        catalog: Options {
+        statements: Options {
             legacy_calendar: args.legacy_calendar,
             manage: args.manage.unwrap_or(manage),
             min_every: args.min_every,
         },
-        scheduler: Settings {
+        engine: Settings {
             concurrency: args.concurrency.into(),
             min_timeout: args.min_timeout,
+            min_every: args.min_every,
         },
     })?)
 }

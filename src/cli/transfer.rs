@@ -9,7 +9,8 @@ use super::output;
 use super::snapshot::load;
 use crate::admin::ClientError;
 use crate::atomic_file;
-use crate::catalog::Transfer;
+use crate::engine::Refusal;
+use crate::proxy::Transfer;
 use crate::snapshot::{self, Format};
 use crate::store;
 
@@ -37,7 +38,7 @@ pub struct Export {
     /// The file to write
     file: PathBuf,
 
-    #[arg(long, default_value = "v1", ignore_case = true)]
+    #[arg(long, default_value = "v2", ignore_case = true)]
     format: Format,
 
     #[command(flatten)]
@@ -99,13 +100,21 @@ pub fn export(Export { file, format, shim }: Export) -> anyhow::Result<()> {
     let bytes = match shim.client().and_then(|client| client.export(format)) {
         Err(not_running @ ClientError::NotRunning(_)) => {
             let catalog = store::read_offline(&shim.data_dir)?;
-            let (binding, entries) = catalog
+            let (binding, contents) = catalog
                 .with_context(|| format!("{not_running}, and it holds no SQLite catalog"))?;
             eprintln!(
                 "No shim is running; reading the SQLite catalog in {:?}",
                 shim.data_dir
             );
-            snapshot::write(format, binding.precision, &entries)?
+            if let Some((id, cause)) = contents.damaged.into_iter().next() {
+                return Err(Refusal::Broken(id, cause).into());
+            }
+            snapshot::write(
+                format,
+                &binding.cluster_id,
+                binding.precision,
+                &contents.entries,
+            )?
         }
         bytes => bytes?,
     };

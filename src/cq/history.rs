@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::TimeRange;
 use crate::calendar::Timestamp;
 
 /// A DataNode's message can quote a whole query.
@@ -14,6 +15,8 @@ const ERROR_BYTES_MAX: usize = 500;
 pub enum RunKind {
     Scheduled,
     Backfill,
+    /// Of periods that the ledger had marked as to do.
+    Rerun,
     /// An early run of a window that is still open.
     Refresh,
 }
@@ -24,6 +27,8 @@ pub enum RunResult {
     Succeeded,
     Failed,
     Skipped,
+    /// Not run, because a TTL had removed points that it needed.
+    Expired,
 }
 
 /// All attempts at one window, or one skip.
@@ -45,6 +50,28 @@ pub struct Run {
     pub error: Option<Box<str>>,
 }
 
+impl Run {
+    pub fn without_call(
+        kind: RunKind,
+        result: RunResult,
+        periods: &TimeRange,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            kind,
+            start: periods.start,
+            end: periods.end,
+            windows: 1,
+            result,
+            finished: now,
+            node: None,
+            attempts: 0,
+            duration_ms: 0,
+            error: None,
+        }
+    }
+}
+
 /// Oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History(pub Vec<Run>);
@@ -58,9 +85,8 @@ impl History {
         let mut is_news = run.kind != RunKind::Refresh;
         if let Some(position) = self.0.iter().rposition(|old| old.kind == run.kind) {
             let old = &mut self.0[position];
-            let is_retry = old.result == RunResult::Failed
-                && run.result != RunResult::Skipped
-                && old.start == run.start;
+            let is_retry =
+                old.result == RunResult::Failed && run.attempts > 0 && old.start == run.start;
             if is_retry {
                 run.attempts = run.attempts.saturating_add(old.attempts);
                 run.error = run.error.or(old.error.take());

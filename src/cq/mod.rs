@@ -1,26 +1,44 @@
-//! The one model of a CQ, and the calls that a window needs.
+//! The one model of a CQ, its ledger, and the planner.
 
+mod buckets;
 mod error;
+mod expiry;
 mod history;
+mod ledger;
 mod model;
 mod pattern;
 mod plan;
+mod ranges;
 mod shape;
 mod steering;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
 mod ttl;
+mod valid;
 mod windows;
+mod work;
 
+pub use buckets::BUCKETS_MAX;
 pub use error::Invalid;
+pub use expiry::{Expiry, Ttls};
 pub use history::{History, Run, RunKind, RunResult};
+pub use ledger::{BACKFILLS_MAX, Backfill, BackfillState, Dropped, Ledger, PeriodState, Reason};
 pub use model::{CQS_MAX, Definition, Entry, MonthlyGrouping, Policy, Progress, State, Token};
 pub(crate) use pattern::{ANY_LEVELS, is_wildcard};
 pub use pattern::{Footprint, Pattern};
-pub use plan::{BUCKETS_MAX, Call, Plan};
+#[cfg(any(test, feature = "testing"))]
+pub use plan::Call;
+pub use ranges::{ALL_TIME, Ranges, TimeRange, overlap};
 pub use shape::Shape;
-pub use steering::{AFTER_MAX, Backfill, Steering, find_cycle};
+pub use steering::{AFTER_MAX, Steering, find_cycle};
 pub use text::printable;
 pub use ttl::{Ttl, shortest_ttl};
-pub use windows::{PastWindows, WINDOWS_MAX};
+pub use valid::Cq;
+pub use windows::WINDOWS_MAX;
+pub use work::Work;
+
+/// For fields that JSON leaves out while they say nothing.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -5,14 +5,15 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Steering;
-use crate::calendar::{Index, Span, Timestamp};
+use super::{Ledger, Steering, is_default};
+use crate::calendar::{self, Cadence, Index, Precision, Schedule, Span, Timestamp, Zone};
 
 /// The most CQs in a catalog or a snapshot.
 pub const CQS_MAX: usize = 250_000;
 
 /// Everything that is settled when a CQ is created. It is never read from `sql` again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Definition {
     pub id: String,
     /// The statement exactly as typed, for SHOW CQS.
@@ -38,10 +39,24 @@ impl Definition {
         let spans = [self.every, self.start_offset, self.end_offset];
         self.grouping.is_some() || spans.iter().any(|span| span.months != 0)
     }
+
+    /// Loads the zone. It never reads `sql`, and applies none of the limits of creation.
+    pub fn schedule(&self, precision: Precision) -> Result<Schedule, calendar::Error> {
+        // Only months tell an omitted boundary from 0; a fixed CQ has the number that it came with.
+        let has_boundary = self.boundary_explicit || self.every.months == 0;
+        let cadence = Cadence {
+            every: self.every,
+            start_offset: self.start_offset,
+            end_offset: self.end_offset,
+            boundary: has_boundary.then_some(self.boundary),
+        };
+        Schedule::new(cadence, Zone::load(&self.zone)?, precision)
+    }
 }
 
 /// A GROUP BY time clause whose interval or step has months.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct MonthlyGrouping {
     pub interval: Span,
     pub step: Span,
@@ -69,12 +84,28 @@ impl Token {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// All that runs change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Progress {
     /// The first occurrence that has neither succeeded nor been skipped.
     pub next: Index,
-    /// How many occurrences DISCARD has skipped.
+    /// How many occurrences were skipped.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub skipped: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ledger: Ledger,
+}
+
+impl Progress {
+    /// Of a CQ that has had no run.
+    pub fn at(next: Index) -> Self {
+        Self {
+            next,
+            skipped: 0,
+            ledger: Ledger::default(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,7 +126,8 @@ impl State {
 }
 
 /// A CQ in a catalog.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Entry {
     pub definition: Definition,
     pub token: Token,

@@ -1,10 +1,16 @@
-//! The calls that a window needs.
+//! The planner. Every call to a DataNode, of any kind of run, comes from [`Cq::plan`].
+//!
+//! It keeps two rules. No call starts where a TTL has removed points. And a bucket that its window
+//! cuts short is computed as far as any later window takes it, so running again never shrinks a row.
 
-use super::{Definition, Invalid, MonthlyGrouping};
-use crate::calendar::{Cadence, Occurrence, Precision, Schedule, Timestamp, Zone};
+use std::time::Duration;
 
-/// The most GROUP BY buckets with months that one window may hold.
-pub const BUCKETS_MAX: u32 = 1_000;
+use super::buckets::Buckets;
+use super::{Cq, Expiry, Shape, TimeRange, Work};
+use crate::calendar::{Index, Occurrence, Timestamp};
+
+/// How many windows are searched for the last that has a bucket.
+const LATER_WINDOWS_MAX: usize = 64;
 
 /// One executeCQ call: a query over `[start, end)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,93 +18,214 @@ pub struct Call {
     pub query_body: String,
     pub start: Timestamp,
     pub end: Timestamp,
+    /// The times that its rows can have.
+    pub rows: TimeRange,
+    /// Whether a later call will give one of its rows another figure from the same points.
+    pub is_partial: bool,
+    /// How long it may run before a point that it needs expires.
+    pub time_left: Option<Duration>,
 }
 
-/// A definition made ready to run.
-#[derive(Clone, Debug)]
-pub struct Plan {
-    schedule: Schedule,
-    query_body: String,
-    grouping: Option<MonthlyGrouping>,
+/// What to do about the first periods of some work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// The periods before this can't be computed rightly, because of a TTL.
+    pub expired_until: Timestamp,
+    pub call: Option<Call>,
+    /// The call computes the periods from here to `end`.
+    pub start: Timestamp,
+    /// Where the next step begins.
+    pub end: Timestamp,
 }
 
-impl Plan {
-    /// Loads the zone. It never reads `sql`, and applies none of the limits of creation.
-    pub fn new(definition: &Definition, precision: Precision) -> Result<Self, Invalid> {
-        // Only months tell an omitted boundary from 0; a fixed CQ has the number that it came with.
-        let has_boundary = definition.boundary_explicit || definition.every.months == 0;
-        let cadence = Cadence {
-            every: definition.every,
-            start_offset: definition.start_offset,
-            end_offset: definition.end_offset,
-            boundary: has_boundary.then_some(definition.boundary),
+impl Cq {
+    /// The next step of `work`. No call reaches past `until`.
+    pub fn plan(&self, work: &Work, until: Timestamp, expiry: Expiry) -> Step {
+        let (window, periods) = (&work.window, &work.periods);
+        let (from, oldest) = (periods.start.max(window.start), self.oldest(expiry));
+        let expired = |until: Timestamp| Step {
+            expired_until: until.min(periods.end),
+            call: None,
+            start: until.min(periods.end),
+            end: until.min(periods.end),
         };
-        if let Some(grouping) = &definition.grouping {
-            let durations = definition.query_body.get(grouping.durations_at.clone());
-            if durations.is_none()
-                || !grouping.interval.is_positive()
-                || !grouping.step.is_positive()
-            {
-                return Err(Invalid::Grouping);
-            }
+        let whole = |call| Step {
+            expired_until: periods.start,
+            call,
+            start: periods.start,
+            end: periods.end,
+        };
+        let mut step = match (self.shape(), self.buckets(&work.schedule, *window)) {
+            _ if from >= periods.end => whole(None),
+            (_, Some(buckets)) => match buckets.first_from(from) {
+                Some(first) if first.start >= periods.end => whole(None),
+                None => whole(None),
+                Some(_) if self.needs_neighbours() => {
+                    self.plan_together(work, &buckets, until, oldest)
+                }
+                Some(first) if first.start < oldest => expired(buckets.edge_from(oldest)),
+                Some(first) => self.plan_buckets(work, &buckets, first, until),
+            },
+            (Shape::Points, _) if from < oldest => expired(oldest),
+            (Shape::Points, _) => whole(Some(self.call(from, periods.end.min(until), false))),
+            _ if window.start < oldest => expired(periods.end),
+            _ => whole(Some(self.call(
+                window.start,
+                window.end.min(until),
+                until < window.end,
+            ))),
+        };
+        if let Some(call) = &mut step.call {
+            call.time_left = self.time_left(call.start, expiry);
         }
-        Ok(Self {
-            schedule: Schedule::new(cadence, Zone::load(&definition.zone)?, precision)?,
-            query_body: definition.query_body.clone(),
-            grouping: definition.grouping.clone(),
-        })
+        step
     }
 
-    pub fn schedule(&self) -> &Schedule {
-        &self.schedule
+    /// The calls of a window that runs on time, with no TTL.
+    pub fn calls(&self, window: &Occurrence) -> Vec<Call> {
+        self.calls_of(self.scheduled(*window), window.end)
     }
 
-    pub(super) fn with_schedule(&self, schedule: Schedule) -> Self {
-        Self {
-            schedule,
-            ..self.clone()
+    pub(super) fn calls_of(&self, mut work: Work, until: Timestamp) -> Vec<Call> {
+        let mut calls = Vec::new();
+        while !work.periods.is_empty() {
+            let step = self.plan(&work, until, Expiry::NEVER);
+            calls.extend(step.call);
+            work.periods.start = step.end;
+        }
+        calls
+    }
+
+    /// A DataNode counts GROUP BY's months from the call's start, which loses the day of the month
+    /// after a short one. So each such bucket is a call of its own, grouped by its exact length.
+    fn plan_buckets(
+        &self,
+        work: &Work,
+        buckets: &Buckets,
+        first: TimeRange,
+        until: Timestamp,
+    ) -> Step {
+        let (window_end, wanted_end) = (work.window.end, work.periods.end);
+        let last = buckets.last_before(wanted_end).unwrap_or(first.clone());
+        let last_end = self.end_of(&last, work, until);
+        // One query cuts all the buckets that reach its end, and lays more than were asked for.
+        let would_cut = buckets.slide() && (last_end > window_end || wanted_end < window_end);
+        let (call, end) = if buckets.have_months() || (would_cut && buckets.are_few()) {
+            let end = self.end_of(&first, work, until);
+            let length = format!("{}{}", end.0.abs_diff(first.start.0), self.precision());
+            let next = Timestamp(first.start.0 + 1);
+            let call = Call {
+                query_body: self.grouped_by(&length),
+                rows: first.start..next,
+                ..self.call(first.start, end, end < first.end)
+            };
+            (call, buckets.edge_from(next).min(wanted_end))
+        } else if would_cut {
+            (self.call(first.start, until, true), wanted_end)
+        } else {
+            let call = Call {
+                rows: first.start..Timestamp(last.start.0 + 1),
+                ..self.call(
+                    first.start,
+                    last_end.max(window_end.min(wanted_end).min(until)),
+                    last_end < last.end,
+                )
+            };
+            (call, wanted_end)
+        };
+        Step {
+            expired_until: work.periods.start,
+            call: Some(call),
+            start: work.periods.start,
+            end,
         }
     }
 
-    /// The calls that compute an occurrence's window, in order of time.
-    ///
-    /// A DataNode counts GROUP BY's months from the window's start, which loses the day of the
-    /// month after a short one. So each bucket is a call of its own, grouped by its exact length.
-    pub fn calls(&self, occurrence: &Occurrence) -> Result<Vec<Call>, Invalid> {
-        let (start, end) = (occurrence.start, occurrence.end);
-        let whole_window = |query_body| {
-            Ok(vec![Call {
-                query_body,
-                start,
-                end,
-            }])
-        };
-        let Some(grouping) = &self.grouping else {
-            return whole_window(self.query_body.clone());
-        };
-        let with_durations = |durations: &str| {
-            let mut query_body = self.query_body.clone();
-            query_body.replace_range(grouping.durations_at.clone(), durations);
-            query_body
-        };
-        if grouping.one_call {
-            // A DataNode knows only the short units.
-            let typed = self.query_body[grouping.durations_at.clone()].to_ascii_lowercase();
-            let short = typed.replace("month", "mo").replace("year", "y");
-            return whole_window(with_durations(&short));
+    /// FILL, DIFF and the like get every bucket of the window that is whole, in one call.
+    fn plan_together(
+        &self,
+        work: &Work,
+        buckets: &Buckets,
+        until: Timestamp,
+        oldest: Timestamp,
+    ) -> Step {
+        let (window, periods) = (&work.window, &work.periods);
+        let end = window.end.min(until);
+        let first = buckets.first_from(oldest).filter(|one| one.start < end);
+        let call = first
+            .as_ref()
+            .zip(buckets.last_before(end))
+            .map(|(first, last)| {
+                let end = match self.end_of(&last, work, until) {
+                    further if further > end && buckets.slide() => until,
+                    further => further.max(end),
+                };
+                let mut call = self.call(first.start, end, end < last.end);
+                if let Shape::Buckets { durations_at, .. } = self.shape() {
+                    // A DataNode knows only the short units.
+                    let typed =
+                        self.definition().query_body[durations_at.clone()].to_ascii_lowercase();
+                    call.query_body =
+                        self.grouped_by(&typed.replace("month", "mo").replace("year", "y"));
+                }
+                call
+            });
+        // The call's first bucket has none before it, so it is right only if it never had one.
+        let second = first
+            .as_ref()
+            .map(|one| buckets.edge_from(Timestamp(one.start.0 + 1)));
+        let second = second
+            .unwrap_or(periods.end)
+            .clamp(periods.start, periods.end);
+        let is_intact = first.is_some_and(|one| one.start == window.start);
+        let overlaps = (work.schedule.end_before(window.index)).is_ok_and(|end| end > window.start);
+        Step {
+            expired_until: if is_intact { periods.start } else { second },
+            call,
+            start: if is_intact && !overlaps {
+                periods.start
+            } else {
+                second
+            },
+            end: periods.end,
         }
+    }
 
-        let buckets = (self.schedule).buckets(occurrence, grouping.interval, grouping.step);
-        let buckets: Vec<_> = buckets.take(BUCKETS_MAX as usize + 1).collect();
-        if buckets.len() > BUCKETS_MAX as usize {
-            return Err(Invalid::TooManyBuckets);
+    /// Where the last window that has this bucket cuts it.
+    fn end_of(&self, bucket: &TimeRange, work: &Work, until: Timestamp) -> Timestamp {
+        let (schedule, window) = (&work.schedule, &work.window);
+        let mut end = window.end;
+        if bucket.end > end && until > end {
+            let last = schedule
+                .last_starting_by(bucket.start)
+                .unwrap_or(window.index);
+            let later = (window.index.0 + 1..=last.0).rev().take(LATER_WINDOWS_MAX);
+            let mut later = later.flat_map(|index| schedule.occurrence(Index(index)));
+            let has_it = |one: &Occurrence| {
+                (self.buckets(schedule, *one)).is_some_and(|all| all.has_one_at(bucket.start))
+            };
+            end = later.find(has_it).map_or(end, |one| one.end.max(end));
         }
-        let unit = self.schedule.precision();
-        let calls = buckets.into_iter().map(|bucket| Call {
-            query_body: with_durations(&format!("{}{unit}", bucket.end.0.abs_diff(bucket.start.0))),
-            start: bucket.start,
-            end: bucket.end,
-        });
-        Ok(calls.collect())
+        bucket.end.min(end).min(until)
+    }
+
+    fn call(&self, start: Timestamp, end: Timestamp, is_partial: bool) -> Call {
+        let is_total = *self.shape() == Shape::Total;
+        Call {
+            query_body: self.definition().query_body.clone(),
+            start,
+            end,
+            rows: start..if is_total { start } else { end },
+            is_partial,
+            time_left: None,
+        }
+    }
+
+    fn grouped_by(&self, durations: &str) -> String {
+        let mut query_body = self.definition().query_body.clone();
+        if let Shape::Buckets { durations_at, .. } = self.shape() {
+            query_body.replace_range(durations_at.clone(), durations);
+        }
+        query_body
     }
 }

@@ -4,40 +4,31 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Timestamp;
+use super::is_default;
 
 /// The most CQs that one can wait for.
 pub const AFTER_MAX: usize = 32;
 
+/// A new option is a new field, which is left out of the JSON while it has its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Steering {
     /// The CQs that must have covered a window before it runs. They are named by id, so that one
     /// can be dropped and created again.
+    #[serde(skip_serializing_if = "is_default")]
     pub after: Vec<String>,
+    /// Whether it ignores the CQs that seem to write what it reads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_inferred: bool,
     /// The pace at which the open window is run ahead of its time.
+    #[serde(skip_serializing_if = "is_default")]
     pub refresh_ms: Option<u64>,
     /// Why the shim paused the CQ of its own accord.
+    #[serde(skip_serializing_if = "is_default")]
     pub pause_cause: Option<String>,
-    /// The latest one.
-    pub backfill: Option<Backfill>,
-}
-
-/// A run of the last `total` windows inside `[from, to)`, in order.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Backfill {
-    pub from: Timestamp,
-    pub to: Timestamp,
-    pub total: usize,
-    pub done: usize,
-    pub running: bool,
-    /// Why it gave up.
-    pub error: Option<String>,
-}
-
-impl Backfill {
-    pub fn is_finished(&self) -> bool {
-        self.done >= self.total
-    }
+    /// IoTDB's number for the owner, which a renamed user keeps. It holds in one cluster only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub user_id: Option<i64>,
 }
 
 /// A chain of CQs that leads from `id` back to it, given whom each waits for.

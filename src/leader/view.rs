@@ -9,7 +9,7 @@ use crate::store::Binding;
 use crate::wire::{Endpoint, TShimGreeting};
 
 /// The version of the peer methods that this shim speaks.
-pub const PEER_VERSION: i16 = 1;
+pub const PEER_VERSION: i16 = 2;
 
 /// How the leading shim is chosen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -192,7 +192,8 @@ impl View {
             return Gate::Closed("cq-shim has not reached its cluster yet".to_owned());
         }
         let mut greetings = self.greetings();
-        if let Some(conflict) = greetings.find_map(|(at, greeting)| self.conflict(at, greeting)) {
+        let conflict = greetings.find_map(|(at, greeting)| self.conflict(at, greeting));
+        if let Some(conflict) = self.mixed_releases().or(conflict) {
             return Gate::Conflict(conflict);
         }
         let config_nodes = self.members.config_nodes.iter();
@@ -228,13 +229,19 @@ impl View {
         Some(format!("{endpoint} {cause}"))
     }
 
+    /// Why no CQ statement is taken during an upgrade.
+    pub fn mixed_releases(&self) -> Option<String> {
+        let mut greetings = self.greetings();
+        let (at, other) = greetings.find(|(_, one)| !one.versions.contains(&PEER_VERSION))?;
+        Some(format!(
+            "the cq-shim at {at} (release {}) speaks another peer protocol than this one \
+             (release {}); upgrade every shim to the same release",
+            other.release,
+            env!("CARGO_PKG_VERSION")
+        ))
+    }
+
     fn conflict(&self, at: &Endpoint, greeting: &TShimGreeting) -> Option<String> {
-        if !greeting.versions.contains(&PEER_VERSION) {
-            let release = &greeting.release;
-            return Some(format!(
-                "the cq-shim at {at} (release {release}) speaks another peer protocol"
-            ));
-        }
         if self.keeps_sqlite() && keeps_sqlite(at, greeting) {
             return Some(format!(
                 "this cq-shim and the one at {at} each keep a SQLite catalog of their own; \

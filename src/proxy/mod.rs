@@ -1,4 +1,6 @@
-//! The two Thrift ports. One engine relays frames; a [`port::Port`] says which it looks into.
+//! The two Thrift ports, and dealings with the ConfigNode's own CQs.
+//!
+//! One relay passes frames on; a [`port::Port`] says which it looks into.
 
 mod caller;
 mod config_port;
@@ -7,10 +9,18 @@ mod listener;
 mod port;
 mod side;
 mod sql_port;
+mod statements;
+mod strays;
 mod throttle;
 mod traffic;
+mod transfer;
 
 pub use caller::Caller;
 pub use config_port::{Statements, serve_config_port};
 pub use sql_port::{SqlRoute, serve_sql_port};
+pub use statements::{Cqs, Manage, Options, status_of};
+pub use strays::Stray;
+#[cfg(feature = "testing")]
+pub use strays::StrayKind;
 pub use traffic::register_metrics;
+pub use transfer::Transfer;

@@ -1,4 +1,4 @@
-//! Hands the relay's calls to the catalog, on the runtime that CQs use.
+//! Hands the relay's CQ statements on, on the runtime that CQs use.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -12,14 +12,13 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::catalog::{CatalogError, Service};
 use crate::deploy::Lease;
 use crate::iotdb::{Cluster, DataNodes};
-use crate::proxy::{Caller, SqlRoute, Statements};
+use crate::proxy::{Caller, Cqs, SqlRoute, Statements, status_of};
 use crate::wire::{Endpoint, Request, Response, TSStatus, code};
 
 pub struct Bridge {
-    service: Arc<Service>,
+    cqs: Arc<Cqs>,
     control: Handle,
     data_nodes: watch::Receiver<DataNodes>,
     /// Only under `--intercept`.
@@ -29,9 +28,9 @@ pub struct Bridge {
 
 impl Bridge {
     /// Call it on the control runtime.
-    pub fn new(service: Arc<Service>, cluster: &Cluster, lease: Option<Lease>) -> Self {
+    pub fn new(cqs: Arc<Cqs>, cluster: &Cluster, lease: Option<Lease>) -> Self {
         Self {
-            service,
+            cqs,
             control: Handle::current(),
             lease,
             data_nodes: cluster.data_nodes(),
@@ -45,9 +44,9 @@ impl Statements for Bridge {
     async fn answer(&self, request: Request, caller: Option<Caller>) -> Option<Response> {
         // The watchdog judges the relay by this call, so it must not wait for anything else.
         if request == Request::Greet {
-            return self.service.answer(request).await;
+            return self.cqs.answer(request).await;
         }
-        let (service, lease) = (Arc::clone(&self.service), self.lease.clone());
+        let (cqs, lease) = (Arc::clone(&self.cqs), self.lease.clone());
         let has_gone = move || {
             let has_gone =
                 |caller: &Caller| caller.has_gone() || has_lapsed(&lease, caller.accepted);
@@ -55,7 +54,7 @@ impl Statements for Bridge {
         };
         // Dropping the set aborts the task.
         let mut task = JoinSet::new();
-        let answer = async move { unless(has_gone, service.answer(request)).await };
+        let answer = async move { unless(has_gone, cqs.answer(request)).await };
         task.spawn_on(answer, &self.control);
         let failed = |code, message| Some(Response::Status(TSStatus::of(code, message)));
         match task.join_next().await? {
@@ -100,7 +99,7 @@ impl SqlRoute for Bridge {
     }
 
     async fn admit_calendar(&self) -> Result<(), TSStatus> {
-        let admitted = self.service.admit_calendar().await;
-        admitted.map_err(CatalogError::status)
+        let admitted = self.cqs.admit_calendar().await;
+        admitted.map_err(|refusal| status_of(&refusal))
     }
 }

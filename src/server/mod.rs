@@ -1,7 +1,7 @@
 //! Wires the modules into a running shim, and stops it.
 //!
 //! The relay has a runtime of its own, so that nothing that CQs do can take a thread from it. So
-//! has the scheduler: it is one task, and a second thread would only be woken in vain.
+//! has the engine: it is one task, and a second thread would only be woken in vain.
 
 mod bridge;
 mod inherited;
@@ -25,12 +25,11 @@ use self::inherited::Inherited;
 pub use self::ports::Addresses;
 use self::ports::Ports;
 use crate::admin::{self, Contact};
-use crate::catalog::{Options, Service};
 use crate::deploy::{INTERCEPT_MARK, Intercept, InterceptError};
+use crate::engine::{Settings, Surroundings, SystemClock};
 use crate::iotdb::Cluster;
-use crate::leader::{Mode, Peers};
-use crate::proxy;
-use crate::scheduler::{Settings, Surroundings, SystemClock, ThriftExecutor};
+use crate::leader::{Leader, Mode, Peers, catalog_was_in_use};
+use crate::proxy::{self, Cqs, Options};
 use crate::store::{self, Backend, DataDirLock, EtcdOptions, LockError, SqliteBackend, StoreError};
 use crate::wire::{Dialer, Endpoint};
 
@@ -46,8 +45,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub mode: Mode,
     pub etcd: EtcdOptions,
-    pub catalog: Options,
-    pub scheduler: Settings,
+    pub statements: Options,
+    pub engine: Settings,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,16 +90,11 @@ pub fn run(config: Config) -> Result<(), StartError> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let relay = runtime("relay", cores.min(RELAY_THREADS_MAX))?;
     let control = runtime("control", CONTROL_THREADS)?;
-    let scheduling = runtime("scheduler", 1)?;
-    let result = control.block_on(serve(
-        &config,
-        inherited,
-        relay.handle(),
-        scheduling.handle(),
-    ));
+    let engine = runtime("engine", 1)?;
+    let result = control.block_on(serve(&config, inherited, relay.handle(), engine.handle()));
     Contact::remove(&config.data_dir);
     relay.shutdown_timeout(EXIT_LIMIT);
-    scheduling.shutdown_timeout(EXIT_LIMIT);
+    engine.shutdown_timeout(EXIT_LIMIT);
     control.shutdown_timeout(EXIT_LIMIT);
     result
 }
@@ -109,15 +103,16 @@ async fn serve(
     config: &Config,
     inherited: Inherited,
     relay: &Handle,
-    scheduling: &Handle,
+    engine: &Handle,
 ) -> Result<(), StartError> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     // Unheeded, it would end the process when a file reaches its size limit.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+    let held_cqs = catalog_was_in_use(&config.data_dir);
     let backend: Arc<dyn Backend> = match config.mode {
-        Mode::Etcd => store::open_etcd(&config.etcd).await?,
-        Mode::Solo | Mode::Owner(_) => Arc::new(SqliteBackend::new(&config.data_dir)),
+        Mode::Etcd => store::open_etcd(&config.etcd, held_cqs).await?,
+        Mode::Solo | Mode::Owner(_) => Arc::new(SqliteBackend::new(&config.data_dir, held_cqs)),
     };
     // A socket is polled by the runtime that made it.
     let ports = relay.spawn(Ports::bind(config.addresses.clone(), inherited));
@@ -131,21 +126,16 @@ async fn serve(
     let cluster = Cluster::new(upstream.clone(), dialer);
     let peers = Peers::new(Arc::clone(&cluster), config.mode.clone(), &config.data_dir);
     let surroundings = Surroundings {
-        settings: config.scheduler,
+        settings: config.engine,
         clock: Arc::new(SystemClock),
-        executor: Arc::new(ThriftExecutor(Arc::clone(&cluster))),
+        iotdb: cluster.clone(),
         data_nodes: cluster.data_nodes(),
         seed: fastrand::u64(..),
     };
-    let service = Service::new(
-        Arc::clone(&cluster),
-        Arc::clone(&peers),
-        config.catalog,
-        surroundings,
-        scheduling.clone(),
-    );
+    let leader = Leader::new(Arc::clone(&peers), surroundings, engine.clone());
+    let cqs = Cqs::new(Arc::clone(&cluster), Arc::clone(&leader), config.statements);
     let lease = ports.intercept.as_ref().map(Intercept::lease);
-    let bridge = Arc::new(Bridge::new(Arc::clone(&service), &cluster, lease));
+    let bridge = Arc::new(Bridge::new(Arc::clone(&cqs), &cluster, lease));
 
     let stop_relay = CancellationToken::new();
     let mut relays = JoinSet::new();
@@ -157,7 +147,7 @@ async fn serve(
         );
     }
     if let Some(port) = ports.sql {
-        let legacy_calendar = config.catalog.legacy_calendar;
+        let legacy_calendar = config.statements.legacy_calendar;
         let discovered = inherited::discovered(cluster.data_nodes(), stop_relay.clone());
         let serve = proxy::serve_sql_port(port, bridge, legacy_calendar, stop_relay.clone());
         relays.spawn_on(discovered.then(|()| serve), relay);
@@ -177,16 +167,15 @@ async fn serve(
         async move { peers.run().await }
     }));
     let token = admin::load_token(&config.data_dir);
-    tokio::spawn(admin::serve(
-        admin_port,
-        Arc::clone(&service),
-        token.clone(),
-        proxy::register_metrics,
-    ));
+    tokio::spawn(admin::serve(admin_port, Arc::clone(&cqs), token.clone()));
+    tokio::spawn(supervise("the search for strays", move || {
+        let cqs = Arc::clone(&cqs);
+        async move { cqs.keep_reporting_strays().await }
+    }));
     let stop = stop_cqs.clone();
-    let cqs = tokio::spawn(supervise("the catalog", move || {
-        let (service, backend, stop) = (Arc::clone(&service), Arc::clone(&backend), stop.clone());
-        async move { service.run(&*backend, &stop).await }
+    let leading = tokio::spawn(supervise("the engine", move || {
+        let (leader, backend, stop) = (Arc::clone(&leader), Arc::clone(&backend), stop.clone());
+        async move { leader.run(&*backend, &stop).await }
     }));
     announce(config, &contact);
 
@@ -198,7 +187,7 @@ async fn serve(
     info!("stopping");
     // The relay goes last, which keeps the cluster's gap during a restart short.
     stop_cqs.cancel();
-    cqs.await.ok();
+    leading.await.ok();
     let hold = match engaged {
         Some(engaged) => Some(engaged.release().await),
         None => None,

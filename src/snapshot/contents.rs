@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{SnapshotError, legacy};
 use crate::calendar::{Index, Precision, Timestamp};
-use crate::cq::{Definition, Entry, Plan, Progress, State, Steering, Token};
+use crate::cq::{BackfillState, Definition, Entry, Ledger, Progress, State, Steering, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
     /// The shim's own, which holds any CQ exactly
+    V2,
+    /// That of cq-shim 0.1.0, which has no record of the periods that have run
     V1,
     /// A stock ConfigNode's, which holds fixed CQs only
     Legacy,
@@ -20,9 +22,17 @@ pub enum Format {
     CalendarTail,
 }
 
+impl Format {
+    /// Whether a shim wrote it, and not a ConfigNode.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::V1 | Self::V2)
+    }
+}
+
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::V2 => "v2",
             Self::V1 => "v1",
             Self::Legacy => "legacy",
             Self::CalendarTail => "calendar-tail",
@@ -33,7 +43,9 @@ impl fmt::Display for Format {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     pub format: Format,
-    /// `v1` states it. For the others it is inferred, and `None` if nothing gives it away.
+    /// Only `v2` has it.
+    pub cluster_id: Option<String>,
+    /// The shim's formats state it. For the others it is inferred, and `None` if nothing tells.
     pub precision: Option<Precision>,
     /// Sorted by id.
     pub records: Vec<Record>,
@@ -48,7 +60,8 @@ pub struct Record {
     pub last_execution: Option<Timestamp>,
     pub next: Option<Index>,
     pub skipped: u64,
-    /// Never has a backfill.
+    /// Only `v2` has one.
+    pub ledger: Ledger,
     pub steering: Steering,
 }
 
@@ -68,16 +81,25 @@ impl Snapshot {
         }
     }
 
-    /// The CQs as a catalog of this precision would hold them, with fresh tokens.
+    /// The CQs as the catalog of this cluster would hold them, with fresh tokens.
     ///
     /// Fails unless every one of them can be scheduled. An INACTIVE one comes back paused.
-    pub fn restore(&self, precision: Precision) -> Result<Vec<Entry>, SnapshotError> {
+    pub fn restore(
+        &self,
+        cluster_id: &str,
+        precision: Precision,
+    ) -> Result<Vec<Entry>, SnapshotError> {
         self.check_precision(precision)?;
+        // Two clusters that have no id may be any two.
+        let is_same_cluster =
+            !cluster_id.is_empty() && self.cluster_id.as_deref() == Some(cluster_id);
         let mut entries = Vec::new();
         for mut record in self.records.iter().cloned() {
-            if self.format != Format::V1 {
+            if !self.format.is_own() {
                 settle_boundary(&mut record.definition);
             }
+            record.steering.user_id.take_if(|_| !is_same_cluster);
+            interrupt_backfills(&mut record.ledger);
             entries.push(record.into_entry(precision)?);
         }
         Ok(entries)
@@ -92,20 +114,24 @@ impl Record {
             if self.definition.every.months == 0 {
                 return legacy::fixed_execution_before(&self.definition, next);
             }
-            let plan = Plan::new(&self.definition, precision).ok()?;
-            let previous = plan.schedule().occurrence(Index(next.0.checked_sub(1)?));
+            let schedule = self.definition.schedule(precision).ok()?;
+            let previous = schedule.occurrence(Index(next.0.checked_sub(1)?));
             previous.ok().map(|occurrence| occurrence.execution)
         })
     }
 
     fn into_entry(self, precision: Precision) -> Result<Entry, SnapshotError> {
         let id = &self.definition.id;
-        let plan = Plan::new(&self.definition, precision)
+        if !has_sound_grouping(&self.definition) {
+            return Err(SnapshotError::entry(id, "its GROUP BY is not valid"));
+        }
+        let schedule = self
+            .definition
+            .schedule(precision)
             .map_err(|cause| SnapshotError::entry(id, cause))?;
         let next = match (self.next, self.last_execution) {
             (Some(next), _) => next,
-            (None, Some(Timestamp(last))) => plan
-                .schedule()
+            (None, Some(Timestamp(last))) => schedule
                 .first_not_before(Timestamp(last.saturating_add(1)))
                 .map_err(|cause| SnapshotError::entry(id, cause))?,
             (None, None) => return Err(SnapshotError::entry(id, "it has no progress")),
@@ -120,10 +146,28 @@ impl Record {
             progress: Progress {
                 next,
                 skipped: self.skipped,
+                ledger: self.ledger,
             },
             steering: self.steering,
         })
     }
+}
+
+/// Whoever asked for one, or forced it, did so for the data of that day.
+fn interrupt_backfills(ledger: &mut Ledger) {
+    for backfill in &mut ledger.backfills {
+        backfill.force = false;
+        if backfill.is_running() {
+            backfill.state = BackfillState::Interrupted;
+        }
+    }
+}
+
+fn has_sound_grouping(definition: &Definition) -> bool {
+    definition.grouping.as_ref().is_none_or(|grouping| {
+        let durations = definition.query_body.get(grouping.durations_at.clone());
+        durations.is_some() && grouping.interval.is_positive() && grouping.step.is_positive()
+    })
 }
 
 /// A ConfigNode goes by a fixed CQ's boundary and by a monthly one's flag, so the two may disagree.

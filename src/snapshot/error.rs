@@ -12,6 +12,8 @@ pub enum SnapshotError {
     Entry { id: String, cause: String },
     #[error("the legacy format can't hold months, which these CQs have: {0:?}")]
     CalendarCqs(Vec<String>),
+    #[error("the v1 format can't hold all the options of these CQs, so use v2: {0:?}")]
+    NewerOptions(Vec<String>),
     #[error("the calendar-tail format can only be read")]
     ReadOnlyFormat,
     #[error("a text or a list is too long for a snapshot")]

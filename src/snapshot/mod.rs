@@ -2,6 +2,7 @@
 
 mod bytes;
 mod contents;
+mod envelope;
 mod error;
 mod legacy;
 mod precision;
@@ -9,6 +10,7 @@ mod tail;
 #[cfg(test)]
 mod tests;
 mod v1;
+mod v2;
 
 pub use contents::{Format, Record, RecordState, Snapshot};
 pub use error::SnapshotError;
@@ -21,8 +23,8 @@ pub const FILE_BYTES_MAX: usize = 512 << 20;
 
 /// Reads a file in any format. What it allocates is proportional to `bytes`.
 pub fn read(bytes: &[u8]) -> Result<Snapshot, SnapshotError> {
-    if bytes.starts_with(&v1::MAGIC) {
-        return v1::read(bytes);
+    if bytes.starts_with(&envelope::MAGIC) {
+        return envelope::read(bytes);
     }
     let mut reader = bytes::Reader::new(bytes);
     let mut records = legacy::read(&mut reader)?;
@@ -35,18 +37,22 @@ pub fn read(bytes: &[u8]) -> Result<Snapshot, SnapshotError> {
     reader.finish()?;
     Ok(Snapshot {
         format,
+        cluster_id: None,
         precision: precision::infer(&records),
         records,
     })
 }
 
+/// `cluster_id` and `precision` are those of the cluster that the entries are from.
 pub fn write(
     format: Format,
+    cluster_id: &str,
     precision: Precision,
     entries: &[Entry],
 ) -> Result<Vec<u8>, SnapshotError> {
     match format {
         Format::Legacy => legacy::write(entries),
+        Format::V2 => v2::write(cluster_id, precision, entries),
         Format::V1 => v1::write(precision, entries),
         Format::CalendarTail => Err(SnapshotError::ReadOnlyFormat),
     }

@@ -7,7 +7,7 @@ use crate::calendar::Precision;
 use crate::cq::Definition;
 use crate::sql::Statement;
 
-/// In the order of their codes in `v1`.
+/// In the order of their codes in the shim's own formats.
 pub const PRECISIONS: [Precision; 3] = [Precision::Ms, Precision::Us, Precision::Ns];
 
 /// The years 2001 to 2128. No two precisions put one number in this range.

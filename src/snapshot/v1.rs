@@ -1,18 +1,11 @@
-//! The shim's own format, which holds all of a catalog's entry but its token and its backfill.
+//! The shim's first format, which has no ledger and only the options of release 0.1.0.
 
 use super::bytes::{BOOLEANS, POLICIES, Reader, Writer};
-use super::precision::PRECISIONS;
-use super::{Format, Record, RecordState, Snapshot, SnapshotError};
+use super::{Record, RecordState, SnapshotError, envelope};
 use crate::calendar::{Index, Precision, Span, Timestamp};
-use crate::cq::{AFTER_MAX, Definition, Entry, MonthlyGrouping, State, Steering};
+use crate::cq::{AFTER_MAX, Definition, Entry, Ledger, MonthlyGrouping, State, Steering};
 
-pub const MAGIC: [u8; 4] = *b"CQS2";
-const VERSION: i32 = 1;
-
-/// A stock ConfigNode takes the magic for a count and the version for an id's length, and then finds
-/// a timeout policy in this text. An unknown policy keeps it from starting, whereas running out of
-/// bytes would let it start with no CQs. So the text must be there even when no entry follows.
-const NOTICE: &[u8] = b"CQs of cq-shim, not for an IoTDB ConfigNode\n";
+pub const VERSION: i32 = 1;
 
 pub const STATES: [State; 4] = [
     State::Paused,
@@ -21,34 +14,7 @@ pub const STATES: [State; 4] = [
     State::HandingBack,
 ];
 
-pub fn read(bytes: &[u8]) -> Result<Snapshot, SnapshotError> {
-    let mut reader = Reader::new(bytes);
-    reader.skip(&MAGIC);
-    let version = reader.i32("the version")?;
-    if version != VERSION {
-        let problem = format!("the version is {version}, and this release reads only {VERSION}");
-        return Err(SnapshotError::malformed(MAGIC.len(), problem));
-    }
-    let precision = reader.choice("the precision", &PRECISIONS)?;
-    if !reader.skip(NOTICE) {
-        let problem = "the header is cut or damaged";
-        return Err(SnapshotError::malformed(reader.offset(), problem));
-    }
-    let records = reader.entries(read_record)?;
-    let end = reader.offset();
-    if reader.array("the checksum")? != checksum(&bytes[..end]) {
-        let problem = "the checksum doesn't match the bytes before it";
-        return Err(SnapshotError::malformed(end, problem));
-    }
-    reader.finish()?;
-    Ok(Snapshot {
-        format: Format::V1,
-        precision: Some(precision),
-        records,
-    })
-}
-
-fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError> {
+pub fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError> {
     let sql = reader.text("the statement")?;
     let query_body = reader.text("the query body")?;
     Ok(Record {
@@ -70,6 +36,7 @@ fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError>
         last_execution: None,
         next: Some(Index(reader.u64("the next index")?)),
         skipped: reader.u64("the count of skipped occurrences")?,
+        ledger: Ledger::default(),
         steering: read_steering(reader)?,
     })
 }
@@ -81,7 +48,7 @@ fn read_steering(reader: &mut Reader) -> Result<Steering, SnapshotError> {
         after: after.collect::<Result<_, _>>()?,
         refresh_ms: Some(reader.u64("the pace of refreshes")?).filter(|ms| *ms > 0),
         pause_cause: Some(reader.text("the cause of a pause")?).filter(|cause| !cause.is_empty()),
-        backfill: None,
+        ..Steering::default()
     })
 }
 
@@ -118,16 +85,28 @@ fn read_span(reader: &mut Reader, field: &str) -> Result<Span, SnapshotError> {
 }
 
 pub fn write(precision: Precision, entries: &[Entry]) -> Result<Vec<u8>, SnapshotError> {
-    let mut writer = Writer([MAGIC, VERSION.to_be_bytes()].concat());
-    writer.choice(precision, &PRECISIONS);
-    writer.0.extend(NOTICE);
-    writer.length(entries.len())?;
-    for entry in entries {
-        write_entry(&mut writer, entry)?;
+    let unfit = entries.iter().filter(|entry| !holds(&entry.steering));
+    let unfit_ids = Vec::from_iter(unfit.map(|entry| entry.definition.id.clone()));
+    if !unfit_ids.is_empty() {
+        return Err(SnapshotError::NewerOptions(unfit_ids));
     }
-    let mut bytes = writer.0;
-    bytes.extend(checksum(&bytes));
-    Ok(bytes)
+    envelope::write(VERSION, precision, |writer| {
+        writer.length(entries.len())?;
+        (entries.iter()).try_for_each(|entry| write_entry(writer, entry))
+    })
+}
+
+/// Whether no option is set but those that this format has, whichever are added later.
+fn holds(steering: &Steering) -> bool {
+    let kept = Steering {
+        after: steering.after.clone(),
+        refresh_ms: steering.refresh_ms,
+        pause_cause: steering.pause_cause.clone(),
+        // Not an option: the shim looks it up again.
+        user_id: steering.user_id,
+        ..Steering::default()
+    };
+    kept == *steering
 }
 
 fn write_entry(writer: &mut Writer, entry: &Entry) -> Result<(), SnapshotError> {
@@ -171,7 +150,7 @@ fn write_steering(writer: &mut Writer, steering: &Steering) -> Result<(), Snapsh
         after,
         refresh_ms,
         pause_cause,
-        backfill: _,
+        ..
     } = steering;
     writer.length(after.len())?;
     after.iter().try_for_each(|id| writer.text(id))?;
@@ -184,8 +163,4 @@ fn write_spans(writer: &mut Writer, spans: &[Span]) {
         writer.i64(span.months);
         writer.i64(span.ticks);
     }
-}
-
-fn checksum(bytes: &[u8]) -> [u8; 4] {
-    crc32fast::hash(bytes).to_be_bytes()
 }

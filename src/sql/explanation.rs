@@ -2,24 +2,23 @@
 
 use super::Statement;
 use crate::calendar::{Index, Occurrence, Precision, Schedule, Span, Timestamp, Zone};
-use crate::cq::{Definition, Plan};
+use crate::cq::Cq;
 
 /// A statement and its next runs, of which there is at least one.
 pub struct Explanation {
     pub statement: Statement,
-    pub definition: Definition,
-    pub plan: Plan,
+    pub cq: Cq,
     pub created: Timestamp,
     pub runs: Vec<Occurrence>,
 }
 
 impl Explanation {
     pub fn precision(&self) -> Precision {
-        self.plan.schedule().precision()
+        self.cq.schedule().precision()
     }
 
     pub fn zone(&self) -> &Zone {
-        self.plan.schedule().zone()
+        self.cq.schedule().zone()
     }
 
     pub fn time(&self, time: Timestamp) -> String {

@@ -29,9 +29,12 @@ pub use define::Creation;
 pub use error::{Error, ReadError};
 pub use explanation::{Explanation, runs_from};
 pub use flaws::flaw;
-pub use footprint::{PATTERNS_MAX, footprint};
+#[cfg(feature = "testing")]
+pub use footprint::PATTERNS_MAX;
+pub use footprint::footprint;
 pub use id::quote_id;
 pub use path::pattern;
+#[cfg(feature = "testing")]
 pub use shape::shape;
 pub use statement::{STATEMENT_BYTES_MAX, Statement};
 pub use stock::{Obstacle, flattened_months};

@@ -3,7 +3,14 @@
 use super::body::Body;
 use super::query::Query;
 use crate::calendar::{Precision, Span};
-use crate::cq::{Definition, Shape};
+use crate::cq::{Cq, Definition, Invalid, Shape};
+
+impl Definition {
+    /// Makes it ready to run.
+    pub fn to_cq(&self, precision: Precision) -> Result<Cq, Invalid> {
+        Cq::new(self.clone(), shape(self, precision), precision)
+    }
+}
 
 /// How the rows of a CQ depend on its window.
 pub fn shape(definition: &Definition, precision: Precision) -> Shape {

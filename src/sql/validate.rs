@@ -7,7 +7,7 @@ use super::flaws;
 use super::query::Query;
 use super::{Creation, Error};
 use crate::calendar::{Index, Precision, Schedule, Span, Timestamp};
-use crate::cq::{BUCKETS_MAX, Definition, Invalid, MonthlyGrouping, Plan};
+use crate::cq::{BUCKETS_MAX, Definition, Invalid, MonthlyGrouping};
 
 /// Dates and weekdays repeat after 28 years, and so do the dates of clock changes.
 const CYCLE_MONTHS: u64 = 28 * 12;
@@ -25,7 +25,7 @@ impl Definition {
         let body = Body::read(&self.query_body, 0..self.query_body.len())?;
         self.grouping = body.monthly_grouping(precision)?;
         body.check_grouping(self.is_calendar(), precision)?;
-        let (plan, first) = self.check_schedule(creation)?;
+        let (schedule, first) = self.check_schedule(creation)?;
         let query = Query::read(&self.query_body);
         flaws::check(&self, query.as_ref(), precision)?;
         let needs_neighbours = query.is_none_or(|query| query.needs_neighbours());
@@ -37,7 +37,7 @@ impl Definition {
             }
             grouping.one_call = needs_neighbours && self.has_neighbours(&grouping, precision);
             if grouping.one_call {
-                self.check_one_call(&grouping, plan.schedule(), first)?;
+                self.check_one_call(&grouping, &schedule, first)?;
             } else {
                 let fitting = (WINDOW_QUERY_BYTES_MAX / self.query_body.len()) as u32;
                 if fitting < BUCKETS_MAX && !grouping.step.covers(fitting, offsets, precision) {
@@ -50,16 +50,15 @@ impl Definition {
     }
 
     /// Checks the schedule alone, in stock's order, and gives its first occurrence.
-    pub fn check_schedule(&self, creation: &Creation<'_>) -> Result<(Plan, Index), Error> {
+    pub fn check_schedule(&self, creation: &Creation<'_>) -> Result<(Schedule, Index), Error> {
         check_every(self.every, creation.min_every, creation.precision)?;
         self.check_offsets(creation.precision)?;
-        let plan = Plan::new(self, creation.precision)?;
-        let schedule = plan.schedule();
+        let schedule = self.schedule(creation.precision)?;
         let first = (schedule.occurrence(Index(0)))
             .and_then(|_| schedule.first_not_before(creation.now))
             .and_then(|first| schedule.occurrence(first))
             .map_err(Error::Endless)?;
-        Ok((plan, first.index))
+        Ok((schedule, first.index))
     }
 
     fn check_offsets(&self, precision: Precision) -> Result<(), Error> {
@@ -90,10 +89,10 @@ impl Definition {
         if !self.has_neighbours(grouping, precision) {
             return Ok(false);
         }
-        let plan = Plan::new(self, precision)?;
+        let schedule = self.schedule(precision)?;
         let since = Timestamp(STORED_SINCE_SECONDS * precision.ticks_per_second());
-        let first = plan.schedule().first_not_before(since)?;
-        self.check_one_call(grouping, plan.schedule(), first)?;
+        let first = schedule.first_not_before(since)?;
+        self.check_one_call(grouping, &schedule, first)?;
         Ok(true)
     }
 

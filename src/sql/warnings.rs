@@ -20,7 +20,7 @@ impl Explanation {
                     .to_owned(),
             );
         }
-        if !self.definition.is_calendar() {
+        if !self.cq.definition().is_calendar() {
             warnings.extend(fixed_boundary(self));
         }
         warnings
@@ -28,7 +28,7 @@ impl Explanation {
 }
 
 fn sql_port(explanation: &Explanation) -> Vec<String> {
-    let is_calendar = explanation.definition.is_calendar();
+    let is_calendar = explanation.cq.definition().is_calendar();
     let obstacles = explanation.statement.obstacles(explanation.precision());
     let regrouping = regrouping(explanation);
     let describe = |obstacle| match obstacle {
@@ -56,7 +56,7 @@ fn sql_port(explanation: &Explanation) -> Vec<String> {
 
 /// How to get the rows of a monthly GROUP BY step past a DataNode's own port.
 fn regrouping(explanation: &Explanation) -> String {
-    let (cq, precision) = (&explanation.definition, explanation.precision());
+    let (cq, precision) = (explanation.cq.definition(), explanation.precision());
     let offsets = [cq.start_offset, cq.end_offset];
     let is_one_bucket = (cq.grouping.iter())
         .flat_map(|grouping| [grouping.interval, grouping.step])
@@ -64,7 +64,7 @@ fn regrouping(explanation: &Explanation) -> String {
     if !is_one_bucket {
         return "create the CQ before its source series".to_owned();
     }
-    let runs = runs_from(explanation.plan.schedule(), explanation.created).take(RUNS_SEARCHED);
+    let runs = runs_from(explanation.cq.schedule(), explanation.created).take(RUNS_SEARCHED);
     let longest = runs.map(|run| run.end.0.abs_diff(run.start.0)).max();
     let days = longest.unwrap_or(0) / precision.ticks_per_day().unsigned_abs() + 1;
     format!(
@@ -94,7 +94,7 @@ fn days_across_clock_change(explanation: &Explanation, [_, step]: [Span; 2]) -> 
     let Occurrence { start, end, .. } = *explanation.runs.first()?;
     // A lone bucket begins with its window, which months keep at its local time.
     let is_lone = step.ticks.unsigned_abs() >= end.0.abs_diff(start.0);
-    if is_lone && explanation.definition.every.months != 0 {
+    if is_lone && explanation.cq.definition().every.months != 0 {
         return None;
     }
     let moved = other_offset(explanation, start, start)?;
@@ -107,9 +107,9 @@ fn days_across_clock_change(explanation: &Explanation, [_, step]: [Span; 2]) -> 
 }
 
 fn partial_buckets(explanation: &Explanation, [interval, step]: [Span; 2]) -> Option<String> {
-    let schedule = explanation.plan.schedule();
+    let schedule = explanation.cq.schedule();
     let is_cut = |run: &Occurrence| {
-        if explanation.definition.grouping.is_some() {
+        if explanation.cq.definition().grouping.is_some() {
             let end = Timestamp(i64::MAX);
             let uncut = schedule.buckets(&Occurrence { end, ..*run }, interval, step);
             let last = uncut.take_while(|bucket| bucket.start < run.end).last();
@@ -118,7 +118,7 @@ fn partial_buckets(explanation: &Explanation, [interval, step]: [Span; 2]) -> Op
         let length = run.end.0.abs_diff(run.start.0);
         let (interval, step) = (interval.ticks.unsigned_abs(), step.ticks.unsigned_abs());
         // One long bucket is the way to a row a month without the SQL port.
-        let is_deliberate = step >= length && explanation.definition.is_calendar();
+        let is_deliberate = step >= length && explanation.cq.definition().is_calendar();
         !is_deliberate && length.saturating_sub(1) % step + 1 < interval
     };
     let mut runs = runs_from(schedule, explanation.created).take(RUNS_SEARCHED);
@@ -134,7 +134,7 @@ fn partial_buckets(explanation: &Explanation, [interval, step]: [Span; 2]) -> Op
 
 /// A fixed CQ keeps the BOUNDARY that the DataNode computes, which is not always ours.
 fn fixed_boundary(explanation: &Explanation) -> Option<String> {
-    let (statement, boundary) = (&explanation.statement, explanation.definition.boundary);
+    let (statement, boundary) = (&explanation.statement, explanation.cq.definition().boundary);
     let cause = if statement.boundary_has_months() {
         "it can get the length of a month wrong: write the resulting date-time"
     } else if statement.boundary_is_local()

@@ -1,13 +1,14 @@
 //! What every store promises. One conformance suite holds them all to it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::calendar::{Index, Precision};
-use crate::cq::{Entry, History, Progress, State, Steering, Token};
+use crate::calendar::Precision;
+use crate::cq::{Entry, History, Progress};
 
 /// The cluster that a catalog belongs to, for good.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,21 +18,33 @@ pub struct Binding {
     pub precision: Precision,
 }
 
-/// A progress write, fenced by the CQ's token and the index that it replaces.
+/// One change to the catalog. The engine is the only writer, and has one under way at a time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Advance {
-    pub id: String,
-    pub token: Token,
-    pub expected: Index,
-    pub progress: Progress,
+pub enum Write {
+    /// Adds all of these CQs or none. Their ids are new, and differ.
+    Insert(Vec<Entry>),
+    /// Replaces all of a CQ but its history, or nothing.
+    Update(Box<Entry>),
+    /// Removes a CQ, also a damaged one, but not before its dependants' progress is written.
+    Remove {
+        id: String,
+        dependants: Vec<(String, Progress)>,
+    },
+    /// By id, in as few commits as possible. An error may leave some written.
+    Progress(Vec<(String, Progress)>),
+    /// The same for histories.
+    Histories(Vec<(String, History)>),
 }
 
-/// A history to write, fenced by its CQ's token.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    pub id: String,
-    pub token: Token,
-    pub history: History,
+/// All that a catalog holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Contents {
+    /// Sorted by id.
+    pub entries: Vec<Entry>,
+    /// The CQs that fail their checksum or can't be read, with the cause, by id.
+    pub damaged: BTreeMap<String, String>,
+    /// One that can't be read is left out, and is no reason not to run its CQ.
+    pub histories: BTreeMap<String, History>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,9 +58,6 @@ pub enum StoreError {
     /// The catalog belongs to another cluster or precision, or is in an unknown format.
     #[error("{0}")]
     Mismatch(String),
-    /// An insert met this id, and wrote nothing.
-    #[error("CQ {0} has already been created.")]
-    Exists(String),
 }
 
 /// A place for a catalog, as any shim sees it.
@@ -63,32 +73,10 @@ pub trait Backend: Send + Sync {
 /// The catalog during one term of leadership. Every write is durable once it returns.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Every entry, sorted by id.
-    async fn load(&self) -> Result<Vec<Entry>, StoreError>;
+    /// Also brings a catalog of an older format up to date.
+    async fn load(&self) -> Result<Contents, StoreError>;
 
-    /// Adds all of `entries` or none.
-    async fn insert(&self, entries: &[Entry]) -> Result<(), StoreError>;
-
-    /// Returns whether the CQ with this id and token was there.
-    async fn remove(&self, id: &str, token: Token) -> Result<bool, StoreError>;
-
-    /// Returns whether the CQ with this id and token was there.
-    async fn steer(
-        &self,
-        id: &str,
-        token: Token,
-        state: State,
-        steering: &Steering,
-    ) -> Result<bool, StoreError>;
-
-    /// Every history that can be read, by id. One that can't is no reason not to run its CQ.
-    async fn load_histories(&self) -> Result<Vec<(String, History)>, StoreError>;
-
-    /// Replaces the history of each CQ that is still there. An error may leave some replaced.
-    async fn record(&self, records: &[Record]) -> Result<(), StoreError>;
-
-    /// Writes in as few commits as possible, and returns for each whether its fence held.
-    async fn advance(&self, advances: &[Advance]) -> Result<Vec<bool>, StoreError>;
+    async fn write(&self, write: Write) -> Result<(), StoreError>;
 
     /// False from some time before another shim can lead. Asked before every call to a DataNode.
     fn holds_lease(&self) -> bool;

@@ -99,7 +99,10 @@ pub(super) mod without_etcd {
 
     use crate::store::{Backend, EtcdOptions, StoreError};
 
-    pub async fn open_etcd(_options: &EtcdOptions) -> Result<Arc<dyn Backend>, StoreError> {
+    pub async fn open_etcd(
+        _options: &EtcdOptions,
+        _held_cqs: bool,
+    ) -> Result<Arc<dyn Backend>, StoreError> {
         Err(StoreError::Failed(
             "this cq-shim was built without etcd; install protoc (Debian: protobuf-compiler) and \
              build it again with `cargo build --release --features etcd`"
@@ -154,7 +157,7 @@ mod tests {
     #[cfg(not(feature = "etcd"))]
     #[tokio::test]
     async fn a_build_without_etcd_says_how_to_get_it() {
-        let refusal = without_etcd::open_etcd(&parse("--etcd a:1").unwrap())
+        let refusal = without_etcd::open_etcd(&parse("--etcd a:1").unwrap(), false)
             .await
             .err();
         assert!(refusal.unwrap().to_string().contains("--features etcd"));

@@ -5,6 +5,9 @@ use uuid::Uuid;
 
 use super::{Binding, StoreError};
 
+/// The format that this release writes, in both stores. It migrates the ones before.
+pub(super) const FORMAT: i64 = 2;
+
 /// Written by the first `bind` and never changed. Both stores keep it as JSON.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Identity {
@@ -34,13 +37,13 @@ impl Identity {
     }
 }
 
-/// Refuses a catalog in any format but the one that this release reads and writes.
-pub(super) fn check_format(found: i64, known: i64, place: &str) -> Result<(), StoreError> {
-    if found == known {
+/// Refuses a catalog in a format that this release can't read.
+pub(super) fn check_format(found: i64, place: &str) -> Result<(), StoreError> {
+    if (1..=FORMAT).contains(&found) {
         return Ok(());
     }
     Err(StoreError::Mismatch(format!(
-        "the catalog in {place} has format {found}, and this cq-shim knows only format {known}; \
+        "the catalog in {place} has format {found}, and this cq-shim knows formats up to {FORMAT}; \
          run the release that wrote it"
     )))
 }

@@ -1,15 +1,17 @@
 //! Where the catalog is kept: SQLite for one host, etcd for several.
 
 mod contract;
+mod documents;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod etcd_options;
+mod format_1;
 mod identity;
 mod lock;
 mod sqlite;
 mod term_end;
 
-pub use contract::{Advance, Backend, Binding, Record, Store, StoreError};
+pub use contract::{Backend, Binding, Contents, Store, StoreError, Write};
 #[cfg(feature = "etcd")]
 pub use etcd::open_etcd;
 pub use etcd_options::EtcdOptions;

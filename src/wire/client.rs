@@ -122,33 +122,12 @@ impl Client {
         self.ask(Method::Greet.name(), &args).await
     }
 
-    /// Creates a CQ in the leading shim's catalog.
-    pub async fn shim_create(&mut self, request: &TShimCreateReq) -> Result<TSStatus, WireError> {
-        let req = request.clone();
-        let args = PeerCqShimCreateArgs { req };
-        self.ask(Method::ShimCreate.name(), &args).await
-    }
-
-    /// Drops a CQ from the leading shim's catalog.
-    pub async fn shim_drop(&mut self, catalog_id: &str, id: &str) -> Result<TSStatus, WireError> {
-        let (catalog_id, cq_id) = (catalog_id.to_owned(), id.to_owned());
-        let args = PeerCqShimDropArgs { catalog_id, cq_id };
-        self.ask(Method::ShimDrop.name(), &args).await
-    }
-
-    /// Lists the leading shim's catalog.
-    pub async fn shim_show(&mut self, catalog_id: &str) -> Result<TShowCQResp, WireError> {
-        let catalog_id = catalog_id.to_owned();
-        let args = PeerCqShimShowArgs { catalog_id };
-        self.ask(Method::ShimShow.name(), &args).await
-    }
-
-    /// Has the leading shim carry out an operator's command.
-    pub async fn shim_command(
+    /// Passes a request, or a part of one, to the leading shim.
+    pub async fn submit(
         &mut self,
-        command: &PeerCqShimCommandArgs,
-    ) -> Result<TShimCommandResp, WireError> {
-        self.ask(Method::Command.name(), command).await
+        args: &PeerCqShimSubmitArgs,
+    ) -> Result<TShimSubmitResp, WireError> {
+        self.ask(Method::Submit.name(), args).await
     }
 
     /// Creates a CQ in the ConfigNode behind a shim.
@@ -194,7 +173,7 @@ macro_rules! returned {
 returned!(
     TSStatus => ConfigNodeCreateCQResult,
     TShowCQResp => ConfigNodeShowCQResult,
-    TShimCommandResp => PeerCqShimCommandResult,
+    TShimSubmitResp => PeerCqShimSubmitResult,
     TShimGreeting => PeerCqShimGreetResult
 );
 

@@ -18,9 +18,7 @@ pub use endpoint::{Dialer, Endpoint, tune};
 pub use error::WireError;
 pub use generated::{common::*, cq::*, peer::*, sql::*};
 pub use message::{Kind, LENGTH_BYTES, Message, Protocol, frame_bytes, read_frame};
-pub use normalize::{
-    LegacyCalendar, Refusal, Rules, from_peer, is_calendar, legacy_request, normalize, to_peer,
-};
+pub use normalize::{LegacyCalendar, Refusal, Rules, is_calendar, legacy_request, normalize};
 pub use request::{Method, Request, Response};
 pub use status::code;
 pub use value::{Fields, Value};

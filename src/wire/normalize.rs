@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{TCQDuration, TCreateCQReq, TSStatus, TShimCreateReq, TShimGrouping, code};
+use super::{TCQDuration, TCreateCQReq, TSStatus, code};
 use crate::calendar::{Precision, Span, Timestamp};
-use crate::cq::{Definition, Invalid, MonthlyGrouping, Policy};
+use crate::cq::{Definition, Policy};
 use crate::sql::{self, Creation, ReadError, STATEMENT_BYTES_MAX, Statement, wrapper};
 
 const ENCODING_VERSION: i16 = 1;
@@ -280,47 +280,6 @@ pub fn legacy_request(definition: &Definition) -> TCreateCQReq {
         end_offset_duration: Some(duration_of(definition.end_offset)),
         boundary_explicit: Some(definition.boundary_explicit),
     }
-}
-
-/// A definition on its way to the leading shim, which takes it as it is.
-pub fn to_peer(definition: &Definition, catalog_id: &str) -> TShimCreateReq {
-    let position = |offset: usize| i32::try_from(offset).unwrap_or(i32::MAX);
-    TShimCreateReq {
-        catalog_id: catalog_id.to_owned(),
-        request: legacy_request(definition),
-        grouping: definition.grouping.as_ref().map(|grouping| TShimGrouping {
-            interval: duration_of(grouping.interval),
-            step: duration_of(grouping.step),
-            durations_start: position(grouping.durations_at.start),
-            durations_end: position(grouping.durations_at.end),
-            one_call: grouping.one_call,
-        }),
-        token: None,
-        created_at: None,
-    }
-}
-
-/// The inverse of [`to_peer`]. The sender has validated the CQ; `Plan::new` tells whether
-/// this host can run it.
-pub fn from_peer(peer: &TShimCreateReq) -> Result<Definition, Refusal> {
-    let request = &peer.request;
-    let fields = Fields::of(request)?.ok_or_else(Fields::incomplete)?;
-    let mut definition = definition_of(request, fields, &request.query_body)?;
-    if let Some(grouping) = &peer.grouping {
-        let damaged = || Refusal::Invalid(Invalid::Grouping.into());
-        let offset = |position: i32| usize::try_from(position).map_err(|_| damaged());
-        let durations_at = offset(grouping.durations_start)?..offset(grouping.durations_end)?;
-        if request.query_body.get(durations_at.clone()).is_none() {
-            return Err(damaged());
-        }
-        definition.grouping = Some(MonthlyGrouping {
-            interval: span_of(&grouping.interval)?,
-            step: span_of(&grouping.step)?,
-            durations_at,
-            one_call: grouping.one_call,
-        });
-    }
-    Ok(definition)
 }
 
 #[cfg(test)]

@@ -13,10 +13,7 @@ pub enum Method {
     DropCq,
     ShowCq,
     Greet,
-    ShimCreate,
-    ShimDrop,
-    ShimShow,
-    Command,
+    Submit,
     StockCreate,
     StockDrop,
     StockShow,
@@ -33,14 +30,8 @@ pub enum Request {
     ShowCq,
     /// A peer asks who this shim is.
     Greet,
-    /// A peer passes a CREATE to the leading shim.
-    ShimCreate(TShimCreateReq),
-    /// A peer passes a DROP to the leading shim.
-    ShimDrop { catalog_id: String, id: String },
-    /// A peer asks the leading shim for its list.
-    ShimShow { catalog_id: String },
-    /// A peer passes an operator's command to the leading shim.
-    Command(PeerCqShimCommandArgs),
+    /// A peer passes a request to the leading shim.
+    Submit(PeerCqShimSubmitArgs),
     /// A peer's `createCQ` for this shim's ConfigNode.
     StockCreate(TCreateCQReq),
     /// A peer's `dropCQ` for this shim's ConfigNode.
@@ -56,22 +47,19 @@ pub enum Response {
     Status(TSStatus),
     /// The answer to a show.
     List(TShowCQResp),
-    /// The answer to a command that succeeded.
-    Json(String),
+    /// The answer to a submitted request, or nothing while more of it is to come.
+    Json(Option<String>),
     /// The answer to a greeting.
     Greeting(TShimGreeting),
 }
 
 impl Method {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 8] = [
         Self::CreateCq,
         Self::DropCq,
         Self::ShowCq,
         Self::Greet,
-        Self::ShimCreate,
-        Self::ShimDrop,
-        Self::ShimShow,
-        Self::Command,
+        Self::Submit,
         Self::StockCreate,
         Self::StockDrop,
         Self::StockShow,
@@ -84,10 +72,7 @@ impl Method {
             Self::DropCq => "dropCQ",
             Self::ShowCq => "showCQ",
             Self::Greet => "cqShimGreet",
-            Self::ShimCreate => "cqShimCreate",
-            Self::ShimDrop => "cqShimDrop",
-            Self::ShimShow => "cqShimShow",
-            Self::Command => "cqShimCommand",
+            Self::Submit => "cqShimSubmit",
             Self::StockCreate => "cqShimStockCreate",
             Self::StockDrop => "cqShimStockDrop",
             Self::StockShow => "cqShimStockShow",
@@ -108,19 +93,7 @@ impl Method {
                 .decode()
                 .map(|ConfigNodeShowCQArgs {}| Request::ShowCq)?,
             Self::Greet => call.decode().map(|PeerCqShimGreetArgs {}| Request::Greet)?,
-            Self::ShimCreate => Request::ShimCreate(call.decode::<PeerCqShimCreateArgs>()?.req),
-            Self::ShimDrop => {
-                let PeerCqShimDropArgs { catalog_id, cq_id } = call.decode()?;
-                Request::ShimDrop {
-                    catalog_id,
-                    id: cq_id,
-                }
-            }
-            Self::ShimShow => {
-                let PeerCqShimShowArgs { catalog_id } = call.decode()?;
-                Request::ShimShow { catalog_id }
-            }
-            Self::Command => Request::Command(call.decode()?),
+            Self::Submit => Request::Submit(call.decode()?),
             Self::StockCreate => {
                 Request::StockCreate(call.decode::<PeerCqShimStockCreateArgs>()?.req)
             }
@@ -138,18 +111,18 @@ impl Method {
 impl Response {
     /// The frame that answers `call`. A status takes the form that the method's caller can read.
     pub fn reply_to(self, call: &Message) -> Result<Vec<u8>, WireError> {
-        use Method::{Command, Greet, ShimShow, ShowCq, StockShow};
-        let command_reply = |status, json| {
-            let result_value = Some(TShimCommandResp { status, json });
-            call.reply(&PeerCqShimCommandResult { result_value })
+        use Method::{Greet, ShowCq, StockShow, Submit};
+        let submit_reply = |status, json| {
+            let result_value = Some(TShimSubmitResp { status, json });
+            call.reply(&PeerCqShimSubmitResult { result_value })
         };
         match (self, Method::named(call.method)) {
-            (Self::Status(status), Some(ShowCq | ShimShow | StockShow)) => {
+            (Self::Status(status), Some(ShowCq | StockShow)) => {
                 Self::List(TShowCQResp::new(status, Vec::new())).reply_to(call)
             }
             (Self::Status(status), Some(Greet)) => call.raise(INTERNAL_ERROR, &status.to_string()),
-            (Self::Status(status), Some(Command)) => command_reply(status, None),
-            (Self::Json(json), _) => command_reply(TSStatus::bare(code::SUCCESS), Some(json)),
+            (Self::Status(status), Some(Submit)) => submit_reply(status, None),
+            (Self::Json(json), _) => submit_reply(TSStatus::bare(code::SUCCESS), json),
             (Self::Status(status), _) => call.reply(&ConfigNodeCreateCQResult {
                 result_value: Some(status),
             }),

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::PathBuf;
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::store::{Backend, Binding, SqliteBackend};
+use iotdb_cq_shim::internals::store::{Backend, Binding, SqliteBackend, Write};
 use iotdb_cq_shim::internals::{deploy, snapshot};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use tempfile::TempDir;
@@ -287,9 +287,12 @@ async fn uninstall_refuses_while_the_shim_owns_a_cq() {
     home.install(succeeds, &[]);
     let sample = include_bytes!("../../compat-fixtures/snapshots/one/cq_info.snapshot");
     let precision = Precision::Ms;
-    let entries = snapshot::read(sample).unwrap().restore(precision).unwrap();
+    let entries = snapshot::read(sample)
+        .unwrap()
+        .restore("", precision)
+        .unwrap();
     fs::create_dir(home.path("shim")).unwrap();
-    let backend = SqliteBackend::new(&home.path("shim"));
+    let backend = SqliteBackend::new(&home.path("shim"), false);
     let cluster_id = String::new();
     let cluster = Binding {
         cluster_id,
@@ -297,13 +300,14 @@ async fn uninstall_refuses_while_the_shim_owns_a_cq() {
     };
     backend.bind(&cluster).await.unwrap();
     let store = backend.lead("test").await.unwrap();
-    store.insert(&entries).await.unwrap();
+    store.write(Write::Insert(entries)).await.unwrap();
 
     for flags in [&[][..], &["--data-dir", home.0.path().to_str().unwrap()]] {
         assert!(home.uninstall(fails, flags).contains("owns 1 CQ"));
     }
     assert!(home.is_on(911));
-    store.remove("quarterly", entries[0].token).await.unwrap();
+    let (id, dependants) = ("quarterly".to_owned(), Vec::new());
+    store.write(Write::Remove { id, dependants }).await.unwrap();
     home.uninstall(succeeds, &[]);
     assert!(home.is_on(910));
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use iotdb_cq_shim::internals::catalog::{CqStatus, Transfer};
+use iotdb_cq_shim::internals::engine::CqStatus;
 use iotdb_cq_shim::internals::lab::{Cluster, Shim, poll};
+use iotdb_cq_shim::internals::proxy::Transfer;
 use iotdb_cq_shim::internals::wire::{Endpoint, Protocol};
 use serde_json::Value as Json;
 

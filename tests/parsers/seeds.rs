@@ -9,8 +9,7 @@ use iotdb_cq_shim::internals::cq::Definition;
 use iotdb_cq_shim::internals::sql::Statement;
 use iotdb_cq_shim::internals::sql::wrapper::wrap;
 use iotdb_cq_shim::internals::wire::{
-    ConfigNodeCreateCQArgs, Fields, Message, PeerCqShimCreateArgs, Protocol, TCreateCQReq, Value,
-    legacy_request, to_peer,
+    ConfigNodeCreateCQArgs, Fields, Message, Protocol, TCreateCQReq, Value, legacy_request,
 };
 
 use crate::fixtures;
@@ -43,23 +42,20 @@ pub fn frame() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// The recorded calls, and those that no DataNode was there to send: structured, wrapped, a peer's.
+/// The recorded calls, and those that no DataNode was there to send: structured and wrapped.
 pub fn request() -> Vec<Vec<u8>> {
     let mut seeds = frame();
     let definitions = statements().into_iter().step_by(7);
     for cq in definitions.filter_map(|sql| Definition::from_sql(&sql, "Z", Precision::Ms).ok()) {
-        let req = to_peer(&cq, "catalog");
         let wrapped = wrap(&cq.sql).map(|wrapped| TCreateCQReq {
             cq_id: Statement::read(wrapped.sql()).unwrap().id().to_owned(),
             sql: wrapped.sql().to_owned(),
             ..legacy_request(&cq)
         });
-        for req in wrapped.into_iter().chain([req.request.clone()]) {
+        for req in wrapped.into_iter().chain([legacy_request(&cq)]) {
             let call = Protocol::Binary.call("createCQ", 1, &ConfigNodeCreateCQArgs { req });
             seeds.push(call.unwrap());
         }
-        let call = Protocol::Compact.call("cqShimCreate", 1, &PeerCqShimCreateArgs { req });
-        seeds.push(call.unwrap());
     }
     seeds
 }

@@ -36,15 +36,12 @@ fn backup_from(second: u64) -> Vec<u8> {
             definition: Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap(),
             token: Token::fresh(),
             state: State::Active,
-            progress: Progress {
-                next: Index(second),
-                skipped: 0,
-            },
+            progress: Progress::at(Index(second)),
             steering: Steering::default(),
         }
     };
     let entries = Vec::from_iter((0..CQS).map(entry));
-    snapshot::write(Format::V1, Precision::Ms, &entries).unwrap()
+    snapshot::write(Format::V2, "", Precision::Ms, &entries).unwrap()
 }
 
 #[test]

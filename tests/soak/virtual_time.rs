@@ -1,14 +1,15 @@
-//! The catalog, the scheduler and SQLite, second by second under a virtual clock. No sockets.
+//! The engine and SQLite, second by second under a virtual clock. No sockets.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::catalog::{Catalog, NewCq};
 use iotdb_cq_shim::internals::cq::{Definition, Token};
-use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
-use iotdb_cq_shim::internals::scheduler::{Clock, Executor, Outcome, Settings, Surroundings};
+use iotdb_cq_shim::internals::engine::{
+    Clock, Engine, Iotdb, NewCq, Request, Settings, Surroundings,
+};
+use iotdb_cq_shim::internals::iotdb::{DataNodes, Node, Outcome, Owner, Survey};
 use iotdb_cq_shim::internals::store::{Backend, SqliteBackend};
 use iotdb_cq_shim::internals::wire::{Endpoint, TExecuteCQ};
 use tokio::sync::watch;
@@ -29,12 +30,21 @@ impl Clock for VirtualClock {
 }
 
 #[async_trait]
-impl Executor for Tally {
+impl Iotdb for Tally {
     async fn execute(&self, _: &Endpoint, request: TExecuteCQ) -> Outcome {
         match self.take(request) {
             true => Outcome::Succeeded,
             false => Outcome::Failed("as the soak has it".to_owned()),
         }
+    }
+
+    async fn survey(&self, _: &[Owner]) -> Result<Survey, String> {
+        let (users, ttls) = (None, Ok(Vec::new()));
+        Ok(Survey { users, ttls })
+    }
+
+    async fn flush(&self, _: &[String]) -> Result<(), String> {
+        Ok(())
     }
 }
 
@@ -54,17 +64,18 @@ async fn punctual_runs_leave_nothing_behind() {
         settings: Settings {
             concurrency: 4,
             min_timeout: Duration::from_secs(60),
+            min_every: Duration::from_secs(1),
         },
         clock: Arc::new(VirtualClock(started)),
-        executor: tally.clone(),
+        iotdb: tally.clone(),
         data_nodes,
         seed: 0,
     };
     let created = Precision::Ms.timestamp(surroundings.clock.now());
-    let backend = SqliteBackend::new(data_dir.path());
+    let backend = SqliteBackend::new(data_dir.path(), false);
     let store = backend.lead("soak").await.unwrap();
-    let opened = Catalog::open(store.clone(), Precision::Ms, surroundings).await;
-    let (catalog, driver) = opened.unwrap();
+    let opened = Engine::open(store.clone(), Precision::Ms, surroundings).await;
+    let (engine, driver) = opened.unwrap();
     let stop = CancellationToken::new();
     let driver = tokio::spawn(driver.run(stop.clone()));
     for number in 0..CQS {
@@ -74,7 +85,7 @@ async fn punctual_runs_leave_nothing_behind() {
             token: Token::fresh(),
             created,
         };
-        catalog.create(new).await.unwrap();
+        engine.submit(Request::Create(Box::new(new))).await.unwrap();
     }
 
     let mut stages = Vec::new();
@@ -90,6 +101,9 @@ async fn punctual_runs_leave_nothing_behind() {
     driver.await.unwrap().unwrap();
     let first = (created.0 / 1_000).unsigned_abs();
     let stored = store.load().await.unwrap();
-    let recorded = stored.iter().map(|entry| entry.progress.next.0 - first);
+    let recorded = stored
+        .entries
+        .iter()
+        .map(|entry| entry.progress.next.0 - first);
     assert_eq!(recorded.sum::<u64>(), tally.windows());
 }

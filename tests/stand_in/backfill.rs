@@ -217,9 +217,7 @@ fn it_goes_on_by_itself_after_a_crash() {
     let (rig, mut shim) = in_october();
     let _running = held_in_april(&rig, &shim);
     shim.restart();
-    wait_until("the backfill to end", || {
-        shim.cq("cq").backfill.unwrap().is_finished()
-    });
+    wait_until("the backfill to end", || shim.cq("cq").backfills.is_empty());
     let mut windows = rig.windows("cq", 0);
     windows.sort();
     windows.dedup();

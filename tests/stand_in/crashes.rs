@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use iotdb_cq_shim::internals::catalog::StrayKind;
+use iotdb_cq_shim::internals::proxy::StrayKind;
 use iotdb_cq_shim::internals::wire::code;
 
 use crate::backups::Backup;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use iotdb_cq_shim::internals::catalog::StrayKind;
 use iotdb_cq_shim::internals::lab::free_endpoint;
+use iotdb_cq_shim::internals::proxy::StrayKind;
 use iotdb_cq_shim::internals::sql::wrapper;
 use iotdb_cq_shim::internals::wire::stand_in::record;
 use iotdb_cq_shim::internals::wire::{

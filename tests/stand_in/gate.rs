@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
-use iotdb_cq_shim::internals::catalog::Front;
+use iotdb_cq_shim::internals::leader::Front;
 use iotdb_cq_shim::internals::wire::code;
 
 use crate::doctor::failures;

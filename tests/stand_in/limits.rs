@@ -55,14 +55,11 @@ fn snapshot_of(count: usize, sql: &str) -> Vec<u8> {
         },
         token: Token::fresh(),
         state: State::Paused,
-        progress: Progress {
-            next: Index(500_000),
-            skipped: 0,
-        },
+        progress: Progress::at(Index(500_000)),
         steering: Steering::default(),
     };
     let entries = Vec::from_iter((0..count).map(entry));
-    snapshot::write(Format::V1, Precision::Ms, &entries).unwrap()
+    snapshot::write(Format::V1, "", Precision::Ms, &entries).unwrap()
 }
 
 #[test]

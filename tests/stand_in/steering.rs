@@ -1,7 +1,7 @@
 //! `cq-shim set` and `resume --from`, and the CQs of dropped users.
 
 use iotdb_cq_shim::internals::cq::{RunKind, Ttl};
-use iotdb_cq_shim::internals::scheduler::Health;
+use iotdb_cq_shim::internals::engine::Health;
 
 use crate::assert_says;
 use crate::history::{runs, windows};

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use iotdb_cq_shim::calendar::{Index, Precision};
-use iotdb_cq_shim::internals::cq::{State, Steering, Token};
-use iotdb_cq_shim::internals::store::{Advance, Backend, Binding, Store, StoreError};
+use futures_util::future::join_all;
+use iotdb_cq_shim::calendar::Precision;
+use iotdb_cq_shim::internals::cq::History;
+use iotdb_cq_shim::internals::store::{Backend, Binding, Contents, Store, StoreError, Write};
 
-use crate::samples::{cluster, entries, entry, format_1_entries, record, steering, step};
+use crate::samples::{
+    advance, cluster, entries, entry, format_2_contents, history, insert, ledger, only, remove,
+    steering, step,
+};
 
 pub trait Place {
     /// Opens it as a newly started shim would.
@@ -20,29 +24,33 @@ pub trait Place {
 /// Makes a test of each case, on the place that `$place` makes.
 macro_rules! contract_tests {
     (on $place:expr $(, #[$attribute:meta])?) => {
-        contract_tests!(@each [$(#[$attribute])?] $place;
+        contract_tests!(@each [$(#[$attribute])?] $place; contract:
             the_first_bind_settles_the_identity
             shims_that_bind_at_once_agree
             every_field_and_any_id_comes_back
             a_taken_id_fails_the_whole_insert
-            of_rival_inserts_one_wins
-            a_token_fences_off_namesakes
-            progress_is_fenced_by_the_exact_index
-            a_batch_of_progress_is_judged_one_by_one
+            an_update_replaces_all_but_the_history
+            no_write_brings_a_removed_cq_back
+            a_removal_writes_its_dependants_progress
+            a_batch_of_progress_is_written_whole
             histories_and_steering_go_with_their_cq
             long_statements_fit
             a_term_that_resigned_writes_nothing
         );
+        contract_tests!(@each [$(#[$attribute])?] $place; parts:
+            a_damaged_cq_is_reported_alone_and_can_be_removed
+            a_damaged_history_is_left_out_and_none_passes_to_a_namesake
+        );
     };
-    (@each $attribute:tt $place:expr; $($case:ident)*) => {
-        $(contract_tests!(@one $attribute $place; $case);)*
+    (@each $attribute:tt $place:expr; $module:ident: $($case:ident)*) => {
+        $(contract_tests!(@one $attribute $place; $module $case);)*
     };
-    (@one [$($attribute:tt)*] $place:expr; $case:ident) => {
+    (@one [$($attribute:tt)*] $place:expr; $module:ident $case:ident) => {
         #[tokio::test(flavor = "multi_thread")]
         $($attribute)*
         async fn $case() {
             let place = $place;
-            let case = crate::contract::$case(&place);
+            let case = crate::$module::$case(&place);
             tokio::time::timeout(crate::support::PATIENCE, case).await.unwrap();
         }
     };
@@ -79,7 +87,7 @@ pub async fn shims_that_bind_at_once_agree(place: &impl Place) {
 
 pub async fn every_field_and_any_id_comes_back(place: &impl Place) {
     let store = place.lead().await;
-    assert_eq!(store.load().await.unwrap(), []);
+    assert_eq!(store.load().await.unwrap(), only(&[]));
     let odd_ids = [
         "",
         "a",
@@ -90,135 +98,100 @@ pub async fn every_field_and_any_id_comes_back(place: &impl Place) {
         "'; DROP TABLE progress; --",
         "\u{10ffff}",
     ];
-    let mut all = [format_1_entries(), odd_ids.map(entry).into()].concat();
-    store.insert(&all).await.unwrap();
-    store.insert(&[]).await.unwrap();
+    let mut all = [format_2_contents().entries, odd_ids.map(entry).into()].concat();
+    store.write(insert(&all)).await.unwrap();
+    store.write(insert(&[])).await.unwrap();
     store.resign().await;
     all.sort_by_key(|entry| entry.definition.id.clone());
-    assert_eq!(place.lead().await.load().await.unwrap(), all);
+    assert_eq!(place.lead().await.load().await.unwrap(), only(&all));
 }
 
 pub async fn a_taken_id_fails_the_whole_insert(place: &impl Place) {
     let store = place.lead().await;
     let first = [entry("taken")];
-    store.insert(&first).await.unwrap();
+    store.write(insert(&first)).await.unwrap();
     for others in [0, 2, 300] {
         for repeated in [&["taken"][..], &["twice", "twice"]] {
             let mut batch = entries(others);
             batch.extend(repeated.iter().copied().map(entry));
-            let refusal = StoreError::Exists(repeated[0].into());
-            assert_eq!(store.insert(&batch).await, Err(refusal));
-            assert_eq!(store.load().await.unwrap(), first);
+            assert_failed(store.write(Write::Insert(batch)).await, repeated[0]);
+            assert_eq!(store.load().await.unwrap(), only(&first));
         }
     }
-    store.insert(&entries(300)).await.unwrap();
-    assert_eq!(store.load().await.unwrap().len(), 301);
+    store.write(insert(&entries(300))).await.unwrap();
+    assert_eq!(store.load().await.unwrap().entries.len(), 301);
 }
 
-pub async fn of_rival_inserts_one_wins(place: &impl Place) {
+pub async fn an_update_replaces_all_but_the_history(place: &impl Place) {
     let store = place.lead().await;
-    let (ours, theirs, bystander) = (entries(200), entries(200), [entry("z")]);
-    let outcomes = tokio::join!(
-        store.insert(&ours),
-        store.insert(&theirs),
-        store.insert(&bystander)
-    );
-    let mut expected = match outcomes {
-        (Ok(()), Err(StoreError::Exists(_)), Ok(())) => ours,
-        (Err(StoreError::Exists(_)), Ok(()), Ok(())) => theirs,
-        other => panic!("{other:?}"),
-    };
-    expected.extend(bystander);
-    assert_eq!(store.load().await.unwrap(), expected);
-}
-
-pub async fn a_token_fences_off_namesakes(place: &impl Place) {
-    let store = place.lead().await;
-    let (mut old, mut new) = (entry("cq"), entry("cq"));
-    store.insert(&[old.clone()]).await.unwrap();
-    assert_eq!(store.remove("cq", old.token).await, Ok(true));
-    let late = [step(&mut old)];
-    for present in [vec![], vec![new.clone()]] {
-        store.insert(&present).await.unwrap();
-        assert_eq!(store.advance(&late).await, Ok(vec![false]));
-        assert_eq!(
-            store
-                .steer("cq", old.token, State::Paused, &steering())
-                .await,
-            Ok(false)
-        );
-        assert_eq!(store.remove("cq", old.token).await, Ok(false));
-        assert_eq!(store.load().await.unwrap(), present);
-    }
-    for change in [
-        (State::Paused, Steering::default()),
-        (State::Paused, steering()),
-        (State::HandingBack, Steering::default()),
-    ] {
-        (new.state, new.steering) = change;
-        let steered = store.steer("cq", new.token, new.state, &new.steering);
-        assert_eq!(steered.await, Ok(true));
-        assert_eq!(store.advance(&[step(&mut new)]).await, Ok(vec![true]));
-        assert_eq!(store.load().await.unwrap(), [new.clone()]);
+    let mut expected = only(&entries(2));
+    expected.histories.insert("cq000000".into(), history());
+    fill(&*store, &expected).await;
+    let mut changed = format_2_contents().entries.remove(1);
+    changed.definition.id = "cq000000".into();
+    for cq in [changed, entry("cq000000")] {
+        store.write(Write::Update(cq.clone().into())).await.unwrap();
+        expected.entries[0] = cq;
+        assert_eq!(store.load().await.unwrap(), expected);
     }
 }
 
-pub async fn progress_is_fenced_by_the_exact_index(place: &impl Place) {
+pub async fn no_write_brings_a_removed_cq_back(place: &impl Place) {
     let store = place.lead().await;
-    let mut cq = entry("cq");
-    store.insert(&[cq.clone()]).await.unwrap();
-    cq.progress.skipped = 7;
-    let right = step(&mut cq);
-    for wrong in [0, 6, 65, 649, 651, 6500, u64::MAX] {
-        let wrong = Advance {
-            expected: Index(wrong),
-            ..right.clone()
-        };
-        assert_eq!(store.advance(&[wrong]).await, Ok(vec![false]));
+    let mut all = entries(2);
+    store.write(insert(&all)).await.unwrap();
+    for _ in 0..2 {
+        store.write(remove("cq000000")).await.unwrap();
     }
-    // The second is a repeat of the first; the third builds on it.
-    let batch = [right.clone(), right, step(&mut cq)];
-    assert_eq!(store.advance(&batch).await, Ok(vec![true, false, true]));
-    assert_eq!(store.advance(&[]).await, Ok(vec![]));
-    assert_eq!(store.load().await.unwrap(), [cq]);
+    store.write(step(&mut all)).await.unwrap();
+    let late = vec![("cq000000".into(), history())];
+    store.write(Write::Histories(late)).await.unwrap();
+    let update = Write::Update(all[0].clone().into());
+    assert_failed(store.write(update).await, "no CQ \"cq000000\"");
+    assert_eq!(store.load().await.unwrap(), only(&all[1..]));
 }
 
-pub async fn a_batch_of_progress_is_judged_one_by_one(place: &impl Place) {
+pub async fn a_removal_writes_its_dependants_progress(place: &impl Place) {
+    let store = place.lead().await;
+    let mut all = entries(302);
+    store.write(insert(&all)).await.unwrap();
+    for count in [1, 300] {
+        let id = all.remove(0).definition.id;
+        all[0].progress.ledger = ledger();
+        let dependants = advance(&mut all[..count]);
+        store.write(Write::Remove { id, dependants }).await.unwrap();
+        assert!(store.load().await.unwrap() == only(&all));
+    }
+}
+
+pub async fn a_batch_of_progress_is_written_whole(place: &impl Place) {
     let store = place.lead().await;
     let mut all = entries(1200);
-    store.insert(&all).await.unwrap();
-    let holds: Vec<bool> = (0..all.len()).map(|n| n % 7 != 3).collect();
-    let mut batch = Vec::new();
-    for (entry, &holds) in all.iter_mut().zip(&holds) {
-        batch.push(match holds {
-            true => step(entry),
-            false => Advance {
-                token: Token::fresh(),
-                ..step(&mut entry.clone())
-            },
-        });
-    }
-    assert_eq!(store.advance(&batch).await, Ok(holds));
-    assert!(store.load().await.unwrap() == all);
+    store.write(insert(&all)).await.unwrap();
+    (all[7].progress.skipped, all[7].progress.ledger) = (7, ledger());
+    // Of two values for one id, the later one counts.
+    let batch = [advance(&mut all[..1100]), advance(&mut all[1090..1100])].concat();
+    store.write(Write::Progress(batch)).await.unwrap();
+    store.write(step(&mut [])).await.unwrap();
+    assert!(store.load().await.unwrap() == only(&all));
 }
 
 pub async fn histories_and_steering_go_with_their_cq(place: &impl Place) {
     let store = place.lead().await;
-    let mut all = entries(300);
-    all[0].steering = steering();
-    store.insert(&all).await.unwrap();
-    let mut records = Vec::from_iter(all.iter().map(record));
-    store.record(&records).await.unwrap();
-    records[1].history.0.truncate(1);
-    store.record(&records[1..2]).await.unwrap();
+    let mut expected = only(&entries(300));
+    expected.entries[0].steering = steering();
+    let ids = expected.entries.iter().map(|cq| cq.definition.id.clone());
+    expected.histories = ids.map(|id| (id, history())).collect();
+    fill(&*store, &expected).await;
+    let shorter = vec![("cq000001".to_owned(), History(history().0[..1].into()))];
+    expected.histories.extend(shorter.clone());
+    store.write(Write::Histories(shorter)).await.unwrap();
 
-    let (late, namesake) = (records.remove(0), entry(&all[0].definition.id));
-    assert_eq!(store.remove(&late.id, late.token).await, Ok(true));
-    store.insert(std::slice::from_ref(&namesake)).await.unwrap();
-    store.record(&[late]).await.unwrap();
-    assert_eq!(store.load().await.unwrap()[0], namesake);
-    let expected = Vec::from_iter(records.into_iter().map(|one| (one.id, one.history)));
-    assert!(store.load_histories().await.unwrap() == expected);
+    store.write(remove("cq000000")).await.unwrap();
+    expected.entries[0] = entry("cq000000");
+    expected.histories.remove("cq000000");
+    store.write(insert(&expected.entries[..1])).await.unwrap();
+    assert!(store.load().await.unwrap() == expected);
 }
 
 pub async fn long_statements_fit(place: &impl Place) {
@@ -228,41 +201,48 @@ pub async fn long_statements_fit(place: &impl Place) {
         entry.definition.sql += &" ".repeat(1_400_000);
     }
     all.extend((0..100).map(|n| entry(&format!("long{n:0>10000}"))));
-    store.insert(&all).await.unwrap();
-    let batch: Vec<_> = all.iter_mut().map(step).collect();
-    assert_eq!(store.advance(&batch).await, Ok(vec![true; all.len()]));
-    assert!(store.load().await.unwrap() == all);
+    store.write(insert(&all)).await.unwrap();
+    store.write(step(&mut all)).await.unwrap();
+    store
+        .write(Write::Update(all[0].clone().into()))
+        .await
+        .unwrap();
+    assert!(store.load().await.unwrap() == only(&all));
 }
 
 pub async fn a_term_that_resigned_writes_nothing(place: &impl Place) {
     let backend = place.open().await;
     let old = backend.lead("test").await.unwrap();
-    let cq = entry("cq");
-    old.insert(std::slice::from_ref(&cq)).await.unwrap();
+    let all = entries(1);
+    old.write(insert(&all)).await.unwrap();
     assert!(old.holds_lease());
     let (cause, ()) = tokio::join!(old.deposed(), old.resign());
     assert!(cause.contains("resigned"), "{cause}");
     let new = backend.lead("test").await.unwrap();
     assert_writes_nothing(&*old, &*new).await;
-    assert_eq!(new.load().await.unwrap(), [cq]);
+    assert_eq!(new.load().await.unwrap(), only(&all));
+}
+
+pub async fn fill(store: &dyn Store, contents: &Contents) {
+    store.write(insert(&contents.entries)).await.unwrap();
+    let histories = Vec::from_iter(contents.histories.clone());
+    store.write(Write::Histories(histories)).await.unwrap();
 }
 
 /// Tries every write through `old`, on the first CQ that `new` has.
 pub async fn assert_writes_nothing(old: &dyn Store, new: &dyn Store) {
     let before = new.load().await.unwrap();
-    let cq = &before[0];
-    let outcomes = tokio::join!(
-        async { old.advance(&[step(&mut cq.clone())]).await.map(drop) },
-        async { old.insert(&[entry("late")]).await },
-        async { old.record(&[record(cq)]).await },
-        async {
-            old.steer(&cq.definition.id, cq.token, State::Paused, &steering())
-                .await
-                .map(drop)
-        },
-        async { old.remove(&cq.definition.id, cq.token).await.map(drop) },
-    );
-    for outcome in <[_; 5]>::from(outcomes) {
+    let mut cq = before.entries[0].clone();
+    let id = cq.definition.id.clone();
+    let writes = [
+        step(std::slice::from_mut(&mut cq)),
+        insert(&[entry("late")]),
+        Write::Histories(vec![(id.clone(), history())]),
+        Write::Update(cq.into()),
+        remove(&id),
+    ];
+    // All at once, so that each reaches the store before the first refusal ends the term.
+    for outcome in join_all(writes.map(|write| old.write(write))).await {
         assert!(
             matches!(outcome, Err(StoreError::Deposed(_))),
             "{outcome:?}"
@@ -270,4 +250,21 @@ pub async fn assert_writes_nothing(old: &dyn Store, new: &dyn Store) {
     }
     assert!(!old.holds_lease() && new.holds_lease());
     assert_eq!(new.load().await.unwrap(), before);
+}
+
+#[track_caller]
+pub fn assert_failed<T>(outcome: Result<T, StoreError>, cause: &str) {
+    match outcome.err() {
+        Some(StoreError::Failed(message)) if message.contains(cause) => {}
+        other => panic!("expected a failure that says {cause:?}, got {other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn assert_says_how_to_go_on<T>(outcome: Result<T, StoreError>) {
+    let advice = ["To restore it", "To start empty", "cluster.json"];
+    match outcome.err() {
+        Some(StoreError::Mismatch(text)) if advice.iter().all(|part| text.contains(part)) => {}
+        other => panic!("expected a lost catalog, got {other:?}"),
+    }
 }

@@ -8,8 +8,8 @@ mod support;
 mod child;
 #[macro_use]
 mod contract;
-mod damage;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod parts;
 mod samples;
 mod sqlite;

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use iotdb_cq_shim::calendar::{Index, Precision, Span, Timestamp};
 use iotdb_cq_shim::internals::cq::{
-    Backfill, Definition, Entry, History, MonthlyGrouping, Policy, Progress, Run, RunKind,
-    RunResult, State, Steering, Token,
+    Backfill, BackfillState, Definition, Dropped, Entry, History, Ledger, MonthlyGrouping,
+    PeriodState, Policy, Progress, Ranges, Reason, Run, RunKind, RunResult, State, Steering, Token,
 };
-use iotdb_cq_shim::internals::store::{Advance, Backend, Binding, Record};
+use iotdb_cq_shim::internals::store::{Binding, Contents, Write};
 use uuid::Uuid;
+
+use crate::contract::Place;
 
 pub fn cluster() -> Binding {
     Binding {
@@ -45,10 +47,7 @@ pub fn entry(id: &str) -> Entry {
         },
         token: Token::fresh(),
         state: State::Active,
-        progress: Progress {
-            next: Index(650),
-            skipped: 0,
-        },
+        progress: Progress::at(Index(650)),
         steering: Steering::default(),
     }
 }
@@ -58,36 +57,88 @@ pub fn entries(count: usize) -> Vec<Entry> {
     (0..count).map(|n| entry(&format!("cq{n:06}"))).collect()
 }
 
-/// Moves `entry` on by one occurrence, and returns the write that does so in a store.
-pub fn step(entry: &mut Entry) -> Advance {
-    let expected = entry.progress.next;
-    entry.progress.next.0 += 1;
-    Advance {
-        id: entry.definition.id.clone(),
-        token: entry.token,
-        expected,
-        progress: entry.progress,
+pub fn only(entries: &[Entry]) -> Contents {
+    Contents {
+        entries: entries.to_vec(),
+        ..Contents::default()
     }
 }
 
+pub fn insert(entries: &[Entry]) -> Write {
+    Write::Insert(entries.to_vec())
+}
+
+pub fn remove(id: &str) -> Write {
+    Write::Remove {
+        id: id.into(),
+        dependants: Vec::new(),
+    }
+}
+
+/// Moves each entry on by one occurrence, and returns their new progress.
+pub fn advance(entries: &mut [Entry]) -> Vec<(String, Progress)> {
+    let advance = |entry: &mut Entry| {
+        entry.progress.next.0 += 1;
+        (entry.definition.id.clone(), entry.progress.clone())
+    };
+    entries.iter_mut().map(advance).collect()
+}
+
+pub fn step(entries: &mut [Entry]) -> Write {
+    Write::Progress(advance(entries))
+}
+
+/// Has every option.
 pub fn steering() -> Steering {
     Steering {
         after: vec!["monthly".into(), "月报 \"a/b\"".into()],
+        no_inferred: true,
         refresh_ms: Some(3_600_000),
         pause_cause: Some("its owner, the user root, no longer exists".into()),
-        backfill: Some(Backfill {
-            from: Timestamp(1_706_630_400_000),
-            to: Timestamp(1_714_406_400_000),
-            total: 3,
-            done: 1,
-            running: false,
-            error: Some("701: type mismatch".into()),
-        }),
+        user_id: Some(10_001),
     }
 }
 
-/// A history with every kind of run and of result.
-pub fn record(entry: &Entry) -> Record {
+/// Has every state of a period, reason and state of a backfill.
+pub fn ledger() -> Ledger {
+    use PeriodState::{Acknowledged, Done, Expired, Failed, Skipped, Written};
+    use Reason::{Clock, Crash, LateCall, Resume, Upstream};
+    let period = |n: i64| Timestamp(10 * n)..Timestamp(10 * n + 10);
+    let mut ledger = Ledger::default();
+    for (n, state) in (0..).zip([Written, Done, Skipped, Expired, Failed, Acknowledged]) {
+        ledger.periods.set(&period(n), state);
+    }
+    for (n, reason) in (0..).zip([Resume, Upstream, Crash, Clock, LateCall]) {
+        ledger.to_do.set(&period(n), reason);
+    }
+    let states = [
+        BackfillState::Running,
+        BackfillState::Interrupted,
+        BackfillState::GaveUp("701: type mismatch".into()),
+        BackfillState::Finished,
+    ];
+    ledger
+        .backfills
+        .extend((0..).zip(states).map(|(n, state)| Backfill {
+            from: Timestamp(100 * n),
+            to: Timestamp(100 * n + 30),
+            at: Timestamp(100 * n + 10),
+            total: 3,
+            done: 1,
+            force: n % 2 == 0,
+            state,
+        }));
+    let mut owed = Ranges::default();
+    owed.set(&(Timestamp(50)..Timestamp(i64::MAX)), Skipped);
+    ledger.dropped.push(Dropped {
+        id: "daily".into(),
+        owed,
+    });
+    ledger
+}
+
+/// Has every kind of run and of result. Format 1's sample has the first three.
+pub fn history() -> History {
     let runs = [
         (RunKind::Scheduled, RunResult::Skipped, 3, None),
         (
@@ -102,6 +153,7 @@ pub fn record(entry: &Entry) -> Record {
             1,
             Some("[::1]:10730"),
         ),
+        (RunKind::Rerun, RunResult::Expired, 1, None),
     ];
     let runs = runs.map(|(kind, result, windows, node)| Run {
         kind,
@@ -115,15 +167,11 @@ pub fn record(entry: &Entry) -> Record {
         duration_ms: 250,
         error: (result == RunResult::Failed).then(|| "701: type mismatch".into()),
     });
-    Record {
-        id: entry.definition.id.clone(),
-        token: entry.token,
-        history: History(runs.into()),
-    }
+    History(runs.into())
 }
 
-/// What the catalogs in `compat-fixtures/stores` hold: every state, policy and kind of field.
-pub fn format_1_entries() -> Vec<Entry> {
+/// What the samples of format 2 hold: every state, policy and kind of field.
+pub fn format_2_contents() -> Contents {
     let mut entries = ["adopted", "month_end", "monthly", "月报 \"a/b\""].map(entry);
     let states = [
         State::Adopting,
@@ -149,14 +197,43 @@ pub fn format_1_entries() -> Vec<Entry> {
     month_end.progress = Progress {
         next: Index(14),
         skipped: 3,
+        ledger: ledger(),
     };
     month_end.steering = steering();
     far_out.definition.boundary = Timestamp(i64::MIN);
-    far_out.progress = Progress {
-        next: Index(u64::MAX),
-        skipped: u64::MAX - 1,
-    };
-    entries.into()
+    (far_out.progress.next, far_out.progress.skipped) = (Index(u64::MAX), u64::MAX - 1);
+    Contents {
+        histories: [("month_end".into(), history())].into(),
+        ..only(&entries)
+    }
+}
+
+/// What the samples of format 1 become.
+pub fn format_1_contents() -> Contents {
+    let mut contents = format_2_contents();
+    contents
+        .histories
+        .get_mut("month_end")
+        .unwrap()
+        .0
+        .truncate(3);
+    let month_end = &mut contents.entries[1];
+    (month_end.steering.no_inferred, month_end.steering.user_id) = (false, None);
+    let mut ledger = Ledger::default();
+    let skip = Timestamp(1_706_630_400_000)..Timestamp(1_709_136_000_000);
+    ledger.periods.set(&skip, PeriodState::Acknowledged);
+    ledger.backfills.push(Backfill {
+        from: Timestamp(1_706_630_400_000),
+        to: Timestamp(1_714_406_400_000),
+        // 2024-02-28 18:00 in Shanghai, where the last window but one starts.
+        at: Timestamp(1_709_114_400_000),
+        total: 3,
+        done: 1,
+        force: false,
+        state: BackfillState::GaveUp("701: type mismatch".into()),
+    });
+    month_end.progress.ledger = ledger;
+    contents
 }
 
 pub fn fixture(name: &str) -> PathBuf {
@@ -165,20 +242,20 @@ pub fn fixture(name: &str) -> PathBuf {
         .join(name)
 }
 
-/// Checks that `backend` holds the sample whole, and that its fences still work on it.
-pub async fn assert_is_format_1_sample(backend: &dyn Backend, catalog_id: &str) {
-    assert_eq!(
-        backend.bind(&cluster()).await.unwrap().to_string(),
-        catalog_id
-    );
-    let store = backend.lead("reader").await.unwrap();
-    let mut expected = format_1_entries();
-    assert_eq!(store.load().await.unwrap(), expected);
-    let Record { id, history, .. } = record(&expected[1]);
-    assert_eq!(store.load_histories().await.unwrap(), [(id, history)]);
-    assert_eq!(
-        store.advance(&[step(&mut expected[1])]).await.unwrap(),
-        [true]
-    );
-    assert_eq!(store.load().await.unwrap(), expected);
+/// Checks that `place` holds a sample whole, and keeps it so over a write and a restart.
+pub async fn assert_holds(place: &impl Place, catalog_id: &str, mut expected: Contents) {
+    for _ in 0..2 {
+        let backend = place.open().await;
+        assert_eq!(
+            backend.bind(&cluster()).await.unwrap().to_string(),
+            catalog_id
+        );
+        let store = backend.lead("reader").await.unwrap();
+        assert_eq!(store.load().await.unwrap(), expected);
+        store
+            .write(step(&mut expected.entries[1..2]))
+            .await
+            .unwrap();
+        store.resign().await;
+    }
 }

@@ -26,10 +26,12 @@ async fn every_call_reaches_the_handler_as_it_was_made() {
         else {
             panic!("not a createCQ");
         };
-        let [interval, step] = [TCQDuration::new(3, 0), TCQDuration::new(1, 9)];
-        let grouping = TShimGrouping::new(interval, step, 40, 48, true);
-        let token = "token".to_owned();
-        let shim_create = TShimCreateReq::new("catalog".into(), create.clone(), grouping, token, 5);
+        let submit = PeerCqShimSubmitArgs {
+            catalog_id: "catalog".into(),
+            request_id: "request".into(),
+            total_bytes: 6,
+            part: b"\"show\"".to_vec(),
+        };
 
         let (_reserved, upstream) = reserve();
         let relay = Relay::before(upstream).await;
@@ -40,9 +42,7 @@ async fn every_call_reaches_the_handler_as_it_was_made() {
                 client.create_cq(&create).await?,
                 client.drop_cq("a").await?,
                 client.show_cq().await?.status,
-                client.shim_create(&shim_create).await?,
-                client.shim_drop("catalog", "b").await?,
-                client.shim_show("catalog").await?.status,
+                client.submit(&submit).await?.status,
                 client.stock_create(&create).await?,
                 client.stock_drop("c").await?,
                 client.stock_show().await?.status,
@@ -50,18 +50,12 @@ async fn every_call_reaches_the_handler_as_it_was_made() {
         });
         assert!(statuses.await.unwrap().iter().all(TSStatus::is_success));
 
-        let catalog_id = "catalog".to_owned();
         let expected = [
             Request::Greet,
             Request::CreateCq(create.clone()),
             Request::DropCq("a".into()),
             Request::ShowCq,
-            Request::ShimCreate(shim_create),
-            Request::ShimDrop {
-                catalog_id: catalog_id.clone(),
-                id: "b".into(),
-            },
-            Request::ShimShow { catalog_id },
+            Request::Submit(submit),
             Request::StockCreate(create),
             Request::StockDrop("c".into()),
             Request::StockShow,

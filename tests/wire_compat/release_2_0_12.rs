@@ -77,6 +77,6 @@ fn the_snapshot_gives_the_same_cqs() {
     let path = "snapshots/many/cq_info.snapshot";
     let written = committed(&format!("2.0.12/{path}"));
     assert_eq!(lasting_cqs(&written), lasting_cqs(&committed(path)));
-    let entries = snapshot::read(&written).unwrap().restore(Precision::Ms);
+    let entries = snapshot::read(&written).unwrap().restore("", Precision::Ms);
     assert_eq!(entries.unwrap().len(), 18);
 }

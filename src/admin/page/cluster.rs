@@ -3,10 +3,9 @@
 use maud::{Markup, html};
 
 use super::text;
-use crate::catalog::{Front, NodeStatus, Status, Summary};
+use crate::leader::{Front, NodeStatus, Status};
 
-pub(super) fn render(status: &Status, summary: Option<&Summary>) -> Markup {
-    let strays = summary.map_or(0, |summary| summary.strays);
+pub(super) fn render(status: &Status, strays: usize) -> Markup {
     let notice = |tone: &str, lead: &str, cause: &Option<String>| {
         html! { @if let Some(cause) = cause { p.notice.(tone) { b { (lead) } " " (text(cause)) } } }
     };

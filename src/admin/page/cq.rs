@@ -3,10 +3,10 @@
 use maud::{Markup, html};
 
 use super::{text, timeline};
+use crate::admin::remark;
 use crate::calendar::{Precision, Span, Zone};
-use crate::catalog::{CqHistory, CqStatus};
 use crate::cq::{Policy, RunKind, RunResult};
-use crate::scheduler::Health;
+use crate::engine::{CqHistory, CqStatus, Health};
 
 const RUNS_MAX: usize = 15;
 
@@ -26,8 +26,8 @@ pub(super) fn render(history: &CqHistory) -> Markup {
                 }
             }
             ul.schedule.quiet { @for part in schedule(cq) { li { (text(&part)) } } }
-            @if let Some(remark) = cq.remark() { p.notice { (text(&remark)) } }
-            @if let Some(backfill) = cq.backfill.as_ref().filter(|backfill| !backfill.is_finished()) {
+            @if let Some(remark) = remark(cq) { p.notice { (text(&remark)) } }
+            @for backfill in &cq.backfills {
                 p.backfill {
                     @if backfill.running { "Backfilling" } @else { "Backfill stopped" }
                     progress value=(backfill.done) max=(backfill.total) {}
@@ -48,7 +48,7 @@ pub(super) fn render(history: &CqHistory) -> Markup {
 /// The class that gives a health its colour.
 pub(super) fn tone(health: Health) -> &'static str {
     match health {
-        Health::Failing => "bad",
+        Health::Damaged | Health::Failing | Health::AtRisk | Health::Incomplete => "bad",
         Health::Ahead | Health::Behind => "warn",
         Health::Waiting | Health::Paused => "idle",
         Health::Ok => "good",
@@ -71,7 +71,8 @@ fn schedule(cq: &CqStatus) -> Vec<String> {
     if cq.policy == Policy::Discard {
         parts.push(format!("DISCARD, {} skipped", cq.skipped));
     }
-    parts.extend(cq.after.iter().map(|other| format!("after {other}")));
+    let upstream = cq.after.iter().chain(&cq.reads_from);
+    parts.extend(upstream.map(|other| format!("after {other}")));
     parts.extend(
         cq.refresh_ms
             .map(|ms| format!("refreshed every {}", duration(ms))),
@@ -102,6 +103,7 @@ fn runs(history: &CqHistory, zone: &Zone) -> Markup {
                     td { @match run.kind {
                         RunKind::Scheduled => "scheduled",
                         RunKind::Backfill => "backfill",
+                        RunKind::Rerun => "rerun",
                         RunKind::Refresh => "refresh",
                     } }
                     td { (local(run.finished)) }

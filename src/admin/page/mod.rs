@@ -14,8 +14,10 @@ use axum::routing::get;
 use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
 
-use crate::catalog::{CatalogError, Overview, OverviewQuery, Service, Summary};
+use super::metrics;
 use crate::cq::printable;
+use crate::engine::{Overview, OverviewQuery, Refusal, Request, Summary};
+use crate::proxy::Cqs;
 
 const CQS_A_PAGE: usize = 20;
 /// A statement may be 256 KiB long, and an id nearly that.
@@ -30,7 +32,7 @@ struct Place {
 }
 
 /// Links are relative, so that the page works under any path of a reverse proxy.
-pub(super) fn routes() -> Router<Arc<Service>> {
+pub(super) fn routes() -> Router<Arc<Cqs>> {
     let file = |kind: &'static str, text: &'static str| {
         get(async move || ([(header::CONTENT_TYPE, kind)], text))
     };
@@ -43,13 +45,11 @@ pub(super) fn routes() -> Router<Arc<Service>> {
         .route("/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
 }
 
-async fn page(State(shim): State<Arc<Service>>, Query(place): Query<Place>) -> Html<String> {
+async fn page(State(shim): State<Arc<Cqs>>, Query(place): Query<Place>) -> Html<String> {
     let search = place.search.trim();
-    let (status, summary, listing) = tokio::join!(
-        shim.status(),
-        shim.summary(),
-        find(&shim, search, place.page)
-    );
+    let (summary, listing) = tokio::join!(metrics::summary(&shim), find(&shim, search, place.page));
+    let status = shim.leader.status();
+    let strays = summary.as_ref().map_or(0, |_| shim.stray_count());
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -68,7 +68,7 @@ async fn page(State(shim): State<Arc<Service>>, Query(place): Query<Place>) -> H
                     nav { a href="metrics" { "Metrics" } a href="v1/status" { "JSON" } }
                 }
                 main {
-                    (cluster::render(&status, summary.as_ref()))
+                    (cluster::render(&status, strays))
                     @match &listing {
                         Ok((overview, page)) => (list(overview, summary.as_ref(), search, *page)),
                         Err(error) => p.notice.bad { b { "The CQs can't be listed. " } (text(&error.to_string())) },
@@ -82,17 +82,14 @@ async fn page(State(shim): State<Arc<Service>>, Query(place): Query<Place>) -> H
 }
 
 /// The CQs of a page, and its number. One past the end, as after a DROP, becomes the last.
-async fn find(
-    shim: &Service,
-    search: &str,
-    page: Option<usize>,
-) -> Result<(Overview, usize), CatalogError> {
+async fn find(shim: &Cqs, search: &str, page: Option<usize>) -> Result<(Overview, usize), Refusal> {
     let ask = |page: usize| {
-        shim.overview(OverviewQuery {
-            search: search.to_owned(),
-            offset: (page - 1).saturating_mul(CQS_A_PAGE),
-            limit: CQS_A_PAGE,
-        })
+        shim.leader
+            .submit::<Overview>(Request::Overview(OverviewQuery {
+                search: search.to_owned(),
+                offset: (page - 1).saturating_mul(CQS_A_PAGE),
+                limit: CQS_A_PAGE,
+            }))
     };
     let page = page.unwrap_or(1).max(1);
     let overview = ask(page).await?;

@@ -8,9 +8,8 @@ use maud::{Markup, html};
 
 use super::text;
 use crate::calendar::{Precision, Span, Timestamp, Zone};
-use crate::catalog::CqHistory;
 use crate::cq::{Run, RunKind, RunResult};
-use crate::scheduler::Health;
+use crate::engine::{CqHistory, Health};
 
 const CELLS_MAX: usize = 15;
 const COMING_MAX: usize = 3;
@@ -35,10 +34,11 @@ struct Cell<'a> {
 pub(super) fn result_of(run: &Run) -> &'static str {
     match (run.result, run.kind) {
         (RunResult::Failed, _) => "failed",
+        (RunResult::Expired, _) => "expired",
         (RunResult::Skipped, _) => "skipped",
         (RunResult::Succeeded, RunKind::Refresh) => "partial",
         (RunResult::Succeeded, RunKind::Backfill) => "filled",
-        (RunResult::Succeeded, RunKind::Scheduled) => "ran",
+        (RunResult::Succeeded, RunKind::Scheduled | RunKind::Rerun) => "ran",
     }
 }
 

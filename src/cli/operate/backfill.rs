@@ -8,8 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::OneCq;
 use super::words::LocalTime;
 use crate::admin::Client;
-use crate::catalog::{BackfillEvent, BackfillPlan, BackfillRequest};
 use crate::cli::output::{self, one_line};
+use crate::engine::{BackfillEvent, BackfillPlan, BackfillRequest};
 
 const PROGRESS: &str =
     "{bar:30} {pos} of {len} windows {wide_msg}\nAfter Ctrl-C, the same command continues.";
@@ -29,7 +29,7 @@ pub struct Backfill {
 
     /// The end of the range, which may be `now`. 2024-03 means the start of March
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
-    #[arg(requires = "from", conflicts_with_all = ["last", "cancel"])]
+    #[arg(requires = "from", conflicts_with_all = ["last", "touching", "cancel"])]
     to: Option<String>,
 
     /// Run the latest N windows that have ended
@@ -37,7 +37,11 @@ pub struct Backfill {
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     last: Option<u64>,
 
-    /// Give up the backfill that is running or has stopped short
+    /// Run the periods that hold this month, day or time
+    #[arg(long, value_name = "T", allow_negative_numbers = true, group = "what")]
+    touching: Option<String>,
+
+    /// Give up the backfills that are running or have stopped short
     #[arg(long)]
     #[arg(group = "what", conflicts_with = "dry_run")]
     cancel: bool,
@@ -67,22 +71,25 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
         from: args.from,
         to: args.to,
         last: args.last,
+        touching: args.touching,
         force: args.force,
         restart: args.restart,
     };
-    let (verb, total, done_before, not_ended) = if args.dry_run {
+    let (verb, last) = if args.dry_run {
         let plan = client.plan_backfill(request)?;
         list_windows(&plan)?;
-        (
-            "Would run",
-            plan.windows.len(),
-            plan.done_before,
-            plan.not_ended,
-        )
+        ("Would run", BackfillEvent::from(plan))
     } else {
-        let last = run(&client, &request)?;
-        ("Ran", last.total, last.done_before, last.not_ended)
+        ("Ran", run(&client, &request)?)
     };
+    let BackfillEvent {
+        total,
+        done_before,
+        not_ended,
+        mut followers,
+        held,
+        ..
+    } = last;
     output::line(format_args!(
         "{verb} {} window(s) of {name}.",
         total - done_before
@@ -97,12 +104,26 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
             "Left out {not_ended} that have not ended yet."
         ))?;
     }
+    followers.retain(|id| !held.contains(id));
+    let lead = if args.dry_run {
+        "These would follow"
+    } else {
+        "These have followed"
+    };
+    for (lead, ids) in [
+        (lead, followers),
+        ("These will follow when they can; see `cq-shim list`", held),
+    ] {
+        if !ids.is_empty() {
+            output::line(one_line(&format!("{lead}: {}.", ids.join(", "))))?;
+        }
+    }
     Ok(())
 }
 
 fn list_windows(plan: &BackfillPlan) -> anyhow::Result<()> {
     let local = LocalTime::new(&plan.zone, plan.precision)?;
-    let windows = plan.windows.iter().skip(plan.done_before);
+    let windows = plan.windows.iter().skip(plan.done_before as usize);
     let rows = windows.map(|window| vec![local.full(window.start), local.full(window.end)]);
     output::table(&["FROM", "UNTIL"], rows)
 }
@@ -120,8 +141,8 @@ fn run(client: &Client, request: &BackfillRequest) -> anyhow::Result<BackfillEve
             eprintln!("{}", format!("{done} of {total} windows {wait}").trim_end());
             printed = Instant::now();
         }
-        bar.set_length(total as u64);
-        bar.set_position(done as u64);
+        bar.set_length(total);
+        bar.set_position(done);
         bar.set_message(wait);
     });
     bar.abandon();

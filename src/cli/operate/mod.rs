@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 pub use self::backfill::{Backfill, backfill};
 pub use self::show::{History, history, list};
-pub use self::steer::{Resume, Set, pause, resume, set};
+pub use self::steer::{Acknowledge, Resume, Set, acknowledge, pause, resume, set};
 use crate::admin::{Client, ClientError};
 
 /// Finds a running shim.

@@ -4,10 +4,10 @@ use comfy_table::{Cell, Color};
 
 use super::Listing;
 use super::words::{self, LocalTime};
-use crate::catalog::{CqHistory, CqStatus};
+use crate::admin::remark;
 use crate::cli::output::{self, cell, one_line};
-use crate::cq::{Run, RunKind, RunResult, State};
-use crate::scheduler::Health;
+use crate::cq::{Reason, Run, RunKind, RunResult, State};
+use crate::engine::{CqHistory, CqStatus, Health};
 
 const UNFINISHED: &str = "repeat the command to continue it, or use --cancel";
 
@@ -28,18 +28,7 @@ pub fn list(args: Listing) -> anyhow::Result<()> {
     if cqs.is_empty() {
         return output::line("The shim owns no CQ. SHOW CQS also lists the ConfigNode's.");
     }
-    show(&cqs)?;
-    // Its state tells only once a window is due, which may be a month away.
-    let exists = |id: &&String| cqs.binary_search_by(|cq| cq.id.cmp(id)).is_ok();
-    footnotes(cqs.iter().flat_map(|cq| {
-        let gone = cq.after.iter().filter(|id| !exists(id));
-        gone.map(|id| {
-            (
-                cq.id.clone(),
-                format!("CQ {id} is gone; create it again, or use --no-after"),
-            )
-        })
-    }))
+    show(&cqs)
 }
 
 pub fn history(History { id, listing }: History) -> anyhow::Result<()> {
@@ -93,7 +82,9 @@ fn cq_row(cq: &CqStatus) -> Vec<Cell> {
         State::Active | State::Paused => cq.health.name(),
     };
     let colour = match cq.health {
-        Health::Failing | Health::Ahead => Color::Red,
+        Health::Damaged | Health::Failing | Health::Ahead | Health::AtRisk | Health::Incomplete => {
+            Color::Red
+        }
         Health::Behind | Health::Waiting | Health::Paused => Color::Yellow,
         Health::Ok => Color::Green,
     };
@@ -112,8 +103,7 @@ fn cq_row(cq: &CqStatus) -> Vec<Cell> {
 fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
     let last_error = cq.error.clone().filter(|_| cq.health == Health::Paused);
     let skipped = (cq.skipped > 0).then(|| format!("has skipped {} window(s)", cq.skipped));
-    let backfill = cq.backfill.as_ref().filter(|one| !one.is_finished());
-    let backfill = backfill.map(|backfill| {
+    let backfills = cq.backfills.iter().map(|backfill| {
         let range = LocalTime::of(cq).window(backfill.from, backfill.to);
         let state = match (backfill.running, &cq.waits_for, &backfill.error) {
             (true, Some(other), _) => format!("waits for CQ {other}"),
@@ -124,18 +114,38 @@ fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
         let (done, total) = (backfill.done, backfill.total);
         format!("the backfill of {range}, at {done} of {total} windows, {state}")
     });
-    let notes = [cq.remark(), last_error, skipped, backfill];
-    notes.into_iter().flatten().chain(words::options(cq))
+    let to_do = cq.to_do.iter().map(|periods| {
+        let reason = match periods.reason {
+            Reason::LateCall => {
+                "an earlier call got no answer, and could write over the final rows"
+            }
+            Reason::Resume => "it was resumed or created again",
+            Reason::Upstream => "a CQ that it reads has written there again",
+            Reason::Crash => "a DataNode may have lost the rows",
+            Reason::Clock => "it ran there too early",
+        };
+        let range = LocalTime::of(cq).window(periods.start, periods.end);
+        format!("will run {range} again, because {reason}")
+    });
+    let notes = [remark(cq), last_error, skipped].into_iter().flatten();
+    notes
+        .chain(backfills)
+        .chain(to_do)
+        .chain(words::options(cq))
 }
 
 fn run_row(run: &Run, local: &LocalTime) -> Vec<Cell> {
     let (result, colour) = match (run.result, run.kind) {
         (RunResult::Succeeded, RunKind::Scheduled) => ("ok".to_owned(), Color::Green),
         (RunResult::Succeeded, RunKind::Backfill) => ("backfilled".to_owned(), Color::Green),
+        (RunResult::Succeeded, RunKind::Rerun) => ("ran again".to_owned(), Color::Green),
         (RunResult::Succeeded, RunKind::Refresh) => ("refreshed".to_owned(), Color::Cyan),
-        (RunResult::Failed, RunKind::Scheduled) => ("failed".to_owned(), Color::Red),
+        (RunResult::Failed, RunKind::Scheduled | RunKind::Rerun) => {
+            ("failed".to_owned(), Color::Red)
+        }
         (RunResult::Failed, RunKind::Backfill) => ("backfill failed".to_owned(), Color::Red),
         (RunResult::Failed, RunKind::Refresh) => ("refresh failed".to_owned(), Color::Red),
+        (RunResult::Expired, _) => ("expired".to_owned(), Color::Red),
         (RunResult::Skipped, _) => (format!("{} skipped", run.windows), Color::Yellow),
     };
     let took = (run.attempts > 0).then(|| words::rough_duration(run.duration_ms));

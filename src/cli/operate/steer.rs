@@ -1,4 +1,4 @@
-//! `pause`, `resume` and `set`.
+//! `pause`, `resume`, `set` and `acknowledge`.
 
 use std::time::Duration;
 
@@ -6,9 +6,10 @@ use clap::ArgGroup;
 
 use super::OneCq;
 use super::words::{self, LocalTime};
-use crate::catalog;
+use crate::admin::{describe_gap, remark};
 use crate::cli::output::{self, one_line};
 use crate::cli::serve::positive_duration;
+use crate::engine::{self, Health, ToDo};
 
 #[derive(clap::Args)]
 pub struct Resume {
@@ -19,7 +20,7 @@ pub struct Resume {
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     from: Option<String>,
 
-    /// Run even windows that a TTL on the source has cut into
+    /// Go on although a TTL has cut into some windows, which are then recorded as expired
     #[arg(long)]
     force: bool,
 }
@@ -34,7 +35,11 @@ pub struct Set {
     #[arg(long, value_name = "OTHER", group = "options")]
     after: Vec<String>,
 
-    /// Wait for no other CQ
+    /// Wait for the CQs that write what this one reads, as it does at first
+    #[arg(long, group = "options")]
+    infer_after: bool,
+
+    /// Wait for no other CQ, not even for one that seems to write what this one reads
     #[arg(long)]
     #[arg(group = "options", conflicts_with = "after")]
     no_after: bool,
@@ -50,6 +55,20 @@ pub struct Set {
     no_refresh: bool,
 }
 
+#[derive(clap::Args)]
+pub struct Acknowledge {
+    #[command(flatten)]
+    cq: OneCq,
+
+    /// Only the gaps from this time on: a timestamp, or a date-time in the CQ's zone
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    from: Option<String>,
+
+    /// Only the gaps before this time
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    to: Option<String>,
+}
+
 pub fn pause(cq: OneCq) -> anyhow::Result<()> {
     cq.shim.client()?.pause(&cq.id)?;
     output::line(format_args!("Paused {}.", one_line(&cq.id)))
@@ -60,22 +79,60 @@ pub fn resume(Resume { cq, from, force }: Resume) -> anyhow::Result<()> {
     let status = cq
         .shim
         .client()?
-        .resume(&catalog::Resume { id, from, force })?;
+        .resume(&engine::Resume { id, from, force })?;
     output::line(format_args!("Resumed {}.", one_line(&status.id)))?;
-    match status.next_execution.filter(|_| moves) {
-        Some(time) => output::line(format_args!(
+    if let Some(time) = status.next_execution.filter(|_| moves) {
+        let local = LocalTime::of(&status);
+        output::line(format_args!(
             "Its next run is the one due at {}.",
-            LocalTime::of(&status).full(time)
-        )),
-        None => Ok(()),
+            local.full(time)
+        ))?;
+        for ToDo { start, end, .. } in &status.to_do {
+            output::line(format_args!(
+                "It runs {} again.",
+                local.window(*start, *end)
+            ))?;
+        }
     }
+    let remark = remark(&status).filter(|_| status.health == Health::Incomplete);
+    remark.map_or(Ok(()), |remark| {
+        output::line(one_line(&format!("{}: {remark}", status.id)))
+    })
+}
+
+pub fn acknowledge(Acknowledge { cq, from, to }: Acknowledge) -> anyhow::Result<()> {
+    let (client, id) = (cq.shim.client()?, cq.id);
+    let before = client.history(&id)?.cq;
+    let after = client.acknowledge(&engine::Acknowledge { id, from, to })?;
+    let gaps = before.gaps.iter().filter(|gap| !after.gaps.contains(gap));
+    let gone = before.gone.iter().filter(|id| !after.gone.contains(id));
+    let given_up = before
+        .backfills
+        .iter()
+        .filter(|one| !after.backfills.contains(one));
+    let accepted = Vec::from_iter(
+        (gaps.map(|gap| describe_gap(&before, gap)))
+            .chain(gone.map(|id| format!("CQ {id} is gone")))
+            .chain(
+                given_up
+                    .filter_map(|one| Some(format!("a backfill gave up: {}", one.error.as_ref()?))),
+            ),
+    );
+    if accepted.is_empty() {
+        return output::line(one_line(&format!(
+            "{} has nothing to acknowledge.",
+            after.id
+        )));
+    }
+    (accepted.iter()).try_for_each(|what| output::line(one_line(&format!("Acknowledged: {what}."))))
 }
 
 pub fn set(args: Set) -> anyhow::Result<()> {
     let ms = |pace: Duration| pace.as_nanos().div_ceil(1_000_000) as u64;
-    let status = args.cq.shim.client()?.set(&catalog::Set {
+    let status = args.cq.shim.client()?.set(&engine::Set {
         id: args.cq.id,
         after: Some(args.after).filter(|after| args.no_after || !after.is_empty()),
+        infer: args.infer_after.then_some(true),
         refresh_ms: args.refresh.map(ms).or(args.no_refresh.then_some(0)),
     })?;
     let options = match Vec::from_iter(words::options(&status)).join(", and ") {

@@ -1,8 +1,8 @@
 //! Times, durations and schedules, short enough for a table.
 
 use crate::calendar::{Precision, Span, Timestamp, Zone};
-use crate::catalog::CqStatus;
 use crate::cq::Policy;
+use crate::engine::CqStatus;
 
 /// Writes times in a CQ's zone.
 pub struct LocalTime {
@@ -82,10 +82,15 @@ pub fn schedule(cq: &CqStatus) -> String {
     schedule
 }
 
-/// What `set` has set.
+/// What `set` has set, and the dependencies that were inferred.
 pub fn options(cq: &CqStatus) -> impl Iterator<Item = String> {
     let after = (!cq.after.is_empty()).then(|| format!("runs after {}", cq.after.join(", ")));
     let refresh =
         (cq.refresh_ms).map(|ms| format!("refreshes its open window every {}", duration(ms)));
-    after.into_iter().chain(refresh)
+    let list = |lead: &str, ids: &[String]| {
+        (!ids.is_empty()).then(|| format!("{lead} {}", ids.join(", ")))
+    };
+    let reads = list("reads from and runs after", &cq.reads_from);
+    let cycle = list("doesn't wait for the CQs in a cycle with it:", &cq.cycle);
+    [after, reads, cycle, refresh].into_iter().flatten()
 }

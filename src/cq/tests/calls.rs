@@ -3,16 +3,16 @@
 use super::{assert_refused, body, define, sql};
 use crate::calendar::Precision::{Ms, Ns};
 use crate::calendar::{Index, Span};
-use crate::cq::{Definition, Invalid, Plan};
+use crate::cq::{Definition, Invalid};
 
 /// Checks the start, end and end of the body of each call of the first run from `from`.
 #[track_caller]
 fn assert_calls(definition: &Definition, from: &str, expected: &[[&str; 3]]) {
-    let plan = Plan::new(definition, Ms).unwrap();
-    let schedule = plan.schedule();
+    let cq = definition.to_cq(Ms).unwrap();
+    let schedule = cq.schedule();
     let time = |text| schedule.zone().parse_time(text, Ms).unwrap();
     let run = schedule.occurrence(schedule.first_not_before(time(from)).unwrap());
-    let calls = plan.calls(&run.unwrap()).unwrap().into_iter();
+    let calls = cq.calls(&run.unwrap()).into_iter();
     let found: Vec<_> = calls.map(|c| (c.start, c.end, c.query_body)).collect();
     let expected = expected
         .iter()
@@ -81,12 +81,9 @@ fn any_other_body_goes_as_typed() {
 #[test]
 fn a_buckets_length_is_in_the_clusters_ticks() {
     let definition = Definition::from_sql(&sql("", "GROUP BY(1y)"), "UTC", Ns).unwrap();
-    let plan = Plan::new(&definition, Ns).unwrap();
-    let calls = plan.calls(&plan.schedule().occurrence(Index(1)).unwrap());
-    assert_eq!(
-        calls.unwrap()[0].query_body,
-        body("GROUP BY(31536000000000000ns)")
-    );
+    let cq = definition.to_cq(Ns).unwrap();
+    let calls = cq.calls(&cq.schedule().occurrence(Index(1)).unwrap());
+    assert_eq!(calls[0].query_body, body("GROUP BY(31536000000000000ns)"));
 }
 
 #[test]
@@ -129,11 +126,9 @@ fn fill_goes_in_one_call_where_a_data_node_agrees() {
 fn a_damaged_grouping_is_an_error() {
     let mut definition = define("UTC", "", "GROUP BY(1mo)").unwrap();
     definition.grouping.as_mut().unwrap().step = Span::fixed(1);
-    let plan = Plan::new(&definition, Ms).unwrap();
-    let run = plan.schedule().occurrence(Index(0)).unwrap();
-    assert_eq!(plan.calls(&run), Err(Invalid::TooManyBuckets));
+    assert_eq!(definition.to_cq(Ms).err(), Some(Invalid::TooManyBuckets));
     definition.query_body.truncate(10);
-    assert_eq!(Plan::new(&definition, Ms).err(), Some(Invalid::Grouping));
+    assert_eq!(definition.to_cq(Ms).err(), Some(Invalid::Grouping));
 }
 
 #[test]

@@ -1,4 +1,5 @@
 mod calls;
+mod reruns;
 mod schedules;
 mod steering;
 

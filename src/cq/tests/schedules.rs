@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{body, define, sql};
 use crate::calendar::Precision::Ms;
 use crate::calendar::{Index, Precision, Timestamp};
-use crate::cq::{Definition, Plan};
+use crate::cq::Definition;
 
 #[test]
 fn agrees_with_java_time() {
@@ -23,10 +23,10 @@ fn agrees_with_java_time() {
         let case: Case = serde_json::from_str(line).unwrap();
         let sql = format!("CREATE CQ c {} BEGIN {} END", case.clause, body(""));
         let definition = Definition::from_sql(&sql, &case.zone, case.precision).expect(line);
-        let plan = Plan::new(&definition, case.precision).unwrap();
-        let first = plan.schedule().first_not_before(case.from).unwrap().0;
+        let cq = definition.to_cq(case.precision).unwrap();
+        let first = cq.schedule().first_not_before(case.from).unwrap().0;
         let runs = (first..first + 4).map(|index| {
-            let run = plan.schedule().occurrence(Index(index)).unwrap();
+            let run = cq.schedule().occurrence(Index(index)).unwrap();
             serde_json::json!({"index": index, "execution": run.execution, "start": run.start,
                 "end": run.end, "timeout_ms": run.timeout_ms})
         });
@@ -37,8 +37,8 @@ fn agrees_with_java_time() {
 /// Checks that the first run from `from` has this execution, start and end.
 #[track_caller]
 fn assert_run(zone: &str, clause: &str, from: &str, expected: [&str; 3]) {
-    let plan = Plan::new(&define(zone, clause, "").unwrap(), Ms).unwrap();
-    let schedule = plan.schedule();
+    let cq = define(zone, clause, "").unwrap().to_cq(Ms).unwrap();
+    let schedule = cq.schedule();
     let time = |text| schedule.zone().parse_time(text, Ms).unwrap();
     let run = schedule
         .occurrence(schedule.first_not_before(time(from)).unwrap())
@@ -86,18 +86,21 @@ fn boundary_is_evaluated_by_the_calendar() {
         ("+0", "1970-01-01 01:00:00 +01:00"),
     ] {
         let clause = format!("EVERY 1mo BOUNDARY {boundary} RANGE 1mo");
-        let plan = Plan::new(&define("Europe/Berlin", &clause, "").unwrap(), Ms).unwrap();
-        let anchor = plan.schedule().occurrence(Index(0)).unwrap().execution;
-        assert_eq!(plan.schedule().zone().format(anchor, Ms), expected);
+        let cq = define("Europe/Berlin", &clause, "")
+            .unwrap()
+            .to_cq(Ms)
+            .unwrap();
+        let anchor = cq.schedule().occurrence(Index(0)).unwrap().execution;
+        assert_eq!(cq.schedule().zone().format(anchor, Ms), expected);
     }
 }
 
 #[test]
 fn a_timeout_is_rounded_up_to_milliseconds() {
     let definition = Definition::from_sql(&sql("EVERY 1s1ns", ""), "Z", Precision::Ns).unwrap();
-    let plan = Plan::new(&definition, Precision::Ns).unwrap();
+    let cq = definition.to_cq(Precision::Ns).unwrap();
     assert_eq!(
-        plan.schedule().occurrence(Index(7)).unwrap().timeout_ms,
+        cq.schedule().occurrence(Index(7)).unwrap().timeout_ms,
         1_001
     );
 }

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use crate::calendar::Precision::Ms;
 use crate::calendar::{Index, Timestamp, Zone};
-use crate::cq::{Definition, History, Plan, Run, RunKind, RunResult, find_cycle};
+use crate::cq::{Definition, History, Run, RunKind, RunResult, find_cycle};
 
 fn at(time: &str) -> Timestamp {
     Zone::utc().parse_time(time, Ms).unwrap()
 }
 
-fn plan(resample: &str, group_by: &str) -> Plan {
+fn cq(resample: &str, group_by: &str) -> crate::cq::Cq {
     let body = format!("SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY({group_by})");
     let sql = format!("CREATE CQ c RESAMPLE {resample} BEGIN {body} END");
-    Plan::new(&Definition::from_sql(&sql, "UTC", Ms).unwrap(), Ms).unwrap()
+    let definition = Definition::from_sql(&sql, "UTC", Ms).unwrap();
+    definition.to_cq(Ms).unwrap()
 }
 
 fn edges(times: &[&str]) -> Vec<(Timestamp, Timestamp)> {
@@ -25,9 +26,12 @@ fn edges(times: &[&str]) -> Vec<(Timestamp, Timestamp)> {
 
 #[test]
 fn windows_before_the_boundary_keep_its_day_of_the_month() {
-    let plan = plan("EVERY 2mo BOUNDARY 2030-01-31T00:00:00", "1mo");
-    let past = plan.windows_within(at("2024-01"), at("2024-06")).unwrap();
-    let calls = (past.windows.iter()).flat_map(|window| past.plan.calls(window).unwrap());
+    let cq = cq("EVERY 2mo BOUNDARY 2030-01-31T00:00:00", "1mo");
+    let past = cq.windows_within(at("2024-01"), at("2024-06")).unwrap();
+    let calls = past.iter().flat_map(|window| {
+        let work = cq.again(&(window.start..window.end), window.end).unwrap();
+        cq.calls_of(work, window.end)
+    });
     assert_eq!(
         Vec::from_iter(calls.map(|call| (call.start, call.end))),
         edges(&[
@@ -50,11 +54,11 @@ fn a_boundary_on_the_same_grid_gives_the_same_past() {
     ] {
         let past = |year| {
             let boundary = format!("BOUNDARY {year}-01-31T00:00:00");
-            let plan = plan(&format!("EVERY {}", clauses.replace('#', &boundary)), "1d");
-            let within = plan.windows_within(at("2024-01-15"), at("2024-07-15"));
-            let latest = plan.latest_windows(40, at("2024-04-01"));
+            let cq = cq(&format!("EVERY {}", clauses.replace('#', &boundary)), "1d");
+            let within = cq.windows_within(at("2024-01-15"), at("2024-07-15"));
+            let latest = cq.latest_windows(40, at("2024-04-01"));
             [within, latest].map(|past| {
-                let windows = past.unwrap().windows.into_iter();
+                let windows = past.unwrap().into_iter();
                 Vec::from_iter(windows.map(|run| (run.execution, run.start, run.end)))
             })
         };
@@ -69,12 +73,12 @@ fn a_boundary_on_the_same_grid_gives_the_same_past() {
 
 #[test]
 fn a_refresh_ends_at_the_present_and_keeps_each_buckets_start() {
-    let quarterly = plan("EVERY 3mo BOUNDARY 2024-01-01T00:00:00", "1mo");
-    let graced = plan(
+    let quarterly = cq("EVERY 3mo BOUNDARY 2024-01-01T00:00:00", "1mo");
+    let graced = cq(
         "EVERY 1mo BOUNDARY 2024-01-01T06:00:00 RANGE 1mo6h, 6h",
         "1mo",
     );
-    for (plan, next, now, expected) in [
+    for (cq, next, now, expected) in [
         (
             &quarterly,
             1,
@@ -93,7 +97,9 @@ fn a_refresh_ends_at_the_present_and_keeps_each_buckets_start() {
         // A window that has had its final run is never overwritten.
         (&quarterly, 2, "2024-02-10", &[]),
     ] {
-        let calls = plan.refresh_calls(Index(next), at(now)).unwrap();
+        let open = |next| cq.open(Index(next), at(now));
+        let works = std::iter::successors(open(next), |work| open(work.window.index.0 + 1));
+        let calls = Vec::from_iter(works.flat_map(|work| cq.calls_of(work, at(now))));
         let found = Vec::from_iter(calls.iter().map(|call| (call.start, call.end)));
         assert_eq!(found, edges(expected), "{now}");
     }

@@ -7,7 +7,7 @@ use super::run::Run;
 use super::stage::{CONFIG_NODES, Stage};
 use super::workload::Cq;
 use super::{Halt, now_ms, require, wait_for};
-use crate::catalog::CqStatus;
+use crate::engine::CqStatus;
 use crate::lab::LabError;
 
 pub fn create_stock_cqs(run: &mut Run) -> Result<(), Halt> {

@@ -2,7 +2,7 @@
 
 use super::{assert_refused, body, sql};
 use crate::calendar::Precision::{Ms, Us};
-use crate::cq::{Definition, Plan};
+use crate::cq::Definition;
 use crate::sql::body::Body;
 use crate::sql::{STATEMENT_BYTES_MAX, Statement, flattened_months, quote_id, wrapper};
 
@@ -166,12 +166,9 @@ fn mangled_statements_are_refused_or_run() {
             assert!(!outer.is_calendar(), "{sql}");
         }
         if let Ok(definition) = Definition::from_sql(&sql, "America/Sao_Paulo", Ms) {
-            let plan = Plan::new(&definition, Ms).expect(&sql);
-            let run = plan.schedule().occurrence(crate::calendar::Index(0));
-            assert!(
-                !plan.calls(&run.expect(&sql)).expect(&sql).is_empty(),
-                "{sql}"
-            );
+            let cq = definition.to_cq(Ms).expect(&sql);
+            let run = cq.schedule().occurrence(crate::calendar::Index(0));
+            assert!(!cq.calls(&run.expect(&sql)).is_empty(), "{sql}");
             accepted += 1;
         }
     }

@@ -1,5 +1,10 @@
 //! Splits work into transactions that an etcd with default limits takes.
 
+use etcd_client::TxnOp;
+
+use super::term::Term;
+use crate::store::StoreError;
+
 /// etcd's `--max-txn-ops` is 128, for a transaction and one nested in it together.
 const OPERATIONS_MAX: usize = 120;
 
@@ -10,26 +15,74 @@ const BYTES_TARGET: usize = 256 * 1024;
 pub(super) const ITEM_BYTES_MAX: usize = 1_500_000;
 
 /// What one item adds to a transaction.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Cost {
     pub operations: usize,
     pub bytes: usize,
 }
 
+impl Cost {
+    /// Adds `next`. Returns whether that begins a new transaction, whose cost this then is.
+    fn overflows_with(&mut self, next: Self) -> bool {
+        let sum = Self {
+            operations: self.operations + next.operations,
+            bytes: self.bytes + next.bytes,
+        };
+        let is_over = sum.operations > OPERATIONS_MAX || sum.bytes > BYTES_TARGET;
+        let overflows = is_over && self.operations > 0;
+        *self = if overflows { next } else { sum };
+        overflows
+    }
+}
+
+/// Writes operations in order, a transaction at a time, and so holds few in memory.
+pub(super) struct Batcher<'a> {
+    term: &'a Term,
+    pending: Vec<TxnOp>,
+    cost: Cost,
+    pub has_written: bool,
+}
+
+impl<'a> Batcher<'a> {
+    pub fn new(term: &'a Term) -> Self {
+        Self {
+            term,
+            pending: Vec::new(),
+            cost: Cost::default(),
+            has_written: false,
+        }
+    }
+
+    /// `operations` go into one transaction.
+    pub async fn push(
+        &mut self,
+        operations: impl IntoIterator<Item = TxnOp>,
+        cost: Cost,
+    ) -> Result<(), StoreError> {
+        if self.cost.overflows_with(cost) {
+            self.flush().await?;
+        }
+        self.pending.extend(operations);
+        Ok(())
+    }
+
+    pub async fn flush(&mut self) -> Result<(), StoreError> {
+        if !self.pending.is_empty() {
+            self.term.write(std::mem::take(&mut self.pending)).await?;
+            self.has_written = true;
+        }
+        Ok(())
+    }
+}
+
 /// Cuts `items` into runs, in order. An item that is large has a transaction to itself.
 pub(super) fn split<T>(items: &[T], cost: impl Fn(&T) -> Cost) -> Vec<&[T]> {
-    let mut batches = Vec::new();
-    let (mut start, mut operations, mut bytes) = (0, 0, 0);
+    let (mut batches, mut start, mut sum) = (Vec::new(), 0, Cost::default());
     for (at, item) in items.iter().enumerate() {
-        let cost = cost(item);
-        let full =
-            operations + cost.operations > OPERATIONS_MAX || bytes + cost.bytes > BYTES_TARGET;
-        if full && at > start {
+        if sum.overflows_with(cost(item)) {
             batches.push(&items[start..at]);
-            (start, operations, bytes) = (at, 0, 0);
+            start = at;
         }
-        operations += cost.operations;
-        bytes += cost.bytes;
     }
     if start < items.len() {
         batches.push(&items[start..]);

@@ -1,4 +1,4 @@
-//! Adds any number of CQs, all or none, in transactions that hold 24 each.
+//! Adds any number of CQs, all or none, in transactions that hold 40 each.
 //!
 //! An insert that needs several first writes the import key, and commits by deleting it. Until
 //! then readers leave out every key that is younger than it. That is sound because inserts take
@@ -6,18 +6,16 @@
 
 use std::collections::HashSet;
 
-use etcd_client::{Compare, CompareOp, Txn, TxnOp};
+use etcd_client::{Txn, TxnOp};
 use tokio::sync::Mutex;
 
-use super::batches::{self, Cost, ITEM_BYTES_MAX};
-use super::layout::{Layout, Part, json};
+use super::batches::{self, Batcher, Cost, ITEM_BYTES_MAX};
+use super::layout::Layout;
 use super::load::View;
 use super::term::Term;
-use crate::cq::{Entry, Steering};
+use crate::cq::Entry;
 use crate::store::StoreError;
-
-/// An entry's state and progress, and the framing of its operations.
-const SMALL_VALUES_BYTES: usize = 256;
+use crate::store::documents::{self, Part};
 
 #[derive(Default)]
 pub(super) struct Inserter {
@@ -48,53 +46,56 @@ impl Inserter {
     }
 }
 
-struct Encoded<'a> {
-    entry: &'a Entry,
-    definition: Vec<u8>,
-    steering: Option<Vec<u8>>,
+pub(super) struct Encoded<'a> {
+    id: &'a str,
+    cq: Vec<u8>,
+    progress: Vec<u8>,
     cost: Cost,
 }
 
-async fn encode<'a>(layout: &Layout, entries: &'a [Entry]) -> Result<Vec<Encoded<'a>>, StoreError> {
-    let mut ids = HashSet::new();
-    let mut encoded = Vec::with_capacity(entries.len());
-    for entry in entries {
+impl<'a> Encoded<'a> {
+    pub fn new(layout: &Layout, entry: &'a Entry) -> Result<Self, StoreError> {
         let id = &entry.definition.id;
-        if !ids.insert(id) {
-            return Err(StoreError::Exists(id.clone()));
-        }
-        let definition = json(&entry.definition)?;
-        let steering = Some(&entry.steering).filter(|steering| **steering != Steering::default());
-        let steering = steering.map(json).transpose()?;
-        let cost = cost(
-            layout,
-            id,
-            definition.len() + steering.as_ref().map_or(0, Vec::len),
-        );
+        let mut cq = documents::cq(entry)?;
+        let mut progress = documents::progress(id, &entry.progress)?;
+        // An import holds them all at once.
+        cq.shrink_to_fit();
+        progress.shrink_to_fit();
+        let cost = layout.cost(id, Part::ALL.len(), cq.len() + progress.len());
         if cost.bytes > ITEM_BYTES_MAX {
             return Err(StoreError::Failed(format!(
                 "CQ {id:.100} needs {} bytes, and etcd takes {ITEM_BYTES_MAX} at most",
                 cost.bytes
             )));
         }
-        encoded.push(Encoded {
-            entry,
-            definition,
-            steering,
+        Ok(Self {
+            id,
+            cq,
+            progress,
             cost,
-        });
+        })
+    }
+
+    pub fn puts(&self, layout: &Layout) -> [TxnOp; 2] {
+        [
+            layout.put(Part::Cq, self.id, self.cq.clone()),
+            layout.put(Part::Progress, self.id, self.progress.clone()),
+        ]
+    }
+}
+
+async fn encode<'a>(layout: &Layout, entries: &'a [Entry]) -> Result<Vec<Encoded<'a>>, StoreError> {
+    let mut ids = HashSet::new();
+    let mut encoded = Vec::with_capacity(entries.len());
+    for entry in entries {
+        if !ids.insert(&entry.definition.id) {
+            return Err(documents::taken(&entry.definition.id));
+        }
+        encoded.push(Encoded::new(layout, entry)?);
         // A long import must not keep the lease's renewal from its turn.
         tokio::task::consume_budget().await;
     }
     Ok(encoded)
-}
-
-/// Of writing or deleting a CQ. No transaction names its key more than seven times.
-fn cost(layout: &Layout, id: &str, large_values_bytes: usize) -> Cost {
-    Cost {
-        operations: Part::ALL.len(),
-        bytes: 7 * layout.key(Part::Definition, id).len() + large_values_bytes + SMALL_VALUES_BYTES,
-    }
 }
 
 async fn import(term: &Term, batches: &[&[Encoded<'_>]]) -> Result<(), StoreError> {
@@ -113,44 +114,28 @@ async fn end_import(term: &Term) -> Result<(), StoreError> {
 
 async fn add(term: &Term, batch: &[Encoded<'_>]) -> Result<(), StoreError> {
     let layout = &term.layout;
-    let (mut absent, mut puts) = (Vec::new(), Vec::new());
-    for Encoded {
-        entry,
-        definition,
-        steering,
-        ..
-    } in batch
-    {
-        let id = &entry.definition.id;
-        let key = layout.key(Part::Definition, id);
-        absent.push(Compare::create_revision(key.clone(), CompareOp::Equal, 0));
-        puts.extend([
-            TxnOp::put(key, definition.clone(), None),
-            TxnOp::put(layout.key(Part::State, id), json(&entry.state)?, None),
-            layout.put_progress(id, entry.token, entry.progress),
-        ]);
-        let key = layout.key(Part::Steering, id);
-        puts.extend(steering.clone().map(|value| TxnOp::put(key, value, None)));
+    let (mut free, mut writes) = (Vec::new(), Vec::new());
+    for one in batch {
+        free.extend([Part::Cq, Part::Progress].map(|part| layout.is_free(part, one.id)));
+        writes.extend(one.puts(layout));
+        // Damage may have left a namesake's.
+        writes.push(layout.delete(Part::History, one.id));
     }
     if term
-        .write_if(Txn::new().when(absent).and_then(puts))
+        .write_if(Txn::new().when(free).and_then(writes))
         .await?
     {
         return Ok(());
     }
-    for Encoded { entry, .. } in batch {
-        let id = &entry.definition.id;
-        if term
-            .members
-            .get(&layout.key(Part::Definition, id))
-            .await?
-            .is_some()
-        {
-            return Err(StoreError::Exists(id.clone()));
+    for Encoded { id, .. } in batch {
+        for part in [Part::Cq, Part::Progress] {
+            if term.members.get(&layout.key(part, id)).await?.is_some() {
+                return Err(documents::taken(id));
+            }
         }
     }
     Err(StoreError::Failed(
-        "a CQ with the same id was being dropped; try again".into(),
+        "another program changed the catalog's keys; try again".into(),
     ))
 }
 
@@ -158,9 +143,13 @@ async fn roll_back(term: &Term) -> Result<(), StoreError> {
     let Some(ids) = View::now(term).await?.staged_ids().await? else {
         return Ok(());
     };
-    for batch in batches::split(&ids, |id| cost(&term.layout, id, 0)) {
-        let deletes = batch.iter().flat_map(|id| term.layout.delete(id));
-        term.write(deletes.collect()).await?;
+    let (layout, mut batcher) = (&term.layout, Batcher::new(term));
+    for id in &ids {
+        let deletes = Part::ALL.map(|part| layout.delete(part, id));
+        batcher
+            .push(deletes, layout.cost(id, Part::ALL.len(), 0))
+            .await?;
     }
+    batcher.flush().await?;
     end_import(term).await
 }

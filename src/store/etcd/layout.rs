@@ -5,45 +5,21 @@
 use etcd_client::{Compare, CompareOp, TxnOp};
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Index;
-use crate::cq::{Progress, Token};
+use super::batches::Cost;
 use crate::store::StoreError;
-use crate::store::identity::{Identity, check_format};
+use crate::store::documents::Part;
+use crate::store::identity::{FORMAT, Identity, check_format};
 
-const FORMAT: i64 = 1;
-
-#[derive(Clone, Copy)]
-pub(super) enum Part {
-    Definition,
-    State,
-    Progress,
-    /// This and the history may be absent.
-    Steering,
-    History,
-}
-
-impl Part {
-    pub const ALL: [Self; 5] = [
-        Self::Definition,
-        Self::State,
-        Self::Progress,
-        Self::Steering,
-        Self::History,
-    ];
-}
+/// Keeps the keys apart from those of format 1, which a migration leaves as they are.
+const FOLDER: &str = "format-2";
+/// What an operation adds to its key and value.
+const FRAMING_BYTES: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Catalog<T> {
     format: i64,
     #[serde(flatten)]
     rest: T,
-}
-
-#[derive(Deserialize)]
-pub(super) struct StoredProgress {
-    pub token: Token,
-    #[serde(flatten)]
-    pub progress: Progress,
 }
 
 #[derive(Clone, Debug)]
@@ -71,23 +47,21 @@ impl Layout {
         format!("{}leader", self.prefix)
     }
 
+    pub fn under_prefix(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
     /// While this key exists, no CQ that was created after it counts.
     pub fn import(&self) -> String {
-        format!("{}import", self.prefix)
+        format!("{}{FOLDER}/import", self.prefix)
     }
 
     pub fn key(&self, part: Part, id: &str) -> String {
-        let folder = match part {
-            Part::Definition => "definition",
-            Part::State => "state",
-            Part::Progress => "progress",
-            Part::Steering => "steering",
-            Part::History => "history",
-        };
-        format!("{}{folder}/{id}", self.prefix)
+        format!("{}{FOLDER}/{}/{id}", self.prefix, part.name())
     }
 
-    pub fn read_identity(&self, value: &[u8]) -> Result<Identity, StoreError> {
+    /// Returns the catalog's format too.
+    pub fn read_identity(&self, value: &[u8]) -> Result<(Identity, i64), StoreError> {
         let foreign = |cause| {
             let key = self.catalog();
             StoreError::Mismatch(format!(
@@ -95,48 +69,40 @@ impl Layout {
             ))
         };
         let any: Catalog<()> = serde_json::from_slice(value).map_err(foreign)?;
-        check_format(any.format, FORMAT, &self.place())?;
-        serde_json::from_slice(value).map_err(foreign)
+        check_format(any.format, &self.place())?;
+        Ok((serde_json::from_slice(value).map_err(foreign)?, any.format))
     }
 
-    pub fn delete(&self, id: &str) -> Vec<TxnOp> {
-        let delete = |part| TxnOp::delete(self.key(part, id), None);
-        Part::ALL.map(delete).into()
+    pub fn put(&self, part: Part, id: &str, stored: Vec<u8>) -> TxnOp {
+        TxnOp::put(self.key(part, id), stored, None)
     }
 
-    /// Spelled out, since the fences below rest on the order of the fields.
-    pub fn put_progress(&self, id: &str, token: Token, progress: Progress) -> TxnOp {
-        let head = progress_head(token, Some(progress.next));
-        let value = format!(r#"{head},"skipped":{}}}"#, progress.skipped);
-        TxnOp::put(self.key(Part::Progress, id), value, None)
+    pub fn delete(&self, part: Part, id: &str) -> TxnOp {
+        TxnOp::delete(self.key(part, id), None)
     }
 
-    /// Holds if the CQ is there with this token and, if given, this next index.
-    ///
-    /// etcd compares only whole values. Those that begin with `HEAD,` lie between that and `HEAD-`.
-    pub fn fence(&self, id: &str, token: Token, next: Option<Index>) -> [Compare; 2] {
-        let (key, head) = (self.key(Part::Progress, id), progress_head(token, next));
-        [
-            Compare::value(key.clone(), CompareOp::Greater, format!("{head},")),
-            Compare::value(key, CompareOp::Less, format!("{head}-")),
-        ]
+    pub fn exists(&self, part: Part, id: &str) -> Compare {
+        Compare::create_revision(self.key(part, id), CompareOp::Greater, 0)
     }
-}
 
-fn progress_head(Token(token): Token, next: Option<Index>) -> String {
-    match next {
-        Some(Index(next)) => format!(r#"{{"token":"{token}","next":{next}"#),
-        None => format!(r#"{{"token":"{token}""#),
+    pub fn is_free(&self, part: Part, id: &str) -> Compare {
+        Compare::create_revision(self.key(part, id), CompareOp::Equal, 0)
+    }
+
+    /// Of some operations on one CQ, each of which may come with a condition.
+    pub fn cost(&self, id: &str, operations: usize, values_bytes: usize) -> Cost {
+        let key_bytes = self.prefix.len() + FOLDER.len() + id.len() + FRAMING_BYTES;
+        Cost {
+            operations,
+            bytes: 2 * operations * key_bytes + values_bytes,
+        }
     }
 }
 
 pub(super) fn write_identity(identity: Identity) -> Result<Vec<u8>, StoreError> {
-    json(&Catalog {
+    let catalog = Catalog {
         format: FORMAT,
         rest: identity,
-    })
-}
-
-pub(super) fn json(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
-    serde_json::to_vec(value).map_err(|error| StoreError::Failed(error.to_string()))
+    };
+    serde_json::to_vec(&catalog).map_err(|error| StoreError::Failed(error.to_string()))
 }

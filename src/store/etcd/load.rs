@@ -1,18 +1,14 @@
 //! Reads the catalog a page at a time, as it was at one revision.
 
-use std::collections::BTreeMap;
-
 use etcd_client::{GetOptions, KeyValue};
-use serde::de::DeserializeOwned;
 
-use super::layout::{Part, StoredProgress};
 use super::term::Term;
-use crate::cq::{Entry, History};
-use crate::store::StoreError;
+use crate::store::documents::{Loader, Part};
+use crate::store::{Contents, StoreError};
 
 const PAGE_KEYS_MAX: i64 = 5000;
 
-/// Once the ids are known. Definitions are larger than states.
+/// Once the ids are known. Definitions are larger than keys.
 const PAGE_CQS: usize = 500;
 
 pub(super) struct View<'a> {
@@ -24,9 +20,12 @@ pub(super) struct View<'a> {
 
 impl<'a> View<'a> {
     pub async fn now(term: &'a Term) -> Result<Self, StoreError> {
+        Self::with_import_key(term, term.layout.import()).await
+    }
+
+    pub async fn with_import_key(term: &'a Term, key: String) -> Result<Self, StoreError> {
         term.lease.check()?;
-        let key = term.layout.import().into();
-        let import = term.members.range(key, GetOptions::new()).await?;
+        let import = term.members.range(key.into(), GetOptions::new()).await?;
         Ok(Self {
             term,
             revision: import.header().map_or(0, |header| header.revision()),
@@ -34,41 +33,24 @@ impl<'a> View<'a> {
         })
     }
 
-    pub async fn entries(&self) -> Result<Vec<Entry>, StoreError> {
-        let mut states = self.values(Part::State, &[]).await?;
-        // For each page etcd walks the whole range asked for, so open ends would take n² steps.
-        let cuts: Vec<_> = states.keys().step_by(PAGE_CQS).skip(1).cloned().collect();
-        let definitions = self.values(Part::Definition, &cuts).await?;
-        let mut progresses = self.values::<StoredProgress>(Part::Progress, &cuts).await?;
-        let mut steerings = self.values(Part::Steering, &cuts).await?;
-        let incomplete = |id: &str| self.damaged(id, "one of its keys is missing");
-        let mut entries = Vec::with_capacity(definitions.len());
-        for (id, definition) in definitions {
-            let rest = states.remove(&id).zip(progresses.remove(&id));
-            let (state, stored) = rest.ok_or_else(|| incomplete(&id))?;
-            entries.push(Entry {
-                definition,
-                token: stored.token,
-                state,
-                progress: stored.progress,
-                steering: steerings.remove(&id).unwrap_or_default(),
-            });
+    pub async fn contents(&self) -> Result<Contents, StoreError> {
+        let cuts = self.cuts(&self.folder(Part::Progress)).await?;
+        let mut loader = Loader::default();
+        for part in Part::ALL {
+            self.scan(
+                &self.folder(part),
+                &cuts,
+                GetOptions::new(),
+                |id, stored| {
+                    // No import writes a history.
+                    if part == Part::History || !self.is_staged(stored) {
+                        loader.add(part, id, stored.value());
+                    }
+                },
+            )
+            .await?;
         }
-        match states.keys().chain(progresses.keys()).next() {
-            Some(id) => Err(incomplete(id)),
-            None => Ok(entries),
-        }
-    }
-
-    pub async fn histories(&self) -> Result<Vec<(String, History)>, StoreError> {
-        let mut histories = Vec::new();
-        self.scan(Part::History, &[], |id, stored| {
-            let history = serde_json::from_slice(stored.value());
-            histories.extend(history.ok().map(|history| (id, history)));
-            Ok(())
-        })
-        .await?;
-        Ok(histories)
+        Ok(loader.finish())
     }
 
     /// The ids that an unfinished import has written, or `None` if there is no such import.
@@ -77,60 +59,81 @@ impl<'a> View<'a> {
             return Ok(None);
         }
         let mut ids = Vec::new();
-        self.scan(Part::State, &[], |id, stored| {
-            ids.extend(self.is_staged(stored).then_some(id));
-            Ok(())
+        self.scan_keys(&self.folder(Part::Progress), |id, stored| {
+            ids.extend(self.is_staged(stored).then(|| id.to_owned()));
         })
         .await?;
         Ok(Some(ids))
     }
 
-    fn is_staged(&self, stored: &KeyValue) -> bool {
+    /// The keys that are no longer UTF-8, and were reported under this id.
+    pub async fn garbled_keys(&self, reported: &str) -> Result<Vec<Vec<u8>>, StoreError> {
+        let mut keys = Vec::new();
+        for part in Part::ALL {
+            self.scan_keys(&self.folder(part), |id, stored| {
+                if id == reported && stored.key_str().is_err() {
+                    keys.push(stored.key().to_vec());
+                }
+            })
+            .await?;
+        }
+        Ok(keys)
+    }
+
+    pub fn is_staged(&self, stored: &KeyValue) -> bool {
         self.import_began
             .is_some_and(|began| stored.create_revision() >= began)
     }
 
-    async fn values<T: DeserializeOwned>(
-        &self,
-        part: Part,
-        cuts: &[String],
-    ) -> Result<BTreeMap<String, T>, StoreError> {
-        let mut values = BTreeMap::new();
-        self.scan(part, cuts, |id, stored| {
-            if !self.is_staged(stored) {
-                let value = serde_json::from_slice(stored.value())
-                    .map_err(|cause| self.damaged(&id, &cause.to_string()))?;
-                values.insert(id, value);
-            }
-            Ok(())
+    /// For each page etcd walks the whole range asked for, so open ends would take n² steps.
+    pub async fn cuts(&self, folder: &str) -> Result<Vec<String>, StoreError> {
+        let (mut cuts, mut count) = (Vec::new(), 0_usize);
+        self.scan_keys(folder, |id, _| {
+            count += 1;
+            cuts.extend(count.is_multiple_of(PAGE_CQS).then(|| id.to_owned()));
         })
         .await?;
-        Ok(values)
+        Ok(cuts)
     }
 
-    /// Visits every key of `part`. `cuts` are ids, in order, at which a page is to end.
-    async fn scan(
+    fn folder(&self, part: Part) -> String {
+        self.term.layout.key(part, "")
+    }
+
+    async fn scan_keys(
         &self,
-        part: Part,
-        cuts: &[String],
-        mut visit: impl FnMut(String, &KeyValue) -> Result<(), StoreError>,
+        folder: &str,
+        visit: impl FnMut(&str, &KeyValue),
     ) -> Result<(), StoreError> {
-        let folder = self.term.layout.key(part, "").into_bytes();
+        let keys_only = GetOptions::new().with_keys_only();
+        self.scan(folder, &[], keys_only, visit).await
+    }
+
+    /// Visits every key in `folder`. `cuts` are ids, in order, at which a page is to end.
+    pub async fn scan(
+        &self,
+        folder: &str,
+        cuts: &[String],
+        options: GetOptions,
+        mut visit: impl FnMut(&str, &KeyValue),
+    ) -> Result<(), StoreError> {
+        let folder = folder.as_bytes();
         // Ids are UTF-8, which never has this byte.
         let ends = cuts.iter().map(String::as_bytes).chain([&[0xff][..]]);
-        let ends: Vec<_> = ends.map(|end| [&folder, end].concat()).collect();
-        let mut from = folder.clone();
+        let ends: Vec<_> = ends.map(|end| [folder, end].concat()).collect();
+        let mut from = folder.to_vec();
         for end in ends {
             while from < end {
                 self.term.lease.check()?;
-                let options = GetOptions::new()
+                let options = options
+                    .clone()
                     .with_range(end.clone())
                     .with_revision(self.revision)
                     .with_limit(PAGE_KEYS_MAX);
                 let page = self.term.members.range(from, options).await?;
                 for stored in page.kvs() {
                     let id = stored.key().get(folder.len()..).unwrap_or_default();
-                    visit(String::from_utf8_lossy(id).into_owned(), stored)?;
+                    visit(&String::from_utf8_lossy(id), stored);
                 }
                 from = match page.kvs().last() {
                     Some(last) if page.more() => [last.key(), &[0]].concat(),
@@ -139,12 +142,5 @@ impl<'a> View<'a> {
             }
         }
         Ok(())
-    }
-
-    fn damaged(&self, id: &str, cause: &str) -> StoreError {
-        StoreError::Failed(format!(
-            "the catalog in {} is damaged: CQ {id:?} can't be read: {cause}",
-            self.term.layout.place()
-        ))
     }
 }

@@ -10,6 +10,7 @@ mod layout;
 mod lease;
 mod load;
 mod members;
+mod migration;
 mod store;
 mod term;
 
@@ -33,12 +34,18 @@ use super::{Backend, Binding, EtcdOptions, Store, StoreError};
 const VACANCY_POLL: Duration = Duration::from_millis(200);
 
 /// Checks the options and the files that they name. It doesn't connect, so etcd may be down.
-pub async fn open_etcd(options: &EtcdOptions) -> Result<Arc<dyn Backend>, StoreError> {
+///
+/// With `held_cqs`, a missing catalog is refused as lost. Without it, one is created.
+pub async fn open_etcd(
+    options: &EtcdOptions,
+    held_cqs: bool,
+) -> Result<Arc<dyn Backend>, StoreError> {
     let access = Access::new(options).await.map_err(StoreError::Failed)?;
     Ok(Arc::new(EtcdBackend {
         members: Arc::new(Members::new(access)),
         layout: Layout::under(&options.prefix),
         known_catalog: OnceLock::new(),
+        held_cqs,
     }))
 }
 
@@ -46,6 +53,7 @@ struct EtcdBackend {
     members: Arc<Members>,
     layout: Layout,
     known_catalog: OnceLock<Uuid>,
+    held_cqs: bool,
 }
 
 impl EtcdBackend {
@@ -54,16 +62,22 @@ impl EtcdBackend {
         let stored = self.members.get(&self.layout.catalog()).await?;
         let identity = stored
             .map(|stored| self.layout.read_identity(stored.value()))
-            .transpose()?;
+            .transpose()?
+            .map(|(identity, _)| identity);
         let found = identity.as_ref().map(|identity| identity.id);
-        match self.known_catalog.get() {
-            Some(&known) if found != Some(known) => Err(StoreError::Mismatch(format!(
-                "catalog {known} is no longer in {}; restore etcd from a backup, or restart \
-                 every shim to go on with what it holds now",
+        let is_lost = match self.known_catalog.get() {
+            Some(&known) => found != Some(known),
+            None => self.held_cqs && found.is_none(),
+        };
+        if is_lost {
+            return Err(StoreError::Mismatch(format!(
+                "the catalog is no longer in {}. To restore it, restore etcd from a backup. To \
+                 start empty, stop every shim, delete cluster.json in its data directory, and \
+                 start it; `cq-shim snapshot import` can then load a backup",
                 self.layout.place()
-            ))),
-            _ => Ok(identity),
+            )));
         }
+        Ok(identity)
     }
 
     /// Writes `key` unless it exists. A repeat is harmless, so only a read tells who won.

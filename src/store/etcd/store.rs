@@ -4,21 +4,21 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 use etcd_client::{Txn, TxnOp};
+use tokio::sync::OnceCell;
 
-use super::batches::{self, Cost};
-use super::insert::Inserter;
-use super::layout::{Part, json};
+use super::batches::Batcher;
+use super::insert::{Encoded, Inserter};
 use super::load::View;
+use super::migration;
 use super::term::Term;
-use crate::cq::{Entry, History, State, Steering, Token};
-use crate::store::{Advance, Record, Store, StoreError};
-
-/// A progress value, its two bounds, and the framing of their operations.
-const ADVANCE_VALUES_BYTES: usize = 320;
+use crate::cq::{Entry, Progress};
+use crate::store::documents::{self, Part};
+use crate::store::{Contents, Store, StoreError, Write};
 
 pub(super) struct EtcdStore {
     term: Term,
     inserter: Inserter,
+    migrated: OnceCell<()>,
 }
 
 impl EtcdStore {
@@ -26,99 +26,103 @@ impl EtcdStore {
         Self {
             term,
             inserter: Inserter::default(),
+            migrated: OnceCell::new(),
         }
     }
 
-    fn advance_step(&self, advance: &Advance) -> Txn {
-        let (layout, id) = (&self.term.layout, &advance.id);
-        Txn::new()
-            .when(layout.fence(id, advance.token, Some(advance.expected)))
-            .and_then([layout.put_progress(id, advance.token, advance.progress)])
+    async fn migrate_once(&self) -> Result<(), StoreError> {
+        self.term.lease.check()?;
+        let migrate = || migration::run_if_due(&self.term);
+        self.migrated.get_or_try_init(migrate).await.copied()
     }
 
-    fn advance_cost(&self, id: &str) -> Cost {
-        let key = self.term.layout.key(Part::Progress, id);
-        Cost {
-            operations: 1,
-            bytes: 3 * key.len() + ADVANCE_VALUES_BYTES,
+    async fn update(&self, entry: &Entry) -> Result<(), StoreError> {
+        let (layout, id) = (&self.term.layout, &entry.definition.id);
+        let step = Txn::new()
+            .when([Part::Cq, Part::Progress].map(|part| layout.exists(part, id)))
+            .and_then(Encoded::new(layout, entry)?.puts(layout));
+        match self.term.write_if(step).await? {
+            true => Ok(()),
+            false => Err(documents::absent(id)),
         }
+    }
+
+    async fn remove(&self, id: &str, dependants: &[(String, Progress)]) -> Result<(), StoreError> {
+        let layout = &self.term.layout;
+        let mut deletes = Vec::from(Part::ALL.map(|part| layout.delete(part, id)));
+        if id.contains(char::REPLACEMENT_CHARACTER) {
+            let keys = View::now(&self.term).await?.garbled_keys(id).await?;
+            deletes.extend(keys.into_iter().map(|key| TxnOp::delete(key, None)));
+        }
+        let mut batcher = Batcher::new(&self.term);
+        let outcome = async {
+            self.put_each(
+                &mut batcher,
+                Part::Progress,
+                dependants,
+                documents::progress,
+            )
+            .await?;
+            let cost = layout.cost(id, deletes.len(), 0);
+            batcher.push(deletes, cost).await?;
+            batcher.flush().await
+        };
+        match outcome.await {
+            // `Failed` would promise that nothing was written.
+            Err(StoreError::Failed(cause)) if batcher.has_written => Err(self
+                .term
+                .abandon(&format!("only a part of a DROP was written ({cause})"))),
+            other => other,
+        }
+    }
+
+    /// Leaves out the ids that the catalog lacks, since a part alone would be a damaged CQ.
+    async fn put_each<T>(
+        &self,
+        batcher: &mut Batcher<'_>,
+        part: Part,
+        values: &[(String, T)],
+        encode: fn(&str, &T) -> Result<Vec<u8>, StoreError>,
+    ) -> Result<(), StoreError> {
+        let (layout, mut seen) = (&self.term.layout, HashSet::new());
+        // etcd refuses a transaction that writes a key twice, so only an id's last value goes.
+        for (id, value) in values.iter().rev() {
+            if seen.insert(id) {
+                let stored = encode(id, value)?;
+                let cost = layout.cost(id, 1, stored.len());
+                let step = Txn::new().when([layout.exists(Part::Progress, id)]);
+                let step = step.and_then([layout.put(part, id, stored)]);
+                batcher.push([TxnOp::txn(step)], cost).await?;
+            }
+        }
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Store for EtcdStore {
-    async fn load(&self) -> Result<Vec<Entry>, StoreError> {
-        View::now(&self.term).await?.entries().await
+    async fn load(&self) -> Result<Contents, StoreError> {
+        self.migrate_once().await?;
+        View::now(&self.term).await?.contents().await
     }
 
-    async fn insert(&self, entries: &[Entry]) -> Result<(), StoreError> {
-        self.inserter.insert(&self.term, entries).await
-    }
-
-    async fn remove(&self, id: &str, token: Token) -> Result<bool, StoreError> {
-        let layout = &self.term.layout;
-        let step = Txn::new().when(layout.fence(id, token, None));
-        self.term.write_if(step.and_then(layout.delete(id))).await
-    }
-
-    async fn steer(
-        &self,
-        id: &str,
-        token: Token,
-        state: State,
-        steering: &Steering,
-    ) -> Result<bool, StoreError> {
-        let layout = &self.term.layout;
-        let puts = [
-            TxnOp::put(layout.key(Part::State, id), json(&state)?, None),
-            TxnOp::put(layout.key(Part::Steering, id), json(steering)?, None),
-        ];
-        let step = Txn::new().when(layout.fence(id, token, None));
-        self.term.write_if(step.and_then(puts)).await
-    }
-
-    async fn load_histories(&self) -> Result<Vec<(String, History)>, StoreError> {
-        View::now(&self.term).await?.histories().await
-    }
-
-    async fn record(&self, records: &[Record]) -> Result<(), StoreError> {
-        let layout = &self.term.layout;
-        let mut steps = Vec::with_capacity(records.len());
-        for Record { id, token, history } in records {
-            let runs = json(history)?;
-            let mut cost = self.advance_cost(id);
-            cost.bytes += runs.len();
-            let put = TxnOp::put(layout.key(Part::History, id), runs, None);
-            let step = Txn::new().when(layout.fence(id, *token, None));
-            steps.push((step.and_then([put]), cost));
-            // Many histories must not keep the lease's renewal from its turn.
-            tokio::task::consume_budget().await;
-        }
-        for batch in batches::split(&steps, |(_, cost)| *cost) {
-            let batch = batch.iter().map(|(step, _)| step.clone());
-            self.term.write_each(batch.collect()).await?;
-        }
-        Ok(())
-    }
-
-    async fn advance(&self, advances: &[Advance]) -> Result<Vec<bool>, StoreError> {
-        self.term.lease.check()?;
-        let mut held = Vec::with_capacity(advances.len());
-        for run in runs_of_distinct_ids(advances) {
-            for batch in batches::split(run, |advance| self.advance_cost(&advance.id)) {
-                let steps = batch.iter().map(|advance| self.advance_step(advance));
-                match self.term.write_each(steps.collect()).await {
-                    Ok(more) => held.extend(more),
-                    // `Failed` would promise that nothing was written.
-                    Err(StoreError::Failed(cause)) if held.contains(&true) => {
-                        let cause = format!("only a part of its progress was written ({cause})");
-                        return Err(self.term.abandon(&cause));
-                    }
-                    Err(error) => return Err(error),
-                }
+    async fn write(&self, write: Write) -> Result<(), StoreError> {
+        self.migrate_once().await?;
+        let mut batcher = Batcher::new(&self.term);
+        match &write {
+            Write::Insert(entries) => self.inserter.insert(&self.term, entries).await,
+            Write::Update(entry) => self.update(entry).await,
+            Write::Remove { id, dependants } => self.remove(id, dependants).await,
+            Write::Progress(all) => {
+                self.put_each(&mut batcher, Part::Progress, all, documents::progress)
+                    .await
             }
-        }
-        Ok(held)
+            Write::Histories(all) => {
+                self.put_each(&mut batcher, Part::History, all, documents::history)
+                    .await
+            }
+        }?;
+        batcher.flush().await
     }
 
     fn holds_lease(&self) -> bool {
@@ -132,17 +136,4 @@ impl Store for EtcdStore {
     async fn resign(&self) {
         self.term.lease.resign().await;
     }
-}
-
-/// etcd refuses a transaction that writes a key twice.
-fn runs_of_distinct_ids(advances: &[Advance]) -> Vec<&[Advance]> {
-    let (mut runs, mut start, mut seen) = (Vec::new(), 0, HashSet::new());
-    for (at, advance) in advances.iter().enumerate() {
-        if !seen.insert(&advance.id) {
-            runs.push(&advances[start..at]);
-            (start, seen) = (at, HashSet::from([&advance.id]));
-        }
-    }
-    runs.push(&advances[start..]);
-    runs
 }

@@ -51,15 +51,10 @@ impl Term {
         }
     }
 
-    /// Applies each of `steps` whose own conditions hold, and returns which those were.
-    pub async fn write_each(&self, steps: Vec<Txn>) -> Result<Vec<bool>, StoreError> {
-        let responses = self.write(steps.into_iter().map(TxnOp::txn).collect());
-        let held = |step| matches!(step, TxnOpResponse::Txn(step) if step.succeeded());
-        Ok(responses.await?.into_iter().map(held).collect())
-    }
-
+    /// Applies `step` if its own conditions hold, and returns whether they did.
     pub async fn write_if(&self, step: Txn) -> Result<bool, StoreError> {
-        Ok(self.write_each(vec![step]).await? == [true])
+        let responses = self.write(vec![TxnOp::txn(step)]).await?;
+        Ok(matches!(&responses[..], [TxnOpResponse::Txn(step)] if step.succeeded()))
     }
 
     pub fn abandon(&self, cause: &str) -> StoreError {

@@ -2,21 +2,26 @@
 
 mod checkpoint;
 mod file;
+mod migration;
+mod presence;
 mod rows;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::Transaction;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use uuid::Uuid;
 
 use self::checkpoint::Checkpoint;
-use self::file::{CatalogFile, Fault};
+use self::file::CatalogFile;
 use super::term_end::TermEnd;
-use super::{Advance, Backend, Binding, Record, Store, StoreError};
-use crate::cq::{Entry, History, State, Steering, Token};
+use super::{Backend, Binding, Contents, Store, StoreError, Write};
+
+/// How often a leader that writes nothing looks whether its file is still there.
+const PRESENCE_POLL: Duration = Duration::from_millis(500);
 
 /// Has no election: the [`DataDirLock`](super::DataDirLock) is what keeps other shims out.
 #[derive(Clone, Debug)]
@@ -26,36 +31,65 @@ pub struct SqliteBackend {
 
 impl SqliteBackend {
     /// Touches nothing until it is used, so that no state of the file can keep a shim from starting.
-    pub fn new(data_dir: &Path) -> Self {
+    ///
+    /// With `held_cqs`, a missing file is refused as lost. Without it, one is created.
+    pub fn new(data_dir: &Path, held_cqs: bool) -> Self {
         Self {
-            file: Arc::new(Mutex::new(CatalogFile::in_directory(data_dir))),
+            file: Arc::new(Mutex::new(CatalogFile::in_directory(data_dir, held_cqs))),
         }
     }
 
     /// Callers queue on the async lock, so a slow disk ties up one thread at most.
-    async fn transact<T: Send + 'static>(
+    async fn with_file<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Transaction) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&mut CatalogFile) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let mut file = Arc::clone(&self.file).lock_owned().await;
-        tokio::task::spawn_blocking(move || file.transact(work))
+        tokio::task::spawn_blocking(move || work(&mut file))
             .await
             .map_err(|error| StoreError::Failed(format!("the catalog's thread ended: {error}")))?
+    }
+
+    /// Declares the `end` once the file is lost. Stops looking when the result is dropped.
+    fn watch(&self, end: TermEnd) -> Result<mpsc::Sender<()>, StoreError> {
+        let (file, (watching, dropped)) = (Arc::downgrade(&self.file), mpsc::channel());
+        let watch = move || {
+            while dropped.recv_timeout(PRESENCE_POLL) == Err(mpsc::RecvTimeoutError::Timeout)
+                && end.check().is_ok()
+                && let Some(file) = file.upgrade()
+            {
+                if let Err(loss) = file.blocking_lock().check_present() {
+                    end.declare(&loss.to_string());
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name("catalog-watch".into());
+        match thread.spawn(watch) {
+            Ok(_) => Ok(watching),
+            Err(error) => Err(StoreError::Failed(format!("can't start a thread: {error}"))),
+        }
     }
 }
 
 #[async_trait]
 impl Backend for SqliteBackend {
     async fn bind(&self, cluster: &Binding) -> Result<Uuid, StoreError> {
-        let first = cluster.clone();
-        let identity = self.transact(move |db| rows::bind(db, &first)).await?;
-        identity.id_for(cluster, &self.file.lock().await.place())
+        let cluster = cluster.clone();
+        let bind = move |file: &mut CatalogFile| {
+            let identity = file.transact(|db| rows::bind(db, &cluster))?;
+            identity.id_for(&cluster, &file.place())
+        };
+        self.with_file(bind).await
     }
 
     async fn lead(&self, _candidate: &str) -> Result<Arc<dyn Store>, StoreError> {
+        self.with_file(CatalogFile::check_present).await?;
+        let end = TermEnd::default();
         Ok(Arc::new(SqliteStore {
             backend: self.clone(),
-            end: TermEnd::default(),
+            _watching: self.watch(end.clone())?,
+            end,
+            migrated: OnceCell::new(),
             checkpoint: Checkpoint::default(),
         }))
     }
@@ -63,82 +97,66 @@ impl Backend for SqliteBackend {
 
 struct SqliteStore {
     backend: SqliteBackend,
+    _watching: mpsc::Sender<()>,
     end: TermEnd,
+    migrated: OnceCell<()>,
     checkpoint: Checkpoint,
 }
 
 impl SqliteStore {
-    async fn transact<T: Send + 'static>(
+    async fn in_term<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Transaction) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&mut CatalogFile) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let end = self.end.clone();
-        // Checked at the head of the queue, so that nothing lands after a later term's load.
-        let fenced = move |db: &Transaction| {
+        let fenced = move |file: &mut CatalogFile| {
+            // Checked at the head of the queue, so that nothing lands after a later term's load.
             end.check()?;
-            work(db)
+            let outcome = work(file);
+            if let Some(loss) = file.loss() {
+                end.declare(&loss.to_string());
+                end.check()?;
+            }
+            outcome
         };
-        self.backend.transact(fenced).await
+        self.backend.with_file(fenced).await
     }
 
-    /// For all but progress and histories, whose loss would only repeat some runs.
-    async fn transact_and_checkpoint<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Transaction) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let value = self.transact(work).await?;
-        self.checkpoint.soon(&self.backend.file);
-        Ok(value)
+    async fn migrate_once(&self) -> Result<(), StoreError> {
+        let migrate = || self.in_term(CatalogFile::migrate);
+        self.migrated.get_or_try_init(migrate).await.copied()
     }
 }
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn load(&self) -> Result<Vec<Entry>, StoreError> {
+    async fn load(&self) -> Result<Contents, StoreError> {
+        self.migrate_once().await?;
+        let load = |file: &mut CatalogFile| {
+            let contents = file.transact(rows::load)?;
+            if !contents.damaged.is_empty()
+                && let Err(cause) = file.transact(|db| rows::restore_order(db, &contents))
+            {
+                tracing::warn!(%cause, "can't rebuild the tables of a damaged catalog");
+            }
+            Ok(contents)
+        };
+        let contents = self.in_term(load).await?;
         // The last process may have died before its checkpoint.
-        self.transact_and_checkpoint(rows::load).await
+        self.checkpoint.soon(&self.backend.file);
+        Ok(contents)
     }
 
-    async fn insert(&self, entries: &[Entry]) -> Result<(), StoreError> {
-        let entries = entries.to_vec();
-        self.transact_and_checkpoint(move |db| {
-            entries.iter().try_for_each(|entry| rows::insert(db, entry))
-        })
-        .await
-    }
-
-    async fn remove(&self, id: &str, token: Token) -> Result<bool, StoreError> {
-        let id = id.to_owned();
-        self.transact_and_checkpoint(move |db| rows::remove(db, &id, token))
-            .await
-    }
-
-    async fn steer(
-        &self,
-        id: &str,
-        token: Token,
-        state: State,
-        steering: &Steering,
-    ) -> Result<bool, StoreError> {
-        let (id, steering) = (id.to_owned(), steering.clone());
-        self.transact_and_checkpoint(move |db| rows::steer(db, &id, token, state, &steering))
-            .await
-    }
-
-    async fn load_histories(&self) -> Result<Vec<(String, History)>, StoreError> {
-        self.transact(rows::load_histories).await
-    }
-
-    async fn record(&self, records: &[Record]) -> Result<(), StoreError> {
-        let records = records.to_vec();
-        self.transact(move |db| records.iter().try_for_each(|one| rows::record(db, one)))
-            .await
-    }
-
-    async fn advance(&self, advances: &[Advance]) -> Result<Vec<bool>, StoreError> {
-        let advances = advances.to_vec();
-        self.transact(move |db| advances.iter().map(|one| rows::advance(db, one)).collect())
-            .await
+    async fn write(&self, write: Write) -> Result<(), StoreError> {
+        self.migrate_once().await?;
+        // The loss of these would only repeat some runs.
+        let is_routine = matches!(write, Write::Progress(_) | Write::Histories(_));
+        let write = move |file: &mut CatalogFile| file.transact(|db| rows::write(db, &write));
+        self.in_term(write).await?;
+        if !is_routine {
+            self.checkpoint.soon(&self.backend.file);
+        }
+        Ok(())
     }
 
     fn holds_lease(&self) -> bool {
@@ -156,10 +174,17 @@ impl Store for SqliteStore {
 
 /// Reads the catalog in `data_dir` and changes nothing, whether or not a shim is running on it.
 /// Returns `None` where there is no catalog, or one that was never bound.
-pub fn read_offline(data_dir: &Path) -> Result<Option<(Binding, Vec<Entry>)>, StoreError> {
-    let read = |db: &Transaction| match rows::identity(db)? {
-        Some(identity) => Ok(Some((identity.cluster, rows::load(db)?))),
-        None => Ok(None),
+pub fn read_offline(data_dir: &Path) -> Result<Option<(Binding, Contents)>, StoreError> {
+    let read = |db: &Transaction| {
+        let Some(identity) = rows::identity(db)? else {
+            return Ok(None);
+        };
+        let contents = match migration::is_due(db)? {
+            true => migration::load_format_1(db)?,
+            false => rows::load(db)?,
+        };
+        Ok(Some((identity.cluster, contents)))
     };
-    Ok(CatalogFile::in_directory(data_dir).inspect(read)?.flatten())
+    let file = CatalogFile::in_directory(data_dir, false);
+    Ok(file.inspect(read)?.flatten())
 }

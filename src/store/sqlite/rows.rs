@@ -1,39 +1,26 @@
 //! The tables, and the statements on them.
 
+use std::borrow::Cow;
+
 use rusqlite::{OptionalExtension, Row, Transaction, params};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::file::Fault;
-use crate::calendar::Index;
-use crate::cq::{Entry, History, Progress, State, Steering, Token};
+use crate::cq::{Entry, History, Progress};
+use crate::store::documents::{self, Loader, Part};
 use crate::store::identity::Identity;
-use crate::store::{Advance, Binding, Record, StoreError};
+use crate::store::{Binding, Contents, Write};
 
-/// SQLite rewrites a whole row to change a column, so what a run changes has a narrow table of its own.
-/// It has no unsigned integers either: `next` and `skipped` hold the bits of a `u64`.
-pub(super) const SCHEMA: &str = "
+pub(super) const IDENTITY_TABLE: &str = "
     CREATE TABLE catalog (
         only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
         identity TEXT NOT NULL
-    ) STRICT;
-    CREATE TABLE definitions (
-        id TEXT NOT NULL PRIMARY KEY,
-        definition TEXT NOT NULL,
-        steering TEXT
-    ) STRICT;
-    CREATE TABLE progress (
-        id TEXT NOT NULL PRIMARY KEY,
-        token TEXT NOT NULL,
-        state TEXT NOT NULL,
-        next INTEGER NOT NULL,
-        skipped INTEGER NOT NULL
-    ) STRICT, WITHOUT ROWID;
-    CREATE TABLE histories (
-        id TEXT NOT NULL PRIMARY KEY,
-        runs TEXT NOT NULL
     ) STRICT;";
+
+/// SQLite rewrites a whole row to change a column, so each part has a table of its own.
+pub(super) const PART_TABLES: &str = "
+    CREATE TABLE cq (id TEXT NOT NULL PRIMARY KEY, part TEXT NOT NULL) STRICT;
+    CREATE TABLE progress (id TEXT NOT NULL PRIMARY KEY, part TEXT NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TABLE history (id TEXT NOT NULL PRIMARY KEY, part TEXT NOT NULL) STRICT;";
 
 pub(super) fn identity(db: &Transaction) -> Result<Option<Identity>, Fault> {
     db.query_one("SELECT identity FROM catalog", [], |row| row.get(0))
@@ -53,140 +40,131 @@ pub(super) fn bind(db: &Transaction, cluster: &Binding) -> Result<Identity, Faul
     Ok(identity)
 }
 
-pub(super) fn load(db: &Transaction) -> Result<Vec<Entry>, Fault> {
-    // A full join, so that half an entry is an error and not a CQ that silently vanished.
-    let mut select = db.prepare(
-        "SELECT id, definition, token, state, next, skipped, steering
-         FROM definitions FULL JOIN progress USING (id)",
-    )?;
+pub(super) fn load(db: &Transaction) -> Result<Contents, Fault> {
+    let mut loader = Loader::default();
+    for part in Part::ALL {
+        scan(db, part, |id, stored| loader.add(part, id, stored))?;
+    }
+    Ok(loader.finish())
+}
+
+/// Uses no index and expects no order, since a damaged id upsets both.
+fn scan(db: &Transaction, part: Part, mut visit: impl FnMut(&str, &[u8])) -> Result<(), Fault> {
+    let mut select = db.prepare(&format!("SELECT id, part FROM {}", part.name()))?;
     let mut rows = select.query([])?;
-    let mut entries = Vec::new();
     while let Some(row) = rows.next()? {
-        let id: String = row.get(0)?;
-        let damaged = |cause| Fault::Damaged(format!("CQ {id:?} can't be read: {cause}"));
-        entries.push(entry(row).map_err(damaged)?);
+        visit(&id(row), bytes(row, 1).unwrap_or_default());
     }
-    entries.sort_unstable_by(|a, b| a.definition.id.cmp(&b.definition.id));
-    Ok(entries)
-}
-
-fn entry(row: &Row) -> Result<Entry, Box<dyn std::error::Error>> {
-    let steering: Option<String> = row.get(6)?;
-    Ok(Entry {
-        definition: serde_json::from_str(&row.get::<_, String>(1)?)?,
-        token: from_word(row.get(2)?)?,
-        state: from_word(row.get(3)?)?,
-        progress: Progress {
-            next: Index(row.get::<_, i64>(4)?.cast_unsigned()),
-            skipped: row.get::<_, i64>(5)?.cast_unsigned(),
-        },
-        steering: steering.map_or(Ok(Steering::default()), |json| serde_json::from_str(&json))?,
-    })
-}
-
-pub(super) fn insert(db: &Transaction, entry: &Entry) -> Result<(), Fault> {
-    let id = &entry.definition.id;
-    let added = db
-        .prepare_cached("INSERT INTO definitions VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING")?
-        .execute(params![
-            id,
-            serde_json::to_string(&entry.definition)?,
-            steering_json(&entry.steering)?
-        ])?;
-    if added == 0 {
-        return Err(StoreError::Exists(id.clone()).into());
-    }
-    db.prepare_cached("INSERT INTO progress VALUES (?1, ?2, ?3, ?4, ?5)")?
-        .execute(params![
-            id,
-            word(entry.token)?,
-            word(entry.state)?,
-            entry.progress.next.0.cast_signed(),
-            entry.progress.skipped.cast_signed(),
-        ])?;
     Ok(())
 }
 
-pub(super) fn remove(db: &Transaction, id: &str, token: Token) -> Result<bool, Fault> {
-    let removed = db
-        .prepare_cached("DELETE FROM progress WHERE id = ?1 AND token = ?2")?
-        .execute([id, &word(token)?])?;
-    if removed > 0 {
-        db.prepare_cached("DELETE FROM definitions WHERE id = ?1")?
-            .execute([id])?;
-        db.prepare_cached("DELETE FROM histories WHERE id = ?1")?
-            .execute([id])?;
+/// The first column, even if it is no longer UTF-8.
+pub(super) fn id<'a>(row: &'a Row) -> Cow<'a, str> {
+    String::from_utf8_lossy(bytes(row, 0).unwrap_or_default())
+}
+
+pub(super) fn bytes<'a>(row: &'a Row, column: usize) -> Option<&'a [u8]> {
+    row.get_ref(column).ok()?.as_bytes().ok()
+}
+
+/// Writes every row again, if an id has changed where it lies. Until then SQLite can't find that
+/// row to delete it, and may miss its neighbours.
+pub(super) fn restore_order(db: &Transaction, contents: &Contents) -> Result<(), Fault> {
+    let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    let is_garbled = |id: &String| id.contains(char::REPLACEMENT_CHARACTER);
+    if verdict == "ok" && !contents.damaged.keys().any(is_garbled) {
+        return Ok(());
     }
-    Ok(removed > 0)
-}
-
-pub(super) fn steer(
-    db: &Transaction,
-    id: &str,
-    token: Token,
-    state: State,
-    steering: &Steering,
-) -> Result<bool, Fault> {
-    let changed = db
-        .prepare_cached("UPDATE progress SET state = ?3 WHERE id = ?1 AND token = ?2")?
-        .execute([id, &word(token)?, &word(state)?])?;
-    if changed > 0 {
-        db.prepare_cached("UPDATE definitions SET steering = ?2 WHERE id = ?1")?
-            .execute(params![id, steering_json(steering)?])?;
-    }
-    Ok(changed > 0)
-}
-
-/// Most CQs have none.
-fn steering_json(steering: &Steering) -> serde_json::Result<Option<String>> {
-    let is_set = *steering != Steering::default();
-    is_set.then(|| serde_json::to_string(steering)).transpose()
-}
-
-pub(super) fn load_histories(db: &Transaction) -> Result<Vec<(String, History)>, Fault> {
-    let mut select = db.prepare("SELECT id, runs FROM histories ORDER BY id")?;
-    let mut rows = select.query([])?;
-    let mut histories = Vec::new();
-    while let Some(row) = rows.next()? {
-        if let Ok(history) = serde_json::from_str(&row.get::<_, String>(1)?) {
-            histories.push((row.get(0)?, history));
+    for part in Part::ALL {
+        let mut rows = Vec::new();
+        scan(db, part, |id, stored| {
+            rows.push((id.to_owned(), stored.to_vec()));
+        })?;
+        db.execute(&format!("DELETE FROM {}", part.name()), [])?;
+        // Of two rows with one id, the sound one stays.
+        rows.sort_by_cached_key(|(id, stored)| part.verified(id, stored).is_none());
+        for (id, stored) in rows {
+            add(db, part, &id, &stored)?;
         }
     }
-    Ok(histories)
-}
-
-pub(super) fn record(db: &Transaction, record: &Record) -> Result<(), Fault> {
-    let runs = serde_json::to_string(&record.history)?;
-    db.prepare_cached(
-        "INSERT OR REPLACE INTO histories SELECT id, ?3 FROM progress WHERE id = ?1 AND token = ?2",
-    )?
-    .execute([&record.id, &word(record.token)?, &runs])?;
     Ok(())
 }
 
-pub(super) fn advance(db: &Transaction, advance: &Advance) -> Result<bool, Fault> {
-    let changed = db
-        .prepare_cached(
-            "UPDATE progress SET next = ?4, skipped = ?5
-             WHERE id = ?1 AND token = ?2 AND next = ?3",
-        )?
-        .execute(params![
-            advance.id,
-            word(advance.token)?,
-            advance.expected.0.cast_signed(),
-            advance.progress.next.0.cast_signed(),
-            advance.progress.skipped.cast_signed(),
-        ])?;
-    Ok(changed > 0)
+pub(super) fn write(db: &Transaction, write: &Write) -> Result<(), Fault> {
+    match write {
+        Write::Insert(entries) => entries.iter().try_for_each(|entry| insert(db, entry)),
+        Write::Update(entry) => update(db, entry),
+        Write::Remove { id, dependants } => {
+            set_progress(db, dependants)?;
+            (Part::ALL.into_iter()).try_for_each(|part| delete(db, part, id))
+        }
+        Write::Progress(all) => set_progress(db, all),
+        Write::Histories(all) => set_histories(db, all),
+    }
 }
 
-/// A value that JSON holds as a string, without the quotes.
-fn word(value: impl Serialize) -> serde_json::Result<String> {
-    serde_json::from_value(serde_json::to_value(value)?)
+/// Returns whether the id was free.
+pub(super) fn add(db: &Transaction, part: Part, id: &str, stored: &[u8]) -> Result<bool, Fault> {
+    let sql = format!(
+        "INSERT OR IGNORE INTO {} VALUES (?1, CAST(?2 AS TEXT))",
+        part.name()
+    );
+    let added = db.prepare_cached(&sql)?.execute(params![id, stored])?;
+    Ok(added > 0)
 }
 
-fn from_word<T: DeserializeOwned>(word: String) -> serde_json::Result<T> {
-    serde_json::from_value(Value::String(word))
+fn delete(db: &Transaction, part: Part, id: &str) -> Result<(), Fault> {
+    let sql = format!("DELETE FROM {} WHERE id = ?1", part.name());
+    db.prepare_cached(&sql)?.execute([id])?;
+    Ok(())
+}
+
+fn insert(db: &Transaction, entry: &Entry) -> Result<(), Fault> {
+    let id = &entry.definition.id;
+    let progress = documents::progress(id, &entry.progress)?;
+    if !(add(db, Part::Cq, id, &documents::cq(entry)?)? && add(db, Part::Progress, id, &progress)?)
+    {
+        return Err(documents::taken(id).into());
+    }
+    // Damage may have left a namesake's.
+    delete(db, Part::History, id)
+}
+
+fn update(db: &Transaction, entry: &Entry) -> Result<(), Fault> {
+    let id = &entry.definition.id;
+    for (part, stored) in [
+        (Part::Cq, documents::cq(entry)?),
+        (Part::Progress, documents::progress(id, &entry.progress)?),
+    ] {
+        let sql = format!(
+            "UPDATE {} SET part = CAST(?2 AS TEXT) WHERE id = ?1",
+            part.name()
+        );
+        if db.prepare_cached(&sql)?.execute(params![id, stored])? == 0 {
+            return Err(documents::absent(id).into());
+        }
+    }
+    Ok(())
+}
+
+fn set_progress(db: &Transaction, all: &[(String, Progress)]) -> Result<(), Fault> {
+    let mut update =
+        db.prepare_cached("UPDATE progress SET part = CAST(?2 AS TEXT) WHERE id = ?1")?;
+    for (id, progress) in all {
+        update.execute(params![id, documents::progress(id, progress)?])?;
+    }
+    Ok(())
+}
+
+fn set_histories(db: &Transaction, all: &[(String, History)]) -> Result<(), Fault> {
+    let mut replace = db.prepare_cached(
+        "INSERT OR REPLACE INTO history
+         SELECT id, CAST(?2 AS TEXT) FROM progress WHERE id = ?1",
+    )?;
+    for (id, history) in all {
+        replace.execute(params![id, documents::history(id, history)?])?;
+    }
+    Ok(())
 }
 
 impl From<serde_json::Error> for Fault {

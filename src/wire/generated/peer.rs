@@ -209,237 +209,26 @@ impl TSerializable for TShimGreeting {
 }
 
 //
-// TShimGrouping
+// TShimSubmitResp
 //
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct TShimGrouping {
-  pub interval: cq::TCQDuration,
-  pub step: cq::TCQDuration,
-  pub durations_start: i32,
-  pub durations_end: i32,
-  pub one_call: bool,
-}
-
-impl TShimGrouping {
-  pub fn new(interval: cq::TCQDuration, step: cq::TCQDuration, durations_start: i32, durations_end: i32, one_call: bool) -> TShimGrouping {
-    TShimGrouping {
-      interval,
-      step,
-      durations_start,
-      durations_end,
-      one_call,
-    }
-  }
-}
-
-impl TSerializable for TShimGrouping {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<TShimGrouping> {
-    i_prot.read_struct_begin()?;
-    let mut f_1: Option<cq::TCQDuration> = None;
-    let mut f_2: Option<cq::TCQDuration> = None;
-    let mut f_3: Option<i32> = None;
-    let mut f_4: Option<i32> = None;
-    let mut f_5: Option<bool> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        1 if field_ident.field_type == TType::Struct => {
-          let val = cq::TCQDuration::read_from_in_protocol(i_prot)?;
-          f_1 = Some(val);
-        },
-        2 if field_ident.field_type == TType::Struct => {
-          let val = cq::TCQDuration::read_from_in_protocol(i_prot)?;
-          f_2 = Some(val);
-        },
-        3 if field_ident.field_type == TType::I32 => {
-          let val = i_prot.read_i32()?;
-          f_3 = Some(val);
-        },
-        4 if field_ident.field_type == TType::I32 => {
-          let val = i_prot.read_i32()?;
-          f_4 = Some(val);
-        },
-        5 if field_ident.field_type == TType::Bool => {
-          let val = i_prot.read_bool()?;
-          f_5 = Some(val);
-        },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    verify_required_field_exists("TShimGrouping.interval", &f_1)?;
-    verify_required_field_exists("TShimGrouping.step", &f_2)?;
-    verify_required_field_exists("TShimGrouping.durations_start", &f_3)?;
-    verify_required_field_exists("TShimGrouping.durations_end", &f_4)?;
-    verify_required_field_exists("TShimGrouping.one_call", &f_5)?;
-    let ret = TShimGrouping {
-      interval: f_1.expect("auto-generated code should have checked for presence of required fields"),
-      step: f_2.expect("auto-generated code should have checked for presence of required fields"),
-      durations_start: f_3.expect("auto-generated code should have checked for presence of required fields"),
-      durations_end: f_4.expect("auto-generated code should have checked for presence of required fields"),
-      one_call: f_5.expect("auto-generated code should have checked for presence of required fields"),
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("TShimGrouping");
-    o_prot.write_struct_begin(&struct_ident)?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("interval", TType::Struct, 1))?;
-    self.interval.write_to_out_protocol(o_prot)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("step", TType::Struct, 2))?;
-    self.step.write_to_out_protocol(o_prot)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("durationsStart", TType::I32, 3))?;
-    o_prot.write_i32(self.durations_start)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("durationsEnd", TType::I32, 4))?;
-    o_prot.write_i32(self.durations_end)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("oneCall", TType::Bool, 5))?;
-    o_prot.write_bool(self.one_call)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// TShimCreateReq
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct TShimCreateReq {
-  pub catalog_id: String,
-  pub request: cq::TCreateCQReq,
-  pub grouping: Option<TShimGrouping>,
-  pub token: Option<String>,
-  pub created_at: Option<i64>,
-}
-
-impl TShimCreateReq {
-  pub fn new<F3, F4, F5>(catalog_id: String, request: cq::TCreateCQReq, grouping: F3, token: F4, created_at: F5) -> TShimCreateReq where F3: Into<Option<TShimGrouping>>, F4: Into<Option<String>>, F5: Into<Option<i64>> {
-    TShimCreateReq {
-      catalog_id,
-      request,
-      grouping: grouping.into(),
-      token: token.into(),
-      created_at: created_at.into(),
-    }
-  }
-}
-
-impl TSerializable for TShimCreateReq {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<TShimCreateReq> {
-    i_prot.read_struct_begin()?;
-    let mut f_1: Option<String> = None;
-    let mut f_2: Option<cq::TCreateCQReq> = None;
-    let mut f_3: Option<TShimGrouping> = None;
-    let mut f_4: Option<String> = None;
-    let mut f_5: Option<i64> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        1 if field_ident.field_type == TType::String => {
-          let val = i_prot.read_string()?;
-          f_1 = Some(val);
-        },
-        2 if field_ident.field_type == TType::Struct => {
-          let val = cq::TCreateCQReq::read_from_in_protocol(i_prot)?;
-          f_2 = Some(val);
-        },
-        3 if field_ident.field_type == TType::Struct => {
-          let val = TShimGrouping::read_from_in_protocol(i_prot)?;
-          f_3 = Some(val);
-        },
-        4 if field_ident.field_type == TType::String => {
-          let val = i_prot.read_string()?;
-          f_4 = Some(val);
-        },
-        5 if field_ident.field_type == TType::I64 => {
-          let val = i_prot.read_i64()?;
-          f_5 = Some(val);
-        },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    verify_required_field_exists("TShimCreateReq.catalog_id", &f_1)?;
-    verify_required_field_exists("TShimCreateReq.request", &f_2)?;
-    let ret = TShimCreateReq {
-      catalog_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
-      request: f_2.expect("auto-generated code should have checked for presence of required fields"),
-      grouping: f_3,
-      token: f_4,
-      created_at: f_5,
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("TShimCreateReq");
-    o_prot.write_struct_begin(&struct_ident)?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("catalogId", TType::String, 1))?;
-    o_prot.write_string(&self.catalog_id)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("request", TType::Struct, 2))?;
-    self.request.write_to_out_protocol(o_prot)?;
-    o_prot.write_field_end()?;
-    if let Some(ref fld_var) = self.grouping {
-      o_prot.write_field_begin(&TFieldIdentifier::new("grouping", TType::Struct, 3))?;
-      fld_var.write_to_out_protocol(o_prot)?;
-      o_prot.write_field_end()?
-    }
-    if let Some(ref fld_var) = self.token {
-      o_prot.write_field_begin(&TFieldIdentifier::new("token", TType::String, 4))?;
-      o_prot.write_string(fld_var)?;
-      o_prot.write_field_end()?
-    }
-    if let Some(fld_var) = self.created_at {
-      o_prot.write_field_begin(&TFieldIdentifier::new("createdAt", TType::I64, 5))?;
-      o_prot.write_i64(fld_var)?;
-      o_prot.write_field_end()?
-    }
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// TShimCommandResp
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct TShimCommandResp {
+pub struct TShimSubmitResp {
   pub status: common::TSStatus,
   pub json: Option<String>,
 }
 
-impl TShimCommandResp {
-  pub fn new<F2>(status: common::TSStatus, json: F2) -> TShimCommandResp where F2: Into<Option<String>> {
-    TShimCommandResp {
+impl TShimSubmitResp {
+  pub fn new<F2>(status: common::TSStatus, json: F2) -> TShimSubmitResp where F2: Into<Option<String>> {
+    TShimSubmitResp {
       status,
       json: json.into(),
     }
   }
 }
 
-impl TSerializable for TShimCommandResp {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<TShimCommandResp> {
+impl TSerializable for TShimSubmitResp {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<TShimSubmitResp> {
     i_prot.read_struct_begin()?;
     let mut f_1: Option<common::TSStatus> = None;
     let mut f_2: Option<String> = None;
@@ -465,15 +254,15 @@ impl TSerializable for TShimCommandResp {
       i_prot.read_field_end()?;
     }
     i_prot.read_struct_end()?;
-    verify_required_field_exists("TShimCommandResp.status", &f_1)?;
-    let ret = TShimCommandResp {
+    verify_required_field_exists("TShimSubmitResp.status", &f_1)?;
+    let ret = TShimSubmitResp {
       status: f_1.expect("auto-generated code should have checked for presence of required fields"),
       json: f_2,
     };
     Ok(ret)
   }
   fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("TShimCommandResp");
+    let struct_ident = TStructIdentifier::new("TShimSubmitResp");
     o_prot.write_struct_begin(&struct_ident)?;
     o_prot.write_field_begin(&TFieldIdentifier::new("status", TType::Struct, 1))?;
     self.status.write_to_out_protocol(o_prot)?;
@@ -569,117 +358,24 @@ impl TSerializable for PeerCqShimGreetResult {
 }
 
 //
-// PeerCqShimCreateArgs
+// PeerCqShimSubmitArgs
 //
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimCreateArgs {
-  pub req: TShimCreateReq,
-}
-
-impl TSerializable for PeerCqShimCreateArgs {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimCreateArgs> {
-    i_prot.read_struct_begin()?;
-    let mut f_1: Option<TShimCreateReq> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        1 if field_ident.field_type == TType::Struct => {
-          let val = TShimCreateReq::read_from_in_protocol(i_prot)?;
-          f_1 = Some(val);
-        },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    verify_required_field_exists("PeerCqShimCreateArgs.req", &f_1)?;
-    let ret = PeerCqShimCreateArgs {
-      req: f_1.expect("auto-generated code should have checked for presence of required fields"),
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("cqShimCreate_args");
-    o_prot.write_struct_begin(&struct_ident)?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("req", TType::Struct, 1))?;
-    self.req.write_to_out_protocol(o_prot)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// PeerCqShimCreateResult
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimCreateResult {
-  pub result_value: Option<common::TSStatus>,
-}
-
-impl TSerializable for PeerCqShimCreateResult {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimCreateResult> {
-    i_prot.read_struct_begin()?;
-    let mut f_0: Option<common::TSStatus> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        0 if field_ident.field_type == TType::Struct => {
-          let val = common::TSStatus::read_from_in_protocol(i_prot)?;
-          f_0 = Some(val);
-        },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    let ret = PeerCqShimCreateResult {
-      result_value: f_0,
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("PeerCqShimCreateResult");
-    o_prot.write_struct_begin(&struct_ident)?;
-    if let Some(ref fld_var) = self.result_value {
-      o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::Struct, 0))?;
-      fld_var.write_to_out_protocol(o_prot)?;
-      o_prot.write_field_end()?
-    }
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// PeerCqShimDropArgs
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimDropArgs {
+pub struct PeerCqShimSubmitArgs {
   pub catalog_id: String,
-  pub cq_id: String,
+  pub request_id: String,
+  pub total_bytes: i64,
+  pub part: Vec<u8>,
 }
 
-impl TSerializable for PeerCqShimDropArgs {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimDropArgs> {
+impl TSerializable for PeerCqShimSubmitArgs {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimSubmitArgs> {
     i_prot.read_struct_begin()?;
     let mut f_1: Option<String> = None;
     let mut f_2: Option<String> = None;
+    let mut f_3: Option<i64> = None;
+    let mut f_4: Option<Vec<u8>> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -695,217 +391,14 @@ impl TSerializable for PeerCqShimDropArgs {
           let val = i_prot.read_string()?;
           f_2 = Some(val);
         },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    verify_required_field_exists("PeerCqShimDropArgs.catalog_id", &f_1)?;
-    verify_required_field_exists("PeerCqShimDropArgs.cq_id", &f_2)?;
-    let ret = PeerCqShimDropArgs {
-      catalog_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
-      cq_id: f_2.expect("auto-generated code should have checked for presence of required fields"),
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("cqShimDrop_args");
-    o_prot.write_struct_begin(&struct_ident)?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("catalogId", TType::String, 1))?;
-    o_prot.write_string(&self.catalog_id)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("cqId", TType::String, 2))?;
-    o_prot.write_string(&self.cq_id)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// PeerCqShimDropResult
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimDropResult {
-  pub result_value: Option<common::TSStatus>,
-}
-
-impl TSerializable for PeerCqShimDropResult {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimDropResult> {
-    i_prot.read_struct_begin()?;
-    let mut f_0: Option<common::TSStatus> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        0 if field_ident.field_type == TType::Struct => {
-          let val = common::TSStatus::read_from_in_protocol(i_prot)?;
-          f_0 = Some(val);
-        },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    let ret = PeerCqShimDropResult {
-      result_value: f_0,
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("PeerCqShimDropResult");
-    o_prot.write_struct_begin(&struct_ident)?;
-    if let Some(ref fld_var) = self.result_value {
-      o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::Struct, 0))?;
-      fld_var.write_to_out_protocol(o_prot)?;
-      o_prot.write_field_end()?
-    }
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// PeerCqShimShowArgs
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimShowArgs {
-  pub catalog_id: String,
-}
-
-impl TSerializable for PeerCqShimShowArgs {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimShowArgs> {
-    i_prot.read_struct_begin()?;
-    let mut f_1: Option<String> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        1 if field_ident.field_type == TType::String => {
-          let val = i_prot.read_string()?;
-          f_1 = Some(val);
-        },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    verify_required_field_exists("PeerCqShimShowArgs.catalog_id", &f_1)?;
-    let ret = PeerCqShimShowArgs {
-      catalog_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("cqShimShow_args");
-    o_prot.write_struct_begin(&struct_ident)?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("catalogId", TType::String, 1))?;
-    o_prot.write_string(&self.catalog_id)?;
-    o_prot.write_field_end()?;
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// PeerCqShimShowResult
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimShowResult {
-  pub result_value: Option<cq::TShowCQResp>,
-}
-
-impl TSerializable for PeerCqShimShowResult {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimShowResult> {
-    i_prot.read_struct_begin()?;
-    let mut f_0: Option<cq::TShowCQResp> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        0 if field_ident.field_type == TType::Struct => {
-          let val = cq::TShowCQResp::read_from_in_protocol(i_prot)?;
-          f_0 = Some(val);
-        },
-        _ => {
-          i_prot.skip(field_ident.field_type)?;
-        },
-      };
-      i_prot.read_field_end()?;
-    }
-    i_prot.read_struct_end()?;
-    let ret = PeerCqShimShowResult {
-      result_value: f_0,
-    };
-    Ok(ret)
-  }
-  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("PeerCqShimShowResult");
-    o_prot.write_struct_begin(&struct_ident)?;
-    if let Some(ref fld_var) = self.result_value {
-      o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::Struct, 0))?;
-      fld_var.write_to_out_protocol(o_prot)?;
-      o_prot.write_field_end()?
-    }
-    o_prot.write_field_stop()?;
-    o_prot.write_struct_end()
-  }
-}
-
-//
-// PeerCqShimCommandArgs
-//
-
-#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimCommandArgs {
-  pub catalog_id: String,
-  pub name: String,
-  pub json: String,
-}
-
-impl TSerializable for PeerCqShimCommandArgs {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimCommandArgs> {
-    i_prot.read_struct_begin()?;
-    let mut f_1: Option<String> = None;
-    let mut f_2: Option<String> = None;
-    let mut f_3: Option<String> = None;
-    loop {
-      let field_ident = i_prot.read_field_begin()?;
-      if field_ident.field_type == TType::Stop {
-        break;
-      }
-      let field_id = field_id(&field_ident)?;
-      match field_id {
-        1 if field_ident.field_type == TType::String => {
-          let val = i_prot.read_string()?;
-          f_1 = Some(val);
-        },
-        2 if field_ident.field_type == TType::String => {
-          let val = i_prot.read_string()?;
-          f_2 = Some(val);
-        },
-        3 if field_ident.field_type == TType::String => {
-          let val = i_prot.read_string()?;
+        3 if field_ident.field_type == TType::I64 => {
+          let val = i_prot.read_i64()?;
           f_3 = Some(val);
         },
+        4 if field_ident.field_type == TType::String => {
+          let val = i_prot.read_bytes()?;
+          f_4 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -913,27 +406,32 @@ impl TSerializable for PeerCqShimCommandArgs {
       i_prot.read_field_end()?;
     }
     i_prot.read_struct_end()?;
-    verify_required_field_exists("PeerCqShimCommandArgs.catalog_id", &f_1)?;
-    verify_required_field_exists("PeerCqShimCommandArgs.name", &f_2)?;
-    verify_required_field_exists("PeerCqShimCommandArgs.json", &f_3)?;
-    let ret = PeerCqShimCommandArgs {
+    verify_required_field_exists("PeerCqShimSubmitArgs.catalog_id", &f_1)?;
+    verify_required_field_exists("PeerCqShimSubmitArgs.request_id", &f_2)?;
+    verify_required_field_exists("PeerCqShimSubmitArgs.total_bytes", &f_3)?;
+    verify_required_field_exists("PeerCqShimSubmitArgs.part", &f_4)?;
+    let ret = PeerCqShimSubmitArgs {
       catalog_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
-      name: f_2.expect("auto-generated code should have checked for presence of required fields"),
-      json: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      request_id: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      total_bytes: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      part: f_4.expect("auto-generated code should have checked for presence of required fields"),
     };
     Ok(ret)
   }
   fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("cqShimCommand_args");
+    let struct_ident = TStructIdentifier::new("cqShimSubmit_args");
     o_prot.write_struct_begin(&struct_ident)?;
     o_prot.write_field_begin(&TFieldIdentifier::new("catalogId", TType::String, 1))?;
     o_prot.write_string(&self.catalog_id)?;
     o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("name", TType::String, 2))?;
-    o_prot.write_string(&self.name)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("requestId", TType::String, 2))?;
+    o_prot.write_string(&self.request_id)?;
     o_prot.write_field_end()?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("json", TType::String, 3))?;
-    o_prot.write_string(&self.json)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("totalBytes", TType::I64, 3))?;
+    o_prot.write_i64(self.total_bytes)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("part", TType::String, 4))?;
+    o_prot.write_bytes(&self.part)?;
     o_prot.write_field_end()?;
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
@@ -941,18 +439,18 @@ impl TSerializable for PeerCqShimCommandArgs {
 }
 
 //
-// PeerCqShimCommandResult
+// PeerCqShimSubmitResult
 //
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct PeerCqShimCommandResult {
-  pub result_value: Option<TShimCommandResp>,
+pub struct PeerCqShimSubmitResult {
+  pub result_value: Option<TShimSubmitResp>,
 }
 
-impl TSerializable for PeerCqShimCommandResult {
-  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimCommandResult> {
+impl TSerializable for PeerCqShimSubmitResult {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<PeerCqShimSubmitResult> {
     i_prot.read_struct_begin()?;
-    let mut f_0: Option<TShimCommandResp> = None;
+    let mut f_0: Option<TShimSubmitResp> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -961,7 +459,7 @@ impl TSerializable for PeerCqShimCommandResult {
       let field_id = field_id(&field_ident)?;
       match field_id {
         0 if field_ident.field_type == TType::Struct => {
-          let val = TShimCommandResp::read_from_in_protocol(i_prot)?;
+          let val = TShimSubmitResp::read_from_in_protocol(i_prot)?;
           f_0 = Some(val);
         },
         _ => {
@@ -971,13 +469,13 @@ impl TSerializable for PeerCqShimCommandResult {
       i_prot.read_field_end()?;
     }
     i_prot.read_struct_end()?;
-    let ret = PeerCqShimCommandResult {
+    let ret = PeerCqShimSubmitResult {
       result_value: f_0,
     };
     Ok(ret)
   }
   fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-    let struct_ident = TStructIdentifier::new("PeerCqShimCommandResult");
+    let struct_ident = TStructIdentifier::new("PeerCqShimSubmitResult");
     o_prot.write_struct_begin(&struct_ident)?;
     if let Some(ref fld_var) = self.result_value {
       o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::Struct, 0))?;

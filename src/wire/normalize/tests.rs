@@ -3,6 +3,7 @@ use std::path::Path;
 
 use super::LegacyCalendar::{Fixed, Reject, Upgrade};
 use super::*;
+use crate::cq::MonthlyGrouping;
 use crate::cq::tests::{assert_refused, body, sql};
 use crate::wire::{Message, Method, Request};
 
@@ -154,7 +155,6 @@ fn every_recorded_request_in_every_mode() {
                         as_stock.policy
                     )
                 );
-                assert_eq!(from_peer(&to_peer(&cq, "catalog")), Ok(cq));
             }
         }
     }
@@ -280,17 +280,4 @@ fn what_a_wrapper_hides_from_the_data_node_is_checked() {
             "reserved",
         );
     }
-}
-
-#[test]
-fn a_peers_grouping_must_lie_in_its_body() {
-    let typed = sql("EVERY 3mo", "GROUP BY(1mo) FILL(LINEAR)");
-    let cq = Definition::from_sql(&typed, "UTC", Precision::Ms).unwrap();
-    let mut peer = to_peer(&cq, "catalog");
-    assert_eq!(from_peer(&peer), Ok(cq));
-    peer.grouping.as_mut().unwrap().durations_end = i32::MAX;
-    assert_eq!(
-        from_peer(&peer),
-        Err(Refusal::Invalid(Invalid::Grouping.into()))
-    );
 }

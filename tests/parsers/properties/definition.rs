@@ -1,10 +1,7 @@
 //! What holds for every CQ that is accepted, whichever parser it came from.
 
 use iotdb_cq_shim::calendar::{Index, Precision};
-use iotdb_cq_shim::internals::cq::{Definition, Plan};
-use iotdb_cq_shim::internals::wire::{
-    Message, Method, PeerCqShimCreateArgs, Protocol, Request, from_peer, to_peer,
-};
+use iotdb_cq_shim::internals::cq::Definition;
 
 use super::now;
 
@@ -12,21 +9,12 @@ pub fn can_be_stored_and_passed_on(definition: &Definition) {
     let json = serde_json::to_string(definition).unwrap();
     let stored: Definition = serde_json::from_str(&json).unwrap();
     assert_eq!(&stored, definition);
-
-    let req = to_peer(definition, "catalog");
-    let call = Protocol::Compact.call(Method::ShimCreate.name(), 1, &PeerCqShimCreateArgs { req });
-    let call = call.unwrap();
-    let request = Method::ShimCreate.request(&Message::read(&call).unwrap());
-    let Ok(Request::ShimCreate(received)) = request else {
-        panic!("{request:?}");
-    };
-    assert_eq!(&from_peer(&received).unwrap(), definition);
 }
 
 /// Its first window can be run, by calls that lie inside it, in order.
 pub fn can_be_run(definition: &Definition, precision: Precision) {
-    let plan = Plan::new(definition, precision).unwrap();
-    let schedule = plan.schedule();
+    let cq = definition.to_cq(precision).unwrap();
+    let schedule = cq.schedule();
     let first = schedule.first_not_before(now(precision)).unwrap();
     let window = schedule.occurrence(first).unwrap();
     assert!(window.execution >= now(precision));
@@ -35,7 +23,7 @@ pub fn can_be_run(definition: &Definition, precision: Precision) {
     }
     assert!(window.start < window.end && window.timeout_ms > 0);
 
-    let calls: Vec<_> = plan.calls(&window).unwrap().into_iter().collect();
+    let calls = cq.calls(&window);
     assert_eq!(calls[0].start, window.start);
     assert!(calls.is_sorted_by(|earlier, later| earlier.start < later.start));
     for call in calls {

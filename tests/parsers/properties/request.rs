@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::Plan;
 use iotdb_cq_shim::internals::wire::{
     LegacyCalendar, Message, Method, Request, Response, Rules, TCreateCQReq, TSStatus, code,
-    from_peer, is_calendar, normalize,
+    is_calendar, normalize,
 };
 
 use super::{PRECISIONS, assert_brief, definition, now, pick};
@@ -28,10 +27,6 @@ pub fn request(input: &[u8]) -> bool {
             let accepted = [Upgrade, Reject, Fixed].map(|mode| judge(&create, mode, precision));
             accepted.contains(&true)
         }
-        Ok(Request::ShimCreate(create)) => from_peer(&create).is_ok_and(|received| {
-            definition::can_be_stored_and_passed_on(&received);
-            Plan::new(&received, precision).is_ok()
-        }),
         other => other.is_ok(),
     }
 }

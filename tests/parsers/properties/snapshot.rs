@@ -1,10 +1,12 @@
-//! Snapshot files in all three formats.
+//! Snapshot files in every format.
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::{Entry, Plan};
+use iotdb_cq_shim::internals::cq::{Entry, Ledger, Token};
 use iotdb_cq_shim::internals::snapshot::{Format, read, write};
 
 use super::{PRECISIONS, pick};
+
+const CLUSTER: &str = "6f1d2c3b-sample-cluster";
 
 pub fn snapshot(input: &[u8]) -> bool {
     let Ok(file) = read(input).or_else(|_| read(&with_right_checksum(input))) else {
@@ -17,18 +19,26 @@ pub fn snapshot(input: &[u8]) -> bool {
         let shown = record.last_execution_at(precision);
         assert!(record.last_execution.is_none() || shown == record.last_execution);
     }
-    let Ok(entries) = file.restore(precision) else {
+    let Ok(entries) = file.restore(CLUSTER, precision) else {
         return false;
     };
     for entry in &entries {
         calls_stay_in_their_window(entry, precision);
     }
 
-    let mut restored = through(Format::V1, precision, &entries).unwrap();
-    for (restored, entry) in restored.iter_mut().zip(&entries) {
-        restored.token = entry.token;
+    let exact = through(Format::V2, precision, &entries).unwrap();
+    assert_eq!(without_tokens(exact), without_tokens(entries.clone()));
+    match through(Format::V1, precision, &entries) {
+        Some(restored) => {
+            let mut expected = without_tokens(entries.clone());
+            for entry in &mut expected {
+                (entry.progress.ledger, entry.steering.user_id) = (Ledger::default(), None);
+                entry.steering.pause_cause.take_if(|cause| cause.is_empty());
+            }
+            assert_eq!(without_tokens(restored), expected);
+        }
+        None => assert!(entries.iter().any(|entry| entry.steering.no_inferred)),
     }
-    assert_eq!(restored, entries);
     let stock = through(Format::Legacy, precision, &entries).unwrap_or_default();
     for (restored, entry) in stock.iter().zip(&entries) {
         assert_eq!(restored.definition.every, entry.definition.every);
@@ -37,7 +47,15 @@ pub fn snapshot(input: &[u8]) -> bool {
     true
 }
 
-/// Without it, no changed `v1` file would get past the reader.
+fn without_tokens(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let nil = Token(Default::default());
+    for entry in &mut entries {
+        entry.token = nil;
+    }
+    entries
+}
+
+/// Without it, no changed `v1` or `v2` file would get past the reader.
 fn with_right_checksum(input: &[u8]) -> Vec<u8> {
     let contents = &input[..input.len().saturating_sub(4)];
     [contents, &crc32fast::hash(contents).to_be_bytes()].concat()
@@ -45,17 +63,17 @@ fn with_right_checksum(input: &[u8]) -> Vec<u8> {
 
 /// `None` where the format can't hold the entries.
 fn through(format: Format, precision: Precision, entries: &[Entry]) -> Option<Vec<Entry>> {
-    let file = read(&write(format, precision, entries).ok()?).unwrap();
+    let file = read(&write(format, CLUSTER, precision, entries).ok()?).unwrap();
     assert_eq!((file.format, file.records.len()), (format, entries.len()));
-    file.restore(precision).ok()
+    file.restore(CLUSTER, precision).ok()
 }
 
 fn calls_stay_in_their_window(entry: &Entry, precision: Precision) {
-    let plan = Plan::new(&entry.definition, precision).unwrap();
-    let Ok(window) = plan.schedule().occurrence(entry.progress.next) else {
+    let cq = entry.definition.to_cq(precision).unwrap();
+    let Ok(window) = cq.schedule().occurrence(entry.progress.next) else {
         return;
     };
-    for call in plan.calls(&window).into_iter().flatten() {
+    for call in cq.calls(&window) {
         assert!(window.start <= call.start && call.end <= window.end);
     }
 }

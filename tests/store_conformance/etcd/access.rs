@@ -11,7 +11,7 @@ use tokio::time::{Duration, timeout};
 
 use super::{free_url, try_open};
 use crate::contract::Place;
-use crate::samples::{cluster, entries};
+use crate::samples::{cluster, entries, insert, only};
 
 /// Writes `NAME.crt` and `NAME.key`: an authority's, or else ones for loopback that `issuer` signs.
 fn make_certificate(folder: &Path, name: &str, issuer: Option<&str>) {
@@ -95,9 +95,9 @@ async fn a_term_outlasts_its_logins() {
         for batch in all.chunks(50) {
             let end = timeout(Duration::from_secs(1), store.deposed()).await;
             assert!(end.is_err(), "{end:?}");
-            store.insert(batch).await.unwrap();
+            store.write(insert(batch)).await.unwrap();
         }
-        assert_eq!(store.load().await.unwrap(), all);
+        assert_eq!(store.load().await.unwrap(), only(&all));
         assert_eq!(idle.bind(&cluster()).await, Ok(catalog_id));
     }
 }

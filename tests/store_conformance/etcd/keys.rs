@@ -2,52 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use etcd_client::{DeleteOptions, GetOptions};
-use iotdb_cq_shim::internals::store::StoreError;
+use etcd_client::DeleteOptions;
+use iotdb_cq_shim::internals::store::{StoreError, open_etcd};
 
-use super::{Server, in_time};
-use crate::contract::Place;
-use crate::samples::{self, cluster, entries, entry};
+use super::formats::sample;
+use super::{Server, in_time, options};
+use crate::contract::{Place, assert_says_how_to_go_on};
+use crate::parts::Parts;
+use crate::samples::{cluster, entries, entry, insert, only, remove};
 use crate::support::forwarder::Forwarder;
-
-impl Server {
-    /// Every key with its value, but for the leader's.
-    async fn dump(&self) -> BTreeMap<String, String> {
-        let all = Some(GetOptions::new().with_all_keys());
-        let all = self.client().await.get("", all).await.unwrap();
-        let lasting = all.kvs().iter().filter(|stored| stored.lease() == 0);
-        lasting
-            .map(|stored| {
-                (
-                    stored.key_str().unwrap().into(),
-                    stored.value_str().unwrap().into(),
-                )
-            })
-            .collect()
-    }
-
-    async fn with_sample() -> Self {
-        let server = Self::start();
-        let mut client = server.client().await;
-        for (key, value) in sample() {
-            client.put(key, value, None).await.unwrap();
-        }
-        server
-    }
-}
-
-fn sample() -> BTreeMap<String, String> {
-    let json = std::fs::read(samples::fixture("format-1.etcd.json")).unwrap();
-    serde_json::from_slice(&json).unwrap()
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs etcd"]
-async fn the_format_1_sample_opens_whole() {
-    let server = Server::with_sample().await;
-    let catalog_id = "053d156c-5862-4ddb-a3b4-110ace8674e8";
-    samples::assert_is_format_1_sample(&*server.open().await, catalog_id).await;
-}
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd"]
@@ -55,7 +18,7 @@ async fn a_newer_or_foreign_catalog_is_refused_and_left_untouched() {
     let server = Server::start();
     let (backend, mut client) = (server.open().await, server.client().await);
     for (value, cause) in [
-        (r#"{"format":2,"x":1}"#, "has format 2"),
+        (r#"{"format":3,"x":1}"#, "has format 3"),
         ("hi", "not a cq-shim catalog"),
     ] {
         client.put("/cq-shim/catalog", value, None).await.unwrap();
@@ -75,31 +38,40 @@ async fn a_newer_or_foreign_catalog_is_refused_and_left_untouched() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd"]
-async fn lost_keys_are_reported_and_never_taken_for_a_smaller_catalog() {
-    let server = Server::with_sample().await;
-    let (backend, mut client) = (server.open().await, server.client().await);
-    backend.bind(&cluster()).await.unwrap();
-    let store = backend.lead("test").await.unwrap();
-    for (part, id) in [("definition", "monthly"), ("progress", "adopted")] {
-        client
-            .delete(format!("/cq-shim/{part}/{id}"), None)
-            .await
-            .unwrap();
-        let damage = store.load().await.unwrap_err().to_string();
-        assert!(damage.contains(&format!("CQ {id:?}")), "{damage}");
+async fn a_lost_catalog_is_not_made_anew() {
+    let server = Server::with(&sample(2)).await;
+    let running = server.open().await;
+    running.bind(&cluster()).await.unwrap();
+    let store = running.lead("test").await.unwrap();
+    let all_keys = Some(DeleteOptions::new().with_all_keys());
+    server.client().await.delete("", all_keys).await.unwrap();
+    in_time(store.deposed()).await;
+    let restarted = open_etcd(&options(server.etcd.url()), true).await.unwrap();
+    for backend in [running, restarted] {
+        assert_says_how_to_go_on(backend.bind(&cluster()).await);
+        assert_says_how_to_go_on(backend.lead("test").await);
     }
-    client
-        .delete("", Some(DeleteOptions::new().with_all_keys()))
-        .await
-        .unwrap();
-    for refusal in [
-        backend.bind(&cluster()).await.err(),
-        backend.lead("test").await.err(),
-    ] {
-        assert!(
-            matches!(refusal, Some(StoreError::Mismatch(_))),
-            "{refusal:?}"
-        );
+    assert_eq!(server.dump().await, BTreeMap::new());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd"]
+async fn a_flipped_bit_in_a_key_stops_no_other_cq() {
+    let (server, all) = (Server::start(), entries(2));
+    let store = server.lead().await;
+    store.write(insert(&all[1..])).await.unwrap();
+    for bit in [2, 128] {
+        store.write(insert(&all[..1])).await.unwrap();
+        let value = server.part("cq", "cq000000").await;
+        server.set_part("cq", "cq000000", None).await;
+        let key = [&b"/cq-shim/format-2/cq/cq00000"[..], &[b'0' ^ bit]].concat();
+        server.client().await.put(key, value, None).await.unwrap();
+        let loaded = store.load().await.unwrap();
+        assert_eq!((&loaded.entries[..], loaded.damaged.len()), (&all[1..], 2));
+        for id in loaded.damaged.keys() {
+            store.write(remove(id)).await.unwrap();
+        }
+        assert_eq!(store.load().await.unwrap(), only(&all[1..]));
     }
 }
 
@@ -110,10 +82,10 @@ async fn prefixes_keep_clusters_apart() {
     let under = |prefix| format!("{} --etcd-prefix {prefix}", server.etcd.url());
     let (first, second) = (under("/a").lead().await, in_time(under("/ab").lead()).await);
     let all = entries(1);
-    first.insert(&all).await.unwrap();
-    assert_eq!(second.load().await.unwrap(), []);
+    first.write(insert(&all)).await.unwrap();
+    assert_eq!(second.load().await.unwrap(), only(&[]));
     first.resign().await;
-    assert_eq!(under("/a/").lead().await.load().await.unwrap(), all);
+    assert_eq!(under("/a/").lead().await.load().await.unwrap(), only(&all));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -123,7 +95,7 @@ async fn a_cq_too_large_for_etcd_is_refused_and_the_term_goes_on() {
     let store = server.lead().await;
     let mut all = entries(100);
     all[99].definition.sql += &" ".repeat(1_500_000);
-    let Err(StoreError::Failed(message)) = store.insert(&all).await else {
+    let Err(StoreError::Failed(message)) = store.write(insert(&all)).await else {
         panic!("not refused")
     };
     assert!(
@@ -131,7 +103,7 @@ async fn a_cq_too_large_for_etcd_is_refused_and_the_term_goes_on() {
         "{message}"
     );
     assert_eq!(server.dump().await, BTreeMap::new());
-    store.insert(&all[..99]).await.unwrap();
+    store.write(insert(&all[..99])).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -142,14 +114,15 @@ async fn a_big_import_appears_all_at_once() {
     let watch = async {
         loop {
             let seen = store.load().await.unwrap();
-            if !seen.is_empty() {
+            if seen != only(&[]) {
                 return seen;
             }
         }
     };
-    let (imported, first_seen) = in_time(async { tokio::join!(store.insert(&all), watch) }).await;
+    let (imported, first_seen) =
+        in_time(async { tokio::join!(store.write(insert(&all)), watch) }).await;
     imported.unwrap();
-    assert!(first_seen == all, "saw {}", first_seen.len());
+    assert!(first_seen == only(&all), "saw {}", first_seen.entries.len());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -158,9 +131,9 @@ async fn an_interrupted_import_leaves_nothing() {
     let server = Server::start();
     let path = Forwarder::to(server.etcd.url()).await;
     let (old, mut expected) = (path.url.lead().await, vec![entry("earlier")]);
-    old.insert(&expected).await.unwrap();
+    old.write(insert(&expected)).await.unwrap();
     path.hold_requests_after(600_000);
-    let interrupted = in_time(old.insert(&entries(2000))).await;
+    let interrupted = in_time(old.write(insert(&entries(2000)))).await;
     assert!(
         matches!(interrupted, Err(StoreError::Deposed(_))),
         "{interrupted:?}"
@@ -171,9 +144,9 @@ async fn an_interrupted_import_leaves_nothing() {
     );
 
     let new = in_time(server.lead()).await;
-    assert_eq!(new.load().await.unwrap(), expected);
+    assert_eq!(new.load().await.unwrap(), only(&expected));
     expected.insert(0, entry("cq000000"));
-    new.insert(&expected[..1]).await.unwrap();
-    assert_eq!(new.load().await.unwrap(), expected);
-    assert_eq!(server.dump().await.len(), 3 * expected.len());
+    new.write(insert(&expected[..1])).await.unwrap();
+    assert_eq!(new.load().await.unwrap(), only(&expected));
+    assert_eq!(server.dump().await.len(), 2 * expected.len());
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::{Server, in_time};
 use crate::child::{self, Child};
 use crate::contract::{Place, assert_writes_nothing};
-use crate::samples::{entry, step};
+use crate::samples::{entry, insert, step};
 
 const LEADER_KEY: &str = "/cq-shim/leader";
 const LONGER_THAN_A_LEASE: Duration = Duration::from_secs(3);
@@ -65,7 +65,7 @@ async fn a_candidate_that_gives_up_at_any_point_blocks_nobody() {
 async fn etcd_itself_refuses_a_leader_that_has_not_noticed() {
     let server = Server::start();
     let (old, mut client) = (server.lead().await, server.client().await);
-    old.insert(&[entry("cq")]).await.unwrap();
+    old.write(insert(&[entry("cq")])).await.unwrap();
     client.delete(LEADER_KEY, None).await.unwrap();
     let new = server.lead().await;
     assert_writes_nothing(&*old, &*new).await;
@@ -97,7 +97,7 @@ fn a_leader_knows_that_its_lease_is_over_without_running_any_task() {
     // This runtime stands still outside `block_on`.
     let frozen = Builder::new_current_thread().enable_all().build().unwrap();
     let old = frozen.block_on(server.lead());
-    frozen.block_on(old.insert(&[entry("cq")])).unwrap();
+    frozen.block_on(old.write(insert(&[entry("cq")]))).unwrap();
     let running = Runtime::new().unwrap();
     let new = running.block_on(in_time(server.lead()));
     assert!(!old.holds_lease());
@@ -112,7 +112,7 @@ async fn a_killed_or_frozen_leader_is_replaced_and_changes_nothing_afterwards() 
     }
     let server = Server::start();
     let setup = server.lead().await;
-    setup.insert(&[entry("cq")]).await.unwrap();
+    setup.write(insert(&[entry("cq")])).await.unwrap();
     setup.resign().await;
     for signal in [Signal::KILL, Signal::STOP] {
         let mut leader = Child::spawn(&[], server.etcd.url());
@@ -122,7 +122,7 @@ async fn a_killed_or_frozen_leader_is_replaced_and_changes_nothing_afterwards() 
         let successor = in_time(server.lead()).await;
         println!("replaced {:?} after {signal:?}", signalled.elapsed());
         let inherited = successor.load().await.unwrap();
-        assert!(inherited[0].progress.next.0 >= acknowledged);
+        assert!(inherited.entries[0].progress.next.0 >= acknowledged);
         if signal == Signal::STOP {
             leader.process.signal(Signal::CONT);
             leader.assert_passes();
@@ -133,13 +133,13 @@ async fn a_killed_or_frozen_leader_is_replaced_and_changes_nothing_afterwards() 
 
 async fn advance_until_deposed(url: &str) {
     let store = url.lead().await;
-    let mut cq = store.load().await.unwrap().remove(0);
-    assert_eq!(store.advance(&[step(&mut cq)]).await, Ok(vec![true]));
-    child::report(cq.progress.next.0);
+    let mut all = store.load().await.unwrap().entries;
+    assert_eq!(store.write(step(&mut all)).await, Ok(()));
+    child::report(all[0].progress.next.0);
     loop {
-        match store.advance(&[step(&mut cq)]).await {
+        match store.write(step(&mut all)).await {
             Err(StoreError::Deposed(_)) => return assert!(!store.holds_lease()),
-            other => assert_eq!(other, Ok(vec![true])),
+            other => assert_eq!(other, Ok(())),
         }
     }
 }

@@ -1,18 +1,21 @@
 //! The contract on a real etcd, and what elections, networks and logins can do to it.
 
 mod access;
+mod formats;
 mod keys;
 mod leadership;
 mod outages;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clap::Parser;
-use etcd_client::Client;
+use etcd_client::{Client, GetOptions};
 use iotdb_cq_shim::internals::lab::{Etcd, Scratch, free_port};
 use iotdb_cq_shim::internals::store::{Backend, EtcdOptions, Store, StoreError, open_etcd};
 
 use crate::contract::Place;
+use crate::parts::Parts;
 use crate::support::PATIENCE;
 
 /// An etcd that one test has to itself.
@@ -34,6 +37,41 @@ impl Server {
     async fn client(&self) -> Client {
         Client::connect([self.etcd.url()], None).await.unwrap()
     }
+
+    /// Every key with its value, but for the leader's.
+    async fn dump(&self) -> BTreeMap<String, String> {
+        let mut keys = self
+            .client()
+            .await
+            .kv_client()
+            .max_decoding_message_size(usize::MAX);
+        let all = keys
+            .get("", Some(GetOptions::new().with_all_keys()))
+            .await
+            .unwrap();
+        let lasting = all.kvs().iter().filter(|stored| stored.lease() == 0);
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        lasting
+            .map(|stored| (text(stored.key()), text(stored.value())))
+            .collect()
+    }
+}
+
+impl Parts for Server {
+    async fn part(&self, part: &str, id: &str) -> String {
+        self.dump().await[&format!("/cq-shim/format-2/{part}/{id}")].clone()
+    }
+
+    async fn set_part(&self, part: &str, id: &str, value: Option<String>) {
+        let (mut client, key) = (
+            self.client().await,
+            format!("/cq-shim/format-2/{part}/{id}"),
+        );
+        match value {
+            Some(value) => drop(client.put(key, value, None).await.unwrap()),
+            None => drop(client.delete(key, None).await.unwrap()),
+        }
+    }
 }
 
 impl Place for Server {
@@ -52,6 +90,10 @@ impl Place for str {
 contract_tests!(on Server::start(), #[ignore = "needs etcd"]);
 
 async fn try_open(urls_and_flags: &str) -> Result<Arc<dyn Backend>, StoreError> {
+    open_etcd(&options(urls_and_flags), false).await
+}
+
+fn options(urls_and_flags: &str) -> EtcdOptions {
     #[derive(Parser)]
     struct Serve {
         #[command(flatten)]
@@ -60,7 +102,7 @@ async fn try_open(urls_and_flags: &str) -> Result<Arc<dyn Backend>, StoreError> 
     let words = ["serve", "--etcd"]
         .into_iter()
         .chain(urls_and_flags.split(' '));
-    open_etcd(&Serve::parse_from(words).etcd).await
+    Serve::parse_from(words).etcd
 }
 
 fn free_url(scheme: &str) -> String {

@@ -6,7 +6,7 @@ use tokio::time::{Duration, timeout};
 
 use super::{Server, free_url, in_time, lead_eventually};
 use crate::contract::{Place, assert_writes_nothing};
-use crate::samples::{cluster, entries, entry, step};
+use crate::samples::{cluster, entries, entry, insert, only, remove, step};
 use crate::support::forwarder::Forwarder;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -30,7 +30,7 @@ async fn etcd_being_down_at_the_start_or_later_passes() {
     server.etcd.restart().unwrap();
     let catalog_id = backend.bind(&cluster()).await.unwrap();
     let (store, all) = (lead_eventually(&*backend).await, entries(3));
-    store.insert(&all).await.unwrap();
+    store.write(insert(&all)).await.unwrap();
 
     server.etcd.kill();
     let cause = in_time(store.deposed()).await;
@@ -39,7 +39,10 @@ async fn etcd_being_down_at_the_start_or_later_passes() {
         "{cause}"
     );
     server.etcd.restart().unwrap();
-    assert_eq!(lead_eventually(&*backend).await.load().await.unwrap(), all);
+    assert_eq!(
+        lead_eventually(&*backend).await.load().await.unwrap(),
+        only(&all)
+    );
     assert_eq!(backend.bind(&cluster()).await, Ok(catalog_id));
 }
 
@@ -51,10 +54,10 @@ async fn a_leader_that_is_cut_off_stops_first_and_its_write_never_lands() {
     let cut_off = path.url.open().await;
     let old = cut_off.lead("old").await.unwrap();
     let all = entries(1);
-    old.insert(&all).await.unwrap();
+    old.write(insert(&all)).await.unwrap();
 
     path.hold_requests_after(0);
-    let (delayed, new) = tokio::join!(old.remove(&all[0].definition.id, all[0].token), async {
+    let (delayed, new) = tokio::join!(old.write(remove("cq000000")), async {
         let new = in_time(server.lead()).await;
         assert!(!old.holds_lease());
         new
@@ -70,7 +73,10 @@ async fn a_leader_that_is_cut_off_stops_first_and_its_write_never_lands() {
     cut_off.bind(&cluster()).await.unwrap();
     assert_writes_nothing(&*old, &*new).await;
     new.resign().await;
-    assert_eq!(lead_eventually(&*cut_off).await.load().await.unwrap(), all);
+    assert_eq!(
+        lead_eventually(&*cut_off).await.load().await.unwrap(),
+        only(&all)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -79,16 +85,16 @@ async fn a_write_with_an_unknown_outcome_ends_the_term() {
     let server = Server::start();
     let path = Forwarder::to(server.etcd.url()).await;
     let (store, all) = (path.url.lead().await, entries(2));
-    store.insert(&all[..1]).await.unwrap();
+    store.write(insert(&all[..1])).await.unwrap();
     path.hold_replies();
-    let lost = in_time(store.insert(&all[1..])).await;
+    let lost = in_time(store.write(insert(&all[1..]))).await;
     assert!(matches!(lost, Err(StoreError::Deposed(_))), "{lost:?}");
     path.release();
 
     let store = in_time(path.url.lead()).await;
-    assert_eq!(store.load().await.unwrap(), all);
+    assert_eq!(store.load().await.unwrap(), only(&all));
     path.hold_replies();
-    let abandoned = timeout(Duration::ZERO, store.remove("any", all[0].token)).await;
+    let abandoned = timeout(Duration::ZERO, store.write(remove("any"))).await;
     assert!(abandoned.is_err() && !store.holds_lease());
 }
 
@@ -102,7 +108,7 @@ async fn a_term_outlasts_an_endpoint_that_goes_silent() {
     path.hold_requests_after(0);
     let end = timeout(Duration::from_secs(4), store.deposed()).await;
     assert!(end.is_err(), "{end:?}");
-    store.insert(&[entry("cq")]).await.unwrap();
+    store.write(insert(&[entry("cq")])).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -135,13 +141,20 @@ async fn three_members_serve_with_any_one_down() {
         // etcd's own election may cost a term, and with it the answer to the insert.
         loop {
             let store = lead_eventually(&*backend).await;
-            if let Ok(()) | Err(StoreError::Exists(_)) = store.insert(&all[down..=down]).await {
+            let is_there = store
+                .load()
+                .await
+                .is_ok_and(|found| found.entries.len() > down);
+            if is_there || store.write(insert(&all[down..=down])).await.is_ok() {
                 break;
             }
         }
         member.restart().unwrap();
     }
-    assert_eq!(lead_eventually(&*backend).await.load().await.unwrap(), all);
+    assert_eq!(
+        lead_eventually(&*backend).await.load().await.unwrap(),
+        only(&all)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -152,11 +165,10 @@ async fn an_etcd_that_history_has_filled_ends_the_term_and_is_named() {
     let mut etcd = Etcd::launch(scratch.path(), &free_url("http"), &quota).unwrap();
     etcd.wait_until_healthy().unwrap();
     let (store, mut all) = (etcd.url().lead().await, entries(100));
-    store.insert(&all).await.unwrap();
+    store.write(insert(&all)).await.unwrap();
     let end = in_time(async {
         loop {
-            let batch: Vec<_> = all.iter_mut().map(step).collect();
-            if let Err(error) = store.advance(&batch).await {
+            if let Err(error) = store.write(step(&mut all)).await {
                 return error;
             }
         }

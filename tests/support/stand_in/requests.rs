@@ -7,7 +7,8 @@ use super::HOUR_MS;
 /// An id with markup, quotes, a line break and terminal escapes.
 pub const AWKWARD: &str = "<script>alert(\"x\")</script> 'a' \\ \r\n\x1b[31m\u{9b}2J";
 
-const BODY: &str = "SELECT avg(kwh) INTO root.rollup.m1(mean) FROM root.plant.m1";
+/// One row for each window.
+const BODY: &str = "SELECT avg(kwh) INTO root.rollup.m1(mean) FROM root.plant.m1 GROUP BY(400d)";
 
 /// `every` is the text, and `every_ms` what the DataNode makes of it.
 pub fn fixed(id: &str, every: &str, every_ms: i64) -> TCreateCQReq {

@@ -6,8 +6,9 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::thread;
 
 use iotdb_cq_shim::internals::admin::{Client, Contact};
-use iotdb_cq_shim::internals::catalog::{CqStatus, Status};
+use iotdb_cq_shim::internals::engine::CqStatus;
 use iotdb_cq_shim::internals::lab::{self, Process};
+use iotdb_cq_shim::internals::leader::Status;
 use tempfile::TempDir;
 use ureq::Agent;
 use ureq::http::{Request, Response};

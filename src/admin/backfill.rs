@@ -1,0 +1,77 @@
+//! Follows a backfill for an HTTP client, on whichever shim was asked.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use super::advice;
+use super::routes::Shim;
+use crate::engine::{BackfillEvent, BackfillRequest, CqStatus, Refusal, Request, Watch};
+use crate::leader::Leader;
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Streams one JSON object a line.
+pub(super) async fn start(
+    State(shim): Shim,
+    Json(request): Json<BackfillRequest>,
+) -> Result<Response, Refusal> {
+    let (watch, first) = shim
+        .leader
+        .submit(Request::Backfill(request, Uuid::new_v4()))
+        .await?;
+    let (sender, mut events) = mpsc::channel(1);
+    tokio::spawn(async move { follow(&shim.leader, watch, first, sender).await });
+    let lines = stream::poll_fn(move |context| events.poll_recv(context));
+    let lines = lines.map(|event| Ok::<_, Infallible>(format!("{}\n", serde_json::json!(event))));
+    let content_type = [(header::CONTENT_TYPE, "application/x-ndjson")];
+    Ok((content_type, Body::from_stream(lines)).into_response())
+}
+
+/// Reports until all is done, the backfill stops short, or nobody listens.
+async fn follow(
+    leader: &Leader,
+    watch: Watch,
+    mut event: BackfillEvent,
+    events: mpsc::Sender<BackfillEvent>,
+) {
+    loop {
+        match leader
+            .submit::<BackfillEvent>(Request::Watch(watch.clone()))
+            .await
+        {
+            Ok(now) => {
+                (event.done, event.waits_for) = (now.done, now.waits_for);
+                (event.held, event.error) = (now.held, now.error);
+            }
+            Err(refusal @ (Refusal::NotLeading(_) | Refusal::Unavailable(_))) => {
+                event.error = Some(format!("{refusal}; the backfill goes on once a shim leads"));
+            }
+            Err(refusal @ Refusal::Store(_)) => {
+                event.error = Some(format!(
+                    "{refusal}; the rows are written, but a restart may run the backfill again"
+                ));
+            }
+            Err(refusal) => event.error = Some(advice::refusal(&refusal)),
+        }
+        // Sending even an unchanged event is what reveals a client that has left.
+        let has_left = events.send(event.clone()).await.is_err();
+        if event.done >= event.total || event.error.is_some() {
+            return;
+        }
+        if has_left {
+            leader.submit::<CqStatus>(Request::Leave(watch)).await.ok();
+            return;
+        }
+        sleep(REPORT_INTERVAL).await;
+    }
+}

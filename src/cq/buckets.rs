@@ -1,0 +1,106 @@
+//! The GROUP BY buckets of one window.
+
+use super::{Cq, Shape, TimeRange};
+use crate::calendar::{Occurrence, Schedule, Span, Timestamp};
+
+/// The most GROUP BY buckets with months that one window may hold.
+pub const BUCKETS_MAX: u32 = 1_000;
+
+/// Each bucket has its whole length here, even where the window ends sooner.
+pub(super) struct Buckets<'a> {
+    schedule: &'a Schedule,
+    window: Occurrence,
+    interval: Span,
+    step: Span,
+}
+
+impl Cq {
+    /// `None` without GROUP BY time. `window` is an occurrence of `schedule`.
+    pub(super) fn buckets<'a>(
+        &self,
+        schedule: &'a Schedule,
+        window: Occurrence,
+    ) -> Option<Buckets<'a>> {
+        match *self.shape() {
+            Shape::Buckets { interval, step, .. } => Some(Buckets {
+                schedule,
+                window,
+                interval,
+                step,
+            }),
+            _ => None,
+        }
+    }
+}
+
+impl Buckets<'_> {
+    pub fn have_months(&self) -> bool {
+        self.interval.months != 0 || self.step.months != 0
+    }
+
+    /// Whether a bucket can reach into the next.
+    pub fn slide(&self) -> bool {
+        self.step
+            .least_excess(self.interval, self.schedule.precision())
+            < 0
+    }
+
+    /// Whether the window has few enough for each to be a call.
+    pub fn are_few(&self) -> bool {
+        self.have_months() || self.fixed(BUCKETS_MAX.into()).is_none()
+    }
+
+    pub fn has_one_at(&self, time: Timestamp) -> bool {
+        self.first_from(time).is_some_and(|one| one.start == time)
+    }
+
+    /// The first that starts at or after `time`.
+    pub fn first_from(&self, time: Timestamp) -> Option<TimeRange> {
+        if self.have_months() {
+            return self.monthly().find(|bucket| bucket.start >= time);
+        }
+        self.fixed(self.steps_to(time.0.into()))
+    }
+
+    /// The first that ends after `time`.
+    pub fn first_past(&self, time: Timestamp) -> Option<TimeRange> {
+        if self.have_months() {
+            return self.monthly().find(|bucket| bucket.end > time);
+        }
+        self.fixed(self.steps_to(i128::from(time.0) + 1 - i128::from(self.interval.ticks)))
+    }
+
+    /// The last that starts before `time`.
+    pub fn last_before(&self, time: Timestamp) -> Option<TimeRange> {
+        if self.have_months() {
+            return self.monthly().take_while(|one| one.start < time).last();
+        }
+        self.fixed(self.steps_to(time.min(self.window.end).0.into()) - 1)
+    }
+
+    /// The start of the first bucket from `time` on, or else the window's end.
+    pub fn edge_from(&self, time: Timestamp) -> Timestamp {
+        self.first_from(time)
+            .map_or(self.window.end, |one| one.start)
+    }
+
+    fn monthly(&self) -> impl Iterator<Item = TimeRange> {
+        let end = Timestamp(i64::MAX);
+        let endless = Occurrence { end, ..self.window };
+        let buckets = self.schedule.buckets(&endless, self.interval, self.step);
+        buckets.take_while(|bucket| bucket.start < self.window.end)
+    }
+
+    /// How many fixed buckets start before `time`.
+    fn steps_to(&self, time: i128) -> i128 {
+        let (elapsed, step) = (time - i128::from(self.window.start.0), self.step.ticks);
+        (elapsed.max(0) + i128::from(step) - 1) / i128::from(step)
+    }
+
+    fn fixed(&self, number: i128) -> Option<TimeRange> {
+        let start = i128::from(self.window.start.0) + number * i128::from(self.step.ticks);
+        let start = Timestamp(start.try_into().ok().filter(|_| number >= 0)?);
+        let end = Timestamp(start.0.saturating_add(self.interval.ticks));
+        (start < self.window.end).then_some(start..end)
+    }
+}

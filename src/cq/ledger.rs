@@ -1,0 +1,232 @@
+//! What has become of a CQ's periods, and which must run again.
+//!
+//! A period is what one row covers. It is named by its row's time, which is its start, so a range
+//! here stands for the periods that start inside it.
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use super::ranges::{ALL_TIME, Ranges, TimeRange};
+use crate::calendar::Timestamp;
+
+/// The most ranges of each kind in a ledger.
+const RANGES_MAX: usize = 128;
+/// The most unfinished backfills of one CQ.
+pub const BACKFILLS_MAX: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PeriodState {
+    /// A DataNode has taken its rows, and could still lose them in a crash.
+    Written,
+    /// Its rows have been flushed.
+    Done,
+    Skipped,
+    /// A TTL removed points that it needed.
+    Expired,
+    /// A backfill gave up on it.
+    Failed,
+    /// It has no right row, and that has been accepted.
+    Acknowledged,
+}
+
+impl PeriodState {
+    pub fn has_rows(self) -> bool {
+        matches!(self, Self::Written | Self::Done)
+    }
+
+    /// Whether it lacks a right row, and nobody has accepted that.
+    pub fn is_gap(self) -> bool {
+        matches!(self, Self::Skipped | Self::Expired | Self::Failed)
+    }
+}
+
+/// Why periods are to do. A backfill is such a reason too, but has a name and a watcher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// An earlier call, with partial figures, may have written after the final one.
+    LateCall,
+    /// The CQ was resumed from an earlier time, or took over from a dropped one of its id.
+    Resume,
+    /// A CQ that it reads has written rows again.
+    Upstream,
+    /// A DataNode may have lost the rows.
+    Crash,
+    /// They ran by a clock that was fast.
+    Clock,
+}
+
+/// A run of the periods in `[from, to)`, in order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backfill {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    /// The periods before this have run.
+    pub at: Timestamp,
+    /// In windows.
+    pub total: u64,
+    pub done: u64,
+    /// Whether it runs periods that a TTL on the source has cut into.
+    pub force: bool,
+    pub state: BackfillState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BackfillState {
+    Running,
+    Interrupted,
+    GaveUp(String),
+    Finished,
+}
+
+impl Backfill {
+    pub fn range(&self) -> TimeRange {
+        self.from..self.to
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state == BackfillState::Running
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.state == BackfillState::Finished
+    }
+}
+
+/// A CQ that this one read from, and that was dropped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dropped {
+    pub id: String,
+    /// The periods that it had yet to write, up to the end of time.
+    pub owed: Ranges<PeriodState>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ledger {
+    /// Says nothing of the time before the CQ's creation, unless that was backfilled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub periods: Ranges<PeriodState>,
+    /// Apart from `periods`, since a period keeps its state until it has run again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub to_do: Ranges<Reason>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub backfills: Vec<Backfill>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub dropped: Vec<Dropped>,
+}
+
+impl Ledger {
+    pub fn record(&mut self, range: &TimeRange, state: PeriodState) {
+        self.periods.set(range, state);
+        self.bound();
+    }
+
+    /// Records a gap where there is no row, and none that has been accepted.
+    pub fn record_unwritten(&mut self, range: &TimeRange, gap: PeriodState) {
+        let keep = |old: Option<PeriodState>| old.filter(|old| !old.is_gap());
+        self.periods.change(range, |old| keep(old).or(Some(gap)));
+        self.bound();
+    }
+
+    /// Of two reasons the later in [`Reason`] stays, since it is the graver.
+    pub fn mark(&mut self, range: &TimeRange, reason: Reason) {
+        self.to_do.change(range, |old| old.max(Some(reason)));
+        self.bound();
+    }
+
+    /// The periods in one state.
+    pub fn ranges(&self, state: PeriodState) -> impl Iterator<Item = TimeRange> {
+        let periods = self.periods.iter();
+        periods.filter_map(move |(range, found)| (found == state).then_some(range))
+    }
+
+    /// Forgets the rows that were not flushed, and returns their periods.
+    pub fn take_written(&mut self) -> Vec<TimeRange> {
+        let written = Vec::from_iter(self.ranges(PeriodState::Written));
+        written.iter().for_each(|range| self.periods.clear(range));
+        written
+    }
+
+    /// The end of the last period that has rows.
+    pub fn written_until(&self) -> Option<Timestamp> {
+        let last = self.periods.iter().rfind(|(_, state)| state.has_rows());
+        last.map(|(range, _)| range.end)
+    }
+
+    /// The periods that are to do, but for those that only a late call could spoil.
+    pub fn out_of_date(&self) -> impl Iterator<Item = TimeRange> {
+        let to_do = self.to_do.iter();
+        to_do.filter_map(|(range, reason)| (reason != Reason::LateCall).then_some(range))
+    }
+
+    pub fn gaps(&self) -> impl Iterator<Item = (TimeRange, PeriodState)> {
+        self.periods.iter().filter(|(_, state)| state.is_gap())
+    }
+
+    /// Stays within its size by knowing less, and always errs towards more work and more gaps.
+    fn bound(&mut self) {
+        while self.to_do.len() > RANGES_MAX {
+            let mut oldest = self.to_do.iter();
+            let joined = oldest.next().zip(oldest.next());
+            drop(oldest);
+            if let Some(((first, _), (second, reason))) = joined {
+                self.to_do.set(&(first.start..second.end), reason);
+            }
+        }
+        while self.periods.len() > RANGES_MAX {
+            let mut oldest = self.periods.iter();
+            let joined = oldest.next().zip(oldest.next());
+            drop(oldest);
+            let Some(((first, older), (second, newer))) = joined else {
+                return;
+            };
+            let both = first.start..second.end;
+            if older == PeriodState::Written || newer == PeriodState::Written {
+                self.to_do.set(&both, Reason::Crash);
+            }
+            match [older, newer].into_iter().find(|state| state.is_gap()) {
+                Some(gap) => self.periods.set(&both, gap),
+                None => self.periods.clear(&(ALL_TIME.start..first.end)),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_ledger_forgets_no_gap_and_no_work() {
+        let mut ledger = Ledger::default();
+        let period = |n: i64| Timestamp(n)..Timestamp(n + 1);
+        let states = [PeriodState::Done, PeriodState::Acknowledged];
+        for n in 0..1_000 {
+            ledger.record(&period(n), states[n as usize % 2]);
+        }
+        assert_eq!(ledger.gaps().count(), 0);
+        for n in 1_000..2_000 {
+            ledger.record(&period(4 * n), PeriodState::Expired);
+            ledger.mark(&period(-2 * n), Reason::Upstream);
+        }
+        assert!(ledger.periods.len() <= RANGES_MAX && ledger.to_do.len() <= RANGES_MAX);
+        for n in 1_000..2_000 {
+            assert!(
+                ledger
+                    .gaps()
+                    .any(|(gap, _)| gap.contains(&Timestamp(4 * n)))
+            );
+            assert!(
+                ledger
+                    .out_of_date()
+                    .any(|one| one.contains(&Timestamp(-2 * n)))
+            );
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! A CQ that is known to be able to run.
+
+use super::{BUCKETS_MAX, Definition, Invalid, Shape};
+use crate::calendar::{Precision, Schedule};
+
+#[derive(Clone, Debug)]
+pub struct Cq {
+    definition: Definition,
+    schedule: Schedule,
+    shape: Shape,
+}
+
+impl Cq {
+    /// Checks what running needs, and not the limits of creation, which a stored CQ is spared.
+    pub fn new(
+        definition: Definition,
+        shape: Shape,
+        precision: Precision,
+    ) -> Result<Self, Invalid> {
+        let schedule = definition.schedule(precision)?;
+        if let Shape::Buckets {
+            interval,
+            step,
+            durations_at,
+            ..
+        } = &shape
+        {
+            let durations = definition.query_body.get(durations_at.clone());
+            if durations.is_none() || !interval.is_positive() || !step.is_positive() {
+                return Err(Invalid::Grouping);
+            }
+            let offsets = [definition.start_offset, definition.end_offset];
+            let has_months = interval.months != 0 || step.months != 0;
+            if has_months && !step.covers(BUCKETS_MAX, offsets, precision) {
+                return Err(Invalid::TooManyBuckets);
+            }
+        }
+        Ok(Self {
+            definition,
+            schedule,
+            shape,
+        })
+    }
+
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    pub fn id(&self) -> &str {
+        &self.definition.id
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.schedule.precision()
+    }
+
+    /// Follows its owner's new name.
+    pub fn rename_owner(&mut self, name: &str) {
+        name.clone_into(&mut self.definition.user);
+    }
+
+    pub(super) fn needs_neighbours(&self) -> bool {
+        matches!(
+            self.shape,
+            Shape::Buckets {
+                needs_neighbours: true,
+                ..
+            }
+        )
+    }
+}

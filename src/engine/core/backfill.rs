@@ -1,0 +1,321 @@
+//! Backfills as operators see them: choosing their windows, and watching them.
+
+use uuid::Uuid;
+
+use super::Core;
+use super::decide::{Decision, read_time};
+use crate::calendar::{Occurrence, Timestamp};
+use crate::cq::{
+    BACKFILLS_MAX, Backfill, BackfillState, Cq, PeriodState, RunKind, TimeRange, overlap,
+};
+use crate::engine::clock::Now;
+use crate::engine::job::{Change, Hold, Job, JobKey};
+use crate::engine::{
+    BackfillEvent, BackfillPlan, BackfillRequest, BackfillStatus, Refusal, Watch, Window,
+};
+
+/// A follower that has failed this often is not waited for.
+const FOLLOWER_FAILURES_MAX: u32 = 6;
+
+impl Core {
+    pub(super) fn plan_backfill(
+        &self,
+        request: &BackfillRequest,
+        now: Now,
+    ) -> Result<(Backfill, BackfillPlan), Refusal> {
+        let (key, job) = self.find(&request.id)?;
+        let (windows, not_ended) = windows(&job.cq, request, now)?;
+        let starts = windows.iter().map(|window| window.start);
+        let ends = windows.iter().map(|window| window.end);
+        let (from, to) = (starts.min().zip(ends.max()))
+            .ok_or_else(|| Refusal::invalid("the number of windows must be 1 or more"))?;
+        let total = windows.len() as u64;
+        // The same request may reach further by now, as one that ends at `now` does.
+        let continued = (job.record.progress.ledger.backfills.iter())
+            .filter(|old| old.from == from && old.to <= to && old.done < total)
+            .rfind(|old| !old.is_finished() && !request.restart);
+        let first = job.cq.with_neighbours(from..to).start;
+        let (at, done) = continued.map_or((first, 0), |old| (old.at, old.done));
+        self.require_owner(job, false)?;
+        if let Some(cause) = self.surveys.why_no_ttls()?.filter(|_| !request.force) {
+            return Err(Refusal::TtlsUnknown(cause.clone()));
+        }
+        let left = windows[done as usize..]
+            .iter()
+            .map(|window| (window.start, *window));
+        if let Some(cut) = self
+            .cut_by_ttl(job, left, false, now)
+            .filter(|_| !request.force)
+        {
+            return Err(Refusal::BackfillExpired(cut));
+        }
+        let left = windows[done as usize..]
+            .iter()
+            .map(|window| (window.start, *window));
+        if let Some(cut) = self.cut_by_ttl(job, left, true, now) {
+            return Err(Refusal::Invalid(format!(
+                "{cut}; IoTDB takes no rows that old"
+            )));
+        }
+        let backfill = Backfill {
+            from,
+            to,
+            at,
+            total,
+            done,
+            force: request.force,
+            state: BackfillState::Running,
+        };
+        let plan = BackfillPlan {
+            zone: job.cq.definition().zone.clone(),
+            precision: self.precision,
+            windows: windows.into_iter().map(Window::from).collect(),
+            done_before: done,
+            not_ended,
+            followers: self.ids(&self.graph.followers(key)),
+        };
+        Ok((backfill, plan))
+    }
+
+    pub(super) fn start_backfill(
+        &mut self,
+        request: &BackfillRequest,
+        watcher: Uuid,
+        now: Now,
+    ) -> Result<Decision, Refusal> {
+        let (new, plan) = self.plan_backfill(request, now)?;
+        let (key, job) = self.find(&request.id)?;
+        let (range, backfills) = (new.range(), &job.record.progress.ledger.backfills);
+        let is_watched = |old: &Backfill| {
+            job.notes()
+                .watchers
+                .iter()
+                .any(|(of, _)| *of == old.range())
+        };
+        let is_replaced = |old: &&Backfill| {
+            let is_continued = old.from == new.from && old.to <= new.to && !old.is_running();
+            old.range() == range || is_continued || (old.is_finished() && !is_watched(old))
+        };
+        let replaced = Vec::from_iter(backfills.iter().filter(is_replaced).map(Backfill::range));
+        if backfills.len() - replaced.len() >= BACKFILLS_MAX {
+            return Err(Refusal::TooManyBackfills(request.id.clone(), BACKFILLS_MAX));
+        }
+        let watch = Watch {
+            id: request.id.clone(),
+            token: job.token,
+            range,
+            watcher,
+        };
+        // The same request joins the one that runs.
+        let same = job.record.backfill(&watch.range);
+        let joins =
+            same.is_some_and(|old| old.is_running() && old.force >= new.force) && !request.restart;
+        self.note_watcher(key, &watch, true);
+        let reply = (watch, BackfillEvent::from(plan)).into();
+        Ok(match joins {
+            true => Decision::Reply(reply),
+            false => Decision::Change(key, Change::StartBackfill(new, replaced), Some(reply)),
+        })
+    }
+
+    fn find_watched(&self, watch: &Watch) -> Result<(JobKey, &Job, &Backfill), Refusal> {
+        let dropped = |_| Refusal::Invalid(format!("CQ {} was dropped", watch.id));
+        let (key, job) = self.find_exact(&watch.id, watch.token).map_err(dropped)?;
+        let backfill = job.record.backfill(&watch.range);
+        Ok((
+            key,
+            job,
+            backfill.ok_or_else(|| Refusal::invalid("the backfill was cancelled or replaced"))?,
+        ))
+    }
+
+    pub(super) fn watch(&mut self, watch: &Watch, now: Now) -> Result<Decision, Refusal> {
+        let (key, job, backfill) = self.find_watched(watch)?;
+        let mut event = BackfillEvent {
+            done: backfill.done.min(backfill.total.saturating_sub(1)),
+            total: backfill.total,
+            waits_for: self.blocker_now(key, job, now).map(|one| one.id.to_owned()),
+            error: BackfillStatus::from(backfill).error,
+            ..BackfillEvent::default()
+        };
+        match backfill.state {
+            BackfillState::Running => event.error.clone_from(&job.notes().denial),
+            BackfillState::Interrupted => {
+                event.error = Some("the backfill was interrupted".to_owned())
+            }
+            BackfillState::GaveUp(_) => {}
+            BackfillState::Finished => self.watch_ending(key, job, &watch.range, &mut event, now),
+        }
+        let is_over = event.done == event.total;
+        self.note_watcher(key, watch, !is_over && event.error.is_none());
+        // Success is reported only once a restart can't bring the backfill back.
+        Ok(match is_over {
+            true => Decision::Change(key, Change::Nothing, Some(event.into())),
+            false => Decision::Reply(event.into()),
+        })
+    }
+
+    /// A backfill is over once no crash can undo it, and the CQs that read it have followed.
+    fn watch_ending(
+        &self,
+        key: JobKey,
+        job: &Job,
+        range: &TimeRange,
+        event: &mut BackfillEvent,
+        now: Now,
+    ) {
+        let ledger = &job.record.progress.ledger;
+        let has = |state| ledger.ranges(state).find_map(|one| overlap(&one, range));
+        let is_lost = job.record.state.runs()
+            && ledger
+                .out_of_date()
+                .any(|one| overlap(&one, range).is_some());
+        let is_unflushed = has(PeriodState::Written).is_some() && self.flushes.error.is_none();
+        if let Some(expired) = has(PeriodState::Expired) {
+            event.error = Some(format!(
+                "the periods in {} expired before they could run",
+                job.describe(&expired)
+            ));
+        } else if !is_lost && !is_unflushed {
+            let (running, held) = self.followers_to_run(key, range.end, now);
+            event.held = self.ids(&held);
+            event.waits_for = self.ids(&running).into_iter().next();
+            event.done += u64::from(running.is_empty());
+        }
+    }
+
+    /// The followers with periods to do before `end`: those that will run them, and those that can't.
+    fn followers_to_run(
+        &self,
+        key: JobKey,
+        end: Timestamp,
+        now: Now,
+    ) -> (Vec<JobKey>, Vec<JobKey>) {
+        let (mut running, mut held) = (Vec::new(), Vec::new());
+        for key in self.graph.followers(key) {
+            let job = &self.jobs[&key];
+            if job
+                .record
+                .progress
+                .ledger
+                .out_of_date()
+                .all(|one| one.start >= end)
+            {
+                continue;
+            }
+            let blocker = self.blocker_now(key, job, now);
+            let is_blocked = blocker.is_some_and(|one| {
+                one.hold != Hold::Running
+                    || self
+                        .keys
+                        .get(one.id)
+                        .is_none_or(|other| !running.contains(other))
+            });
+            let is_failing = job.notes().denial.is_some()
+                || job.failures(RunKind::Rerun) >= FOLLOWER_FAILURES_MAX;
+            match is_blocked
+                || is_failing
+                || !job.record.state.runs()
+                || job.notes().to_do_since.is_none()
+            {
+                true => held.push(key),
+                false => running.push(key),
+            }
+        }
+        (running, held)
+    }
+
+    pub(super) fn leave(&mut self, watch: &Watch, now: Now) -> Result<Decision, Refusal> {
+        let (key, ..) = self.find_watched(watch)?;
+        self.note_watcher(key, watch, false);
+        let job = &self.jobs[&key];
+        Ok(
+            match job
+                .notes()
+                .watchers
+                .iter()
+                .any(|(of, _)| *of == watch.range)
+            {
+                true => Decision::Reply(self.status(key, job, now).into()),
+                false => {
+                    Decision::Change(key, Change::InterruptBackfill(watch.range.clone()), None)
+                }
+            },
+        )
+    }
+
+    fn note_watcher(&mut self, key: JobKey, watch: &Watch, is_watching: bool) {
+        if let Some(job) = self.jobs.get_mut(&key) {
+            let mut watchers = std::mem::take(&mut job.notes_mut().watchers);
+            watchers.retain(|(of, watcher)| {
+                *watcher != watch.watcher && job.record.backfill(of).is_some()
+            });
+            watchers.extend(is_watching.then(|| (watch.range.clone(), watch.watcher)));
+            job.notes_mut().watchers = watchers;
+        }
+    }
+}
+
+/// The requested windows that have ended, and how many have not.
+fn windows(
+    cq: &Cq,
+    request: &BackfillRequest,
+    now: Now,
+) -> Result<(Vec<Occurrence>, u64), Refusal> {
+    let describe = |start, end| cq.schedule().describe(start, end);
+    let (from, to) = match (&request.from, &request.to, request.last, &request.touching) {
+        (Some(from), Some(to), None, None) => (read_time(cq, from, now)?, read_time(cq, to, now)?),
+        (None, None, Some(count), None) => {
+            return Ok((
+                cq.latest_windows(count, now.wall)
+                    .map_err(Refusal::invalid)?,
+                0,
+            ));
+        }
+        (None, None, None, Some(date)) => return touching(cq, date, now),
+        _ => {
+            return Err(Refusal::invalid(
+                "give one of `from` with `to`, `last` and `touching`",
+            ));
+        }
+    };
+    let range = describe(from, to);
+    if from >= to {
+        return Err(Refusal::Invalid(format!("the range {range} is empty")));
+    }
+    let mut windows = cq.windows_within(from, to).map_err(Refusal::invalid)?;
+    let in_range = windows.len();
+    // A partial window would write a row that looks final.
+    windows.retain(|window| window.end <= now.wall);
+    if windows.is_empty() {
+        let latest = cq.latest_windows(1, now.wall).map_err(Refusal::invalid)?;
+        let latest = String::from_iter(latest.iter().map(|one| describe(one.start, one.end)));
+        return Err(Refusal::Invalid(format!(
+            "no window that has ended lies wholly inside {range}; the latest is {latest}"
+        )));
+    }
+    let not_ended = (in_range - windows.len()) as u64;
+    Ok((windows, not_ended))
+}
+
+/// The periods that hold a time, a day or a month, as if they were one window.
+fn touching(cq: &Cq, date: &str, now: Now) -> Result<(Vec<Occurrence>, u64), Refusal> {
+    let start = read_time(cq, date, now)?;
+    let times = start
+        ..cq.schedule()
+            .zone()
+            .end_of_date(date, start, cq.precision());
+    let latest = cq.latest_windows(1, now.wall).map_err(Refusal::invalid)?;
+    let found = cq.periods_holding(&times).zip(latest.last());
+    let window = found.map(|(periods, latest)| Occurrence {
+        start: periods.start,
+        end: periods.end.min(latest.end),
+        ..*latest
+    });
+    match window.filter(|window| start < window.end && window.start < window.end) {
+        Some(window) => Ok((vec![window], 0)),
+        None => Err(Refusal::Invalid(format!(
+            "no period that has ended holds {date}"
+        ))),
+    }
+}

@@ -1,0 +1,132 @@
+//! The CQs that the core holds: how they come in, how they leave, and how many may.
+
+use tracing::error;
+
+use super::Core;
+use crate::cq::{CQS_MAX, Definition, Entry, History, Invalid, RunKind};
+use crate::engine::Refusal;
+use crate::engine::clock::Now;
+use crate::engine::job::{Job, JobKey, Record};
+use crate::store::Contents;
+
+/// Within this, a catalog fits one snapshot file.
+const TEXT_BYTES_MAX: usize = 256 << 20;
+
+/// A stored CQ that can't run. It is listed, and can be dropped.
+pub struct Broken {
+    /// `None` if it is damaged.
+    pub entry: Option<Entry>,
+    pub cause: String,
+}
+
+pub(super) fn text_bytes(cq: &Definition) -> usize {
+    cq.id.len() + cq.sql.len() + cq.query_body.len()
+}
+
+impl Core {
+    /// A catalog that is over the limits is run all the same.
+    pub(super) fn load(&mut self, mut contents: Contents, now: Now) {
+        for entry in contents.entries {
+            let history = contents.histories.remove(&entry.definition.id);
+            match self.job_of(&entry, history.unwrap_or_default()) {
+                Ok(job) => {
+                    let key = self.add(job);
+                    self.take_over(key, now);
+                }
+                Err(cause) => {
+                    let (id, cause) = (entry.definition.id.clone(), cause.to_string());
+                    self.broken.insert(
+                        id,
+                        Broken {
+                            entry: Some(entry),
+                            cause,
+                        },
+                    );
+                }
+            }
+        }
+        let damaged = contents.damaged.into_iter();
+        (self.broken).extend(damaged.map(|(id, cause)| (id, Broken { entry: None, cause })));
+        for (id, Broken { cause, .. }) in &self.broken {
+            error!(cq = ?id, ?cause, "this CQ can't run");
+        }
+        self.forget_replaced_upstream();
+    }
+
+    /// Allows for all that may have happened since the last term.
+    fn take_over(&mut self, key: JobKey, now: Now) {
+        let Some(job) = self.jobs.get_mut(&key) else {
+            return;
+        };
+        // A DataNode may have crashed too. A clean stop flushes, and so leaves nothing to distrust.
+        if job.distrust_written() {
+            self.writer.unsaved.insert(key);
+        }
+        if let Some(open) = job
+            .pending()
+            .filter(|_| job.record.steering.refresh_ms.is_some())
+        {
+            let timeout = job.timeout(RunKind::Refresh, 0, self.settings.min_timeout);
+            job.expect_late_call(&(open.start..now.wall.max(open.end)), now.uptime + timeout);
+        }
+        self.notice_fast_past(key, now);
+    }
+
+    pub(super) fn job_of(&self, entry: &Entry, history: History) -> Result<Job, Invalid> {
+        let record = Record {
+            state: entry.state,
+            steering: entry.steering.clone(),
+            progress: entry.progress.clone(),
+        };
+        let cq = entry.definition.to_cq(self.precision)?;
+        Ok(Job::new(cq, entry.token, record, history))
+    }
+
+    /// Schedules a CQ that is in the store.
+    pub(super) fn add(&mut self, job: Job) -> JobKey {
+        self.last_key.0 += 1;
+        let (key, footprint, steering) = (self.last_key, job.footprint(), &job.record.steering);
+        self.keys.insert(job.id().to_owned(), key);
+        self.text_bytes += text_bytes(job.cq.definition());
+        self.graph.insert(key, &footprint);
+        self.graph.steer(key, &steering.after, steering.no_inferred);
+        self.surveys
+            .include(&job.cq.definition().user, steering.user_id);
+        self.creditors
+            .extend((!job.record.progress.ledger.dropped.is_empty()).then_some(key));
+        self.jobs.insert(key, Box::new(job));
+        self.share_histories();
+        self.assess(key);
+        self.to_recheck.insert(key);
+        key
+    }
+
+    pub(super) fn remove(&mut self, id: &str, now: Now) {
+        self.broken.remove(id);
+        let Some((key, job)) = (self.keys.remove(id)).and_then(|key| self.jobs.remove_entry(&key))
+        else {
+            return;
+        };
+        let (footprint, alarm) = (job.footprint(), job.alarm.unwrap_or_default());
+        alarm.wall.map(|at| self.wall_alarms.remove(&(at, key)));
+        alarm.uptime.map(|at| self.uptime_alarms.remove(&(at, key)));
+        self.text_bytes -= text_bytes(job.cq.definition());
+        self.graph.remove(key, &footprint);
+        self.journal.forget(key);
+        self.flushes.adopt_rows(key, &footprint, now);
+    }
+
+    /// Refuses to grow by so many CQs and bytes, if that would pass a limit.
+    pub(super) fn require_room(&self, cqs: usize, bytes: usize) -> Result<(), Refusal> {
+        let limit = if self.count() + cqs > CQS_MAX {
+            format!("{CQS_MAX} CQs")
+        } else if self.text_bytes + bytes > TEXT_BYTES_MAX {
+            format!("{} MiB of statements and queries", TEXT_BYTES_MAX >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::Invalid(format!(
+            "cq-shim's catalog would pass its limit of {limit}; drop some CQs first"
+        )))
+    }
+}

@@ -1,0 +1,158 @@
+//! CQs that read what others write: when they wait, and when they run again.
+
+use super::Core;
+use crate::cq::{ALL_TIME, Dropped, PeriodState, Ranges, Reason, RunKind, TimeRange, overlap};
+use crate::engine::Gap;
+use crate::engine::clock::Now;
+use crate::engine::job::{Blocker, Hold, Job, JobKey};
+
+impl Core {
+    /// A CQ that has yet to write in the `times` that `job` would read.
+    pub(super) fn blocker<'a>(
+        &'a self,
+        key: JobKey,
+        job: &'a Job,
+        times: &TimeRange,
+    ) -> Option<Blocker<'a>> {
+        let blocker = |id: &'a str, hold: Option<Hold>| Some(Blocker { id, hold: hold? });
+        let mut dropped = job.record.progress.ledger.dropped.iter();
+        let dropped = dropped.find(|one| one.owed.within(times).next().is_some());
+        let named = job.record.steering.after.iter().filter_map(|id| {
+            let other = self.job(id);
+            blocker(
+                id,
+                other.map_or(Some(Hold::Stopped), |one| {
+                    hold(one, one.covered_until() < times.end, times)
+                }),
+            )
+        });
+        let inferred = self.graph.links(key).upstream.iter().filter_map(|other| {
+            let other = self.jobs.get(other)?;
+            let is_behind = other
+                .pending()
+                .is_some_and(|window| window.end <= times.end);
+            blocker(other.id(), hold(other, is_behind, times))
+        });
+        let dropped = dropped.and_then(|one| blocker(&one.id, Some(Hold::Stopped)));
+        dropped.into_iter().chain(named).chain(inferred).next()
+    }
+
+    /// The CQ that holds back any of the work that `job` has now.
+    pub(super) fn blocker_now<'a>(
+        &'a self,
+        key: JobKey,
+        job: &'a Job,
+        now: Now,
+    ) -> Option<Blocker<'a>> {
+        (job.wants_to_read(now)).find_map(|times| self.blocker(key, job, &times))
+    }
+
+    /// The CQs that `job` depends on, and that no longer exist.
+    pub(super) fn gone<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a String> {
+        let after = &job.record.steering.after;
+        let dropped = job.record.progress.ledger.dropped.iter().map(|one| &one.id);
+        let all = after.iter().chain(dropped.filter(|id| !after.contains(id)));
+        all.filter(|id| !self.keys.contains_key(*id))
+    }
+
+    pub(super) fn invalidate_dependants(&mut self, key: JobKey, kind: RunKind, rows: &TimeRange) {
+        for other in self.graph.links(key).dependants.clone() {
+            let Some(job) = self.jobs.get_mut(&other) else {
+                continue;
+            };
+            // Only a backfill, and what follows from it, loads history from before a CQ's creation.
+            let start = match kind {
+                RunKind::Scheduled | RunKind::Refresh => rows.start.max(job.known_from()),
+                RunKind::Backfill | RunKind::Rerun => rows.start,
+            };
+            if job.invalidate(&(start..rows.end)) {
+                self.changed(other);
+            }
+        }
+    }
+
+    /// What a CQ would leave unwritten if it were dropped now, and the CQs that would miss that.
+    pub(super) fn debt_of(&self, key: JobKey) -> Option<(Dropped, Vec<JobKey>)> {
+        let (job, dependants) = (self.jobs.get(&key)?, &self.graph.links(key).dependants);
+        let ledger = &job.record.progress.ledger;
+        let mut owed = Ranges::default();
+        owed.set(&(job.covered_until()..ALL_TIME.end), PeriodState::Skipped);
+        for (periods, _) in ledger.periods.iter().filter(|(_, state)| state.has_rows()) {
+            owed.clear(&periods);
+        }
+        for periods in ledger
+            .gaps()
+            .map(|(periods, _)| periods)
+            .chain(ledger.out_of_date())
+        {
+            owed.set(&periods, PeriodState::Skipped);
+        }
+        let id = job.id().to_owned();
+        (!dependants.is_empty()).then(|| (Dropped { id, owed }, dependants.clone()))
+    }
+
+    pub(super) fn leave_debt(&mut self, dropped: &Dropped, dependants: &[JobKey]) {
+        for &key in dependants {
+            if let Some(job) = self.jobs.get_mut(&key) {
+                job.record.progress.ledger.dropped.push(dropped.clone());
+                self.creditors.insert(key);
+                self.changed(key);
+            }
+        }
+    }
+
+    /// A new CQ owes what a dropped one of its id did, if others still miss that.
+    pub(super) fn inherit_debt(&self, heir: &mut Job) {
+        let past = ALL_TIME.start..heir.covered_until();
+        let creditors = self.creditors.iter().filter_map(|key| self.jobs.get(key));
+        let debts = creditors.flat_map(|job| &job.record.progress.ledger.dropped);
+        let debts = Vec::from_iter(debts.filter(|debt| debt.id == heir.id()));
+        for (periods, gap) in debts.into_iter().flat_map(|debt| debt.owed.within(&past)) {
+            // A stock ConfigNode holds nobody back after DROP and CREATE, so no operator is asked.
+            match heir.cq.definition().is_calendar() {
+                true => heir.record.progress.ledger.record_unwritten(&periods, gap),
+                false => heir.mark(periods, Reason::Resume),
+            }
+        }
+    }
+
+    /// Forgets the debts that have an heir.
+    pub(super) fn forget_replaced_upstream(&mut self) {
+        for key in std::mem::take(&mut self.creditors) {
+            let Some(job) = self.jobs.get_mut(&key) else {
+                continue;
+            };
+            let debts = &mut job.record.progress.ledger.dropped;
+            let before = debts.len();
+            debts.retain(|debt| !self.keys.contains_key(&debt.id));
+            self.creditors.extend((!debts.is_empty()).then_some(key));
+            if debts.len() < before {
+                self.changed(key);
+            }
+        }
+    }
+}
+
+/// Why `upstream` has yet to write in `times`. `is_behind` says so for its live runs.
+fn hold(upstream: &Job, is_behind: bool, times: &TimeRange) -> Option<Hold> {
+    let ledger = &upstream.record.progress.ledger;
+    let is_in_the_way = |periods: &TimeRange| overlap(periods, times).is_some();
+    let unfinished = ledger.backfills.iter().filter(|one| !one.is_finished());
+    let mut backfills = unfinished.filter(|one| is_in_the_way(&(one.at..one.to)));
+    let gap = ledger.gaps().find(|(periods, _)| is_in_the_way(periods));
+    if let Some(backfill) = backfills.next() {
+        Some(if backfill.is_running() {
+            Hold::Running
+        } else {
+            Hold::Stopped
+        })
+    } else if is_behind || ledger.out_of_date().any(|periods| is_in_the_way(&periods)) {
+        Some(if upstream.record.state.runs() {
+            Hold::Running
+        } else {
+            Hold::Stopped
+        })
+    } else {
+        gap.map(|(TimeRange { start, end }, state)| Hold::Gap(Gap { start, end, state }))
+    }
+}

@@ -1,0 +1,113 @@
+//! Keeps the histories within their bounds, and decides when each is written.
+//!
+//! A history is written whole. That is cheap for a monthly CQ, so it is done at once, and dear for
+//! one that runs every second, so those take turns.
+
+use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
+
+use super::Core;
+use crate::cq::{Run, RunResult};
+use crate::engine::Totals;
+use crate::engine::clock::Now;
+use crate::engine::job::JobKey;
+
+const RUNS_PER_CQ_MAX: usize = 100;
+/// Shared equally among the CQs, though each keeps its latest run.
+const RUNS_MAX: usize = 50_000;
+
+const PROMPT_INTERVAL: Duration = Duration::from_secs(1);
+const LAZY_INTERVAL: Duration = Duration::from_secs(30);
+const LAZY_RUNS_MAX: usize = 3_000;
+
+#[derive(Default)]
+pub(super) struct Journal {
+    pub totals: Totals,
+    prompt: BTreeSet<JobKey>,
+    prompt_at: Duration,
+    lazy: BTreeSet<JobKey>,
+    lazy_at: Duration,
+    /// Where the last lazy write stopped.
+    lazy_cursor: Option<JobKey>,
+}
+
+impl Journal {
+    pub fn is_written(&self) -> bool {
+        self.prompt.is_empty() && self.lazy.is_empty()
+    }
+
+    pub fn forget(&mut self, key: JobKey) {
+        self.prompt.remove(&key);
+        self.lazy.remove(&key);
+    }
+
+    pub fn retry(&mut self, keys: BTreeSet<JobKey>) {
+        self.lazy.extend(keys);
+    }
+
+    fn next_lazy(&mut self) -> Option<JobKey> {
+        let after = self.lazy_cursor.map_or(Unbounded, Excluded);
+        let mut turns = self.lazy.range((after, Unbounded)).chain(&self.lazy);
+        self.lazy_cursor = turns.next().copied();
+        self.lazy.take(&self.lazy_cursor?)
+    }
+}
+
+fn share(cqs: usize) -> usize {
+    (RUNS_MAX / cqs.max(1)).clamp(1, RUNS_PER_CQ_MAX)
+}
+
+impl Core {
+    pub(super) fn record(&mut self, key: JobKey, run: Run) {
+        let totals = &mut self.journal.totals;
+        let total = match run.result {
+            RunResult::Succeeded => &mut totals.runs,
+            RunResult::Failed => &mut totals.failures,
+            RunResult::Skipped | RunResult::Expired => &mut totals.skips,
+        };
+        *total = total.saturating_add(run.windows);
+        let share = share(self.jobs.len());
+        if let Some(job) = self.jobs.get_mut(&key) {
+            if job.history.record(run, share) && job.is_rare() {
+                self.journal.prompt.insert(key);
+            } else {
+                self.journal.lazy.insert(key);
+            }
+        }
+    }
+
+    /// Call it after adding the job with the highest key.
+    pub(super) fn share_histories(&mut self) {
+        let (cqs, share) = (self.jobs.len(), share(self.jobs.len()));
+        let affected = if share < self::share(cqs - 1) { cqs } else { 1 };
+        for (key, job) in self.jobs.iter_mut().rev().take(affected) {
+            if job.history.trim(share) {
+                self.journal.lazy.insert(*key);
+            }
+        }
+    }
+
+    /// The CQs whose history is to be written now.
+    pub(super) fn histories_due(&mut self, now: Now) -> BTreeSet<JobKey> {
+        let (journal, is_stopping) = (&mut self.journal, self.stopping_since.is_some());
+        let mut keys = BTreeSet::new();
+        if !journal.prompt.is_empty() && (is_stopping || now.uptime >= journal.prompt_at) {
+            keys.append(&mut journal.prompt);
+            journal.prompt_at = now.uptime + PROMPT_INTERVAL;
+        }
+        if is_stopping {
+            keys.append(&mut journal.lazy);
+        } else if now.uptime >= journal.lazy_at {
+            let mut runs = 0;
+            while runs < LAZY_RUNS_MAX
+                && let Some(key) = journal.next_lazy()
+            {
+                runs += self.jobs.get(&key).map_or(0, |job| job.history.0.len());
+                keys.insert(key);
+                journal.lazy_at = now.uptime + LAZY_INTERVAL;
+            }
+        }
+        keys
+    }
+}

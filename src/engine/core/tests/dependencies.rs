@@ -1,0 +1,87 @@
+//! CQs that read other CQs.
+
+use super::*;
+use crate::engine::{Health, OneCq};
+
+const MONTH: &str = "SELECT sum(s) INTO root.db.d(monthly) FROM root.db.d GROUP BY(1mo)";
+const QUARTER: &str = "SELECT sum(monthly) INTO root.db.d(quarterly) FROM root.db.d GROUP BY(3mo)";
+
+fn chain() -> Bench {
+    let mut bench = Bench::new(1);
+    bench.create("quarter", "EVERY 3mo", QUARTER).unwrap();
+    bench.create("month", "EVERY 1mo", MONTH).unwrap();
+    bench
+}
+
+#[test]
+fn a_quarter_waits_for_its_last_month_and_follows_a_correction() {
+    let mut bench = chain();
+    assert_eq!(bench.status("quarter").reads_from, ["month"]);
+    assert!(bench.status("month").reads_from.is_empty());
+    bench.set_clock("2024-04-01");
+    for id in ["month", "month", "month", "quarter"] {
+        assert_eq!(bench.flying_ids(), [id]);
+        bench.answer_all(&Outcome::Succeeded);
+    }
+    bench.backfill("month", "2023-12", "2024-02").unwrap();
+    assert_eq!(
+        bench.run("quarter"),
+        [range("2023-10", "2024-01"), range("2024-01", "2024-04")]
+    );
+}
+
+#[test]
+fn a_frequent_cq_never_waits_for_next_months_tariff() {
+    let mut bench = chain();
+    let cost = "SELECT s * monthly INTO root.db.d(cost) FROM root.db.d";
+    bench.create("cost", "EVERY 10s", cost).unwrap();
+    bench.pass(10);
+    assert_eq!(bench.run("cost").len(), 2);
+}
+
+#[test]
+fn a_month_that_a_dropped_cq_owed_holds_the_quarter_until_it_is_written() {
+    let mut bench = chain();
+    bench.set_clock("2024-03-01");
+    bench.run("month");
+    let id = "month".to_owned();
+    bench
+        .submit(Request::Pause(OneCq { id: id.clone() }))
+        .unwrap();
+    bench.set_clock("2024-04-02");
+    bench.submit(Request::Drop(id)).unwrap();
+    assert_eq!(bench.status("quarter").gone, ["month"]);
+    bench.create("month", "EVERY 1mo", MONTH).unwrap();
+    let quarter = bench.status("quarter");
+    let gap = quarter.waits_for_gap.unwrap();
+    assert_eq!(
+        (quarter.health, (gap.start, gap.end)),
+        (Health::Waiting, range("2024-03", "2024-04"))
+    );
+    assert_eq!(bench.run("quarter"), []);
+    bench.backfill("month", "2024-03", "2024-04").unwrap();
+    assert_eq!(bench.run("quarter"), [range("2024-01", "2024-04")]);
+}
+
+#[test]
+fn cqs_that_feed_each_other_are_shown_and_do_not_wait() {
+    let mut bench = Bench::new(1);
+    bench
+        .create(
+            "a",
+            "EVERY 1mo",
+            "SELECT x INTO root.db.d(y) FROM root.db.d",
+        )
+        .unwrap();
+    bench
+        .create(
+            "b",
+            "EVERY 1mo",
+            "SELECT y INTO root.db.d(x) FROM root.db.d",
+        )
+        .unwrap();
+    assert_eq!(bench.status("a").cycle, ["b"]);
+    bench.set_clock("2024-02-01");
+    assert_eq!(bench.answer_all(&Outcome::Succeeded).len(), 2);
+    assert!(bench.flying.is_empty());
+}

@@ -1,0 +1,169 @@
+//! What keeps a right row from being lost, or replaced with a worse one.
+
+use super::*;
+use crate::cq::PeriodState;
+use crate::engine::{Acknowledge, Health, Set};
+
+const SUM: &str = "SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY(1mo)";
+
+fn monthly(clauses: &str) -> Bench {
+    let mut bench = Bench::new(1);
+    bench.create("cq", clauses, SUM).unwrap();
+    bench
+}
+
+fn restart_data_node(bench: &mut Bench) {
+    bench.restarts += 1;
+    bench.set_nodes(&["Running"]);
+    bench.settle();
+}
+
+#[test]
+fn a_restart_of_a_data_node_repeats_just_what_was_not_flushed() {
+    let mut bench = monthly("EVERY 1mo");
+    bench.set_clock("2024-02-01");
+    bench.run("cq");
+    bench.pass(1);
+    bench.set_clock("2024-03-01");
+    assert_eq!((bench.run("cq").len(), bench.flushes), (1, 1));
+    restart_data_node(&mut bench);
+    assert_eq!(bench.run("cq"), [range("2024-02", "2024-03")]);
+}
+
+#[test]
+fn an_answer_from_before_a_restart_is_not_trusted() {
+    let mut bench = monthly("EVERY 1mo");
+    bench.set_clock("2024-02-01");
+    restart_data_node(&mut bench);
+    assert_eq!(bench.run("cq"), [range("2024-01", "2024-02"); 2]);
+}
+
+#[test]
+fn a_cq_that_runs_each_second_is_flushed_every_five_minutes() {
+    let mut bench = Bench::new(1);
+    bench.add("cq", "EVERY 1s");
+    for _ in 0..610 {
+        bench.run("cq");
+        bench.pass(1);
+    }
+    assert_eq!(bench.flushes, 2);
+}
+
+#[test]
+fn an_expired_month_is_left_alone_and_the_new_one_is_written() {
+    let mut bench = monthly("EVERY 1mo RANGE 2mo");
+    bench.set_ttl("root.a.**", 45);
+    bench.set_clock("2024-02-01");
+    assert_eq!(bench.run("cq"), [range("2024-01", "2024-02")]);
+    assert_eq!(bench.status("cq").health, Health::Ok);
+}
+
+#[test]
+fn periods_that_expired_unwritten_are_a_gap_until_they_are_acknowledged() {
+    let mut bench = monthly("EVERY 1mo");
+    bench.set_ttl("root.a.**", 45);
+    bench.set_clock("2034-02-02");
+    assert_eq!(bench.run("cq"), [range("2034-01", "2034-02")]);
+    let status = bench.status("cq");
+    let gaps = status
+        .gaps
+        .iter()
+        .map(|gap| ((gap.start, gap.end), gap.state));
+    assert_eq!(
+        Vec::from_iter(gaps),
+        [(range("2024-01", "2034-01"), PeriodState::Expired)]
+    );
+    assert_eq!(status.health, Health::Incomplete);
+    let id = "cq".to_owned();
+    bench
+        .submit(Request::Acknowledge(Acknowledge {
+            id,
+            ..Default::default()
+        }))
+        .unwrap();
+    assert_eq!(bench.status("cq").health, Health::Ok);
+}
+
+#[test]
+fn a_short_ttl_refuses_a_new_cq_and_puts_an_old_one_at_risk() {
+    for (pattern, cause) in [
+        ("root.a.**", "raise it to 32d"),
+        ("root.b.**", "write elsewhere"),
+    ] {
+        let mut bench = monthly("EVERY 1mo");
+        bench.set_ttl(pattern, 30);
+        assert_eq!(bench.status("cq").health, Health::AtRisk);
+        let refusal = bench
+            .create("new", "EVERY 1mo", SUM)
+            .unwrap_err()
+            .to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+        bench.set_clock("2024-02-01");
+        assert_eq!(bench.run("cq"), []);
+    }
+}
+
+#[test]
+fn a_call_must_end_before_its_first_point_expires() {
+    let mut bench = monthly("EVERY 1mo");
+    bench.set_ttl("root.a.**", 32);
+    bench.set_clock("2024-02-01");
+    assert_eq!(bench.flying[0].2.timeout, 86_400_000 - 30_000);
+}
+
+#[test]
+fn a_hung_refresh_delays_no_live_run_which_is_repeated_after_it() {
+    let mut bench = monthly("EVERY 1mo");
+    let (id, refresh_ms) = ("cq".to_owned(), Some(86_400_000));
+    bench
+        .submit(Request::Set(Set {
+            id,
+            refresh_ms,
+            ..Default::default()
+        }))
+        .unwrap();
+    let (hung, ..) = bench.flying.remove(0);
+    bench.set_clock("2024-02-01");
+    let january = range("2024-01", "2024-02");
+    assert_eq!(bench.run("cq"), [january]);
+    bench
+        .core
+        .handle(Event::Answered(hung, Outcome::Succeeded), bench.now);
+    bench.settle();
+    assert_eq!(bench.run("cq"), [january]);
+}
+
+#[test]
+fn a_month_that_ran_by_a_fast_clock_runs_again_when_it_is_due() {
+    let mut bench = monthly("EVERY 1mo");
+    let january = [range("2024-01", "2024-02")];
+    bench.set_clock("2024-02-02");
+    assert_eq!(bench.run("cq"), january);
+    bench.set_clock("2024-01-30");
+    assert_eq!(
+        (bench.run("cq"), bench.status("cq").health),
+        (vec![], Health::Ahead)
+    );
+    bench.set_clock("2024-02-01");
+    assert_eq!(bench.run("cq"), january);
+    assert_eq!(bench.status("cq").health, Health::Ok);
+}
+
+#[test]
+fn a_clock_that_falls_back_by_decades_repeats_nothing() {
+    let mut bench = monthly("EVERY 1mo");
+    bench.set_clock("2024-04-01");
+    bench.run("cq");
+    bench.set_clock("1970-01-01");
+    bench.set_clock("2024-04-02");
+    assert_eq!(bench.run("cq"), []);
+}
+
+#[test]
+fn a_request_whose_caller_has_gone_is_not_carried_out() {
+    let mut bench = monthly("EVERY 1mo");
+    let request = Event::Request(Request::Drop("cq".to_owned()), oneshot::channel().0);
+    bench.core.handle(request, bench.now);
+    bench.settle();
+    assert_eq!(bench.core.count(), 1);
+}

@@ -1,0 +1,286 @@
+//! Carries out the core's actions.
+//!
+//! Calls are polled by the same task that decides requests. So once a request has stopped a CQ,
+//! no call of that CQ can reach a socket: that is what makes DROP final.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{AbortHandle, Aborted, BoxFuture, abortable};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::clock::{Clock, Now};
+use super::core::{Action, Caller, Core, Event, Settings};
+use super::nodes::Ticket;
+use super::{Refusal, Reply, Request};
+use crate::calendar::Precision;
+use crate::iotdb::{Cluster, DataNodes, Outcome, Owner, Survey};
+use crate::store::{Store, StoreError, Write};
+use crate::test_hooks::crash_point;
+use crate::wire::{Endpoint, TExecuteCQ};
+
+const REQUESTS_MAX: usize = 64;
+/// How long a clean stop waits for calls, the flush and the last writes together.
+const STOP_LIMIT: Duration = Duration::from_secs(8);
+
+/// What the engine asks of IoTDB.
+#[async_trait]
+pub trait Iotdb: Send + Sync {
+    /// Has no time limit of its own. Once the future is dropped, nothing more is sent.
+    async fn execute(&self, node: &Endpoint, request: TExecuteCQ) -> Outcome;
+
+    async fn survey(&self, owners: &[Owner]) -> Result<Survey, String>;
+
+    /// Succeeds only on the processes that the latest [`DataNodes`] knew.
+    async fn flush(&self, targets: &[String]) -> Result<(), String>;
+}
+
+#[async_trait]
+impl Iotdb for Cluster {
+    async fn execute(&self, node: &Endpoint, request: TExecuteCQ) -> Outcome {
+        self.execute(node, request).await
+    }
+
+    async fn survey(&self, owners: &[Owner]) -> Result<Survey, String> {
+        self.survey(owners).await.map_err(|error| error.to_string())
+    }
+
+    async fn flush(&self, targets: &[String]) -> Result<(), String> {
+        self.flush(targets).await
+    }
+}
+
+/// What an engine works with, in every term.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub settings: Settings,
+    pub clock: Arc<dyn Clock>,
+    pub iotdb: Arc<dyn Iotdb>,
+    pub data_nodes: watch::Receiver<DataNodes>,
+    /// For the jitter of retries.
+    pub seed: u64,
+}
+
+/// What can be known of an engine without waiting for it, as a greeting must.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    pub cq_count: usize,
+    /// Why progress can't be written at present.
+    pub write_error: Option<String>,
+}
+
+/// A handle on the engine of one term.
+#[derive(Clone)]
+pub struct Engine {
+    requests: mpsc::Sender<(Request, Caller)>,
+    store: Arc<dyn Store>,
+    pub vitals: watch::Receiver<Vitals>,
+}
+
+impl Engine {
+    /// Loads the store. The engine works while its driver runs.
+    pub async fn open(
+        store: Arc<dyn Store>,
+        precision: Precision,
+        surroundings: Surroundings,
+    ) -> Result<(Self, Driver), StoreError> {
+        let contents = store.load().await?;
+        let (started, wall) = (
+            Instant::now(),
+            precision.timestamp(surroundings.clock.now()),
+        );
+        let now = Now {
+            wall,
+            uptime: Duration::ZERO,
+        };
+        let (sender, requests) = mpsc::channel(REQUESTS_MAX);
+        let driver = Driver {
+            core: Core::new(
+                surroundings.settings,
+                precision,
+                surroundings.seed,
+                contents,
+                now,
+            ),
+            store: Arc::clone(&store),
+            precision,
+            surroundings,
+            started,
+            requests,
+            vitals: watch::Sender::default(),
+            calls: FuturesUnordered::new(),
+            aborts: BTreeMap::new(),
+            errands: FuturesUnordered::new(),
+        };
+        driver.publish();
+        let engine = Self {
+            requests: sender,
+            store,
+            vitals: driver.vitals.subscribe(),
+        };
+        Ok((engine, driver))
+    }
+
+    /// Safe to drop. A request that has not been decided by then is not carried out.
+    pub async fn submit(&self, request: Request) -> Result<Reply, Refusal> {
+        let stopped = || Refusal::NotLeading("this shim no longer leads".to_owned());
+        let (caller, reply) = oneshot::channel();
+        self.requests
+            .send((request, caller))
+            .await
+            .map_err(|_| stopped())?;
+        reply.await.map_err(|_| stopped())?
+    }
+
+    pub fn holds_lease(&self) -> bool {
+        self.store.holds_lease()
+    }
+}
+
+pub struct Driver {
+    core: Core,
+    store: Arc<dyn Store>,
+    precision: Precision,
+    surroundings: Surroundings,
+    started: Instant,
+    requests: mpsc::Receiver<(Request, Caller)>,
+    vitals: watch::Sender<Vitals>,
+    calls: FuturesUnordered<BoxFuture<'static, Result<(Ticket, Outcome), Aborted>>>,
+    aborts: BTreeMap<Ticket, AbortHandle>,
+    /// Writes, surveys and flushes. An error is the end of the term.
+    errands: FuturesUnordered<BoxFuture<'static, Result<Event, String>>>,
+}
+
+impl Driver {
+    /// Runs until `stop`, or until the term ends, for the reason that it returns.
+    pub async fn run(mut self, stop: CancellationToken) -> Result<(), String> {
+        let store = Arc::clone(&self.store);
+        let mut deposed = store.deposed();
+        let mut stop = std::pin::pin!(stop.cancelled().fuse());
+        let mut give_up_at = None;
+        self.surroundings.data_nodes.mark_changed();
+        loop {
+            let now = self.now();
+            for action in self.core.poll(now) {
+                self.perform(action);
+            }
+            if self.core.has_stopped() || give_up_at.is_some_and(|at| now.uptime >= at) {
+                return Ok(());
+            }
+            // A restart of a DataNode comes before any answer that it could make worthless.
+            let event = tokio::select! {
+                biased;
+                cause = &mut deposed => return Err(cause),
+                () = &mut stop => {
+                    give_up_at = Some(self.started.elapsed() + STOP_LIMIT);
+                    Event::Stop
+                }
+                Ok(()) = self.surroundings.data_nodes.changed() => {
+                    Event::DataNodes(self.surroundings.data_nodes.borrow_and_update().clone())
+                }
+                Some(event) = self.errands.next() => event?,
+                Some((request, caller)) = self.requests.recv() => Event::Request(request, caller),
+                Some(call) = self.calls.next() => {
+                    let Ok((ticket, outcome)) = call else { continue };
+                    self.aborts.remove(&ticket);
+                    Event::Answered(ticket, outcome)
+                }
+                () = sleep(self.core.sleep(now)) => continue,
+            };
+            let is_write = matches!(event, Event::Written(_));
+            self.core.handle(event, self.now());
+            if is_write {
+                self.publish();
+            }
+        }
+    }
+
+    fn now(&self) -> Now {
+        Now {
+            wall: self.precision.timestamp(self.surroundings.clock.now()),
+            uptime: self.started.elapsed(),
+        }
+    }
+
+    fn publish(&self) {
+        let vitals = Vitals {
+            cq_count: self.core.count(),
+            write_error: self.core.write_error().cloned(),
+        };
+        (self.vitals).send_if_modified(|old| std::mem::replace(old, vitals.clone()) != vitals);
+    }
+
+    fn perform(&mut self, action: Action) {
+        let (iotdb, store) = (
+            Arc::clone(&self.surroundings.iotdb),
+            Arc::clone(&self.store),
+        );
+        match action {
+            Action::Send(ticket, node, request) => {
+                let call = execute_while_leading(iotdb, store, node, request);
+                let (call, abort) = abortable(call.map(move |outcome| (ticket, outcome)));
+                self.aborts.insert(ticket, abort);
+                self.calls.push(call.boxed());
+            }
+            Action::Abandon(ticket) => {
+                if let Some(call) = self.aborts.remove(&ticket) {
+                    call.abort();
+                }
+            }
+            Action::Write(change) => self.errands.push(write(store, change).boxed()),
+            Action::Survey(owners) => {
+                let survey = async move { Ok(Event::Surveyed(iotdb.survey(&owners).await)) };
+                self.errands.push(survey.boxed());
+            }
+            Action::Flush(targets) => {
+                let flush = async move { Ok(Event::Flushed(iotdb.flush(&targets).await)) };
+                self.errands.push(flush.boxed());
+            }
+        }
+    }
+}
+
+async fn write(store: Arc<dyn Store>, write: Write) -> Result<Event, String> {
+    let point = match write {
+        Write::Insert(_) => Some("inserted"),
+        Write::Remove { .. } => Some("removed"),
+        _ => None,
+    };
+    match store.write(write).await {
+        // It may have been written, which only the next term can tell.
+        Err(StoreError::Deposed(cause)) => Err(cause),
+        Err(error) => Ok(Event::Written(Err(error.to_string()))),
+        Ok(()) => {
+            point.into_iter().for_each(crash_point);
+            Ok(Event::Written(Ok(())))
+        }
+    }
+}
+
+/// Asks for the lease at every step, since the process may have been frozen since the last one.
+async fn execute_while_leading(
+    iotdb: Arc<dyn Iotdb>,
+    store: Arc<dyn Store>,
+    node: Endpoint,
+    request: TExecuteCQ,
+) -> Outcome {
+    let mut call = iotdb.execute(&node, request);
+    poll_fn(|context| {
+        if store.holds_lease() {
+            call.as_mut().poll(context)
+        } else {
+            Poll::Ready(Outcome::Unreachable(
+                "the leader's lease is in doubt".to_owned(),
+            ))
+        }
+    })
+    .await
+}

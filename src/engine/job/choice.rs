@@ -1,0 +1,215 @@
+//! Which of a job's lanes calls next, and with what work.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::Job;
+use super::lane::{Attempt, Task};
+use crate::calendar::{Index, Timestamp};
+use crate::cq::{PeriodState, Policy, Reason, Run, RunKind, RunResult, TimeRange, Work};
+use crate::engine::clock::Now;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Punctual,
+    /// A backlog, a retry or any run but a live one, of quick calls.
+    Late,
+    /// Calls that are slow, or late and not yet known to be quick.
+    Heavy,
+}
+
+/// When to look at a waiting job again: whichever comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Alarm {
+    pub wall: Option<Timestamp>,
+    pub uptime: Option<Duration>,
+}
+
+impl Alarm {
+    fn add(&mut self, wall: Option<Timestamp>, uptime: Option<Duration>) {
+        self.wall = self.wall.into_iter().chain(wall).min();
+        self.uptime = self.uptime.into_iter().chain(uptime).min();
+    }
+}
+
+pub enum Next {
+    /// With the attempt, if it is a new one that had to be searched for.
+    Call(RunKind, Class, Option<Box<Attempt>>),
+    Wait(Alarm),
+}
+
+/// The time whose points some work reads.
+pub(super) fn reads(work: &Work) -> TimeRange {
+    work.periods.start.max(work.window.start)..work.window.end
+}
+
+impl Job {
+    /// `must_wait` says whether another CQ has yet to write in a range of time.
+    pub fn next(&self, now: Now, must_wait: impl Fn(&TimeRange) -> bool) -> Next {
+        let mut alarm = Alarm::default();
+        let is_calling = |kind| self.flight(kind).is_some();
+        if self.is_leaving || self.notes().denial.is_some() || is_calling(RunKind::Scheduled) {
+            return Next::Wait(alarm);
+        }
+        if let Some(pending) = self.pending().filter(|_| self.record.state.runs()) {
+            let following = || self.ahead(1).map(|window| window.execution);
+            let lane = self.lane(RunKind::Scheduled);
+            let retry_at = lane
+                .map(|lane| lane.rests_until)
+                .filter(|at| *at > now.uptime);
+            if pending.execution > now.wall {
+                alarm.wall = Some(pending.execution);
+            } else if retry_at.is_some() || must_wait(&(pending.start..pending.end)) {
+                alarm.add(
+                    following().filter(|at| self.discards() && *at > now.wall),
+                    retry_at,
+                );
+            } else {
+                let is_retry = lane.is_some_and(|lane| lane.failures > 0);
+                let is_late = is_retry || following().is_some_and(|at| at <= now.wall);
+                return Next::Call(RunKind::Scheduled, self.class(is_late), None);
+            }
+        }
+        let others = [RunKind::Refresh, RunKind::Rerun, RunKind::Backfill];
+        if others.into_iter().any(is_calling) {
+            return Next::Wait(alarm);
+        }
+        for kind in others.into_iter().filter(|kind| self.has_work(*kind)) {
+            if let Some(lane) = self.lane(kind)
+                && lane.rests_until > now.uptime
+                && lane.rests_until_wall.is_none_or(|at| at > now.wall)
+            {
+                alarm.add(lane.rests_until_wall, Some(lane.rests_until));
+                continue;
+            }
+            let class = self.class(true);
+            let is_free = |attempt: &Attempt| !must_wait(&reads(&attempt.work));
+            match self.attempt(kind) {
+                _ if kind == RunKind::Refresh => return Next::Call(kind, class, None),
+                Some(attempt) if is_free(attempt) => return Next::Call(kind, class, None),
+                Some(_) => {}
+                None => match self.possible(kind, now).find(is_free) {
+                    Some(attempt) => return Next::Call(kind, class, Some(Box::new(attempt))),
+                    // It may be that its periods aren't due, or that a late call can still come.
+                    None => {
+                        let due = self
+                            .first_after(now.wall)
+                            .and_then(|at| self.cq.schedule().occurrence(at).ok());
+                        let answered = self.notes().unanswered.as_ref().map(|(_, until)| *until);
+                        alarm.add(
+                            due.map(|one| one.execution),
+                            answered.filter(|at| *at > now.uptime),
+                        );
+                    }
+                },
+            }
+        }
+        Next::Wait(alarm)
+    }
+
+    fn has_work(&self, kind: RunKind) -> bool {
+        let (runs, ledger) = (self.record.state.runs(), &self.record.progress.ledger);
+        match kind {
+            RunKind::Scheduled => runs,
+            RunKind::Refresh => runs && self.record.steering.refresh_ms.is_some(),
+            RunKind::Rerun => runs && !ledger.to_do.is_empty(),
+            RunKind::Backfill => ledger.backfills.iter().any(|one| one.is_running()),
+        }
+    }
+
+    /// The first work of each backfill, or of each range that is to do, if its time has come.
+    pub(super) fn possible(&self, kind: RunKind, now: Now) -> impl Iterator<Item = Attempt> {
+        let ledger = &self.record.progress.ledger;
+        let may_be_late =
+            (self.notes().unanswered.as_ref()).is_some_and(|(_, until)| *until > now.uptime);
+        let to_do = ledger.to_do.iter().filter(move |(_, reason)| {
+            kind == RunKind::Rerun && !(may_be_late && *reason == Reason::LateCall)
+        });
+        let to_do = to_do.map(|(periods, reason)| (Task::Rerun(reason, periods.end), periods));
+        let backfills = (ledger.backfills.iter())
+            .filter(move |one| kind == RunKind::Backfill && one.is_running());
+        let backfills = backfills.map(|one| (Task::Backfill(one.range()), one.at..one.to));
+        to_do.chain(backfills).filter_map(move |(task, periods)| {
+            let work = self.cq.again(&periods, self.until(&task, now))?;
+            Some(Attempt::new(task, work))
+        })
+    }
+
+    /// How far any run may have computed this CQ's rows. A run that stopped sooner would shrink them.
+    pub(super) fn until(&self, task: &Task, now: Now) -> Timestamp {
+        let schedule = self.cq.schedule();
+        let due = self
+            .first_after(now.wall)
+            .and_then(|index| schedule.end_before(index).ok());
+        let written = self.record.progress.ledger.written_until();
+        let until = match task {
+            Task::Rerun(Reason::Clock, _) => due,
+            _ if self.record.steering.refresh_ms.is_some() => None,
+            Task::Backfill(range) => due.max(written).max(Some(range.end)),
+            Task::Scheduled => due.max(written).max(self.pending().map(|one| one.end)),
+            Task::Rerun(..) | Task::Refresh => due.max(written),
+        };
+        until.map_or(now.wall, |until| until.min(now.wall))
+    }
+
+    fn class(&self, is_late: bool) -> Class {
+        match (self.is_slow.unwrap_or(is_late), is_late) {
+            (true, _) => Class::Heavy,
+            (false, true) => Class::Late,
+            (false, false) => Class::Punctual,
+        }
+    }
+
+    fn discards(&self) -> bool {
+        self.cq.definition().policy == Policy::Discard
+    }
+
+    /// Applies DISCARD: once the occurrence after the pending one is due, the pending one is missed.
+    pub fn skip_missed(&mut self, now: Now) -> Option<Run> {
+        if !self.discards() || !self.record.state.runs() {
+            return None;
+        }
+        // The remaining buckets of a window that is going well are not to be cut off.
+        let lane = self.lane(RunKind::Scheduled);
+        let is_going_well = lane.is_some_and(|lane| lane.attempt.is_some() && lane.failures == 0);
+        let (pending, following) = (self.pending()?, self.ahead(1)?.execution);
+        if following > now.wall || is_going_well || self.flight(RunKind::Scheduled).is_some() {
+            return None;
+        }
+        // A timer never fires on the very tick, and that must not cost the occurrence it is for.
+        let second = self.cq.precision().ticks_per_second();
+        let lateness = (following.0.saturating_sub(pending.execution.0) / 2).min(second);
+        let on_time = Timestamp(now.wall.0.saturating_sub(lateness));
+        let next = self.cq.schedule().first_not_before(on_time).ok()?;
+        // On a stock ConfigNode such gaps are ordinary, and nothing waits for them.
+        let gap = match self.cq.definition().is_calendar() {
+            true => PeriodState::Skipped,
+            false => PeriodState::Acknowledged,
+        };
+        self.record.skip_to(&self.cq, next, gap);
+        // The error stays on show until a call succeeds.
+        if let Some(lane) = &mut self.lanes[RunKind::Scheduled as usize] {
+            (lane.attempt, lane.rests_until) = (None, Duration::ZERO);
+        }
+        let skip = self.skipped_since(pending.index, now)?;
+        warn!(cq = ?self.id(), skipped = skip.windows, "DISCARD skipped missed windows");
+        Some(skip)
+    }
+
+    /// The skip from `first` to the pending occurrence, for the history.
+    pub fn skipped_since(&self, first: Index, now: Now) -> Option<Run> {
+        let windows = self
+            .record
+            .progress
+            .next
+            .0
+            .checked_sub(first.0)
+            .filter(|count| *count > 0)?;
+        let periods = self.cq.schedule().occurrence(first).ok()?.start..self.covered_until();
+        Some(Run {
+            windows,
+            ..Run::without_call(RunKind::Scheduled, RunResult::Skipped, &periods, now.wall)
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! One CQ in the engine.
+
+mod choice;
+mod health;
+mod lane;
+mod record;
+mod run;
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+pub use self::choice::{Alarm, Class, Next};
+pub use self::health::{Blocker, Condition, Hold};
+use self::lane::Lane;
+pub use self::record::{Change, Record};
+pub use self::run::{Ending, Progressed};
+use crate::calendar::{Index, Occurrence, Timestamp};
+use crate::cq::{Cq, Entry, Footprint, History, Reason, RunKind, TimeRange, Token, Ttls, overlap};
+use crate::sql;
+use crate::wire::Endpoint;
+
+/// A CQ whose windows are at least this far apart is a rare one.
+const RARE_EVERY_MIN_S: i64 = 3_600;
+
+/// Never used twice, so nothing meant for a dropped CQ can reach a namesake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobKey(pub u64);
+
+pub struct Job {
+    pub cq: Cq,
+    pub token: Token,
+    /// It may be ahead of the store's.
+    pub record: Record,
+    pub history: History,
+    /// `None` while it is queued.
+    pub alarm: Option<Alarm>,
+    /// It is being dropped, and sends nothing more.
+    pub is_leaving: bool,
+    /// By [`RunKind`].
+    lanes: [Option<Box<Lane>>; 4],
+    is_slow: Option<bool>,
+    notes: Option<Box<Notes>>,
+}
+
+/// What few CQs have, and none needs stored.
+#[derive(Debug, Default)]
+pub struct Notes {
+    pub ttls: Ttls,
+    /// Why nothing may be sent for its owner.
+    pub denial: Option<String>,
+    pub short_ttl: Option<String>,
+    pub flaw: Option<String>,
+    /// Where its last call failed.
+    pub avoid: Option<Endpoint>,
+    /// The rows that a call without an answer may still write, and the uptime until which it may.
+    pub unanswered: Option<(TimeRange, Duration)>,
+    /// The uptime since which it has had periods to do.
+    pub to_do_since: Option<Duration>,
+    pub watchers: Vec<(TimeRange, Uuid)>,
+}
+
+static NO_NOTES: std::sync::LazyLock<Notes> = std::sync::LazyLock::new(Notes::default);
+
+impl Job {
+    pub fn new(cq: Cq, token: Token, record: Record, history: History) -> Self {
+        let mut job = Self {
+            cq,
+            token,
+            record,
+            history,
+            alarm: Some(Alarm::default()),
+            is_leaving: false,
+            lanes: Default::default(),
+            is_slow: None,
+            notes: None,
+        };
+        if let Some(flaw) = sql::flaw(job.cq.definition(), job.cq.precision()) {
+            job.notes_mut().flaw = Some(flaw);
+        }
+        if let Some(run) = job.history.last_failure()
+            && job
+                .pending()
+                .is_some_and(|window| window.start == run.start)
+        {
+            let error = run.error.as_deref().map(str::to_owned);
+            job.lane_mut(RunKind::Scheduled).error = error;
+        }
+        job
+    }
+
+    pub fn id(&self) -> &str {
+        self.cq.id()
+    }
+
+    pub fn notes(&self) -> &Notes {
+        self.notes.as_deref().unwrap_or(&NO_NOTES)
+    }
+
+    pub fn notes_mut(&mut self) -> &mut Notes {
+        self.notes.get_or_insert_default()
+    }
+
+    pub fn entry(&self) -> Entry {
+        self.record.clone().into_entry(&self.cq, self.token)
+    }
+
+    /// Read anew each time, which is quick, since keeping it for every CQ would not be cheap.
+    pub fn footprint(&self) -> Footprint {
+        sql::footprint(&self.cq.definition().query_body)
+    }
+
+    pub fn is_rare(&self) -> bool {
+        let every = self.cq.definition().every;
+        every.months > 0 || every.ticks / self.cq.precision().ticks_per_second() >= RARE_EVERY_MIN_S
+    }
+
+    /// The first occurrence that has neither succeeded nor been skipped.
+    pub fn pending(&self) -> Option<Occurrence> {
+        self.ahead(0)
+    }
+
+    pub fn ahead(&self, by: i64) -> Option<Occurrence> {
+        let index = Index(self.record.progress.next.0.checked_add_signed(by)?);
+        self.cq.schedule().occurrence(index).ok()
+    }
+
+    /// The first occurrence that isn't due at `time`.
+    pub fn first_after(&self, time: Timestamp) -> Option<Index> {
+        let later = Timestamp(time.0.saturating_add(1));
+        self.cq.schedule().first_not_before(later).ok()
+    }
+
+    /// The end of the last window that needs no live run, as one from before its creation doesn't.
+    pub fn covered_until(&self) -> Timestamp {
+        self.record.covered_until(&self.cq)
+    }
+
+    /// The time from which the ledger knows about its periods.
+    pub fn known_from(&self) -> Timestamp {
+        let first = self.record.progress.ledger.periods.iter().next();
+        let pending = self.pending().map_or(self.covered_until(), |one| one.start);
+        first.map_or(pending, |(range, _)| range.start.min(pending))
+    }
+
+    pub fn mark(&mut self, periods: TimeRange, reason: Reason) {
+        let periods = self.cq.with_neighbours(periods);
+        self.record.progress.ledger.mark(&periods, reason);
+        // It may have read the points already.
+        let rerun = self.lanes[RunKind::Rerun as usize].as_mut();
+        if let Some(attempt) = rerun.and_then(|lane| lane.attempt.as_mut()) {
+            attempt.is_stale |= overlap(&attempt.work.settles, &periods).is_some();
+        }
+    }
+
+    /// Marks the finished periods that hold `times`. Returns whether there were any.
+    pub fn invalidate(&mut self, times: &TimeRange) -> bool {
+        let begun = self.attempts().map(|(_, attempt)| attempt.work.window.end);
+        let written = self.record.progress.ledger.written_until();
+        let finished = begun
+            .chain(written)
+            .fold(self.covered_until(), Timestamp::max);
+        let times = times.start..times.end.min(finished);
+        let periods = (!times.is_empty()).then(|| self.cq.periods_holding(&times));
+        let periods = periods
+            .flatten()
+            .map(|all| all.start..all.end.min(finished));
+        periods
+            .map(|one| self.mark(one, Reason::Upstream))
+            .is_some()
+    }
+
+    /// Marks the periods whose rows were not flushed. Returns whether there were any.
+    pub fn distrust_written(&mut self) -> bool {
+        let written = self.record.progress.ledger.take_written();
+        (written.iter()).for_each(|periods| self.mark(periods.clone(), Reason::Crash));
+        !written.is_empty()
+    }
+}

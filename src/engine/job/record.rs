@@ -1,0 +1,149 @@
+//! What the store keeps of a CQ besides its definition, and the changes that requests make to it.
+
+use crate::calendar::{Index, Timestamp};
+use crate::cq::{
+    ALL_TIME, Backfill, BackfillState, Cq, Entry, PeriodState, Progress, Reason, State, Steering,
+    TimeRange, Token, overlap,
+};
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub state: State,
+    pub steering: Steering,
+    pub progress: Progress,
+}
+
+/// It is applied twice: to a copy for the store, and then to the CQ, which has run on meanwhile.
+#[derive(Clone, Debug)]
+pub enum Change {
+    State(State),
+    Resume {
+        user_id: Option<i64>,
+        /// The run to go on with, and the first that isn't due.
+        from: Option<(Index, Index)>,
+    },
+    Options {
+        after: Vec<String>,
+        no_inferred: bool,
+        refresh_ms: Option<u64>,
+    },
+    Acknowledge(TimeRange),
+    /// With the backfills that it replaces.
+    StartBackfill(Backfill, Vec<TimeRange>),
+    InterruptBackfill(TimeRange),
+    CancelBackfills,
+    /// Only has the CQ written as it is.
+    Nothing,
+}
+
+impl Record {
+    pub fn into_entry(self, cq: &Cq, token: Token) -> Entry {
+        Entry {
+            definition: cq.definition().clone(),
+            token,
+            state: self.state,
+            progress: self.progress,
+            steering: self.steering,
+        }
+    }
+
+    pub fn covered_until(&self, cq: &Cq) -> Timestamp {
+        let end = cq.schedule().end_before(self.progress.next);
+        end.unwrap_or(ALL_TIME.start)
+    }
+
+    pub fn backfill(&self, range: &TimeRange) -> Option<&Backfill> {
+        let mut backfills = self.progress.ledger.backfills.iter();
+        backfills.find(|one| one.range() == *range)
+    }
+
+    pub fn backfill_mut(&mut self, range: &TimeRange) -> Option<&mut Backfill> {
+        let mut backfills = self.progress.ledger.backfills.iter_mut();
+        backfills.find(|one| one.range() == *range)
+    }
+
+    pub fn apply(&mut self, cq: &Cq, change: &Change) {
+        let ledger = &mut self.progress.ledger;
+        match change {
+            Change::Nothing => {}
+            Change::State(state) => self.state = *state,
+            Change::Resume { user_id, from } => {
+                self.state = State::Active;
+                (self.steering.pause_cause, self.steering.user_id) = (None, *user_id);
+                if let Some((next, not_due)) = *from {
+                    self.go_on_from(cq, next, not_due);
+                }
+            }
+            Change::Options {
+                after,
+                no_inferred,
+                refresh_ms,
+            } => {
+                ledger
+                    .dropped
+                    .retain(|one| !no_inferred || after.contains(&one.id));
+                self.steering.after.clone_from(after);
+                (self.steering.no_inferred, self.steering.refresh_ms) = (*no_inferred, *refresh_ms);
+            }
+            Change::Acknowledge(range) => {
+                let accept = |old: PeriodState| {
+                    if old.is_gap() {
+                        PeriodState::Acknowledged
+                    } else {
+                        old
+                    }
+                };
+                ledger.periods.change(range, |old| old.map(accept));
+                ledger.backfills.retain(|one| {
+                    !matches!(one.state, BackfillState::GaveUp(_))
+                        || overlap(&(one.at..one.to), range).is_none()
+                });
+                ledger.dropped.retain(|_| *range != ALL_TIME);
+            }
+            Change::StartBackfill(backfill, replaced) => {
+                ledger
+                    .backfills
+                    .retain(|old| !replaced.contains(&old.range()));
+                ledger.backfills.push(backfill.clone());
+            }
+            Change::InterruptBackfill(range) => {
+                if let Some(backfill) = self.backfill_mut(range).filter(|one| one.is_running()) {
+                    backfill.state = BackfillState::Interrupted;
+                }
+            }
+            Change::CancelBackfills => {
+                ledger.backfills.retain(Backfill::is_finished);
+                let forget = |old: Option<_>| old.filter(|old| *old != PeriodState::Failed);
+                ledger.periods.change(&ALL_TIME, forget);
+            }
+        }
+    }
+
+    fn go_on_from(&mut self, cq: &Cq, next: Index, not_due: Index) {
+        if next >= self.progress.next {
+            return self.skip_to(cq, next, PeriodState::Skipped);
+        }
+        // Windows that ran ahead of the clock become live ones again.
+        if not_due < self.progress.next {
+            self.progress.next = not_due;
+            let ahead = self.covered_until(cq)..ALL_TIME.end;
+            self.progress.ledger.periods.clear(&ahead);
+            self.progress.ledger.to_do.clear(&ahead);
+        }
+        if let Ok(window) = cq.schedule().occurrence(next)
+            && next < self.progress.next
+        {
+            let periods = cq.with_neighbours(window.start..self.covered_until(cq));
+            self.progress.ledger.mark(&periods, Reason::Resume);
+        }
+    }
+
+    /// Passes over the windows before `next`.
+    pub fn skip_to(&mut self, cq: &Cq, next: Index, gap: PeriodState) {
+        let (progress, from) = (&self.progress, self.covered_until(cq));
+        self.progress.skipped = progress.skipped.saturating_add(next.0 - progress.next.0);
+        self.progress.next = next;
+        let periods = from..self.covered_until(cq);
+        self.progress.ledger.record_unwritten(&periods, gap);
+    }
+}

@@ -1,0 +1,21 @@
+//! Decides everything about CQs: a core without I/O, and a driver that carries out its actions.
+
+mod clock;
+mod core;
+mod driver;
+mod graph;
+mod job;
+mod nodes;
+mod queues;
+mod refusal;
+mod report;
+mod request;
+
+pub use self::clock::{Clock, SystemClock};
+pub use self::core::{Settings, show_bytes};
+#[cfg(feature = "testing")]
+pub use self::driver::Iotdb;
+pub use self::driver::{Engine, Surroundings};
+pub use self::refusal::Refusal;
+pub use self::report::*;
+pub use self::request::*;

@@ -1,0 +1,254 @@
+//! What the engine tells about the CQs. Most of these types are the HTTP API's JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::calendar::{Occurrence, Precision, Span, Timestamp};
+use crate::cq::{Backfill, BackfillState, PeriodState, Policy, Reason, Run, State};
+
+/// The one judgement of a CQ that every command, page and metric shows. The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    /// The store's copy fails its checksum.
+    Damaged,
+    Failing,
+    /// Its progress has passed windows that aren't due, as after a clock that was fast.
+    Ahead,
+    /// A TTL will cut a coming run, or its statement writes wrong rows.
+    AtRisk,
+    /// It has a gap that nobody has acknowledged, or a backfill that gave up.
+    Incomplete,
+    Behind,
+    /// For a CQ that it depends on.
+    Waiting,
+    Paused,
+    Ok,
+}
+
+impl Health {
+    pub const ALL: [Self; 9] = [
+        Self::Damaged,
+        Self::Failing,
+        Self::Ahead,
+        Self::AtRisk,
+        Self::Incomplete,
+        Self::Behind,
+        Self::Waiting,
+        Self::Paused,
+        Self::Ok,
+    ];
+
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Damaged => "damaged",
+            Self::Failing => "failing",
+            Self::Ahead => "ahead",
+            Self::AtRisk => "at_risk",
+            Self::Incomplete => "incomplete",
+            Self::Behind => "behind",
+            Self::Waiting => "waiting",
+            Self::Paused => "paused",
+            Self::Ok => "ok",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CqStatus {
+    pub id: String,
+    pub sql: String,
+    pub zone: String,
+    pub user: String,
+    pub state: State,
+    pub health: Health,
+    pub policy: Policy,
+    pub calendar: bool,
+    pub precision: Precision,
+    pub every: Span,
+    pub start_offset: Span,
+    pub end_offset: Span,
+    pub next_index: u64,
+    /// When the first occurrence that hasn't succeeded is, or was, due.
+    pub next_execution: Option<Timestamp>,
+    /// Occurrences that are due and haven't succeeded.
+    pub due: u64,
+    /// How long the oldest of them has been due, or other periods have been to do.
+    pub lag_ms: u64,
+    pub skipped: u64,
+    pub failures: u32,
+    pub error: Option<String>,
+    pub after: Vec<String>,
+    /// The CQs that write what it reads, and that it waits for.
+    pub reads_from: Vec<String>,
+    /// Those that it doesn't wait for, because they also read what it writes.
+    pub cycle: Vec<String>,
+    /// The CQs that it depends on, and that no longer exist.
+    pub gone: Vec<String>,
+    pub waits_for: Option<String>,
+    /// The gap in that CQ, if that is the cause.
+    pub waits_for_gap: Option<Gap>,
+    pub refresh_ms: Option<u64>,
+    pub pause_cause: Option<String>,
+    /// The latest one.
+    pub backfill: Option<BackfillStatus>,
+    /// The unfinished ones.
+    pub backfills: Vec<BackfillStatus>,
+    pub gaps: Vec<Gap>,
+    pub to_do: Vec<ToDo>,
+    /// Why its coming rows will be missing or wrong.
+    pub risk: Option<String>,
+    /// Another CQ that may write a series that this one writes.
+    pub shares_target_with: Option<String>,
+}
+
+/// Periods that lack a right row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub state: PeriodState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToDo {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackfillStatus {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub total: u64,
+    pub done: u64,
+    pub running: bool,
+    /// Why it gave up.
+    pub error: Option<String>,
+}
+
+impl From<&Backfill> for BackfillStatus {
+    fn from(backfill: &Backfill) -> Self {
+        Self {
+            from: backfill.from,
+            to: backfill.to,
+            total: backfill.total,
+            done: backfill.done,
+            running: backfill.is_running(),
+            error: match &backfill.state {
+                BackfillState::GaveUp(cause) => Some(cause.clone()),
+                _ => None,
+            },
+        }
+    }
+}
+
+/// What a backfill would run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BackfillPlan {
+    pub zone: String,
+    pub precision: Precision,
+    pub windows: Vec<Window>,
+    /// How many of them an unfinished backfill has run already.
+    pub done_before: u64,
+    /// Windows in the range that are left out because they haven't ended.
+    pub not_ended: u64,
+    /// The CQs that would then run again.
+    pub followers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackfillEvent {
+    /// It reaches `total` only when the rows are safe and the followers have run.
+    pub done: u64,
+    pub total: u64,
+    pub done_before: u64,
+    pub not_ended: u64,
+    pub waits_for: Option<String>,
+    /// The CQs that run again after it.
+    pub followers: Vec<String>,
+    /// Those of them that can't for now, and that it doesn't wait for.
+    pub held: Vec<String>,
+    /// Why it stopped short.
+    pub error: Option<String>,
+}
+
+impl From<BackfillPlan> for BackfillEvent {
+    /// As it is before its first call.
+    fn from(plan: BackfillPlan) -> Self {
+        Self {
+            done: plan.done_before,
+            total: plan.windows.len() as u64,
+            done_before: plan.done_before,
+            not_ended: plan.not_ended,
+            followers: plan.followers,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub execution: Timestamp,
+    pub start: Timestamp,
+    pub end: Timestamp,
+}
+
+impl From<Occurrence> for Window {
+    fn from(occurrence: Occurrence) -> Self {
+        Self {
+            execution: occurrence.execution,
+            start: occurrence.start,
+            end: occurrence.end,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CqHistory {
+    pub cq: CqStatus,
+    /// By the leading shim's clock.
+    pub now: Timestamp,
+    /// Oldest first.
+    pub runs: Vec<Run>,
+    /// From the first that hasn't succeeded.
+    pub coming: Vec<Window>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overview {
+    pub total: usize,
+    pub matching: usize,
+    pub cqs: Vec<CqHistory>,
+}
+
+/// A row of SHOW CQS: the id, the statement, and whether it runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listed(pub String, pub String, pub bool);
+
+/// Counts since the term began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Windows that succeeded, in any kind of run.
+    pub runs: u64,
+    /// Attempts that failed.
+    pub failures: u64,
+    pub skips: u64,
+}
+
+/// The whole catalog in a bounded number of figures.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    /// Has every kind of health.
+    pub cqs: BTreeMap<Health, usize>,
+    /// How many of the paused ones the shim paused, because their owner is gone.
+    pub ownerless: usize,
+    pub totals: Totals,
+    /// Among the CQs that aren't paused.
+    pub lag_ms_max: u64,
+    /// The first few of those that aren't well, by health and then by lag.
+    pub worst: Vec<CqStatus>,
+}

@@ -1,0 +1,221 @@
+//! All that can be asked of the engine. SQL, HTTP and peers make the same values.
+//!
+//! A repeat must do no harm, since a request that meets a change of leader is sent again.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{BackfillEvent, BackfillPlan, CqHistory, CqStatus, Listed, Overview, Summary};
+use crate::calendar::Timestamp;
+use crate::cq::{Definition, Entry, State, TimeRange, Token};
+
+/// Each says what its reply is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// `()`.
+    Create(Box<NewCq>),
+    /// Adds CQs that have run elsewhere, all or none. `()`.
+    Insert(Vec<Entry>),
+    /// `()`.
+    Drop(String),
+    /// Takes a step in an adoption or a handback. [`CqStatus`].
+    Move(String, Token, State),
+    /// Removes a CQ that the ConfigNode now runs. `()`.
+    HandBack(String, Token),
+    /// [`CqStatus`], as for the next four.
+    Pause(OneCq),
+    Resume(Resume),
+    Set(Set),
+    Acknowledge(Acknowledge),
+    CancelBackfills(OneCq),
+    /// [`BackfillPlan`].
+    PlanBackfill(BackfillRequest),
+    /// With an id for its watcher. ([`Watch`], [`BackfillEvent`]).
+    Backfill(BackfillRequest, Uuid),
+    /// [`BackfillEvent`].
+    Watch(Watch),
+    /// Interrupts the backfill, unless it has another watcher. [`CqStatus`].
+    Leave(Watch),
+    /// For SHOW CQS. `Vec<`[`Listed`]`>`.
+    Show,
+    /// `Vec<`[`CqStatus`]`>`, sorted by id.
+    List,
+    /// [`CqStatus`].
+    Status(String),
+    /// [`CqHistory`].
+    History(OneCq),
+    /// [`Overview`].
+    Overview(OverviewQuery),
+    /// [`Summary`].
+    Summary,
+    /// The states of these CQs, and of all that are half moved. `Vec<(String, State)>`.
+    States(Vec<String>),
+    /// `Vec<`[`Entry`]`>`, sorted by id.
+    Entries,
+}
+
+/// What a request waits for before it is decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    /// It only reads.
+    Nothing,
+    /// The write before it.
+    Turn,
+    /// Also IoTDB's users and TTLs as they are now.
+    Survey,
+}
+
+impl Request {
+    pub fn needs(&self) -> Needs {
+        match self {
+            Self::Create(_)
+            | Self::Insert(_)
+            | Self::Resume(_)
+            | Self::PlanBackfill(_)
+            | Self::Backfill(..) => Needs::Survey,
+            Self::Drop(_)
+            | Self::Move(..)
+            | Self::HandBack(..)
+            | Self::Pause(_)
+            | Self::Set(_)
+            | Self::Acknowledge(_)
+            | Self::CancelBackfills(_)
+            | Self::Watch(_)
+            | Self::Leave(_) => Needs::Turn,
+            Self::Show
+            | Self::List
+            | Self::Status(_)
+            | Self::History(_)
+            | Self::Overview(_)
+            | Self::Summary
+            | Self::States(_)
+            | Self::Entries => Needs::Nothing,
+        }
+    }
+}
+
+macro_rules! replies {
+    ($($variant:ident($value:ty),)*) => {
+        /// Any reply. The caller takes out the kind that its request has.
+        #[derive(Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Reply {
+            $($variant(Box<$value>),)*
+        }
+
+        $(impl From<$value> for Reply {
+            fn from(value: $value) -> Self {
+                Self::$variant(Box::new(value))
+            }
+        }
+
+        impl TryFrom<Reply> for $value {
+            type Error = Reply;
+
+            fn try_from(reply: Reply) -> Result<Self, Reply> {
+                match reply {
+                    Reply::$variant(value) => Ok(*value),
+                    other => Err(other),
+                }
+            }
+        })*
+    };
+}
+
+replies! {
+    Done(()),
+    Cq(CqStatus),
+    Cqs(Vec<CqStatus>),
+    Plan(BackfillPlan),
+    Started((Watch, BackfillEvent)),
+    Event(BackfillEvent),
+    Listed(Vec<Listed>),
+    History(CqHistory),
+    Overview(Overview),
+    Summary(Summary),
+    States(Vec<(String, State)>),
+    Entries(Vec<Entry>),
+}
+
+/// One CREATE statement, however many attempts it takes to reach a leader.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewCq {
+    pub definition: Definition,
+    pub token: Token,
+    pub created: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OneCq {
+    pub id: String,
+}
+
+/// Without `from`, the CQ catches up by its policy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    pub id: String,
+    /// It goes on with the first run that is due at or after this time.
+    pub from: Option<String>,
+    /// Go on although some periods have expired.
+    #[serde(default)]
+    pub force: bool,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Set {
+    pub id: String,
+    /// Replaces the list. An empty one also ends the inferred dependencies, unless `infer` is set.
+    pub after: Option<Vec<String>>,
+    /// Whether it waits for the CQs that write what it reads.
+    pub infer: Option<bool>,
+    /// 0 ends the refreshes.
+    pub refresh_ms: Option<u64>,
+}
+
+/// Accepts the gaps in a range. Without a range it accepts all, and that other CQs are gone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Acknowledge {
+    pub id: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+/// Has one of a range, `last` and `touching`. Times are read in the CQ's zone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BackfillRequest {
+    pub id: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+    pub last: Option<u64>,
+    pub touching: Option<String>,
+    /// Run even periods that a TTL on the source has cut into.
+    #[serde(default)]
+    pub force: bool,
+    /// Don't continue an unfinished backfill that began with the same window.
+    #[serde(default)]
+    pub restart: bool,
+}
+
+/// One watcher of one backfill.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watch {
+    pub id: String,
+    pub token: Token,
+    pub range: TimeRange,
+    pub watcher: Uuid,
+}
+
+/// A page of the CQs whose id or statement holds `search` in any letter case, the worst first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OverviewQuery {
+    pub search: String,
+    pub offset: usize,
+    pub limit: usize,
+}

@@ -1,0 +1,103 @@
+use super::{CLUSTER, complaint, quarterly, restored, sample};
+use crate::calendar::{Precision, Timestamp};
+use crate::cq::{BackfillState, Entry, PeriodState, Reason};
+use crate::snapshot::{Format, SnapshotError, envelope, read, write};
+
+fn restored_in(cluster_id: &str, bytes: &[u8]) -> Vec<Entry> {
+    let snapshot = read(bytes).unwrap();
+    snapshot.restore(cluster_id, Precision::Ms).unwrap()
+}
+
+#[test]
+fn the_sample_opens_whole() {
+    let [month_end, monthly] = &restored_in(CLUSTER, &sample("v2"))[..] else {
+        panic!("not two CQs");
+    };
+    assert_eq!(month_end.steering.after, ["monthly"]);
+    assert_eq!(month_end.steering.refresh_ms, Some(3_600_000));
+    assert!(month_end.steering.no_inferred && month_end.steering.pause_cause.is_some());
+    assert_eq!(
+        (month_end.progress.next.0, month_end.progress.skipped),
+        (14, 3)
+    );
+    let ledger = &month_end.progress.ledger;
+    let first = Timestamp(0)..Timestamp(10);
+    assert_eq!(
+        ledger.periods.iter().next(),
+        Some((first.clone(), PeriodState::Written))
+    );
+    assert_eq!(ledger.to_do.iter().next(), Some((first, Reason::Resume)));
+    assert_eq!((ledger.periods.len(), ledger.to_do.len()), (6, 5));
+    assert_eq!(ledger.dropped[0].owed.len(), 1);
+    assert_eq!(monthly.definition.zone, "Asia/Shanghai");
+    assert_eq!(monthly.progress.ledger, Default::default());
+}
+
+#[test]
+fn a_restored_backfill_neither_runs_nor_is_forced() {
+    let in_file = read(&sample("v2")).unwrap().records.remove(0).ledger;
+    assert!(in_file.backfills[0].is_running() && in_file.backfills[0].force);
+    let mut expected = in_file.backfills;
+    expected[0].state = BackfillState::Interrupted;
+    expected.iter_mut().for_each(|one| one.force = false);
+    let entries = restored_in(CLUSTER, &sample("v2"));
+    assert_eq!(entries[0].progress.ledger.backfills, expected);
+}
+
+#[test]
+fn an_owners_number_comes_back_only_in_its_own_cluster() {
+    let mut entry = quarterly();
+    entry.steering.user_id = Some(10_001);
+    for (from, to, expected) in [("a", "a", Some(10_001)), ("a", "b", None), ("", "", None)] {
+        let file = write(Format::V2, from, Precision::Ms, &[entry.clone()]).unwrap();
+        assert_eq!(restored_in(to, &file)[0].steering.user_id, expected);
+    }
+}
+
+#[test]
+fn tokens_are_fresh() {
+    let entries = restored_in(CLUSTER, &sample("v2"));
+    let file = write(Format::V2, CLUSTER, Precision::Ms, &entries).unwrap();
+    assert_ne!(restored_in(CLUSTER, &file)[1].token, entries[1].token);
+}
+
+#[test]
+fn v1_refuses_only_an_option_that_it_would_lose() {
+    let mut entries = restored(&sample("v2"), Precision::Ms);
+    let refusal = write(Format::V1, CLUSTER, Precision::Ms, &entries).unwrap_err();
+    assert_eq!(
+        refusal,
+        SnapshotError::NewerOptions(vec!["month_end".into()])
+    );
+    assert!(refusal.to_string().contains("v2"));
+
+    entries[0].steering.no_inferred = false;
+    let file = write(Format::V1, CLUSTER, Precision::Ms, &entries).unwrap();
+    (entries[0].progress.ledger, entries[0].steering.user_id) = (Default::default(), None);
+    assert_eq!(restored(&file, Precision::Ms), entries);
+}
+
+#[test]
+fn json_that_this_release_would_misread_is_refused() {
+    let json = serde_json::to_string(&quarterly()).unwrap();
+    let unordered = r#""ledger":{"periods":[[5,9,"done"],[0,6,"done"]]},"next""#;
+    for (old, new, cause) in [
+        (
+            r#""steering":{"#,
+            r#""steering":{"delay":1"#,
+            "a later release",
+        ),
+        (r#""token""#, r#""extra":1,"token""#, "a later release"),
+        (r#""next""#, unordered, "periods is not valid"),
+        (r#""id":"q"#, r#""id":"x"#, "another id"),
+    ] {
+        let file = envelope::write(2, Precision::Ms, |writer| {
+            writer.text(CLUSTER)?;
+            writer.length(1)?;
+            writer.text("quarterly")?;
+            writer.text(&json.replace(old, new))
+        });
+        let message = complaint(&file.unwrap());
+        assert!(message.contains(cause), "{message}");
+    }
+}
