@@ -42,6 +42,7 @@ pub fn entries(count: usize, every: Every, first_ms: i64) -> Vec<Entry> {
         precision: Precision::Ms,
         min_every: Duration::from_secs(1),
         now: Timestamp(first_ms),
+        counts_months_in_request_zone: true,
     };
     let entry = |number| Entry {
         definition: wire::normalize(&request(number, every, first_ms), &rules).unwrap(),

@@ -12,6 +12,7 @@ use super::{Error, Precision, Timestamp, excerpt};
 #[derive(Clone)]
 pub struct Zone {
     id: Arc<str>,
+    wire_id: Arc<str>,
     rules: Rules,
 }
 
@@ -35,8 +36,12 @@ impl Zone {
                     refuse("not a known name such as Europe/Berlin, or an offset such as +08:00")
                 })?,
         };
-        let id = id.into();
-        Ok(Self { id, rules })
+        let id: Arc<str> = id.into();
+        let wire_id = match rules {
+            Rules::Fixed { offset_seconds } if offset_seconds != 0 => wire_offset(offset_seconds),
+            _ => id.clone(),
+        };
+        Ok(Self { id, wire_id, rules })
     }
 
     /// As [`Zone::load`], for an id that a person typed in any letter case.
@@ -53,6 +58,7 @@ impl Zone {
     pub fn utc() -> Self {
         Self {
             id: "UTC".into(),
+            wire_id: "UTC".into(),
             rules: Rules::Fixed { offset_seconds: 0 },
         }
     }
@@ -60,6 +66,14 @@ impl Zone {
     /// The id by which it was loaded.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// The id to give a DataNode. It counts months with `java.util.TimeZone`, which takes
+    /// `UTC+08:00`, and before Java 21 any offset with seconds, for GMT.
+    ///
+    /// An offset becomes `+08:00`. Seconds are rounded up, so that midnight keeps its date.
+    pub fn wire_id(&self) -> &str {
+        &self.wire_id
     }
 
     /// Seconds east of UTC at `time`; `None` beyond the calendar.
@@ -90,6 +104,12 @@ impl fmt::Debug for Zone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Zone").field(&self.id).finish()
     }
+}
+
+fn wire_offset(offset_seconds: i32) -> Arc<str> {
+    let minutes = (offset_seconds + 59).div_euclid(60);
+    let sign = if minutes < 0 { '-' } else { '+' };
+    format!("{sign}{:02}:{:02}", minutes.abs() / 60, minutes.abs() % 60).into()
 }
 
 /// Seconds east of UTC, for `Z`, `UTC`, `GMT`, `UT`, an offset, or one of the last three before it.

@@ -1,5 +1,7 @@
 //! Which TTL is in force on a set of series.
 
+use std::borrow::Cow;
+
 use super::Pattern;
 use super::pattern::{ANY_LEVELS, Levels, cover, overlap};
 
@@ -12,16 +14,26 @@ pub struct Ttl {
     pub ms: i64,
 }
 
+impl Ttl {
+    /// Where in doubt a TTL applies, so `**` in back quotes counts as the wildcard.
+    fn devices(&self) -> Cow<'_, str> {
+        match self.pattern.strip_suffix(".`**`") {
+            Some(prefix) => format!("{prefix}.{ANY_LEVELS}").into(),
+            None => self.pattern.as_str().into(),
+        }
+    }
+}
+
 /// The shortest finite TTL that may be in force on a series of `patterns`.
 pub fn shortest_ttl<'a>(patterns: &[Pattern], ttls: &'a [Ttl]) -> Option<&'a Ttl> {
     let in_force = patterns.iter().flat_map(devices).flat_map(|device| {
         // The closest rule wins, so of those that hold for all of `device` only one counts.
         let (whole, partial): (Vec<_>, Vec<_>) = (ttls.iter())
-            .filter(|ttl| overlap(&ttl.pattern, device))
-            .partition(|ttl| cover(&ttl.pattern, device));
+            .filter(|ttl| overlap(&ttl.devices(), device))
+            .partition(|ttl| cover(&ttl.devices(), device));
         let closest = whole.into_iter().max_by_key(|ttl| {
             let depth = Levels::of(&ttl.pattern).count();
-            (!ttl.pattern.ends_with(ANY_LEVELS), depth)
+            (!ttl.devices().ends_with(ANY_LEVELS), depth)
         });
         partial.into_iter().chain(closest)
     });

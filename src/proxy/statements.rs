@@ -132,6 +132,7 @@ impl Cqs {
             precision: binding.precision,
             min_every: self.options.min_every,
             now,
+            counts_months_in_request_zone: self.cluster.release().counts_months_in_request_zone(),
         };
         let definition = wire::normalize(request, &rules)?;
         if stock.iter().any(|entry| entry.cq_id == definition.id) {

@@ -186,8 +186,11 @@ pub(super) fn accept_literal(tokens: &mut Tokens<'_>) -> bool {
         && second.is("*")
         && !tokens.begins_operand(2)
         && !third.is_any(&["+", "-", "!"]);
+    if is_wildcard {
+        return false;
+    }
     let start = tokens.position();
-    while !is_wildcard {
+    loop {
         let next = tokens.peek(0);
         if !next.is(".") && !is_number(next) && !is_mantissa(next, tokens.peek(1), tokens.peek(2)) {
             break;

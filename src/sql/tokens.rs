@@ -94,6 +94,10 @@ impl<'a> Tokens<'a> {
     pub fn begins_operand(&self, ahead: usize) -> bool {
         match self.peek(ahead) {
             word if word.kind == Kind::Word => !self.follows_operand(ahead),
+            // `.5`, unless it is the level `5*`.
+            dot if dot.is(".") => {
+                self.peek(ahead + 1).is_integer() && !self.peek(ahead + 2).is("*")
+            }
             other => matches!(other.kind, Kind::QuotedName | Kind::Text) || other.is("("),
         }
     }

@@ -6,7 +6,7 @@ use super::body::Body;
 use super::flaws;
 use super::query::Query;
 use super::{Creation, Error};
-use crate::calendar::{Index, Precision, Schedule, Span, Timestamp};
+use crate::calendar::{Index, Precision, Schedule, Span, Timestamp, Zone};
 use crate::cq::{BUCKETS_MAX, Definition, Invalid, MonthlyGrouping};
 
 /// Dates and weekdays repeat after 28 years, and so do the dates of clock changes.
@@ -110,14 +110,23 @@ impl Definition {
                  make the GROUP BY interval at least as long as its step",
             ));
         }
+        // A DataNode gets the zone's offset in whole minutes.
+        let (zone, precision) = (schedule.zone(), schedule.precision());
+        let zone_sent = Self {
+            zone: zone.wire_id().to_owned(),
+            ..self.clone()
+        };
+        let data_node = zone_sent.schedule(precision)?;
+        let offset_in = |zone: &Zone| zone.offset_at(Timestamp(0), precision);
+        let is_rounded = offset_in(zone) != offset_in(data_node.zone());
         let agrees = |index| {
             schedule.occurrence(Index(index)).map_or(true, |window| {
-                let theirs = schedule.buckets_from_start(&window, interval, step);
+                let theirs = data_node.buckets_from_start(&window, interval, step);
                 schedule.buckets(&window, interval, step).eq(theirs)
             })
         };
         let always_agrees = match self.every {
-            Span { months: 0, .. } => !schedule.is_trailing(),
+            Span { months: 0, .. } => !schedule.is_trailing() && !is_rounded,
             Span { ticks: 0, .. } => (first.0..first.0.saturating_add(CYCLE_MONTHS)).all(agrees),
             // Executions drift through every day of the month.
             _ => false,

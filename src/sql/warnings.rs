@@ -1,5 +1,7 @@
 //! What surprises people about a valid statement.
 
+use super::flaws::Feedback;
+use super::query::Query;
 use super::{Explanation, Obstacle, runs_from};
 use crate::calendar::{Occurrence, Span, Timestamp};
 
@@ -22,6 +24,7 @@ impl Explanation {
         }
         if !self.cq.definition().is_calendar() {
             warnings.extend(fixed_boundary(self));
+            warnings.extend(reads_own_results(self));
         }
         warnings
     }
@@ -129,6 +132,16 @@ fn partial_buckets(explanation: &Explanation, [interval, step]: [Span; 2]) -> Op
         if is_sliding { "sliding " } else { "" },
         run.index.0,
         explanation.span(interval),
+    ))
+}
+
+/// Only a fixed CQ is accepted with this.
+fn reads_own_results(explanation: &Explanation) -> Option<String> {
+    let feedback = Feedback::find(&Query::read(explanation.statement.query_body())?)?;
+    Some(format!(
+        "the query also reads {}, which it writes, so a window that runs again reads its own \
+         results: give INTO a series that the query doesn't read",
+        feedback.target
     ))
 }
 

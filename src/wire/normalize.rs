@@ -28,6 +28,8 @@ pub struct Rules {
     /// For requests whose EVERY no DataNode is known to have checked.
     pub min_every: Duration,
     pub now: Timestamp,
+    /// Whether every DataNode counts the months of GROUP BY in the zone that it is sent.
+    pub counts_months_in_request_zone: bool,
 }
 
 /// Why a request makes no CQ. Asking again won't help.
@@ -51,6 +53,13 @@ pub enum Refusal {
          with --legacy-calendar upgrade: give every shim the same setting"
     )]
     NotUpgrading,
+    #[error(
+        "FILL(PREVIOUS), FILL(LINEAR), functions such as DIFF and any function that cq-shim \
+         doesn't know need the whole window in one query, but a DataNode before IoTDB 1.3.4 would \
+         count its months in the server's time zone: upgrade IoTDB, or leave them out, or fill \
+         with a constant"
+    )]
+    MonthsInServerZone,
 }
 
 impl Refusal {
@@ -115,6 +124,15 @@ pub fn is_calendar(request: &TCreateCQReq, mode: LegacyCalendar) -> Result<bool,
 
 /// The valid CQ that a request asks for.
 pub fn normalize(request: &TCreateCQReq, rules: &Rules) -> Result<Definition, Refusal> {
+    let definition = define(request, rules)?;
+    let sends_months = definition.grouping.iter().any(|grouping| grouping.one_call);
+    if sends_months && !rules.counts_months_in_request_zone {
+        return Err(Refusal::MonthsInServerZone);
+    }
+    Ok(definition)
+}
+
+fn define(request: &TCreateCQReq, rules: &Rules) -> Result<Definition, Refusal> {
     let unchecked = Creation {
         zone: &request.zone_id,
         user: &request.username,

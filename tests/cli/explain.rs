@@ -98,6 +98,36 @@ fn warns_of_each_surprise_and_only_then() {
 }
 
 #[test]
+fn says_what_to_type_for_a_statement_that_can_only_go_wrong() {
+    for (every, rest, code, advice) in [
+        (
+            "1mo",
+            "d(s) FROM root.db.d GROUP BY(1mo)",
+            1,
+            "give INTO a measurement",
+        ),
+        (
+            "1d",
+            "d(t) FROM root.db.d GROUP BY(1mo)",
+            1,
+            "RESAMPLE EVERY 1mo",
+        ),
+        (
+            "1h",
+            "d(s) FROM root.db.* GROUP BY(1h), LEVEL = 1",
+            0,
+            "reads its own results",
+        ),
+    ] {
+        let sql = format!(
+            "CREATE CQ c RESAMPLE EVERY {every} BEGIN SELECT sum(s) INTO root.db.{rest} END"
+        );
+        let output = run(&["explain", &sql, "--json"], code);
+        assert_has(&String::from_utf8(output.stderr).unwrap(), advice);
+    }
+}
+
+#[test]
 fn files_and_standard_input_are_read_as_people_save_them() {
     let sql = statement("RESAMPLE\nEVERY 1mo\nBOUNDARY 2024-01-31\n", "").replace(" c ", " 月 ");
     let expected = succeeds(&["explain", &sql, "--from", "2024-01"]);

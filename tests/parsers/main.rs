@@ -33,6 +33,13 @@ fn the_statement_properties_hold_for_their_seeds() {
 }
 
 #[test]
+fn the_statement_properties_hold_for_damaged_bodies() {
+    let statement = |body| format!("CREATE CQ q RESAMPLE EVERY 1y BEGIN {body} END").into_bytes();
+    let seeds = seeds::damaged_bodies().map(statement);
+    holds_for(seeds.collect(), properties::statement);
+}
+
+#[test]
 fn the_wrapper_properties_hold_for_their_seeds() {
     holds_for(seeds::wrapper(), properties::wrapper);
 }

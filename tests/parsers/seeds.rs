@@ -17,7 +17,7 @@ use crate::fixtures;
 /// Between them they have the words that the reader looks for.
 const BODIES: [&str; 5] = [
     "SELECT max_value(s) INTO root.db.device(m) FROM root.db.device GROUP BY(1mo)",
-    "SELECT avg(s) INTO ::(a) FROM root.**, root.`a``b`.d* GROUP BY TIME(3month, 1mo) FILL(LINEAR)",
+    "SELECT avg(s) INTO root.o.::(a) FROM root.x.**, root.`a``b`.d* GROUP BY TIME(3month, 1mo) FILL(LINEAR)",
     "SELECT DIFF(sum(s)) INTO root.a.end(s) FROM root.a GROUP BY(1year), LEVEL = 1, 2 SLIMIT 1",
     "SELECT CASE WHEN s > 1. THEN 'a''b' END INTO root.a(t) FROM root.a WHERE time > 1 LIMIT 5",
     "SELECT count(s) INTO root.a(c) FROM root.a GROUP BY([1, 9), 1d), TAGS(k) HAVING s OFFSET 1",
@@ -62,6 +62,19 @@ pub fn request() -> Vec<Vec<u8>> {
 
 pub fn statement() -> Vec<Vec<u8>> {
     statements().into_iter().map(String::into_bytes).collect()
+}
+
+/// Query bodies with one piece left out or replaced by another, in every way.
+pub fn damaged_bodies() -> impl Iterator<Item = String> {
+    const PIECES: [&str; 9] = ["", "*", "**", "::", "`${9}.`", "a${1}", "1", "not", "("];
+    BODIES.into_iter().flat_map(|body| {
+        let pieces = Vec::from_iter(body.split_inclusive([' ', '.', '(', ')']));
+        (0..pieces.len()).flat_map(move |n| {
+            let (before, after) = (pieces[..n].concat(), pieces[n + 1..].concat());
+            let separator = &pieces[n][pieces[n].len() - 1..];
+            PIECES.map(|piece| format!("{before}{piece}{separator}{after}"))
+        })
+    })
 }
 
 pub fn wrapper() -> Vec<Vec<u8>> {

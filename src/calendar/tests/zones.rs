@@ -33,6 +33,21 @@ fn takes_every_spelling_that_java_does() {
 }
 
 #[test]
+fn a_data_node_gets_a_spelling_that_it_reads_rightly() {
+    for (ids, expected) in [
+        ("+08:00 +0800 +8 UTC+8 GMT+08:00 UT+8 +07:59:01", "+08:00"),
+        ("UTC-0330 -03:30:59", "-03:30"),
+        ("-00:00:30", "+00:00"),
+        ("Z", "Z"),
+        ("Etc/GMT-8", "Etc/GMT-8"),
+    ] {
+        for id in ids.split(' ') {
+            assert_eq!(Zone::load(id).unwrap().wire_id(), expected, "{id}");
+        }
+    }
+}
+
+#[test]
 fn refuses_what_java_does() {
     let ids = "+19:00 +18:01 +8:00 +08:60 + UTC+ UTCZ z CST asia/shanghai Asia Asia/ SystemV/X1";
     for id in ids.split(' ').chain([""]) {

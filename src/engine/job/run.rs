@@ -116,7 +116,7 @@ impl Job {
             start_time: call.start.0,
             end_time: call.end.0,
             timeout: i64::try_from(timeout.as_millis()).unwrap_or(i64::MAX),
-            zone_id: self.cq.schedule().zone().id().to_owned(),
+            zone_id: self.cq.schedule().zone().wire_id().to_owned(),
             cq_id: definition.id.clone(),
             username: definition.user.clone(),
         };

@@ -21,7 +21,7 @@ fn every_path_in_select_is_a_source() {
     for (select, expected) in [
         ("sum(s), avg(s) AS mean, e.`f` AS 'a b'", "s e.f"),
         ("a*b + c * 2 - 1.5e-3*d / .5 % 1e3 * (e)", "a b c d e"),
-        ("2 * -a, 1. + b", "a b"),
+        ("2 * -a, 1. + b * .5", "a b"),
         ("count_time(*)", "*"),
         ("**", "**"),
         (

@@ -9,7 +9,7 @@ fn the_closest_ttl_on_what_is_read_counts() {
         ("root.db.**", 50),
         ("root.db.kept", i64::MAX),
         ("root.db.kept.debug", 5),
-        ("root.db.long.**", 90),
+        ("root.db.long.`**`", 90),
         ("root.db.`a-b`", 7),
         ("root.out.**", 1),
     ];

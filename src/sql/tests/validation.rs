@@ -115,6 +115,17 @@ fn group_by_time_is_checked() {
 }
 
 #[test]
+fn an_offset_with_seconds_goes_in_one_call_only_where_whole_minutes_give_the_same_buckets() {
+    let filled = |clause| define("+08:00:15", clause, "GROUP BY(1mo) FILL(LINEAR)");
+    assert!(filled("EVERY 3mo").unwrap().grouping.unwrap().one_call);
+    assert_refused(
+        filled("EVERY 1mo BOUNDARY 2024-01-28T23:59:30 RANGE 3mo"),
+        "other buckets",
+    );
+    assert_refused(filled("EVERY 1d RANGE 90d"), "other buckets");
+}
+
+#[test]
 fn time_filters_are_found_without_a_data_node() {
     let check = |tail| Statement::read(&sql("", tail)).unwrap().check_body();
     assert_refused(check("WHERE s > 1 AND (time >= 5)"), "time filters");

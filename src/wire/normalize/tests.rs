@@ -16,6 +16,7 @@ fn rules(legacy_calendar: LegacyCalendar) -> Rules {
         precision: Precision::Ms,
         min_every: Duration::from_secs(1),
         now: NOW,
+        counts_months_in_request_zone: true,
     }
 }
 
@@ -208,6 +209,23 @@ fn structured_fields_win_in_every_mode() {
         let cq = normalize(&request, &rules(mode)).unwrap();
         assert_eq!(summary(&cq, Precision::Ms), "40d 40d 0s (1mo)");
     }
+}
+
+#[test]
+fn months_are_not_left_to_a_data_node_that_counts_them_in_its_own_zone() {
+    let old = Rules {
+        counts_months_in_request_zone: false,
+        ..rules(Upgrade)
+    };
+    let request = |months, tail| structured(&sql("", tail), months, 0);
+    let filled = "GROUP BY(1mo) FILL(PREVIOUS)";
+    assert_eq!(
+        normalize(&request(3, filled), &old),
+        Err(Refusal::MonthsInServerZone)
+    );
+    normalize(&request(3, filled), &rules(Upgrade)).unwrap();
+    normalize(&request(1, filled), &old).unwrap();
+    normalize(&request(3, "GROUP BY(1mo)"), &old).unwrap();
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod definition;
 mod frame;
+mod query;
 mod request;
 mod snapshot;
 mod statement;

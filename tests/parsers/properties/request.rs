@@ -37,6 +37,7 @@ fn judge(create: &TCreateCQReq, legacy_calendar: LegacyCalendar, precision: Prec
         precision,
         min_every: Duration::from_secs(1),
         now: now(precision),
+        counts_months_in_request_zone: true,
     };
     match normalize(create, &rules) {
         Ok(accepted) => {

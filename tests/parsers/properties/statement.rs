@@ -1,10 +1,10 @@
 //! The statement reader, and validation.
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::{Definition, Ttl, shortest_ttl};
-use iotdb_cq_shim::internals::sql::{Creation, Error, Statement, footprint, quote_id};
+use iotdb_cq_shim::internals::cq::Definition;
+use iotdb_cq_shim::internals::sql::{Creation, Error, Statement, quote_id};
 
-use super::{PRECISIONS, assert_brief, definition, now, pick};
+use super::{PRECISIONS, assert_brief, definition, now, pick, query};
 
 /// With no clock changes, with a gap at midnight, with half-hour changes, and with a lost day.
 const ZONES: [&str; 4] = [
@@ -18,6 +18,7 @@ pub fn statement(input: &[u8]) -> bool {
     let Ok(sql) = str::from_utf8(input) else {
         return false;
     };
+    query::any_text_is_read(sql);
     let read = match Statement::read(sql) {
         Ok(read) => read,
         Err(error) => {
@@ -28,7 +29,7 @@ pub fn statement(input: &[u8]) -> bool {
         }
     };
     id_and_body_stand_alone(&read);
-    a_ttl_on_everything_is_never_lengthened(read.query_body());
+    query::any_text_is_read(read.query_body());
 
     let (zone, precision) = (pick(&ZONES, input), pick(&PRECISIONS, input));
     let accepted = match define(&read, zone, precision) {
@@ -44,9 +45,14 @@ pub fn statement(input: &[u8]) -> bool {
     }
     definition::can_be_stored_and_passed_on(&accepted);
     definition::can_be_run(&accepted, precision);
+    query::shape_agrees_with_creation(&accepted, precision);
 
     let capitals = Statement::read(&sql.to_ascii_uppercase()).unwrap();
-    let same = define(&capitals, zone, precision).unwrap();
+    let same = match define(&capitals, zone, precision) {
+        // Names that differed in case have become one.
+        Err(Error::WritesSource(_)) => return true,
+        same => same.unwrap(),
+    };
     let schedule = |cq: Definition| (cq.every, cq.start_offset, cq.boundary, cq.grouping);
     assert_eq!(schedule(same), schedule(accepted));
     true
@@ -66,16 +72,4 @@ fn id_and_body_stand_alone(read: &Statement) {
     let (id, body) = (read.id(), read.query_body());
     let again = Statement::read(&format!("CREATE CQ {} BEGIN {body} END", quote_id(id))).unwrap();
     assert_eq!((again.id(), again.query_body()), (id, body));
-}
-
-fn a_ttl_on_everything_is_never_lengthened(query_body: &str) {
-    let ttl = |pattern: &str, ms| Ttl {
-        pattern: pattern.to_owned(),
-        ms,
-    };
-    let ttls = [ttl("root.**", 2), ttl("root.db.device", 1)];
-    let sources = footprint(query_body).sources;
-    let of_everything = shortest_ttl(&sources, &ttls[..1]);
-    let shortest = shortest_ttl(&sources, &ttls);
-    assert!(shortest.is_some() || of_everything.is_none());
 }

@@ -1,0 +1,65 @@
+//! What a query reads and writes, and its shape.
+
+use iotdb_cq_shim::calendar::Precision;
+use iotdb_cq_shim::internals::cq::{Definition, Pattern, Shape, Ttl, shortest_ttl};
+use iotdb_cq_shim::internals::sql::{PATTERNS_MAX, flaw, footprint, pattern, shape};
+
+use super::assert_brief;
+
+/// A snapshot or a peer can bring any text as a body.
+pub fn any_text_is_read(text: &str) {
+    if let Ok(read) = pattern(text).inspect_err(assert_brief) {
+        is_well_formed(&read);
+    }
+    let found = footprint(text);
+    for patterns in [&found.sources, &found.targets] {
+        assert!(patterns.len() <= PATTERNS_MAX);
+        assert!(patterns.iter().all(|one| one.as_str().len() < 2_048));
+        patterns.iter().for_each(is_well_formed);
+        a_ttl_on_everything_is_never_lengthened(patterns);
+    }
+    let sql = "CREATE CQ c RESAMPLE EVERY 1d BEGIN SELECT s INTO root.a(t) FROM root.a END";
+    let stored = Definition {
+        query_body: text.to_owned(),
+        ..Definition::from_sql(sql, "Z", Precision::Ms).unwrap()
+    };
+    if let Shape::Buckets {
+        interval,
+        step,
+        durations_at,
+        ..
+    } = shape(&stored, Precision::Ms)
+    {
+        assert!(interval.ticks > 0 && step.ticks > 0 && text.get(durations_at).is_some());
+    }
+    flaw(&stored, Precision::Ms).iter().for_each(assert_brief);
+}
+
+pub fn shape_agrees_with_creation(accepted: &Definition, precision: Precision) {
+    assert_eq!(flaw(accepted, precision), None);
+    if let Some(grouping) = &accepted.grouping {
+        let Shape::Buckets {
+            needs_neighbours, ..
+        } = shape(accepted, precision)
+        else {
+            panic!("monthly buckets have another shape");
+        };
+        assert_eq!(needs_neighbours, grouping.one_call);
+    }
+}
+
+fn is_well_formed(read: &Pattern) {
+    assert_eq!(pattern(read.as_str()).as_ref(), Ok(read));
+    assert!(read.covers(read) && read.overlaps(read));
+    assert!(read.literal_prefix().starts_with("root"));
+}
+
+fn a_ttl_on_everything_is_never_lengthened(patterns: &[Pattern]) {
+    let ttl = |pattern: &str, ms| Ttl {
+        pattern: pattern.to_owned(),
+        ms,
+    };
+    let ttls = [ttl("root.**", 2), ttl("root.db.device", 1)];
+    let of_everything = shortest_ttl(patterns, &ttls[..1]);
+    assert!(shortest_ttl(patterns, &ttls).is_some() || of_everything.is_none());
+}
