@@ -83,7 +83,7 @@ impl Bench {
     fn set_ttl(&mut self, pattern: &str, days: i64) {
         let (pattern, ms) = (pattern.to_owned(), days * 86_400_000);
         self.survey.ttls = Ok(vec![Ttl { pattern, ms }]);
-        self.pass(5);
+        self.pass(6);
     }
 
     fn submit(&mut self, request: Request) -> Result<Reply, Refusal> {
