@@ -106,7 +106,12 @@ fn calls_are_held_back_for_a_while_and_leave_the_confignode_no_connection() {
             wait_until("the hold to be back", || is_holding(&network));
             end(&mut shim);
             assert_eq!(who_answers(&registered), Answer::Nobody);
-            wait_for_answer(&registered, Answer::ConfigNode);
+            // A DataNode's tries. A slow machine needs no more of them.
+            let tries_again = |_| {
+                thread::sleep(Duration::from_secs(1));
+                who_answers(&registered) == Answer::ConfigNode
+            };
+            assert!((0..4).any(tries_again), "calls are still held back");
             wait_until("the connections to end", || {
                 network.shell(&connections).is_empty()
             });

@@ -4,6 +4,7 @@
 //! the registered port. DNAT would hide that port from it.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use super::{HOLD, HOLD_MARK, INTERCEPT_MARK, LEASE, RENEWAL_MARK};
 
@@ -51,11 +52,8 @@ impl Rules {
         let table = self.table();
         let mut commands = self.frame(&table, "mangle");
         let mut add = |rule| commands.push(format!("add rule {table} ours {rule}"));
-        let lease_ms = LEASE.as_millis();
         for mark in [RENEWAL_MARK, HOLD_MARK] {
-            add(format!(
-                "meta mark {mark:#x} update @lease {{ tcp dport timeout {lease_ms}ms }}"
-            ));
+            add(renewal(mark, LEASE));
         }
         for &target in &self.targets {
             let ip = family(target).0;
@@ -83,9 +81,8 @@ impl Rules {
             format!("add set {table} starts {{ type mark; flags timeout; size {STARTS_MAX}; }}"),
         ];
         commands.extend(self.frame(&table, "mangle + 1"));
-        let hold_ms = HOLD.as_millis();
         let rules = [
-            &format!("meta mark {HOLD_MARK:#x} update @lease {{ tcp dport timeout {hold_ms}ms }}"),
+            &renewal(HOLD_MARK, HOLD),
             "tcp dport != @lease accept",
             "socket transparent 1 accept",
             &format!("tcp flags & psh != 0 {RESET}"),
@@ -147,6 +144,12 @@ impl Rules {
         }
         commands
     }
+}
+
+/// Only a connection's first packet counts. The kernel repeats later ones after the shim has ended.
+fn renewal(mark: u32, length: Duration) -> String {
+    let ms = length.as_millis();
+    format!("meta mark {mark:#x} tcp flags & syn != 0 update @lease {{ tcp dport timeout {ms}ms }}")
 }
 
 /// The names that `nft` has for its IP version, and for that version's addresses.
