@@ -87,15 +87,15 @@ impl Core {
         let next = schedule
             .first_not_before(new.created)
             .map_err(Refusal::invalid)?;
-        let mut decision = self.insert(&[Entry {
+        let decision = self.insert(&[Entry {
             definition: new.definition.clone(),
             token: new.token,
             state: State::Active,
             progress: Progress::at(next),
             steering: Steering::default(),
         }])?;
-        if let Decision::Insert(jobs) = &mut decision {
-            jobs.iter_mut().try_for_each(|job| self.vet(job))?;
+        if let Decision::Insert(jobs) = &decision {
+            jobs.iter().try_for_each(|job| self.vet(job))?;
         }
         Ok(decision)
     }
@@ -129,6 +129,9 @@ impl Core {
             })?;
             let job = self.job_of(entry, History::default());
             let mut job = job.map_err(|cause| Refusal::Invalid(format!("CQ {id}: {cause}")))?;
+            if let Some(owner) = self.surveys.owner_of(&job) {
+                job.record.steering.user_id = owner.id;
+            }
             self.inherit_debt(&mut job);
             jobs.push(job);
         }

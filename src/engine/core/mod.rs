@@ -7,11 +7,13 @@ mod decide;
 mod dependencies;
 mod flush;
 mod journal;
+mod owners;
 mod reports;
 mod runs;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod ttls;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -327,7 +327,7 @@ impl Core {
         let Some(job) = self.jobs.get_mut(&key) else {
             return;
         };
-        info!(cq = ?job.id(), ?change, "changed");
+        change.log(job);
         let (next, pace) = (job.record.progress.next, job.record.steering.refresh_ms);
         job.record.apply(&job.cq, change);
         let (steering, skip) = (&job.record.steering, job.skipped_since(next, now));

@@ -1,5 +1,8 @@
 //! What the store keeps of a CQ besides its definition, and the changes that requests make to it.
 
+use tracing::info;
+
+use super::Job;
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{
     ALL_TIME, Backfill, BackfillState, Cq, Entry, PeriodState, Progress, Reason, State, Steering,
@@ -34,6 +37,30 @@ pub enum Change {
     CancelBackfills,
     /// Only has the CQ written as it is.
     Nothing,
+}
+
+impl Change {
+    pub fn log(&self, job: &Job) {
+        let cq = job.id();
+        match self {
+            Self::State(state) => info!(?cq, ?state, "has a new state"),
+            Self::Resume { from, .. } => {
+                info!(?cq, index = from.map(|(next, _)| next.0), "resumed")
+            }
+            Self::Options {
+                after,
+                no_inferred,
+                refresh_ms,
+            } => info!(?cq, ?after, no_inferred, refresh_ms, "set"),
+            Self::Acknowledge(_) => info!(?cq, "its gaps were acknowledged"),
+            Self::StartBackfill(one, _) => {
+                info!(?cq, periods = %job.describe(&one.range()), force = one.force, "backfilling")
+            }
+            Self::InterruptBackfill(_) => info!(?cq, "a backfill was interrupted"),
+            Self::CancelBackfills => info!(?cq, "its backfills were cancelled"),
+            Self::Nothing => {}
+        }
+    }
 }
 
 impl Record {

@@ -1,0 +1,108 @@
+//! Which TTLs hold for a CQ, and words for what they would cut.
+
+use super::Core;
+use super::survey::Surveys;
+use crate::calendar::{Occurrence, Precision, Span, Timestamp};
+use crate::cq::{Footprint, Shape, Ttl, Ttls, shortest_ttl};
+use crate::engine::Refusal;
+use crate::engine::clock::Now;
+use crate::engine::job::Job;
+
+impl Surveys {
+    pub fn why_no_ttls(&self) -> Result<Option<&String>, Refusal> {
+        Ok(self.known()?.ttls.as_ref().err())
+    }
+
+    fn ttls(&self) -> &[Ttl] {
+        let known = self
+            .known
+            .as_ref()
+            .and_then(|known| known.ttls.as_deref().ok());
+        known.unwrap_or_default()
+    }
+
+    /// The shortest TTLs on the sources and on the targets.
+    fn ttls_on(&self, footprint: &Footprint) -> [Option<&Ttl>; 2] {
+        [&footprint.sources, &footprint.targets].map(|series| shortest_ttl(series, self.ttls()))
+    }
+
+    /// A job's TTLs, and how they would cut its live runs.
+    pub fn judge_ttls(&self, job: &Job) -> (Ttls, Option<String>) {
+        if !self.ttls().iter().any(|ttl| ttl.ms < i64::MAX) {
+            return (Ttls::default(), None);
+        }
+        let [source, target] = self.ttls_on(&job.footprint());
+        let ttls = Ttls {
+            source_ms: source.map(|ttl| ttl.ms),
+            target_ms: target.map(|ttl| ttl.ms),
+        };
+        let needed_ms =
+            (ttls != Ttls::default()).then(|| job.cq.ttl_needed_ms(job.record.progress.next));
+        let is_short = |ttl: &&Ttl| needed_ms.is_some_and(|needed| ttl.ms < needed);
+        let enough = || length(round_up(needed_ms.unwrap_or(0)));
+        let cause = if let Some(ttl) = target.filter(|_| *job.cq.shape() == Shape::Total) {
+            Some(format!(
+                "{} refuses this CQ's row, which is at time 0; add GROUP BY, or write elsewhere",
+                name(ttl)
+            ))
+        } else if let Some(ttl) = target.filter(is_short) {
+            Some(format!(
+                "{} refuses a row that is as old as this CQ's are when they are written; raise it to {} or more, or write elsewhere",
+                name(ttl),
+                enough()
+            ))
+        } else {
+            let source = source.filter(|_| *job.cq.shape() != Shape::Points);
+            source.filter(is_short).map(|ttl| format!(
+                "{} removes points before this CQ reads them; raise it to {} or more, or roll the points up into days with another CQ, keep those longer, and read them",
+                name(ttl), enough()
+            ))
+        };
+        (ttls, cause)
+    }
+}
+
+impl Core {
+    /// Says which of `windows` the planner would leave out, given the oldest time that each needs.
+    pub(super) fn cut_by_ttl(
+        &self,
+        job: &Job,
+        windows: impl Iterator<Item = (Timestamp, Occurrence)>,
+        force: bool,
+        now: Now,
+    ) -> Option<String> {
+        let expiry = job.expiry(force, now);
+        let (ms, oldest) = (job.cq.limiting_ttl_ms(expiry.ttls)?, job.cq.oldest(expiry));
+        let (count, (_, last)) = (1..)
+            .zip(windows.filter(|(needed, _)| *needed < oldest))
+            .last()?;
+        let ttl = self
+            .surveys
+            .ttls_on(&job.footprint())
+            .into_iter()
+            .flatten()
+            .find(|ttl| ttl.ms == ms)?;
+        Some(format!(
+            "{} cuts into {count} window(s), up to {}",
+            name(ttl),
+            job.describe(&(last.start..last.end))
+        ))
+    }
+}
+
+fn name(ttl: &Ttl) -> String {
+    format!("the TTL of {} on {}", length(ttl.ms), ttl.pattern)
+}
+
+fn length(ms: i64) -> String {
+    Span::fixed(ms).display(Precision::Ms).to_string()
+}
+
+/// To whole days, hours, minutes or seconds, whichever it has.
+fn round_up(ms: i64) -> i64 {
+    let unit = [86_400_000, 3_600_000, 60_000]
+        .into_iter()
+        .find(|unit| ms >= *unit);
+    let unit = unit.unwrap_or(1_000);
+    ms.saturating_add(unit - 1) / unit * unit
+}
