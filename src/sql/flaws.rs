@@ -29,64 +29,44 @@ pub(super) fn check(
     precision: Precision,
 ) -> Result<(), Error> {
     if let Some(query) = query
-        && let Some(feedback) = Feedback::find(query)
-        && !feedback.is_right_on_stock(definition, query)
+        && let Some(target) = feedback(query)
+        && (definition.is_calendar() || !only_fills_gaps(query))
     {
-        return Err(Error::WritesSource(feedback.target.to_string()));
+        return Err(Error::WritesSource(target.to_string()));
     }
     check_whole_bucket(definition, precision)
 }
 
 /// A target that the query is certain to read.
-pub(super) struct Feedback {
-    pub target: Pattern,
-    /// Only a wildcard matches it, and it is one series, which may hold nothing but results.
-    is_incidental: bool,
-}
-
-impl Feedback {
-    pub fn find(query: &Query<'_>) -> Option<Self> {
-        let expressions = &query.expressions;
-        if expressions.is_ambiguous {
-            return None;
-        }
+pub(super) fn feedback(query: &Query<'_>) -> Option<Pattern> {
+    let expressions = &query.expressions;
+    if expressions.is_ambiguous {
+        return None;
+    }
+    let (relative, full) = match query.is_pointwise() {
         // A copy may ask in WHERE whether its target has a point yet.
-        let (relative, full) = match query.is_pointwise() {
-            true => (&expressions.relative[..query.selected], &[][..]),
-            false => (&expressions.relative[..], &expressions.full[..]),
-        };
-        let relative = Vec::from_iter(exact(relative).take(COMPARED_MAX));
-        let joined = exact(&query.prefixes).flat_map(|prefix| {
-            (relative.iter()).map(move |path| Pattern::of(&[prefix, path].concat()))
-        });
-        let sources = (exact(full)
-            .map(Pattern::of)
-            .chain(joined)
-            .take(COMPARED_MAX))
-        .filter(|source| source.is_literal() || !query.limits_series);
-        let sources = Vec::from_iter(sources);
-        let found = query.written().take(COMPARED_MAX).filter_map(|target| {
-            let is_read = sources.iter().any(|source| source.covers(&target));
-            is_read.then(|| Self {
-                is_incidental: target.is_literal() && !sources.contains(&target),
-                target,
-            })
-        });
-        found.min_by_key(|feedback| feedback.is_incidental)
-    }
-
-    /// Whether it is a fixed CQ that replaces no point and never reads a result of its own.
-    fn is_right_on_stock(&self, definition: &Definition, query: &Query<'_>) -> bool {
-        let length = (definition.start_offset.ticks).saturating_sub(definition.end_offset.ticks);
-        let reads_once = self.is_incidental && length <= definition.every.ticks;
-        !definition.is_calendar() && (reads_once || only_fills_gaps(query))
-    }
+        true => (&expressions.relative[..query.selected], &[][..]),
+        false => (&expressions.relative[..], &expressions.full[..]),
+    };
+    let relative = Vec::from_iter(exact(relative).take(COMPARED_MAX));
+    let joined = exact(&query.prefixes).flat_map(|prefix| {
+        (relative.iter()).map(move |path| Pattern::of(&[prefix, path].concat()))
+    });
+    let sources = (exact(full)
+        .map(Pattern::of)
+        .chain(joined)
+        .take(COMPARED_MAX))
+    .filter(|source| source.is_literal() || !query.limits_series);
+    let sources = Vec::from_iter(sources);
+    let mut targets = query.written().take(COMPARED_MAX);
+    targets.find(|target| sources.iter().any(|source| source.covers(target)))
 }
 
 fn exact(paths: &[Path]) -> impl Iterator<Item = &[String]> {
     (paths.iter().filter(|path| path.is_exact)).map(|path| &path.levels[..])
 }
 
+/// Stock runs that rightly, and a repeat replaces no point.
 /// As `SELECT a, b INTO root.db.d(a, b) FROM root.db.d FILL(PREVIOUS)` does.
 fn only_fills_gaps(query: &Query<'_>) -> bool {
     let ([target], [_]) = (&query.targets[..], &query.prefixes[..]) else {

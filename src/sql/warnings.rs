@@ -1,6 +1,6 @@
 //! What surprises people about a valid statement.
 
-use super::flaws::Feedback;
+use super::flaws;
 use super::query::Query;
 use super::{Explanation, Obstacle, runs_from};
 use crate::calendar::{Occurrence, Span, Timestamp};
@@ -137,11 +137,10 @@ fn partial_buckets(explanation: &Explanation, [interval, step]: [Span; 2]) -> Op
 
 /// Only a fixed CQ is accepted with this.
 fn reads_own_results(explanation: &Explanation) -> Option<String> {
-    let feedback = Feedback::find(&Query::read(explanation.statement.query_body())?)?;
+    let target = flaws::feedback(&Query::read(explanation.statement.query_body())?)?;
     Some(format!(
-        "the query also reads {}, which it writes, so a window that runs again reads its own \
-         results: give INTO a series that the query doesn't read",
-        feedback.target
+        "the query also reads {target}, which it writes, so a window that runs again reads its own \
+         results: give INTO a series that the query doesn't read"
     ))
 }
 

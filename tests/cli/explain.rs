@@ -115,8 +115,8 @@ fn says_what_to_type_for_a_statement_that_can_only_go_wrong() {
         (
             "1h",
             "d(s) FROM root.db.* GROUP BY(1h), LEVEL = 1",
-            0,
-            "reads its own results",
+            1,
+            "which it also reads",
         ),
     ] {
         let sql = format!(

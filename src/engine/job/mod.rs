@@ -144,6 +144,10 @@ impl Job {
     }
 
     pub fn mark(&mut self, periods: TimeRange, reason: Reason) {
+        // It may read its own rows, and would then count them.
+        if self.notes().flaw.is_some() && reason != Reason::Resume {
+            return;
+        }
         let periods = self.cq.with_neighbours(periods);
         self.record.progress.ledger.mark(&periods, reason);
         // It may have read the points already.

@@ -60,14 +60,13 @@ fn a_target_that_is_certainly_a_source_is_refused() {
 }
 
 #[test]
-fn a_fixed_cq_that_stock_runs_rightly_may_read_its_target() {
-    let total = "sum(s) INTO root.db.all(s) FROM root.db.* GROUP BY(1h), LEVEL = 1";
+fn only_a_fixed_cq_that_fills_gaps_may_read_its_target() {
     let filled = "a, b INTO root.db.d(a, b) FROM root.db.d FILL(PREVIOUS)";
-    for body in [total, filled] {
-        assert_eq!(flaw(&create("EVERY 1h", body).expect(body), Ms), None);
-        assert_refused(create("EVERY 1mo", body), "which it also reads");
-    }
-    assert_refused(create("EVERY 1h RANGE 2h", total), "which it also reads");
+    assert_eq!(flaw(&create("EVERY 1h", filled).unwrap(), Ms), None);
+    assert_refused(create("EVERY 1mo", filled), "which it also reads");
+    // Any window that ran twice would add its own result.
+    let total = "sum(s) INTO root.db.all(s) FROM root.db.* GROUP BY(1h), LEVEL = 1";
+    assert_refused(create("EVERY 1h", total), "which it also reads");
 }
 
 #[test]
