@@ -14,8 +14,8 @@ use ureq::{Agent, Body, RequestBuilder};
 use super::contact::{Contact, read_token};
 use super::routes::{Imported, Problem};
 use crate::engine::{
-    Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, CqHistory, CqStatus, OneCq, Resume,
-    Set,
+    Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, CqHistory, CqStatus, Neighbours,
+    OneCq, Query, Resume, Set,
 };
 use crate::leader::Status;
 use crate::proxy::{Stray, Transfer};
@@ -103,6 +103,10 @@ impl Client {
 
     pub fn acknowledge(&self, request: &Acknowledge) -> Result<CqStatus, ClientError> {
         self.command("acknowledge", request)
+    }
+
+    pub fn neighbours(&self, query: &Query) -> Result<Neighbours, ClientError> {
+        self.command("neighbours", query)
     }
 
     pub fn plan_backfill(&self, request: BackfillRequest) -> Result<BackfillPlan, ClientError> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 
 use super::{advice, backfill, listener, monitoring};
-use crate::engine::{BackfillPlan, CqHistory, CqStatus, Refusal, Reply, Request};
+use crate::engine::{BackfillPlan, CqHistory, CqStatus, Neighbours, Refusal, Reply, Request};
 use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format};
 use crate::wire::code;
@@ -67,6 +67,10 @@ pub async fn serve(listener: TcpListener, shim: Arc<Cqs>, token: String) {
         .route(
             "/v1/acknowledge",
             command::<_, CqStatus>(Request::Acknowledge),
+        )
+        .route(
+            "/v1/neighbours",
+            command::<_, Neighbours>(Request::Neighbours),
         )
         .route("/v1/backfill", post(backfill::start))
         .route(

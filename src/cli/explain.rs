@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
+use super::explain_dependencies::print_dependencies;
 use super::output;
 use crate::calendar::{
     Cadence, Index, Precision, Schedule, Span, Timestamp, Zone, parse_fixed_duration,
@@ -49,6 +51,9 @@ pub struct Args {
     )]
     #[arg(value_parser = parse_fixed_duration)]
     min_every: Duration,
+    /// A running shim's data directory, to name its CQs that this one would wait for or feed
+    #[arg(long, env = "CQ_SHIM_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
     /// Print the runs as JSON, with times as integer ticks; warnings go to standard error
     #[arg(long)]
     json: bool,
@@ -85,6 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     print_runs(&explanation)?;
     print_buckets(&explanation)?;
     print_drift(&explanation)?;
+    print_dependencies(explanation.cq.definition(), args.data_dir.as_deref())?;
     (warnings.iter()).try_for_each(|warning| output::line(format!("\nwarning: {warning}")))
 }
 

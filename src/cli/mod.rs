@@ -3,6 +3,7 @@
 mod demo;
 mod doctor;
 mod explain;
+mod explain_dependencies;
 mod generate;
 mod install;
 mod log;

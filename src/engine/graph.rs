@@ -73,14 +73,9 @@ pub struct Graph {
 impl Graph {
     pub fn insert(&mut self, key: JobKey, footprint: &Footprint) {
         let before = self.matches.len();
-        for source in &footprint.sources {
-            let writers = self.targets.overlapping(source);
-            self.matches.extend(writers.map(|writer| (key, writer)));
-        }
-        for target in &footprint.targets {
-            let readers = self.sources.overlapping(target);
-            self.matches.extend(readers.map(|reader| (reader, key)));
-        }
+        let writers = self.writers(&footprint.sources).map(|writer| (key, writer));
+        let readers = self.readers(&footprint.targets).map(|reader| (reader, key));
+        self.matches.extend(Vec::from_iter(writers.chain(readers)));
         // Only now, so that it doesn't depend on itself.
         (footprint.sources.iter()).for_each(|source| self.sources.insert(source, key));
         (footprint.targets.iter()).for_each(|target| self.targets.insert(target, key));
@@ -110,6 +105,10 @@ impl Graph {
 
     pub fn writers<'a>(&'a self, series: &'a [Pattern]) -> impl Iterator<Item = JobKey> {
         series.iter().flat_map(|one| self.targets.overlapping(one))
+    }
+
+    pub fn readers<'a>(&'a self, series: &'a [Pattern]) -> impl Iterator<Item = JobKey> {
+        series.iter().flat_map(|one| self.sources.overlapping(one))
     }
 
     /// The CQs that depend on this one, directly or not, the nearest first.

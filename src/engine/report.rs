@@ -225,6 +225,13 @@ pub struct Overview {
     pub cqs: Vec<CqHistory>,
 }
 
+/// The CQs that write what a query reads, and those that read what it writes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Neighbours {
+    pub reads_from: Vec<String>,
+    pub read_by: Vec<String>,
+}
+
 /// A row of SHOW CQS: the id, the statement, and whether it runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listed(pub String, pub String, pub bool);

@@ -5,7 +5,9 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{BackfillEvent, BackfillPlan, CqHistory, CqStatus, Listed, Overview, Summary};
+use super::{
+    BackfillEvent, BackfillPlan, CqHistory, CqStatus, Listed, Neighbours, Overview, Summary,
+};
 use crate::calendar::Timestamp;
 use crate::cq::{Definition, Entry, State, TimeRange, Token};
 
@@ -49,6 +51,8 @@ pub enum Request {
     Overview(OverviewQuery),
     /// [`Summary`].
     Summary,
+    /// How a CQ with this query would stand among the others. [`Neighbours`].
+    Neighbours(Query),
     /// The states of these CQs, and of all that are half moved. `Vec<(String, State)>`.
     States(Vec<String>),
     /// `Vec<`[`Entry`]`>`, sorted by id.
@@ -89,6 +93,7 @@ impl Request {
             | Self::History(_)
             | Self::Overview(_)
             | Self::Summary
+            | Self::Neighbours(_)
             | Self::States(_)
             | Self::Entries => Needs::Nothing,
         }
@@ -134,6 +139,7 @@ replies! {
     History(CqHistory),
     Overview(Overview),
     Summary(Summary),
+    Neighbours(Neighbours),
     States(Vec<(String, State)>),
     Entries(Vec<Entry>),
 }
@@ -201,6 +207,13 @@ pub struct BackfillRequest {
     /// Don't continue an unfinished backfill that began with the same window.
     #[serde(default)]
     pub restart: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    pub id: String,
+    pub query_body: String,
 }
 
 /// One watcher of one backfill.

@@ -14,6 +14,7 @@ mod disk;
 mod doctor;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod explain;
 mod gate;
 mod history;
 mod http;

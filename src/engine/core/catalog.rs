@@ -29,10 +29,7 @@ impl Core {
         for entry in contents.entries {
             let history = contents.histories.remove(&entry.definition.id);
             match self.job_of(&entry, history.unwrap_or_default()) {
-                Ok(job) => {
-                    let key = self.add(job);
-                    self.take_over(key, now);
-                }
+                Ok(job) => self.add(job, now),
                 Err(cause) => {
                     let (id, cause) = (entry.definition.id.clone(), cause.to_string());
                     self.broken.insert(
@@ -53,7 +50,7 @@ impl Core {
         self.forget_replaced_upstream();
     }
 
-    /// Allows for all that may have happened since the last term.
+    /// Allows for all that may have happened since the last term, or since its backup.
     fn take_over(&mut self, key: JobKey, now: Now) {
         let Some(job) = self.jobs.get_mut(&key) else {
             return;
@@ -83,7 +80,7 @@ impl Core {
     }
 
     /// Schedules a CQ that is in the store.
-    pub(super) fn add(&mut self, job: Job) -> JobKey {
+    pub(super) fn add(&mut self, job: Job, now: Now) {
         self.last_key.0 += 1;
         let (key, footprint, steering) = (self.last_key, job.footprint(), &job.record.steering);
         self.keys.insert(job.id().to_owned(), key);
@@ -97,8 +94,8 @@ impl Core {
         self.jobs.insert(key, Box::new(job));
         self.share_histories();
         self.assess(key);
+        self.take_over(key, now);
         self.to_recheck.insert(key);
-        key
     }
 
     pub(super) fn remove(&mut self, id: &str, now: Now) {

@@ -69,6 +69,7 @@ impl Core {
             Request::History(cq) => reply(self.history(&cq.id, now)?),
             Request::Overview(query) => reply(self.overview(query, now)),
             Request::Summary => reply(self.summary(now)),
+            Request::Neighbours(query) => reply(self.neighbours(query)?),
             Request::States(ids) => reply(self.states(ids)),
             Request::Entries => reply(self.entries()?),
         })

@@ -1,10 +1,13 @@
 //! CQs that read what others write: when they wait, and when they run again.
 
+use std::collections::BTreeSet;
+
 use super::Core;
 use crate::cq::{ALL_TIME, Dropped, PeriodState, Ranges, Reason, RunKind, TimeRange, overlap};
-use crate::engine::Gap;
 use crate::engine::clock::Now;
 use crate::engine::job::{Blocker, Hold, Job, JobKey};
+use crate::engine::{Gap, Neighbours, Query, Refusal};
+use crate::sql;
 
 impl Core {
     /// A CQ that has yet to write in the `times` that `job` would read.
@@ -45,6 +48,24 @@ impl Core {
         now: Now,
     ) -> Option<Blocker<'a>> {
         (job.wants_to_read(now)).find_map(|times| self.blocker(key, job, &times))
+    }
+
+    pub(super) fn neighbours(&self, query: &Query) -> Result<Neighbours, Refusal> {
+        if query.query_body.len() > sql::STATEMENT_BYTES_MAX {
+            return Err(Refusal::invalid(
+                "the query is longer than a statement may be",
+            ));
+        }
+        let (footprint, own) = (sql::footprint(&query.query_body), self.keys.get(&query.id));
+        let others = |keys: BTreeSet<JobKey>| {
+            self.ids(&Vec::from_iter(
+                keys.into_iter().filter(|key| Some(key) != own),
+            ))
+        };
+        Ok(Neighbours {
+            reads_from: others(self.graph.writers(&footprint.sources).collect()),
+            read_by: others(self.graph.readers(&footprint.targets).collect()),
+        })
     }
 
     /// The CQs that `job` depends on, and that no longer exist.

@@ -250,7 +250,7 @@ impl Core {
             (None, _) => {}
             (Some(Writing::Insert(group)), Ok(())) => {
                 for (waiting, jobs) in group {
-                    jobs.into_iter().for_each(|job| self.admit(job));
+                    jobs.into_iter().for_each(|job| self.admit(job, now));
                     waiting.caller.send(Ok(().into())).ok();
                 }
             }
@@ -314,12 +314,12 @@ impl Core {
         self.writer.error = result.err();
     }
 
-    fn admit(&mut self, job: Job) {
+    fn admit(&mut self, job: Job, now: Now) {
         let (cq, user) = (job.id(), &job.cq.definition().user);
         let (zone, next) = (job.cq.schedule().zone(), job.pending());
         let first_run = next.map(|window| zone.format(window.execution, self.precision));
         info!(?cq, ?user, first_run = %first_run.unwrap_or_default(), "created");
-        self.add(job);
+        self.add(job, now);
         self.forget_replaced_upstream();
     }
 
