@@ -1,6 +1,7 @@
 //! Asks every ConfigNode's registered endpoint which shim stands there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
@@ -44,9 +45,15 @@ impl Peers {
         let mut logged_gate = None;
         loop {
             let endpoints = self.wait_for(endpoints_to_greet).await;
+            let additions = self.additions.load(Ordering::SeqCst);
             let answers = join_all(endpoints.iter().map(|endpoint| self.greet(endpoint))).await;
             let peers: BTreeMap<_, _> = endpoints.into_iter().zip(answers).collect();
-            self.view.send_modify(|view| view.greeted(peers));
+            self.view.send_modify(|view| {
+                view.greeted(peers);
+                if self.additions.load(Ordering::SeqCst) != additions {
+                    view.remembered.catalog_is_empty = Some(false);
+                }
+            });
             if let Some(own) = self.read(|view| view.own.clone()) {
                 self.cluster.set_own(own);
             }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
@@ -15,6 +16,8 @@ pub struct Peers {
     pub(super) cluster: Arc<Cluster>,
     pub(super) view: watch::Sender<View>,
     pub(super) greet_now: Notify,
+    /// Grows whenever a CQ may have been added through this shim.
+    pub(super) additions: AtomicU64,
     memory: Memory,
 }
 
@@ -29,6 +32,7 @@ impl Peers {
             cluster,
             view: watch::Sender::new(view),
             greet_now: Notify::new(),
+            additions: AtomicU64::new(0),
             memory,
         })
     }
@@ -81,6 +85,12 @@ impl Peers {
         self.view.send_if_modified(|view| {
             view.remembered.catalog_is_empty.replace(is_empty) != Some(is_empty)
         });
+    }
+
+    /// Records that the leader may have a new CQ, whatever the greetings under way say.
+    pub(super) fn expect_addition(&self) {
+        self.additions.fetch_add(1, Ordering::SeqCst);
+        self.set_catalog_is_empty(false);
     }
 
     /// Starts the next round of greetings without its usual wait.

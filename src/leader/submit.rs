@@ -88,11 +88,14 @@ impl Leader {
         leader: &Endpoint,
         catalog_id: String,
     ) -> Result<Reply, Refusal> {
-        if matches!(request, Request::Create(_) | Request::Insert(_)) {
-            self.peers.set_catalog_is_empty(false);
-        }
+        let note_addition = || {
+            if matches!(request, Request::Create(_) | Request::Insert(_)) {
+                self.peers.expect_addition();
+            }
+        };
+        note_addition();
         let limit = match request {
-            Request::Create(_) | Request::Drop(_) | Request::Show => STATEMENT_LIMIT,
+            Request::Create(_) | Request::Drop(_) => STATEMENT_LIMIT,
             _ if request.needs() == Needs::Nothing => READ_LIMIT,
             _ => COMMAND_LIMIT,
         };
@@ -117,9 +120,19 @@ impl Leader {
             .boxed()
         });
         let elsewhere = |cause| Refusal::NotLeading(format!("the shim at {leader}: {cause}"));
-        let reply = within(limit, call)
-            .await
-            .map_err(|error| elsewhere(error.to_string()))?;
+        // A long list takes its time, but only from a leader that still answers greetings.
+        let fell_silent = async {
+            sleep(STATEMENT_LIMIT).await;
+            let is_gone = |view: &View| (view.leading_peer() != Some(leader)).then_some(());
+            self.peers.wait_for(is_gone).await;
+        };
+        let reply = tokio::select! {
+            reply = within(limit, call) => reply.map_err(|error| error.to_string()),
+            () = fell_silent, if matches!(request, Request::Show) => Err("no answer".to_owned()),
+        };
+        // A greeting may have overtaken it, and found the catalog still empty.
+        note_addition();
+        let reply = reply.map_err(elsewhere)?;
         let json = reply
             .json
             .ok_or_else(|| elsewhere(reply.status.to_string()))?;
