@@ -133,6 +133,8 @@ impl Core {
             if let Some(owner) = self.surveys.owner_of(&job) {
                 job.record.steering.user_id = owner.id;
             }
+            // A DataNode may have crashed since the backup was made.
+            job.distrust_written();
             self.inherit_debt(&mut job);
             jobs.push(job);
         }
