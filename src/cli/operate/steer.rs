@@ -9,7 +9,7 @@ use super::words::{self, LocalTime};
 use crate::admin::{describe_gap, remark};
 use crate::cli::output::{self, one_line};
 use crate::cli::serve::positive_duration;
-use crate::engine::{self, Health, ToDo};
+use crate::engine::{self, Gap, Health, ToDo};
 
 #[derive(clap::Args)]
 pub struct Resume {
@@ -105,13 +105,23 @@ pub fn acknowledge(Acknowledge { cq, from, to }: Acknowledge) -> anyhow::Result<
     let before = client.history(&id)?.cq;
     let after = client.acknowledge(&engine::Acknowledge { id, from, to })?;
     let gaps = before.gaps.iter().filter(|gap| !after.gaps.contains(gap));
+    // A range can leave a part of a gap at each end.
+    let gaps = gaps.map(|gap| {
+        let head = after.gaps.iter().find(|left| left.start == gap.start);
+        let tail = after.gaps.iter().find(|left| left.end == gap.end);
+        Gap {
+            start: head.map_or(gap.start, |head| head.end),
+            end: tail.map_or(gap.end, |tail| tail.start),
+            ..*gap
+        }
+    });
     let gone = before.gone.iter().filter(|id| !after.gone.contains(id));
     let given_up = before
         .backfills
         .iter()
         .filter(|one| !after.backfills.contains(one));
     let accepted = Vec::from_iter(
-        (gaps.map(|gap| describe_gap(&before, gap)))
+        (gaps.map(|gap| describe_gap(&before, &gap)))
             .chain(gone.map(|id| format!("CQ {id} is gone")))
             .chain(
                 given_up
