@@ -12,8 +12,43 @@ groups:
           summary: CQ {{ $labels.cq }} has been failing for 10 minutes
           description: "`cq-shim history ID` shows the error in IoTDB's words."
 
+      - alert: CqShimCqDamaged
+        expr: max by (job) (cq_shim_cqs{health="damaged"}) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} stored CQ(s) are damaged, and don't run"
+          description: "`cq-shim list` names them. Drop each one and create it again."
+
+      - alert: CqShimCqAtRisk
+        expr: max by (job) (cq_shim_cqs{health="at_risk"}) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The coming rows of {{ $value }} CQ(s) will be missing or wrong
+          description: "`cq-shim list` shows the TTL or the statement to change."
+
+      - alert: CqShimCqIncomplete
+        expr: max by (job) (cq_shim_cqs{health="incomplete"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} CQ(s) have periods without a right row"
+          description: "`cq-shim list` shows the gaps. Use `cq-shim backfill` or `cq-shim acknowledge`."
+
+      - alert: CqShimCqUpstreamGone
+        expr: max by (job) (cq_shim_upstream_gone_cqs) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} CQ(s) wait for a CQ that is gone"
+          description: "`cq-shim list` names them, and says how to go on."
+
       - alert: CqShimCqBehind
-        expr: max by (job, cq) (cq_shim_cq_lag_seconds{health=~"behind|waiting"}) > 900
+        expr: max by (job, cq) (cq_shim_cq_lag_seconds{health=~"at_risk|incomplete|behind|waiting"}) > 900
         for: 5m
         labels:
           severity: warning
@@ -28,7 +63,7 @@ groups:
           severity: warning
         annotations:
           summary: The progress of {{ $value }} CQ(s) is ahead of the clock
-          description: Check the host's clock, then mend each with `cq-shim resume ID --from T`.
+          description: Check the host's clock. `cq-shim list` shows which windows will run again.
 
       - alert: CqShimCqOwnerless
         expr: max by (job) (cq_shim_ownerless_cqs) > 0

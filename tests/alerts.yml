@@ -46,7 +46,7 @@ tests:
               summary: CQ quarter is 25m 0s behind
               description: "`cq-shim list` shows what it waits for."
 
-  - name: strays, a dropped user and progress ahead of the clock alert until they are mended
+  - name: strays, a dropped user and progress ahead of the clock alert until they are fixed
     interval: 1m
     input_series:
       - series: cq_shim_strays{job="plant"}
@@ -72,7 +72,7 @@ tests:
           - exp_labels: { job: plant, severity: warning }
             exp_annotations:
               summary: The progress of 1 CQ(s) is ahead of the clock
-              description: Check the host's clock, then mend each with `cq-shim resume ID --from T`.
+              description: Check the host's clock. `cq-shim list` shows which windows will run again.
       - eval_time: 6m
         alertname: CqShimCqOwnerless
         exp_alerts:
@@ -83,6 +83,70 @@ tests:
       - { eval_time: 9m, alertname: CqShimCqOwnerless }
       - { eval_time: 9m, alertname: CqShimStray }
       - { eval_time: 9m, alertname: CqShimCqAhead }
+
+  - name: damage alerts at once, and a risk, a gap and a missing CQ alert if they last
+    interval: 1m
+    input_series:
+      - series: cq_shim_cqs{job="plant", health="damaged"}
+        values: 1x7 0x5
+      - series: cq_shim_cqs{job="plant", health="at_risk"}
+        values: 2x7 0x5
+      - series: cq_shim_cqs{job="plant", health="incomplete"}
+        values: 3x7 0x5
+      - series: cq_shim_upstream_gone_cqs{job="plant"}
+        values: 4x7 0x5
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: CqShimCqDamaged
+        exp_alerts:
+          - exp_labels: { job: plant, severity: critical }
+            exp_annotations:
+              summary: 1 stored CQ(s) are damaged, and don't run
+              description: "`cq-shim list` names them. Drop each one and create it again."
+      - { eval_time: 4m, alertname: CqShimCqAtRisk }
+      - { eval_time: 4m, alertname: CqShimCqIncomplete }
+      - { eval_time: 4m, alertname: CqShimCqUpstreamGone }
+      - eval_time: 6m
+        alertname: CqShimCqAtRisk
+        exp_alerts:
+          - exp_labels: { job: plant, severity: critical }
+            exp_annotations:
+              summary: The coming rows of 2 CQ(s) will be missing or wrong
+              description: "`cq-shim list` shows the TTL or the statement to change."
+      - eval_time: 6m
+        alertname: CqShimCqIncomplete
+        exp_alerts:
+          - exp_labels: { job: plant, severity: warning }
+            exp_annotations:
+              summary: 3 CQ(s) have periods without a right row
+              description: "`cq-shim list` shows the gaps. Use `cq-shim backfill` or `cq-shim acknowledge`."
+      - eval_time: 6m
+        alertname: CqShimCqUpstreamGone
+        exp_alerts:
+          - exp_labels: { job: plant, severity: warning }
+            exp_annotations:
+              summary: 4 CQ(s) wait for a CQ that is gone
+              description: "`cq-shim list` names them, and says how to go on."
+      - { eval_time: 9m, alertname: CqShimCqDamaged }
+      - { eval_time: 9m, alertname: CqShimCqAtRisk }
+      - { eval_time: 9m, alertname: CqShimCqIncomplete }
+      - { eval_time: 9m, alertname: CqShimCqUpstreamGone }
+
+  - name: a gap doesn't hide that a CQ is late
+    interval: 1m
+    input_series:
+      - series: cq_shim_cq_lag_seconds{job="plant", cq="late", health="incomplete"}
+        values: 1000x10
+      - series: cq_shim_cq_lag_seconds{job="plant", cq="punctual", health="incomplete"}
+        values: 0x10
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: CqShimCqBehind
+        exp_alerts:
+          - exp_labels: { job: plant, cq: late, severity: warning }
+            exp_annotations:
+              summary: CQ late is 16m 40s behind
+              description: "`cq-shim list` shows what it waits for."
 
   - name: a failover is quiet, but a lost owner and a lost only shim are not
     interval: 1m

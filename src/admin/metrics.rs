@@ -95,6 +95,11 @@ fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {
             "CQs that were paused because their user is gone",
             summary.ownerless as f64,
         ),
+        (
+            "upstream_gone_cqs",
+            "CQs that depend on a CQ that is gone",
+            summary.upstream_gone as f64,
+        ),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }

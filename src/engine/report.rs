@@ -253,6 +253,8 @@ pub struct Summary {
     pub cqs: BTreeMap<Health, usize>,
     /// How many of the paused ones the shim paused, because their owner is gone.
     pub ownerless: usize,
+    /// How many that aren't paused depend on a CQ that is gone.
+    pub upstream_gone: usize,
     pub totals: Totals,
     /// Among the CQs that aren't paused.
     pub lag_ms_max: u64,

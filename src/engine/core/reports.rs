@@ -120,9 +120,11 @@ impl Core {
             .jobs
             .values()
             .filter_map(|job| job.record.steering.pause_cause.as_ref());
+        let running = self.jobs.values().filter(|job| job.record.state.runs());
         Summary {
             cqs,
             ownerless: causes.count(),
+            upstream_gone: running.filter_map(|job| self.gone(job).next()).count(),
             totals: self.journal.totals,
             lag_ms_max,
             worst: worst
