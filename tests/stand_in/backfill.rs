@@ -6,12 +6,12 @@ use crate::assert_says;
 use crate::support::stand_in::*;
 use crate::support::wait_until;
 
-fn backfill<'a>(from: &'a str, to: &'a str) -> [&'a str; 6] {
+pub fn backfill<'a>(from: &'a str, to: &'a str) -> [&'a str; 6] {
     ["backfill", "cq", "--from", from, "--to", to]
 }
 
 /// A monthly CQ that was created in October 2024.
-fn in_october() -> (Rig, Shim) {
+pub fn in_october() -> (Rig, Shim) {
     let (rig, shim) = Rig::solo(&[]);
     rig.clock.set(at("2024-10-15"));
     shim.create(monthly("cq"));
@@ -93,36 +93,28 @@ fn a_window_that_keeps_failing_ends_it_and_is_named() {
 }
 
 #[test]
-fn it_yields_to_a_live_run() {
+fn several_can_be_pending_and_each_ends_only_when_its_last_client_leaves() {
     let (rig, shim) = in_october();
     rig.data_nodes.script(|_| Reply::Hold);
-    let running = shim.spawn(&backfill("2024-02-01", "2024-05-01"));
-    let first = rig.data_nodes.wait_for_held(1);
-    rig.data_nodes.script(|_| Reply::Succeed);
-    rig.pass_hours(24 * 20, &shim);
-    rig.data_nodes.release(&first, Reply::Succeed);
-    running.output(0);
-    let expected = [months(2..3), months(10..11), months(3..5)].concat();
-    assert_eq!(rig.windows("cq", 0), expected);
-}
+    let [first, same, left, other] =
+        [("02", "05"), ("02", "05"), ("05", "07"), ("07", "09")].map(|(from, to)| {
+            let running = shim.spawn(&backfill(&format!("2024-{from}"), &format!("2024-{to}")));
+            wait_until("its progress", || running.stderr().contains("0 of"));
+            running
+        });
+    let are_running = || Vec::from_iter(shim.cq("cq").backfills.iter().map(|one| one.running));
+    assert_eq!(are_running(), [true; 3]);
 
-#[test]
-fn it_ends_when_its_client_leaves() {
-    let (rig, shim) = in_october();
-    rig.data_nodes.script(|_| Reply::Hold);
-    let running = shim.spawn(&backfill("2024-02-01", "2024-05-01"));
-    let first = rig.data_nodes.wait_for_held(1);
+    drop((first, left));
+    wait_until("one to stop", || are_running() != [true; 3]);
+    assert_eq!(are_running(), [true, false, true]);
     rig.data_nodes.script(|_| Reply::Succeed);
-    let july = backfill("2024-07-01", "2024-08-01");
-    assert_says(shim.refuses(&july), "already running");
-
-    drop(running);
-    wait_until("another backfill to be accepted", || {
-        let ended = shim.process.command(&july).output();
-        ended.unwrap().status.success()
-    });
-    rig.data_nodes.release(&first, Reply::Succeed);
-    assert_eq!(rig.windows("cq", 0), [months(2..3), months(7..8)].concat());
+    let held = rig.data_nodes.wait_for_held(1);
+    rig.data_nodes.release(&held, Reply::Succeed);
+    assert_eq!(same.output(0).0, "Ran 3 window(s) of cq.\n");
+    assert_eq!(other.output(0).0, "Ran 2 window(s) of cq.\n");
+    assert_eq!(rig.windows("cq", 0), [months(2..5), months(7..9)].concat());
+    assert_eq!(are_running(), [false]);
 }
 
 #[test]
@@ -155,10 +147,13 @@ fn last_reaches_back_before_the_boundary_and_a_dry_run_sends_nothing() {
 
 /// Starts on February to May, and holds the reply for April.
 fn held_in_april(rig: &Rig, shim: &Shim) -> Running {
-    rig.data_nodes.script(|call| match call.number {
-        2 => Reply::Hold,
-        _ => Reply::Succeed,
-    });
+    let mut april = months(4..5).pop();
+    rig.data_nodes.script(
+        move |call| match april.take_if(|april| *april == call.window()) {
+            Some(_) => Reply::Hold,
+            None => Reply::Succeed,
+        },
+    );
     let running = shim.spawn(&backfill("2024-02", "2024-06"));
     rig.data_nodes.wait_for_held(1);
     running
@@ -168,7 +163,7 @@ fn held_in_april(rig: &Rig, shim: &Shim) -> Running {
 fn only_the_same_command_continues_an_interrupted_one() {
     let (rig, mut shim) = in_october();
     interrupt(held_in_april(&rig, &shim), &shim);
-    shim.restart();
+    shim.restart_cleanly();
     assert_says(shim.succeeds(&["list"]), "2 of 4 windows, was interrupted");
     let shorter = [&backfill("2024-02", "2024-05")[..], &["--dry-run"]].concat();
     assert_says(shim.succeeds(&shorter), "Would run 3 window(s)");
@@ -191,16 +186,17 @@ fn an_interrupted_one_holds_followers_back_until_it_is_cancelled() {
     shim.create(monthly("follower"));
     shim.succeeds(&["set", "follower", "--after", "cq"]);
     interrupt(held_in_april(&rig, &shim), &shim);
+    assert_eq!(rig.settled_windows("follower", &shim), months(2..4));
     let follower = shim.spawn(&[
         "backfill", "follower", "--from", "2024-05", "--to", "2024-06",
     ]);
     wait_until("the wait", || shim.cq("follower").waits_for.is_some());
-    assert_eq!(rig.windows("follower", 0), []);
+    assert_eq!(rig.windows("follower", 0), months(2..4));
 
     shim.succeeds(&["backfill", "cq", "--cancel"]);
     follower.output(0);
     assert_eq!(shim.cq("cq").backfill, None);
-    assert_eq!(rig.windows("follower", 0), months(5..6));
+    assert_eq!(rig.windows("follower", 0)[2..], months(5..6));
 }
 
 #[test]

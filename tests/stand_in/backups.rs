@@ -3,11 +3,14 @@
 use std::fs;
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::State;
+use iotdb_cq_shim::internals::cq::{PeriodState, State};
 use iotdb_cq_shim::internals::lab::Scratch;
+use iotdb_cq_shim::internals::snapshot::{self, Record};
+use iotdb_cq_shim::internals::wire::{TCreateCQReq, TSStatus, code};
 
 use crate::assert_says;
 use crate::support::stand_in::*;
+use crate::support::{wait_for, wait_until};
 
 /// A file that is removed with this value.
 pub struct Backup {
@@ -28,8 +31,29 @@ impl Backup {
         }
     }
 
+    /// The snapshot of a ConfigNode that has run this CQ until [`START`].
+    pub fn of_config_node(request: TCreateCQReq) -> Self {
+        let (_rig, source) = Rig::solo(&[]);
+        source.create(request);
+        Self::of(&source, &["--format", "legacy"])
+    }
+
+    /// Exports once all rows are flushed, so that an import has none to write again.
+    #[track_caller]
+    pub fn flushed(shim: &Shim) -> Self {
+        let is_safe = |cq: &Record| cq.ledger.ranges(PeriodState::Written).next().is_none();
+        wait_for("the flush", || {
+            Some(Self::of(shim, &[])).filter(|backup| backup.records().iter().all(is_safe))
+        })
+    }
+
     pub fn import(&self) -> [&str; 3] {
         ["snapshot", "import", &self.path]
+    }
+
+    /// Its CQs, without the tokens that an import replaces.
+    pub fn records(&self) -> Vec<Record> {
+        snapshot::read(&self.bytes()).unwrap().records
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -45,7 +69,7 @@ fn an_import_goes_on_where_the_export_left_off() {
     old.succeeds(&["pause", "paused"]);
     rig.pass_hours(24 * 50, &old);
     assert_eq!(rig.settled_windows("monthly", &old), months(1..3));
-    let live = Backup::of(&old, &[]);
+    let live = Backup::flushed(&old);
     assert!(old.process.stop().unwrap().success());
     assert_eq!(Backup::of(&old, &[]).bytes(), live.bytes());
 
@@ -98,7 +122,7 @@ fn a_file_of_another_precision_is_refused() {
     let rig = Rig::new(1, 1);
     rig.config_nodes.raft().cluster.precision = Precision::Ns;
     let shim = rig.leading_shim(&[]);
-    for format in ["v1", "legacy"] {
+    for format in ["v2", "v1", "legacy"] {
         let backup = Backup::of(&source, &["--format", format]);
         assert_says(shim.refuses(&backup.import()), "in ms, not in ns");
     }
@@ -136,4 +160,28 @@ fn an_empty_catalog_replaces_no_backup_that_has_cqs() {
     assert_says(shim.refuses(&export), "this file may hold CQs");
     fs::write(&backup.path, "").unwrap();
     shim.succeeds(&export);
+}
+
+#[test]
+fn commands_wait_for_a_confignode_that_is_warming_up() {
+    let snapshot = Backup::of_config_node(hourly("cq"));
+    let (rig, shim) = Rig::solo(&[]);
+    let answer = |code| rig.config_nodes.raft().cluster.status = TSStatus::bare(code);
+    for (command, method, owned) in [
+        (&snapshot.import()[..], "showCQ", 1),
+        (&["backfill", "cq", "--last", "1"], "showTTL", 1),
+        (&["handback"], "showCQ", 0),
+        (&["adopt", &snapshot.path], "showCQ", 1),
+    ] {
+        answer(code::LEADER_WARMING_UP);
+        let before = rig.config_nodes.calls_of(method);
+        let running = shim.spawn(command);
+        wait_until("the shim to ask again", || {
+            rig.config_nodes.calls_of(method) > before + 3
+        });
+        answer(code::SUCCESS);
+        running.output(0);
+        assert_eq!(shim.owned().len(), owned, "{command:?}");
+    }
+    assert_eq!(rig.windows("cq", 0), hours(-1..0));
 }

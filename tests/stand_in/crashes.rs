@@ -1,6 +1,6 @@
 //! A shim that dies at any moment loses no window and no acknowledged statement.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::Duration;
 
@@ -72,12 +72,48 @@ fn kills_at_random_moments_lose_nothing() {
     live.insert("backlog".to_owned(), 0);
     for (id, created) in live {
         let mut windows = rig.settled_windows(&id, &shim);
-        let calls = windows.len();
         // A killed shim's last call can be read after the first ones of its successor.
         windows.sort();
+        // Each process that found a window due may have sent it, but only once.
+        for same in windows.chunk_by(|a, b| a == b) {
+            let hour = (same[0].0 - hours(0..1)[0].0) / HOUR_MS;
+            assert!(
+                same.len() as i64 <= KILLS - hour / HOURS_BETWEEN_KILLS,
+                "{id} {hour}"
+            );
+        }
         windows.dedup();
         assert_eq!(windows, hours(created..KILLS * HOURS_BETWEEN_KILLS), "{id}");
-        assert!(calls - windows.len() <= KILLS as usize, "{id}");
+    }
+}
+
+#[test]
+fn exactly_the_windows_that_were_not_flushed_run_again() {
+    for event in ["kill", "crash of the DataNode", "restore"] {
+        let (rig, mut shim) = Rig::solo(&[]);
+        shim.create(hourly("cq"));
+        rig.pass_hours(2, &shim);
+        assert_eq!(rig.settled_windows("cq", &shim), hours(0..2));
+        shim.wait_until_flushed();
+        rig.data_nodes.answer_flushes(Reply::Fail(301));
+        rig.pass_hours(3, &shim);
+        assert_eq!(rig.settled_windows("cq", &shim), hours(0..5));
+        match event {
+            "kill" => shim.restart(),
+            "restore" => {
+                let backup = Backup::of(&shim, &[]);
+                shim.drop_cq("cq");
+                shim.succeeds(&backup.import());
+            }
+            _ => {
+                rig.data_nodes.stop(0);
+                wait_until("the shim to notice", || !shim.cq("cq").to_do.is_empty());
+                rig.data_nodes.restart(0);
+            }
+        }
+        // A call that overtakes the news of the node's return is not trusted.
+        let again = BTreeSet::from_iter(rig.settled_windows("cq", &shim).split_off(5));
+        assert_eq!(Vec::from_iter(again), hours(2..5), "{event}");
     }
 }
 
@@ -119,9 +155,7 @@ fn a_statement_repeated_after_a_crash_finds_its_work_done() {
 
 #[test]
 fn adopt_can_die_after_each_step_and_be_run_again() {
-    let (_rig, source) = Rig::solo(&[]);
-    source.create(hourly("cq"));
-    let snapshot = Backup::of(&source, &["--format", "legacy"]);
+    let snapshot = Backup::of_config_node(hourly("cq"));
     let file = snapshot.path.as_str();
 
     let half = Some(StrayKind::HalfAdopted);

@@ -7,6 +7,8 @@ use iotdb_cq_shim::internals::lab::Process;
 use iotdb_cq_shim::internals::wire::code;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
+use crate::backfill::{backfill, in_october};
+use crate::owner::owned_by;
 use crate::support::stand_in::*;
 use crate::support::{BINARY, wait_for, wait_until};
 use crate::{assert_refusal, assert_says};
@@ -43,8 +45,7 @@ fn a_full_disk_fails_statements_and_nothing_else() {
     set_disk_full(shim.contact().pid, false);
     wait_until("recovery", || shim.status().catalog_error.is_none());
     shim.create(hourly("new"));
-    assert!(shim.process.stop().unwrap().success());
-    shim.restart();
+    shim.restart_cleanly();
     assert_eq!(shim.shown(), ["kept", "new"]);
     assert_eq!(rig.settled_windows("kept", &shim), hours(0..3));
 }
@@ -82,4 +83,52 @@ fn a_shim_started_on_a_full_disk_relays_and_later_recovers() {
         assert_eq!(shim.shown(), ["kept", "new"][usize::from(first_start)..]);
         wait_until("the cache", || data_dir.join("cluster.json").exists());
     }
+}
+
+#[test]
+fn a_backfill_reports_a_full_disk_or_is_finished_for_good() {
+    let (rig, mut shim) = in_october();
+    rig.data_nodes.script(|_| Reply::Hold);
+    let running = shim.spawn(&backfill("2024-02", "2024-05"));
+    let held = rig.data_nodes.wait_for_held(1);
+    rig.data_nodes.script(|_| Reply::Succeed);
+    set_disk_full(shim.contact().pid, true);
+    rig.data_nodes.release(&held, Reply::Succeed);
+    let (_, failure) = running.output(1);
+    assert_says(&failure, "can't write its catalog");
+    assert_says(&failure, "a restart may run the backfill again");
+
+    set_disk_full(shim.contact().pid, false);
+    shim.succeeds(&backfill("2024-02", "2024-05"));
+    shim.process.kill();
+    rig.clock.set(at("2024-11-02"));
+    shim.restart();
+    let expected = [months(2..5), months(2..5), months(10..11)].concat();
+    assert_eq!(rig.settled_windows("cq", &shim), expected);
+    assert_eq!(shim.cq("cq").backfills, []);
+}
+
+#[test]
+fn a_drop_on_both_sides_fails_while_the_leader_is_full_or_down() {
+    let rig = Rig::new(2, 1);
+    rig.config_nodes.raft().leader = 1;
+    let mut shims = owned_by(&rig, 0);
+    let (follower, mut leader) = (shims.remove(1), shims.remove(0));
+    follower.create(monthly("cq"));
+    rig.config_nodes.hold_cq(hourly("cq"));
+    wait_until("a greeting", || follower.status().cq_count == Some(1));
+    let assert_refused = |cause| {
+        let refusal = follower.try_drop("cq").unwrap();
+        assert_refusal(&refusal, code::EXECUTE_STATEMENT_ERROR, cause);
+        assert_eq!(rig.config_nodes.cq_ids(), ["cq"]);
+    };
+    set_disk_full(leader.contact().pid, true);
+    assert_refused("can't write its catalog");
+    leader.process.kill();
+    assert_refused("is unreachable");
+
+    leader.restart();
+    assert_eq!(leader.owned(), ["cq"]);
+    follower.drop_cq("cq");
+    assert!(follower.shown().is_empty());
 }

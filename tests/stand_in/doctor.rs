@@ -144,7 +144,8 @@ fn cqs_that_fail_or_lag_are_named() {
     shim.create(hourly("slow"));
     rig.pass_hours(3, &shim);
     wait_until("a failure", || shim.cq("denied").failures > 0);
-    let finding = r#""denied" is failing (803: as scripted), "slow" is 3 windows behind"#;
+    let finding =
+        r#""denied" is failing (803: as scripted), "slow" is behind (3 window(s) are overdue)"#;
     assert_only_failure(&shim, "cqs", finding);
 }
 

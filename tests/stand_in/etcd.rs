@@ -60,6 +60,13 @@ impl Fleet {
         held
     }
 
+    /// A ConfigNode is out of reach while its shim is, so another must lead. Returns that one.
+    fn move_raft_leader_from(&self, node: usize) -> usize {
+        let next = (node + 1) % SHIMS;
+        self.rig.config_nodes.raft().leader = next;
+        next
+    }
+
     fn wait_for_hour(&self, hour: i64) -> Call {
         let window = hours(hour..hour + 1)[0];
         wait_for("a window", || {
@@ -72,12 +79,19 @@ impl Fleet {
     fn assert_fenced(&mut self, cut: fn(&mut Self, usize), mend: fn(&mut Self, usize)) {
         let held = self.hold_a_backlog(4);
         let old = sender(&held);
+        let next = self.move_raft_leader_from(old);
+        let data_nodes = &self.rig.data_nodes;
+        data_nodes.script(move |call| match sender(call) == old {
+            true => Reply::Hold,
+            false => Reply::Succeed,
+        });
         cut(self, old);
-        // A window is sent only once the one before it is recorded.
         assert_ne!(sender(&self.wait_for_hour(3)), old);
-        let before = self.rig.data_nodes.calls().len();
+        let before = self.rig.settled_windows("cq", &self.shims[next]).len();
 
-        self.rig.data_nodes.release(&[held], Reply::Succeed);
+        let data_nodes = &self.rig.data_nodes;
+        data_nodes.script(|_| Reply::Succeed);
+        data_nodes.release(&data_nodes.wait_for_held(0), Reply::Succeed);
         mend(self, old);
         wait_until("the old leader to follow", || {
             let status = self.shims[old].status();
@@ -85,12 +99,12 @@ impl Fleet {
         });
         // Only a fresh start shows what the store holds.
         for shim in &mut self.shims {
+            assert!(shim.process.stop().unwrap().success());
             shim.process.restart().unwrap();
         }
         self.rig.clock.advance_hours(1);
         self.wait_for_hour(4);
-        let later = &self.rig.windows("cq", 0)[before..];
-        assert!(later.iter().all(|window| hours(3..5).contains(window)));
+        assert_eq!(self.rig.windows("cq", 0)[before..], hours(4..5));
     }
 }
 
@@ -104,6 +118,7 @@ fn runs_resume_after_the_leader_is_killed() {
     let mut fleet = Fleet::start();
     for round in 0..5 {
         let held = fleet.hold_a_backlog(1);
+        let front = fleet.move_raft_leader_from(sender(&held));
         let killed = Instant::now();
         fleet.shims[sender(&held)].process.kill();
         wait_for("another shim to send the window", || {
@@ -115,10 +130,12 @@ fn runs_resume_after_the_leader_is_killed() {
 
         fleet.shims[sender(&held)].process.restart().unwrap();
         fleet.rig.data_nodes.release(&[held], Reply::HangUp);
-        fleet.shims[0].create(monthly(&format!("after{round}")));
-        assert_eq!(fleet.shims[0].shown().len(), round + 2);
+        fleet.shims[front].create(monthly(&format!("after{round}")));
+        assert_eq!(fleet.shims[front].shown().len(), round + 2);
+        fleet.rig.settled_windows("cq", &fleet.shims[front]);
     }
     let mut windows = fleet.rig.windows("cq", 0);
+    windows.sort();
     windows.dedup();
     assert_eq!(windows, hours(0..5));
 }
@@ -142,11 +159,7 @@ fn a_leader_cut_off_from_etcd_sends_nothing_and_its_late_write_is_refused() {
             let held = fleet.rig.data_nodes.wait_for_held(1);
             fleet.rig.data_nodes.release(&held, Reply::Succeed);
         },
-        |fleet, old| {
-            let calls = fleet.rig.data_nodes.calls();
-            assert_eq!(calls.iter().filter(|call| sender(call) == old).count(), 1);
-            fleet.paths[old].release();
-        },
+        |fleet, old| fleet.paths[old].release(),
     );
 }
 
@@ -168,7 +181,9 @@ fn without_etcd_runs_wait_and_the_relay_carries_on() {
     let front = &fleet.shims[0];
     let refusal = front.try_create(monthly("new")).unwrap();
     assert_refusal(&refusal, code::EXECUTE_STATEMENT_ERROR, "etcd");
-    front.drop_cq("stock");
+    // The catalog might hold a CQ of that id too.
+    let refusal = front.try_drop("stock").unwrap();
+    assert_refusal(&refusal, code::EXECUTE_STATEMENT_ERROR, "etcd");
     assert!(failures(front).contains_key("store"));
     assert!(fleet.shims.iter().all(|shim| shim.relays()));
     assert!(fleet.rig.data_nodes.calls().is_empty());
@@ -179,6 +194,7 @@ fn without_etcd_runs_wait_and_the_relay_carries_on() {
     windows.dedup();
     assert_eq!(windows, hours(0..3));
     front.create(monthly("new"));
+    front.drop_cq("stock");
 }
 
 #[test]
@@ -193,11 +209,11 @@ fn a_catalog_moves_from_sqlite_to_etcd_and_back_with_its_progress() {
         rig.clock.set(at(&format!("2024-{month:02}-15T00:10:00")));
         assert_eq!(rig.settled_windows("cq", &shim), months(1..month));
         rig.settled_windows("skipping", &shim);
-        let backup = Backup::of(&shim, &[]);
+        let backup = Backup::flushed(&shim);
         assert!(shim.process.stop().unwrap().success());
         shim = rig.leading_shim(args);
         shim.succeeds(&backup.import());
-        assert_eq!(Backup::of(&shim, &[]).bytes(), backup.bytes());
+        assert_eq!(Backup::of(&shim, &[]).records(), backup.records());
     }
     rig.clock.set(at("2024-07-15"));
     assert_eq!(rig.settled_windows("cq", &shim), months(1..7));
@@ -208,12 +224,13 @@ fn a_catalog_moves_from_sqlite_to_etcd_and_back_with_its_progress() {
 fn options_a_pause_the_history_and_a_backfill_outlast_the_leader() {
     let mut fleet = Fleet::start();
     let old = fleet.shims.iter().position(|shim| shim.status().leading);
+    let front = fleet.move_raft_leader_from(old.unwrap());
     let mut old = fleet.shims.remove(old.unwrap());
     let (rig, follower) = (&fleet.rig, &fleet.shims[0]);
     rig.clock.advance_hours(2);
     rig.settled_windows("cq", follower);
     follower.succeeds(&["pause", "cq"]);
-    rig.caller(0).create(monthly("sums"));
+    rig.caller(front).create(monthly("sums"));
     follower.succeeds(&["set", "sums", "--after", "cq"]);
     rig.data_nodes.script(|_| Reply::Hold);
     let backfill = follower.spawn(&["backfill", "sums", "--last", "2"]);

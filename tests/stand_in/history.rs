@@ -80,9 +80,11 @@ fn a_run_has_its_node_attempts_and_last_error_also_after_a_crash() {
     let catalog = rusqlite::Connection::open(shim.process.data_dir().join("catalog.sqlite"));
     let catalog = catalog.unwrap();
     wait_until("the history to be written", || {
-        let sql = "SELECT count(*) FROM histories WHERE runs ->> '$[1].result' = 'succeeded'";
+        let sql = "SELECT count(*) FROM history \
+                   WHERE substr(part, instr(part, ' ')) ->> '$[1].result' = 'succeeded'";
         catalog.query_one(sql, [], |row| row.get(0)) == Ok(1)
     });
+    shim.wait_until_flushed();
     shim.restart();
     assert_eq!(runs(&shim, "cq"), before);
 }
@@ -93,8 +95,7 @@ fn only_the_latest_runs_are_kept_and_a_namesake_inherits_none() {
     shim.create(hourly("cq"));
     rig.pass_hours(130, &shim);
     rig.settled_windows("cq", &shim);
-    assert!(shim.process.stop().unwrap().success());
-    shim.restart();
+    shim.restart_cleanly();
     assert_eq!(windows(&runs(&shim, "cq")), hours(30..130));
 
     shim.drop_cq("cq");

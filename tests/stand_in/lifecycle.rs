@@ -113,14 +113,13 @@ fn a_hung_call_does_not_hold_up_the_stop_and_is_repeated() {
     shim.create(hourly("cq"));
     rig.pass_hours(1, &shim);
     rig.data_nodes.wait_for_held(1);
-    assert!(shim.process.stop().unwrap().success());
-    shim.restart();
+    shim.restart_cleanly();
     assert_eq!(rig.windows("cq", 2), hours(0..1).repeat(2));
 }
 
 /// The shim has a catalog that it must not use, for a reason that includes `cause`.
 #[track_caller]
-fn assert_only_relays(shim: &Shim, cause: &str) {
+pub fn assert_only_relays(shim: &Shim, cause: &str) {
     wait_until(cause, || {
         let error = shim.status().catalog_error;
         error.is_some_and(|error| error.contains(cause))

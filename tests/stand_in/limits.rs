@@ -89,7 +89,7 @@ fn a_long_query_may_have_only_so_many_buckets() {
     let with_buckets = |count: u32| {
         padded("long", STATEMENT_BYTES_MAX, |sql| {
             let sql = sql.replace("BEGIN", &format!("RANGE {count}mo BEGIN"));
-            sql.replace("END", "GROUP BY(1mo) END")
+            sql.replace("400d", "1mo")
         })
     };
     let refusal = shim.try_create(with_buckets(1_000)).unwrap();

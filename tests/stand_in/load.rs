@@ -78,22 +78,23 @@ fn each_node_gets_its_limit_of_calls_and_no_more() {
 }
 
 #[test]
-fn a_lack_of_memory_halves_the_limit_once() {
-    let (rig, shim) = Rig::solo(&["--min-timeout", "1h"]);
-    rig.data_nodes.script(|_| Reply::Hold);
-    create_many(&shim, 20);
-    rig.pass_hours(1, &shim);
-    let first = rig.data_nodes.wait_for_held(4);
-    let no_memory = Reply::Fail(code::QUERY_MEMORY_NOT_ENOUGH);
-    rig.data_nodes.release(&first, no_memory);
+fn each_status_for_overload_halves_the_limit_once() {
+    for status in [717, 719, 1707] {
+        let (rig, shim) = Rig::solo(&["--min-timeout", "1h"]);
+        rig.data_nodes.script(|_| Reply::Hold);
+        create_many(&shim, 20);
+        rig.pass_hours(1, &shim);
+        let first = rig.data_nodes.wait_for_held(4);
+        rig.data_nodes.release(&first, Reply::Fail(status));
 
-    // Successes would let the limit recover, at a pace that depends on the machine.
-    for _ in 0..5 {
-        let held = rig.data_nodes.wait_for_held(2);
-        let failure = Reply::Fail(code::INTERNAL_SERVER_ERROR);
-        rig.data_nodes.release(&held, failure);
+        // Successes would let the limit recover, at a pace that depends on the machine.
+        for _ in 0..5 {
+            let held = rig.data_nodes.wait_for_held(2);
+            let failure = Reply::Fail(code::INTERNAL_SERVER_ERROR);
+            rig.data_nodes.release(&held, failure);
+        }
+        assert_eq!(most_at_once(&rig.data_nodes.calls()[4..]), 2, "{status}");
     }
-    assert_eq!(most_at_once(&rig.data_nodes.calls()[4..]), 2);
 }
 
 #[test]
@@ -132,7 +133,7 @@ fn only_running_nodes_are_called_and_a_dead_one_costs_no_window() {
     set_status(1, "Running");
     let dead = rig.data_nodes.endpoints()[1].to_string();
     wait_until("the dead node to be named", || {
-        shim.cq("cq").error.unwrap().contains(&dead)
+        (shim.cq("cq").error).is_some_and(|error| error.contains(&dead))
     });
     set_status(2, "Running");
     assert_eq!(rig.settled_windows("cq", &shim), hours(0..6));

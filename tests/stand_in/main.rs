@@ -8,6 +8,7 @@ mod support;
 mod backfill;
 mod backups;
 mod callers;
+mod catalog_file;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disk;
@@ -16,9 +17,11 @@ mod doctor;
 mod etcd;
 mod explain;
 mod gate;
+mod health;
 mod history;
 mod http;
 mod iotdb;
+mod late_calls;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod limits;
@@ -28,6 +31,7 @@ mod monitoring;
 mod outages;
 mod owner;
 mod page;
+mod peers;
 mod progress;
 mod statements;
 mod steering;

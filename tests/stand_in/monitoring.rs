@@ -16,7 +16,7 @@ use crate::support::wait_until;
 const LOGGED: &str = r#"<script>alert(\"x\")</script> 'a' \\ \r\n\u{1b}[31m\u{9b}2J"#;
 
 /// Each series, without the common prefix, and its value.
-fn metrics(shim: &Shim) -> BTreeMap<String, f64> {
+pub fn metrics(shim: &Shim) -> BTreeMap<String, f64> {
     let text = shim.get("/metrics").into_body();
     let samples = text
         .lines()

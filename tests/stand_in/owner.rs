@@ -26,8 +26,7 @@ fn statements_follow_the_raft_leader_and_runs_stay_with_the_owner() {
     shims[1].create(hourly("fixed"));
     assert_eq!(shims[0].owned(), ["cq"]);
     assert_eq!(rig.config_nodes.cq_ids(), ["fixed"]);
-    let elsewhere = format!("the shim at {} leads", shims[0].endpoint);
-    assert_says(shims[1].refuses(&["handback"]), elsewhere);
+    assert_says(shims[1].spawn(&["handback"]).output(1).0, "a calendar CQ");
 
     rig.config_nodes.raft().leader = 2;
     assert_eq!(shims[2].shown(), ["cq", "fixed"]);
@@ -46,7 +45,7 @@ fn statements_follow_the_raft_leader_and_runs_stay_with_the_owner() {
 }
 
 #[test]
-fn while_the_owner_is_down_only_its_cqs_wait() {
+fn while_the_owner_is_down_its_cqs_wait_and_fixed_ones_can_be_created() {
     let rig = Rig::new(2, 1);
     rig.config_nodes.raft().leader = 1;
     let mut shims = owned_by(&rig, 0);
@@ -75,13 +74,12 @@ fn while_the_owner_is_down_only_its_cqs_wait() {
     assert_says(&failures(&other)["store"], cause);
     other.create(hourly("fixed"));
     assert_eq!(rig.config_nodes.cq_ids(), ["fixed"]);
-    other.drop_cq("fixed");
-    assert!(rig.config_nodes.cq_ids().is_empty() && rig.data_nodes.calls().is_empty());
+    assert!(rig.data_nodes.calls().is_empty());
 
     owner.restart();
     assert_eq!(rig.settled_windows("cq", &owner), months(1..4));
     wait_until("the owner to be seen", || other.status().leader.is_some());
-    assert_eq!(other.shown(), ["cq"]);
+    assert_eq!(other.shown(), ["cq", "fixed"]);
 }
 
 #[test]

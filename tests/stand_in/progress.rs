@@ -1,5 +1,7 @@
 //! Which windows run after downtime, clock steps, pauses and DROP.
 
+use iotdb_cq_shim::internals::engine::Health;
+
 use crate::assert_says;
 use crate::support::stand_in::*;
 
@@ -21,8 +23,7 @@ fn after_months_of_downtime_blocked_runs_every_window_and_discard_none() {
     rig.clock.set(at("2024-07-02"));
     assert_eq!(rig.windows("discard", 1), months(6..7));
     assert_eq!(rig.windows("blocked", 6)[5..], months(6..7));
-    assert!(shim.process.stop().unwrap().success());
-    shim.restart();
+    shim.restart_cleanly();
     assert_eq!(shim.cq("discard").skipped, 5);
 }
 
@@ -54,21 +55,50 @@ fn a_daily_cq_restarted_five_minutes_early_runs_once_on_time() {
     let day = [(at("2024-01-15"), at("2024-01-16"))];
     assert_eq!(rig.windows("blocked", 1), day);
     assert_eq!(rig.windows("discard", 1), day);
-    assert!(shim.process.stop().unwrap().success());
-    shim.restart();
+    shim.restart_cleanly();
     assert_eq!(rig.settled_windows("blocked", &shim), day);
     assert_eq!(rig.settled_windows("discard", &shim), day);
 }
 
 #[test]
-fn a_clock_set_back_repeats_nothing() {
+fn windows_that_ran_early_run_again_when_they_are_due() {
     let (rig, shim) = Rig::solo(&[]);
     shim.create(hourly("cq"));
     rig.pass_hours(3, &shim);
     assert_eq!(rig.settled_windows("cq", &shim), hours(0..3));
     rig.pass_hours(-3, &shim);
-    rig.pass_hours(4, &shim);
-    assert_eq!(rig.settled_windows("cq", &shim), hours(0..4));
+    for hour in 1..=4 {
+        rig.pass_hours(1, &shim);
+        assert_eq!(rig.windows("cq", 3 + hour as usize)[3..], hours(0..hour));
+    }
+    assert_eq!(rig.settled_windows("cq", &shim).len(), 7);
+}
+
+#[test]
+fn january_runs_again_after_a_clock_that_was_three_days_fast() {
+    for is_corrected_while_down in [false, true] {
+        let rig = Rig::new(1, 1);
+        rig.clock.set(at("2024-01-30"));
+        let mut shim = rig.leading_shim(&[]);
+        shim.create(monthly("cq"));
+        rig.pass_hours(3 * 24, &shim);
+        assert_eq!(rig.settled_windows("cq", &shim), months(1..2));
+        if is_corrected_while_down {
+            assert!(shim.process.stop().unwrap().success());
+        }
+        rig.clock.set(at("2024-01-30T01:00:00"));
+        if is_corrected_while_down {
+            shim.restart();
+        }
+        assert_eq!(shim.cq("cq").health, Health::Ahead);
+        let note = "will run 2024-01-01 to 2024-02-01 again";
+        assert_says(shim.succeeds(&["list"]), note);
+        assert_eq!(rig.windows("cq", 0).len(), 1);
+
+        rig.clock.set(at("2024-01-31T23:59:59.700"));
+        assert_eq!(rig.settled_windows("cq", &shim), months(1..2).repeat(2));
+        assert_eq!(shim.cq("cq").health, Health::Ok);
+    }
 }
 
 #[test]

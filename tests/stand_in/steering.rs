@@ -1,17 +1,14 @@
 //! `cq-shim set` and `resume --from`, and the CQs of dropped users.
 
-use iotdb_cq_shim::internals::cq::{RunKind, Ttl};
+use iotdb_cq_shim::internals::cq::RunKind;
 use iotdb_cq_shim::internals::engine::Health;
 
 use crate::assert_says;
+use crate::health::set_ttl_days;
 use crate::history::{runs, windows};
 use crate::owner::owned_by;
 use crate::support::stand_in::*;
 use crate::support::wait_until;
-
-fn wait_for_health(shim: &Shim, id: &str, health: Health) {
-    wait_until(health.name(), || shim.cq(id).health == health);
-}
 
 /// `quarter` runs after `month`.
 fn chained() -> (Rig, Shim) {
@@ -34,7 +31,7 @@ fn a_window_waits_visibly_until_the_other_cq_has_covered_it() {
         });
     shim.restart();
     rig.clock.set(at("2024-04-02"));
-    wait_for_health(&shim, "month", Health::Failing);
+    shim.wait_for_health("month", Health::Failing);
     assert_eq!(shim.cq("quarter").health, Health::Waiting);
     assert_says(shim.succeeds(&["list"]), "quarter: waits until CQ month");
     assert_eq!(rig.windows("quarter", 0), []);
@@ -51,7 +48,7 @@ fn a_dropped_cq_holds_its_followers_until_they_are_released() {
     shim.drop_cq("month");
     assert_says(shim.succeeds(&["list"]), "quarter: CQ month is gone");
     rig.clock.set(at("2024-04-02"));
-    wait_for_health(&shim, "quarter", Health::Waiting);
+    shim.wait_for_health("quarter", Health::Waiting);
     assert!(rig.data_nodes.calls().is_empty());
     shim.succeeds(&["set", "quarter", "--no-after"]);
     assert_eq!(rig.settled_windows("quarter", &shim).len(), 1);
@@ -97,12 +94,16 @@ fn a_refresh_runs_the_open_window_up_to_now_and_the_final_run_comes_last() {
 }
 
 #[test]
-fn resume_from_mends_progress_that_ran_ahead_of_the_clock() {
+fn resume_from_fixes_progress_that_ran_ahead_of_the_clock() {
     let (rig, mut shim) = Rig::solo(&[]);
     shim.create(monthly("cq"));
     rig.clock.set(at("2024-06-02"));
     assert_eq!(rig.settled_windows("cq", &shim), months(1..6));
     rig.clock.set(at("2024-03-10"));
+    assert_eq!(rig.windows("cq", 7)[5..], months(1..3));
+    wait_until("the repeats to end", || {
+        shim.cq("cq").to_do[0].start.0 == at("2024-03-01")
+    });
     assert_eq!(shim.cq("cq").health, Health::Ahead);
     assert_says(shim.succeeds(&["list"]), "resume --from");
     assert_says(
@@ -112,14 +113,14 @@ fn resume_from_mends_progress_that_ran_ahead_of_the_clock() {
 
     let said = shim.succeeds(&["resume", "cq", "--from", "now"]);
     assert_says(said, "due at 2024-04-01 00:00:00");
-    shim.restart();
+    shim.restart_cleanly();
     assert_eq!(shim.cq("cq").health, Health::Ok);
     rig.clock.set(at("2024-05-02"));
-    assert_eq!(rig.settled_windows("cq", &shim)[5..], months(3..5));
+    assert_eq!(rig.settled_windows("cq", &shim)[7..], months(3..5));
 }
 
 #[test]
-fn resume_from_counts_what_it_skips_and_heeds_a_ttl_on_the_way_back() {
+fn resume_from_counts_what_it_skips_and_respects_a_ttl_on_the_way_back() {
     let (rig, shim) = Rig::solo(&[]);
     shim.create(monthly("cq"));
     shim.succeeds(&["pause", "cq"]);
@@ -128,20 +129,21 @@ fn resume_from_counts_what_it_skips_and_heeds_a_ttl_on_the_way_back() {
     assert_eq!(rig.settled_windows("cq", &shim), months(4..6));
     assert_eq!(shim.cq("cq").skipped, 3);
 
-    rig.config_nodes.raft().cluster.ttls = vec![Ttl {
-        pattern: "root.plant.**".to_owned(),
-        ms: 45 * 24 * HOUR_MS,
-    }];
+    set_ttl_days(&rig, 45);
     let back = ["resume", "cq", "--from", "2024-05", "--force"];
     assert_says(shim.refuses(&back[..4]), "the TTL of 45d on root.plant.**");
     shim.succeeds(&back);
-    assert_eq!(rig.settled_windows("cq", &shim)[2..], months(4..6));
+    assert_eq!(rig.settled_windows("cq", &shim)[2..], months(5..6));
+    // April keeps its row.
+    let gaps = shim.cq("cq").gaps.into_iter();
+    let gaps = Vec::from_iter(gaps.map(|gap| (gap.start.0, gap.end.0)));
+    assert_eq!(gaps, [(at("2024-01-01"), at("2024-04-01"))]);
 
     shim.succeeds(&["pause", "cq"]);
     rig.clock.set(at("2024-08-02"));
     assert_says(shim.refuses(&["resume", "cq"]), "cuts into 1 window(s)");
     shim.succeeds(&["resume", "cq", "--from", "2024-08"]);
-    assert_eq!(rig.settled_windows("cq", &shim)[4..], months(7..8));
+    assert_eq!(rig.settled_windows("cq", &shim)[3..], months(7..8));
 }
 
 #[test]
@@ -150,11 +152,12 @@ fn skipping_a_failing_window_clears_its_error_and_a_far_rewind_is_refused() {
     shim.create(hourly("cq"));
     rig.data_nodes.script(|_| Reply::Fail(803));
     rig.pass_hours(1, &shim);
-    wait_for_health(&shim, "cq", Health::Failing);
+    shim.wait_for_health("cq", Health::Failing);
     let rewind = shim.refuses(&["resume", "cq", "--from", "0"]);
     assert_says(rewind, "more than 100000 windows back");
     shim.succeeds(&["resume", "cq", "--from", "now"]);
-    assert_eq!(shim.cq("cq").health, Health::Ok);
+    let cq = shim.cq("cq");
+    assert_eq!((cq.health, cq.error), (Health::Incomplete, None));
 }
 
 #[test]
@@ -172,7 +175,7 @@ fn a_dropped_users_cq_stays_paused_until_the_user_is_back_and_it_is_resumed() {
     shim.create(request);
     shim.create(monthly("roots"));
     rig.config_nodes.raft().cluster.drop_user("ada");
-    wait_for_health(&shim, "hers", Health::Paused);
+    shim.wait_for_health("hers", Health::Paused);
 
     shim.restart();
     rig.clock.set(at("2024-02-02"));
@@ -190,6 +193,32 @@ fn a_dropped_users_cq_stays_paused_until_the_user_is_back_and_it_is_resumed() {
 }
 
 #[test]
+fn a_list_of_users_that_is_plainly_incomplete_pauses_no_cq() {
+    let (rig, mut shim) = Rig::solo(&[]);
+    let create_user = |name| {
+        let cluster = &mut rig.config_nodes.raft().cluster;
+        cluster.create_user(name, &["root.**"]);
+    };
+    create_user("ada");
+    let mut request = hourly("cq");
+    request.username = "ada".to_owned();
+    shim.create(request);
+
+    rig.config_nodes.raft().cluster.users.clear();
+    for (hour, stranger) in [(1, "bob"), (2, "eve"), (3, "kim")] {
+        if hour == 3 {
+            shim.restart_cleanly();
+        }
+        // This has the shim list the users.
+        shim.succeeds(&["backfill", "cq", "--last", "1", "--dry-run"]);
+        rig.pass_hours(1, &shim);
+        assert_eq!(rig.settled_windows("cq", &shim), hours(0..hour));
+        assert_eq!(shim.cq("cq").health, Health::Ok);
+        create_user(stranger);
+    }
+}
+
+#[test]
 fn every_command_works_from_a_shim_that_does_not_lead() {
     let rig = Rig::new(2, 1);
     let shims = owned_by(&rig, 0);
@@ -201,7 +230,10 @@ fn every_command_works_from_a_shim_that_does_not_lead() {
     follower.succeeds(&["set", "cq", "--after", "other"]);
     assert_eq!(leader.cq("cq").after, ["other"]);
     rig.clock.set(at("2024-04-02"));
+    assert_eq!(rig.settled_windows("other", follower), months(1..4));
     follower.succeeds(&["resume", "cq", "--from", "2024-04"]);
+    follower.succeeds(&["acknowledge", "cq"]);
+    assert_eq!(leader.cq("cq").gaps, []);
     assert_eq!(rig.settled_windows("cq", follower), months(3..4));
     follower.succeeds(&["backfill", "cq", "--from", "2024-01", "--to", "2024-03"]);
     assert_eq!(windows(&runs(follower, "cq"))[2..], months(1..3));

@@ -9,13 +9,14 @@ mod shim;
 
 use std::ops::Range;
 
+use iotdb_cq_shim::internals::cq::Reason;
 use iotdb_cq_shim::internals::lab::{self, ShimOptions};
 use iotdb_cq_shim::internals::wire::Protocol;
 
 pub use self::clock::{Clock, HOUR_MS, at};
 pub use self::config_nodes::ConfigNodes;
 pub use self::data_nodes::{Call, DataNodes, Flush, Reply};
-pub use self::requests::{AWKWARD, discarding, fixed, hourly, monthly};
+pub use self::requests::{AWKWARD, between, discarding, fixed, hourly, monthly};
 pub use self::server::{Caller, Server};
 pub use self::shim::{Running, Shim};
 use super::{BINARY, wait_until};
@@ -106,7 +107,7 @@ impl Rig {
     /// Moves the clock on, and wakes `shim` so that the test needn't wait for its next look at it.
     pub fn pass_hours(&self, hours: i64, shim: &Shim) {
         self.clock.advance_hours(hours);
-        shim.status();
+        shim.admin().history("").ok();
     }
 
     /// Waits for `count` calls of a CQ, and returns the windows of all that have come.
@@ -116,10 +117,13 @@ impl Rig {
         calls.iter().map(Call::window).collect()
     }
 
-    /// The windows of every call of a CQ, once `shim` has none of them due.
+    /// The windows of every call of a CQ, once `shim` has none due and none to run again.
     #[track_caller]
     pub fn settled_windows(&self, id: &str, shim: &Shim) -> Vec<(i64, i64)> {
-        wait_until("the CQ to catch up", || shim.cq(id).due == 0);
+        wait_until("the CQ to catch up", || {
+            let cq = shim.cq(id);
+            cq.due == 0 && cq.to_do.iter().all(|one| one.reason == Reason::LateCall)
+        });
         self.windows(id, 0)
     }
 }

@@ -47,3 +47,11 @@ pub fn discarding(request: TCreateCQReq) -> TCreateCQReq {
         ..request
     }
 }
+
+/// The same CQ from another device into another.
+pub fn between(source: &str, target: &str, mut request: TCreateCQReq) -> TCreateCQReq {
+    for text in [&mut request.sql, &mut request.query_body] {
+        *text = (text.replace("root.plant.m1", source)).replace("root.rollup.m1", target);
+    }
+    request
+}

@@ -6,9 +6,11 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::thread;
 
 use iotdb_cq_shim::internals::admin::{Client, Contact};
-use iotdb_cq_shim::internals::engine::CqStatus;
+use iotdb_cq_shim::internals::cq::{PeriodState, Progress};
+use iotdb_cq_shim::internals::engine::{CqStatus, Health};
 use iotdb_cq_shim::internals::lab::{self, Process};
 use iotdb_cq_shim::internals::leader::Status;
+use iotdb_cq_shim::internals::store::read_offline;
 use tempfile::TempDir;
 use ureq::Agent;
 use ureq::http::{Request, Response};
@@ -89,8 +91,33 @@ impl Shim {
     }
 
     #[track_caller]
+    pub fn wait_for_health(&self, id: &str, health: Health) {
+        wait_until(health.name(), || self.cq(id).health == health);
+    }
+
+    #[track_caller]
     pub fn wait_until_leading(&self) {
         wait_until("the shim to lead", || self.status().leading);
+    }
+
+    /// Waits until its SQLite catalog has no rows that a kill would make it write again.
+    #[track_caller]
+    pub fn wait_until_flushed(&self) {
+        wait_until("the flush to be recorded", || {
+            let (_, stored) = read_offline(&self.process.data_dir()).unwrap().unwrap();
+            stored.entries.iter().all(|entry| {
+                let Progress { next, ledger, .. } = &entry.progress;
+                next.0 == self.cq(&entry.definition.id).next_index
+                    && ledger.ranges(PeriodState::Written).next().is_none()
+            })
+        });
+    }
+
+    /// Stops it cleanly and starts it again.
+    #[track_caller]
+    pub fn restart_cleanly(&mut self) {
+        assert!(self.process.stop().unwrap().success());
+        self.restart();
     }
 
     /// Starts it again, after `kill -9` if it still runs, and waits until it leads.
@@ -147,6 +174,11 @@ impl Running {
         command.stdout(file("stdout")).stderr(file("stderr"));
         let process = Process::spawn(command.stdin(Stdio::null())).unwrap();
         Self { process, files }
+    }
+
+    /// Its standard error so far.
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.files.path().join("stderr")).unwrap()
     }
 
     /// Waits for its end with this status, and returns its standard output and error.
