@@ -53,30 +53,39 @@ fn going_in_dying_and_coming_back_fail_no_statement_and_lose_no_window() {
     isolated(|network| {
         let mut cluster = Cluster::start(&ClusterOptions::default()).unwrap();
         let registered = &cluster.config_nodes[0].registered().clone();
-        // The lab's release listens on every address, whichever one it registers.
         let from_afar = at(HERE[0], registered.port);
         let hosts = network.allowed_and_denied(registered.port);
+        // 2.0.1 listens on every address. One that the ConfigNode doesn't serve must stay closed.
+        let listeners = network.shell(&format!("ss -Htln sport = :{}", registered.port));
+        let serves_afar = !listeners.contains(&registered.host);
+        let assert_answers = |answer| {
+            wait_until(&format!("{answer:?} to answer"), || {
+                who_answers(registered) == answer
+            });
+            let afar = if serves_afar { answer } else { Answer::Nobody };
+            assert_firewall_holds(&hosts, &from_afar, afar);
+        };
         let mut session = prepared_session(&cluster);
         let traffic = Traffic::start(&cluster);
-        assert_firewall_holds(&hosts, &from_afar, Answer::ConfigNode);
+        assert_answers(Answer::ConfigNode);
 
         let mut shim = intercept(registered);
         // The DataNode's older connections must not carry these past the shim.
         let ticker = Ticker::create(&mut session, "ticker");
         session.execute(&monthly("early")).unwrap();
-        assert_firewall_holds(&hosts, &from_afar, Answer::Shim);
+        assert_answers(Answer::Shim);
         traffic.wait_for_rounds();
         assert_doctor_passes(&shim);
 
         shim.kill();
-        assert_firewall_holds(&hosts, &from_afar, Answer::ConfigNode);
+        assert_answers(Answer::ConfigNode);
         traffic.wait_for_rounds();
         session.execute(&monthly("meanwhile")).unwrap();
         thread::sleep(OUTAGE);
 
         shim.restart().unwrap();
         shim.wait_for_open_gate().unwrap();
-        assert_firewall_holds(&hosts, &from_afar, Answer::Shim);
+        assert_answers(Answer::Shim);
         let (ours, theirs) = places(&cluster, &shim);
         assert_eq!(ours, ["early", "ticker"]);
         // An unmarked connection reaches the shim, which lists both sides.
