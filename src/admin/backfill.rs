@@ -1,6 +1,7 @@
 //! Follows a backfill for an HTTP client, on whichever shim was asked.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -14,15 +15,15 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::advice;
-use super::routes::Shim;
 use crate::engine::{BackfillEvent, BackfillRequest, CqStatus, Refusal, Request, Watch};
 use crate::leader::Leader;
+use crate::proxy::Cqs;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Streams one JSON object a line.
 pub(super) async fn start(
-    State(shim): Shim,
+    State(shim): State<Arc<Cqs>>,
     Json(request): Json<BackfillRequest>,
 ) -> Result<Response, Refusal> {
     let (watch, first) = shim

@@ -12,7 +12,8 @@ use ureq::typestate::{WithBody, WithoutBody};
 use ureq::{Agent, Body, RequestBuilder};
 
 use super::contact::{Contact, read_token};
-use super::routes::{Imported, Problem};
+use super::problem::Problem;
+use super::routes::Imported;
 use crate::engine::{
     Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, CqHistory, CqStatus, Neighbours,
     OneCq, Query, Resume, Set,

@@ -21,7 +21,7 @@ use tokio_io_timeout::TimeoutWriter;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 use super::access::Access;
-use super::routes::Problem;
+use super::problem::Problem;
 
 /// These come out of the same descriptors as the relay's.
 const CONNECTIONS_MAX: usize = 128;

@@ -6,11 +6,11 @@ mod backfill;
 mod client;
 mod contact;
 mod doctor;
-mod doctor_sql;
 mod listener;
 mod metrics;
 mod monitoring;
 mod page;
+mod problem;
 mod routes;
 
 pub use advice::{describe_gap, remark};

@@ -13,16 +13,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 
+use super::problem::Problem;
 use super::{advice, backfill, listener, monitoring};
 use crate::engine::{BackfillPlan, CqHistory, CqStatus, Neighbours, Refusal, Reply, Request};
 use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format};
 use crate::wire::code;
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Problem {
-    pub error: String,
-}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Imported {
@@ -34,7 +30,7 @@ struct Export {
     format: Option<Format>,
 }
 
-pub(super) type Shim = State<Arc<Cqs>>;
+type Shim = State<Arc<Cqs>>;
 /// Repeated `id` parameters; with none, every CQ is meant.
 type Ids = Query<Vec<(String, String)>>;
 

@@ -12,6 +12,7 @@ mod output;
 mod rehearse;
 mod serve;
 mod snapshot;
+mod snapshot_file;
 mod snapshot_show;
 mod transfer;
 

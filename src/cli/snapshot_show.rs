@@ -56,9 +56,9 @@ struct BeyondLegacy {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let super::snapshot::SnapshotFile {
+    let super::snapshot_file::SnapshotFile {
         path, mut snapshot, ..
-    } = super::snapshot::load(&args.file)?;
+    } = super::snapshot_file::load(&args.file)?;
     if let Some(precision) = args.precision {
         snapshot.check_precision(precision)?;
         snapshot.precision = Some(precision);

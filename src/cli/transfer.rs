@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 
 use super::operate::{Listing, Shim};
 use super::output;
-use super::snapshot::load;
+use super::snapshot_file::load;
 use crate::admin::ClientError;
 use crate::atomic_file;
 use crate::engine::Refusal;

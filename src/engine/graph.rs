@@ -6,7 +6,7 @@ use std::ops::Bound::{Included, Unbounded};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 
-use super::job::JobKey;
+use super::queues::JobKey;
 use crate::cq::{Footprint, Pattern};
 
 /// Patterns by their literal prefix, so that a search meets only those that could overlap.

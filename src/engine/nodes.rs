@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::job::{Class, JobKey};
+use super::queues::{Class, JobKey};
 use crate::iotdb::Outcome;
 use crate::wire::Endpoint;
 

@@ -2,7 +2,18 @@
 
 use std::collections::VecDeque;
 
-use super::job::{Class, JobKey};
+/// Never used twice, so nothing meant for a dropped CQ can reach a namesake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobKey(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Punctual,
+    /// A backlog, a retry or any run but a live one, of quick calls.
+    Late,
+    /// Calls that are slow, or late and not yet known to be quick.
+    Heavy,
+}
 
 /// Punctual CQs go first, but for a turn now and then that keeps the others from starving.
 const TURNS: [Class; 8] = {

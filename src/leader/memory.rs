@@ -1,33 +1,19 @@
 //! What a restarted shim can't learn again from nodes that are down: `cluster.json`.
 //!
-//! It is a cache. Without it the gate stays closed until those nodes are back, and nothing is lost.
+//! Without it the gate stays closed until those nodes are back, and a lost catalog goes unnoticed.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::view::View;
+use super::view::{Remembered, View};
 use crate::atomic_file;
-use crate::wire::Endpoint;
 
 const FILE_NAME: &str = "cluster.json";
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Remembered {
-    /// The registered endpoints of the ConfigNodes.
-    pub config_nodes: Vec<Endpoint>,
-    /// The catalog of the shim that last answered at each endpoint.
-    pub catalogs: BTreeMap<Endpoint, String>,
-    /// What the leading shim last said. `None` if it isn't known.
-    pub catalog_is_empty: Option<bool>,
-}
 
 /// Whether the catalog held CQs when the shim on `data_dir` last heard of it.
 pub fn catalog_was_in_use(data_dir: &Path) -> bool {

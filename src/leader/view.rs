@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::memory::Remembered;
+use serde::{Deserialize, Serialize};
+
 use crate::iotdb::{Facts, Members, Topology};
 use crate::store::Binding;
 use crate::wire::{Endpoint, TShimGreeting};
@@ -60,6 +61,18 @@ impl Gate {
             Self::Closed(cause) | Self::Conflict(cause) => Some(cause),
         }
     }
+}
+
+/// The part of a view that outlasts a restart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Remembered {
+    /// The registered endpoints of the ConfigNodes.
+    pub config_nodes: Vec<Endpoint>,
+    /// The catalog of the shim that last answered at each endpoint.
+    pub catalogs: BTreeMap<Endpoint, String>,
+    /// What the leading shim last said. `None` if it isn't known.
+    pub catalog_is_empty: Option<bool>,
 }
 
 #[derive(Clone, Debug)]

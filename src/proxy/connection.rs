@@ -14,8 +14,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::listener::Relay;
 use super::port::{Port, Restate, Verdict};
+use super::relay::Relay;
 use super::side::{Ended, SMALL_BYTES, Side};
 use crate::wire::{LENGTH_BYTES, Message, code};
 

@@ -7,6 +7,7 @@ mod config_port;
 mod connection;
 mod listener;
 mod port;
+mod relay;
 mod side;
 mod sql_port;
 mod statements;

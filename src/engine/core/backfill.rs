@@ -9,7 +9,8 @@ use crate::cq::{
     BACKFILLS_MAX, Backfill, BackfillState, Cq, PeriodState, RunKind, TimeRange, overlap,
 };
 use crate::engine::clock::Now;
-use crate::engine::job::{Change, Hold, Job, JobKey};
+use crate::engine::job::{Change, Hold, Job};
+use crate::engine::queues::JobKey;
 use crate::engine::{
     BackfillEvent, BackfillPlan, BackfillRequest, BackfillStatus, Refusal, Watch, Window,
 };

@@ -6,7 +6,8 @@ use super::Core;
 use crate::cq::{CQS_MAX, Definition, Entry, History, Invalid, RunKind};
 use crate::engine::Refusal;
 use crate::engine::clock::Now;
-use crate::engine::job::{Job, JobKey, Record};
+use crate::engine::job::{Job, Record};
+use crate::engine::queues::JobKey;
 use crate::store::Contents;
 
 /// Within this, a catalog fits one snapshot file.

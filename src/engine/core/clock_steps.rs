@@ -6,7 +6,7 @@ use super::Core;
 use crate::calendar::{Index, Timestamp};
 use crate::cq::Reason;
 use crate::engine::clock::Now;
-use crate::engine::job::JobKey;
+use crate::engine::queues::JobKey;
 
 /// A smaller difference between the two clocks is jitter.
 const STEP_MIN_S: i64 = 1;

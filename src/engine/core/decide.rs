@@ -11,7 +11,8 @@ use crate::cq::{
     find_cycle,
 };
 use crate::engine::clock::Now;
-use crate::engine::job::{Change, Job, JobKey};
+use crate::engine::job::{Change, Job};
+use crate::engine::queues::JobKey;
 use crate::engine::{Acknowledge, NewCq, Refusal, Reply, Request, Resume, Set};
 
 const STEADY: &[State] = &[State::Active, State::Paused];

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::Core;
 use crate::cq::{ALL_TIME, Dropped, PeriodState, Ranges, Reason, RunKind, TimeRange, overlap};
 use crate::engine::clock::Now;
-use crate::engine::job::{Blocker, Hold, Job, JobKey};
+use crate::engine::job::{Blocker, Hold, Job};
+use crate::engine::queues::JobKey;
 use crate::engine::{Gap, Neighbours, Query, Refusal};
 use crate::sql;
 

@@ -11,8 +11,8 @@ use tracing::warn;
 use super::{Action, Core};
 use crate::cq::{Footprint, PeriodState, Ranges, RunKind, TimeRange};
 use crate::engine::clock::Now;
-use crate::engine::job::JobKey;
 use crate::engine::nodes::Ticket;
+use crate::engine::queues::JobKey;
 
 /// A prompt flush waits this long after a run for others that end with it, but not for ever.
 const QUIET_TIME: Duration = Duration::from_millis(200);

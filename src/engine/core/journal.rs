@@ -11,7 +11,7 @@ use super::Core;
 use crate::cq::{Run, RunResult};
 use crate::engine::Totals;
 use crate::engine::clock::Now;
-use crate::engine::job::JobKey;
+use crate::engine::queues::JobKey;
 
 const RUNS_PER_CQ_MAX: usize = 100;
 /// Shared equally among the CQs, though each keeps its latest run.

@@ -8,7 +8,8 @@ use super::catalog::Broken;
 use crate::calendar::Span;
 use crate::cq::{Entry, Policy, RunKind, State};
 use crate::engine::clock::Now;
-use crate::engine::job::{Condition, Hold, Job, JobKey};
+use crate::engine::job::{Condition, Hold, Job};
+use crate::engine::queues::JobKey;
 use crate::engine::{
     BackfillStatus, CqHistory, CqStatus, Gap, Health, Listed, Overview, OverviewQuery, Refusal,
     Summary, ToDo, Window,

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::{Action, Core};
 use crate::engine::clock::Now;
-use crate::engine::job::{Class, Ending, JobKey, Next, Progressed};
+use crate::engine::job::{Ending, Next, Progressed};
 use crate::engine::nodes::Ticket;
+use crate::engine::queues::{Class, JobKey};
 use crate::iotdb::Outcome;
 
 /// How long after a call's timeout its reply may still come.

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::{Action, Core};
 use crate::engine::clock::Now;
-use crate::engine::job::{Job, JobKey};
+use crate::engine::job::Job;
+use crate::engine::queues::JobKey;
 use crate::engine::{Refusal, Request};
 use crate::iotdb::{Owner, Readable, Survey, User};
 

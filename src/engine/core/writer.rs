@@ -10,7 +10,8 @@ use super::decide::Decision;
 use super::{Action, Caller, Core, TICK};
 use crate::cq::{Dropped, RunKind};
 use crate::engine::clock::Now;
-use crate::engine::job::{Change, Job, JobKey};
+use crate::engine::job::{Change, Job};
+use crate::engine::queues::JobKey;
 use crate::engine::{Needs, Refusal, Reply, Request};
 use crate::store::Write;
 

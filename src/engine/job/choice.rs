@@ -4,27 +4,12 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::Job;
 use super::lane::{Attempt, Task};
+use super::{Alarm, Job};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{PeriodState, Policy, Reason, Run, RunKind, RunResult, TimeRange, Work};
 use crate::engine::clock::Now;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    Punctual,
-    /// A backlog, a retry or any run but a live one, of quick calls.
-    Late,
-    /// Calls that are slow, or late and not yet known to be quick.
-    Heavy,
-}
-
-/// When to look at a waiting job again: whichever comes first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Alarm {
-    pub wall: Option<Timestamp>,
-    pub uptime: Option<Duration>,
-}
+use crate::engine::queues::Class;
 
 impl Alarm {
     fn add(&mut self, wall: Option<Timestamp>, uptime: Option<Duration>) {

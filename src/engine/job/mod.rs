@@ -3,6 +3,7 @@
 mod choice;
 mod health;
 mod lane;
+mod late_calls;
 mod record;
 mod run;
 
@@ -10,9 +11,9 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-pub use self::choice::{Alarm, Class, Next};
+pub use self::choice::Next;
 pub use self::health::{Blocker, Condition, Hold};
-use self::lane::Lane;
+use self::lane::{Attempt, Flight, KINDS, Lane};
 pub use self::record::{Change, Record};
 pub use self::run::{Ending, Progressed};
 use crate::calendar::{Index, Occurrence, Timestamp};
@@ -23,9 +24,12 @@ use crate::wire::Endpoint;
 /// A CQ whose windows are at least this far apart is a rare one.
 const RARE_EVERY_MIN_S: i64 = 3_600;
 
-/// Never used twice, so nothing meant for a dropped CQ can reach a namesake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobKey(pub u64);
+/// When to look at a waiting job again: whichever comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Alarm {
+    pub wall: Option<Timestamp>,
+    pub uptime: Option<Duration>,
+}
 
 pub struct Job {
     pub cq: Cq,
@@ -99,6 +103,26 @@ impl Job {
 
     pub fn notes_mut(&mut self) -> &mut Notes {
         self.notes.get_or_insert_default()
+    }
+
+    fn lane(&self, kind: RunKind) -> Option<&Lane> {
+        self.lanes[kind as usize].as_deref()
+    }
+
+    fn lane_mut(&mut self, kind: RunKind) -> &mut Lane {
+        self.lanes[kind as usize].get_or_insert_default()
+    }
+
+    fn attempt(&self, kind: RunKind) -> Option<&Attempt> {
+        self.lane(kind)?.attempt.as_ref()
+    }
+
+    fn attempts(&self) -> impl Iterator<Item = (RunKind, &Attempt)> {
+        (KINDS.into_iter()).filter_map(|kind| Some((kind, self.attempt(kind)?)))
+    }
+
+    fn flight(&self, kind: RunKind) -> Option<&Flight> {
+        self.attempt(kind)?.flight.as_ref()
     }
 
     pub fn entry(&self) -> Entry {

@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use super::Contact;
-use super::doctor::{Finding, connect, fail, some_of};
+use super::finding::{Finding, connect, fail, some_of};
+use crate::admin::Contact;
 use crate::leader::Status;
 use crate::wire::{Endpoint, Fields, LENGTH_BYTES, Protocol};
 

@@ -1,72 +1,25 @@
 //! Checks a running shim and its cluster.
 
+mod finding;
+mod sql_port;
+
 use std::collections::BTreeSet;
-use std::net::{TcpStream, ToSocketAddrs};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use serde::Serialize;
-
-use super::{Client, doctor_sql, remark};
+pub use self::finding::Verdict;
+use self::finding::{Check, Finding, accepts, check, fail, some_of};
+use super::{Client, remark};
 use crate::calendar::{Precision, Zone};
 use crate::engine::{CqStatus, Health};
 use crate::iotdb::Release;
-use crate::leader::Mode;
-use crate::leader::{Front, NodeStatus, Status};
+use crate::leader::{Front, Mode, NodeStatus, Status};
 use crate::proxy::Stray;
 use crate::sql;
 use crate::store::read_offline;
-use crate::wire::Endpoint;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 /// What `handback` allows for.
 const SKEW_MS_MAX: u64 = 2_000;
-const NAMED_MAX: usize = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Ok,
-    Warn,
-    Fail,
-    /// It can't be told from here.
-    Skip,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub verdict: Verdict,
-    pub finding: String,
-    pub remedy: Option<String>,
-}
-
-pub(super) enum Finding {
-    Ok(String),
-    Skip(String),
-    /// What is wrong, and its remedy.
-    Warn(String, String),
-    Fail(String, String),
-}
-
-pub(super) fn fail(finding: impl ToString, remedy: &str) -> Finding {
-    Finding::Fail(finding.to_string(), remedy.to_owned())
-}
-
-fn check(name: &'static str, finding: Finding) -> Check {
-    let (verdict, finding, remedy) = match finding {
-        Finding::Ok(finding) => (Verdict::Ok, finding, None),
-        Finding::Skip(finding) => (Verdict::Skip, finding, None),
-        Finding::Warn(finding, remedy) => (Verdict::Warn, finding, Some(remedy)),
-        Finding::Fail(finding, remedy) => (Verdict::Fail, finding, Some(remedy)),
-    };
-    Check {
-        name,
-        verdict,
-        finding,
-        remedy,
-    }
-}
 
 /// Every check, for the shim that runs on `data_dir`.
 pub fn examine(data_dir: &Path) -> Vec<Check> {
@@ -99,7 +52,7 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
         check("endpoint", endpoint(&status)),
         check("confignodes", config_nodes(&status)),
         check("datanodes", data_nodes(&status)),
-        check("sql-port", doctor_sql::sql_port(&status, data_dir)),
+        check("sql-port", sql_port::sql_port(&status, data_dir)),
         check("gate", gate(&status)),
         check("precision", precision(&status)),
         check("clocks", clocks(&status.config_nodes)),
@@ -336,27 +289,6 @@ fn cqs(cqs: &[CqStatus]) -> Finding {
 
 fn unknown() -> Finding {
     Finding::Skip("unknown until a ConfigNode answers".to_owned())
-}
-
-/// The first few of `items` on one line, or `None` if there are none.
-pub(super) fn some_of(mut items: impl Iterator<Item = String>) -> Option<String> {
-    let mut named: Vec<_> = items.by_ref().take(NAMED_MAX).collect();
-    named.extend(
-        Some(items.count())
-            .filter(|more| *more > 0)
-            .map(|more| format!("and {more} more")),
-    );
-    (!named.is_empty()).then(|| named.join(", "))
-}
-
-fn accepts(endpoint: &Endpoint) -> bool {
-    connect(endpoint).is_some()
-}
-
-pub(super) fn connect(endpoint: &Endpoint) -> Option<TcpStream> {
-    let addresses = (endpoint.host.as_str(), endpoint.port).to_socket_addrs();
-    let mut addresses = addresses.into_iter().flatten();
-    addresses.find_map(|address| TcpStream::connect_timeout(&address, CONNECT_LIMIT).ok())
 }
 
 #[cfg(test)]
