@@ -5,6 +5,7 @@ mod contents;
 mod envelope;
 mod error;
 mod legacy;
+mod own;
 mod precision;
 mod tail;
 #[cfg(test)]
@@ -24,7 +25,7 @@ pub const FILE_BYTES_MAX: usize = 512 << 20;
 /// Reads a file in any format. What it allocates is proportional to `bytes`.
 pub fn read(bytes: &[u8]) -> Result<Snapshot, SnapshotError> {
     if bytes.starts_with(&envelope::MAGIC) {
-        return envelope::read(bytes);
+        return own::read(bytes);
     }
     let mut reader = bytes::Reader::new(bytes);
     let mut records = legacy::read(&mut reader)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
 use http::Uri;
 
-use super::members::Fault;
+use super::fault::Fault;
 use crate::store::EtcdOptions;
 
 pub(super) struct Access {

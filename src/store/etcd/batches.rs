@@ -1,10 +1,5 @@
 //! Splits work into transactions that an etcd with default limits takes.
 
-use etcd_client::TxnOp;
-
-use super::term::Term;
-use crate::store::StoreError;
-
 /// etcd's `--max-txn-ops` is 128, for a transaction and one nested in it together.
 const OPERATIONS_MAX: usize = 120;
 
@@ -23,7 +18,7 @@ pub(super) struct Cost {
 
 impl Cost {
     /// Adds `next`. Returns whether that begins a new transaction, whose cost this then is.
-    fn overflows_with(&mut self, next: Self) -> bool {
+    pub fn overflows_with(&mut self, next: Self) -> bool {
         let sum = Self {
             operations: self.operations + next.operations,
             bytes: self.bytes + next.bytes,
@@ -32,46 +27,6 @@ impl Cost {
         let overflows = is_over && self.operations > 0;
         *self = if overflows { next } else { sum };
         overflows
-    }
-}
-
-/// Writes operations in order, a transaction at a time, and so holds few in memory.
-pub(super) struct Batcher<'a> {
-    term: &'a Term,
-    pending: Vec<TxnOp>,
-    cost: Cost,
-    pub has_written: bool,
-}
-
-impl<'a> Batcher<'a> {
-    pub fn new(term: &'a Term) -> Self {
-        Self {
-            term,
-            pending: Vec::new(),
-            cost: Cost::default(),
-            has_written: false,
-        }
-    }
-
-    /// `operations` go into one transaction.
-    pub async fn push(
-        &mut self,
-        operations: impl IntoIterator<Item = TxnOp>,
-        cost: Cost,
-    ) -> Result<(), StoreError> {
-        if self.cost.overflows_with(cost) {
-            self.flush().await?;
-        }
-        self.pending.extend(operations);
-        Ok(())
-    }
-
-    pub async fn flush(&mut self) -> Result<(), StoreError> {
-        if !self.pending.is_empty() {
-            self.term.write(std::mem::take(&mut self.pending)).await?;
-            self.has_written = true;
-        }
-        Ok(())
     }
 }
 

@@ -9,7 +9,8 @@ use std::collections::HashSet;
 use etcd_client::{Txn, TxnOp};
 use tokio::sync::Mutex;
 
-use super::batches::{self, Batcher, Cost, ITEM_BYTES_MAX};
+use super::batcher::Batcher;
+use super::batches::{self, Cost, ITEM_BYTES_MAX};
 use super::layout::Layout;
 use super::load::View;
 use super::term::Term;

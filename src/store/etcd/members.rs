@@ -2,7 +2,6 @@
 //!
 //! Each member has a client of its own, because a balanced channel keeps sending to dead ones.
 
-use std::error::Error as _;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -12,41 +11,13 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use super::access::Access;
+use super::fault::Fault;
 use crate::store::StoreError;
 
 const CALL_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// After this long without an answer, the next member is asked as well.
 const HEDGE_DELAY: Duration = Duration::from_millis(300);
-
-/// gRPC's INVALID_ARGUMENT, PERMISSION_DENIED and UNAUTHENTICATED. RESOURCE_EXHAUSTED is not among
-/// them: etcd applies the write that exceeds its quota, and then reports that there is no space.
-const CODES_BEFORE_APPLYING: [i32; 3] = [3, 7, 16];
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    /// The request had no effect.
-    #[error("{0}")]
-    Refused(String),
-    /// The request may have had its effect, or may yet have it.
-    #[error("{0}")]
-    Unknown(String),
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        let (summary, source) = match &error {
-            Error::GRpcStatus(status) if CODES_BEFORE_APPLYING.contains(&status.code().into()) => {
-                return Self::Refused(status.message().into());
-            }
-            Error::GRpcStatus(status) => (status.message().into(), status.source()),
-            Error::TransportError(transport) => (transport.to_string(), transport.source()),
-            other => (other.to_string(), None),
-        };
-        let root = std::iter::successors(source, |&cause| cause.source()).last();
-        Self::Unknown(root.map_or(summary, ToString::to_string))
-    }
-}
 
 pub(super) struct Members {
     access: Access,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use etcd_client::{DeleteOptions, GetOptions, TxnOp};
 
-use super::batches::Batcher;
+use super::batcher::Batcher;
 use super::layout::write_identity;
 use super::load::View;
 use super::term::Term;

@@ -4,7 +4,9 @@
 //! checks just that, so a shim that only believes it leads can change nothing.
 
 mod access;
+mod batcher;
 mod batches;
+mod fault;
 mod insert;
 mod layout;
 mod lease;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use etcd_client::{Txn, TxnOp};
 use tokio::sync::OnceCell;
 
-use super::batches::Batcher;
+use super::batcher::Batcher;
 use super::insert::{Encoded, Inserter};
 use super::load::View;
 use super::migration;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse};
 
+use super::fault::Fault;
 use super::layout::Layout;
 use super::lease::Lease;
-use super::members::{Fault, Members};
+use super::members::Members;
 use crate::store::StoreError;
 use crate::store::term_end::TermEnd;
 

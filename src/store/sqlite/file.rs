@@ -8,6 +8,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction};
 
+use super::fault::Fault;
 use super::migration;
 use super::presence::{Change, Stamp, lost};
 use super::rows::{IDENTITY_TABLE, PART_TABLES};
@@ -26,30 +27,6 @@ const SETTINGS: &str = "
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA journal_size_limit = 8388608;";
-
-/// What went wrong, before the file's name is put to it.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("it is damaged: {0}")]
-    Damaged(String),
-    #[error("it is not a cq-shim catalog")]
-    Foreign,
-    #[error(transparent)]
-    Refused(#[from] StoreError),
-}
-
-impl Fault {
-    fn code(&self) -> Option<ErrorCode> {
-        match self {
-            Self::Sqlite(error) => error.sqlite_error_code(),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct CatalogFile {

@@ -9,7 +9,7 @@ use std::path::Path;
 use rusqlite::{Connection, Row, Transaction};
 use serde_json::json;
 
-use super::file::Fault;
+use super::fault::Fault;
 use super::rows::{self, PART_TABLES};
 use crate::calendar::Precision;
 use crate::store::format_1::Parts;

@@ -1,6 +1,7 @@
 //! The catalog in one SQLite file, for a shim that leads for good.
 
 mod checkpoint;
+mod fault;
 mod file;
 mod migration;
 mod presence;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rusqlite::{OptionalExtension, Row, Transaction, params};
 
-use super::file::Fault;
+use super::fault::Fault;
 use crate::cq::{Entry, History, Progress};
 use crate::store::documents::{self, Loader, Part};
 use crate::store::identity::Identity;
@@ -165,10 +165,4 @@ fn set_histories(db: &Transaction, all: &[(String, History)]) -> Result<(), Faul
         replace.execute(params![id, documents::history(id, history)?])?;
     }
     Ok(())
-}
-
-impl From<serde_json::Error> for Fault {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Damaged(error.to_string())
-    }
 }
