@@ -129,7 +129,10 @@ impl Ledger {
 
     /// Records a gap where there is no row, and none that has been accepted.
     pub fn record_unwritten(&mut self, range: &TimeRange, gap: PeriodState) {
-        let keep = |old: Option<PeriodState>| old.filter(|old| !old.is_gap());
+        // Cancelling a backfill forgets its failures, and must not forget an older gap with them.
+        let keep = |old: Option<PeriodState>| {
+            old.filter(|old| !old.is_gap() || gap == PeriodState::Failed)
+        };
         self.periods.change(range, |old| keep(old).or(Some(gap)));
         self.bound();
     }

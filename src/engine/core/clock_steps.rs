@@ -97,7 +97,7 @@ impl Core {
             .cq
             .periods_holding(&(start..end))
             .filter(|_| start < end)?;
-        job.mark(periods.start..end, Reason::Clock);
+        job.mark(periods.start.max(job.known_from())..end, Reason::Clock);
         self.changed(key);
         Some(())
     }

@@ -117,7 +117,9 @@ impl Job {
         let backfills = backfills.map(|one| (Task::Backfill(one.range()), one.at..one.to));
         to_do.chain(backfills).filter_map(move |(task, periods)| {
             let work = self.cq.again(&periods, self.until(&task, now))?;
-            Some(Attempt::new(task, work))
+            let is_early =
+                matches!(task, Task::Rerun(Reason::Clock, _)) && work.window.execution > now.wall;
+            (!is_early).then(|| Attempt::new(task, work))
         })
     }
 
@@ -127,15 +129,15 @@ impl Job {
         let due = self
             .first_after(now.wall)
             .and_then(|index| schedule.end_before(index).ok());
-        let written = self.record.progress.ledger.written_until();
-        let until = match task {
-            Task::Rerun(Reason::Clock, _) => due,
-            _ if self.record.steering.refresh_ms.is_some() => None,
-            Task::Backfill(range) => due.max(written).max(Some(range.end)),
-            Task::Scheduled => due.max(written).max(self.pending().map(|one| one.end)),
-            Task::Rerun(..) | Task::Refresh => due.max(written),
+        let wanted = match task {
+            _ if self.record.steering.refresh_ms.is_some() => Some(now.wall),
+            Task::Backfill(range) => Some(range.end.min(now.wall)),
+            Task::Scheduled | Task::Rerun(..) | Task::Refresh => None,
         };
-        until.map_or(now.wall, |until| until.min(now.wall))
+        // The clock may have stepped back since those ran.
+        let written = self.record.progress.ledger.written_until();
+        let ends = [due, wanted, written].into_iter().flatten();
+        ends.fold(self.covered_until(), Timestamp::max)
     }
 
     fn class(&self, is_late: bool) -> Class {

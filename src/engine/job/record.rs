@@ -168,9 +168,18 @@ impl Record {
     /// Passes over the windows before `next`.
     pub fn skip_to(&mut self, cq: &Cq, next: Index, gap: PeriodState) {
         let (progress, from) = (&self.progress, self.covered_until(cq));
+        // Buckets that slide have begun in earlier windows, and now stay partial.
+        let first = cq
+            .schedule()
+            .occurrence(progress.next)
+            .ok()
+            .filter(|_| next > progress.next);
+        let begun = first.map_or(from, |window| cq.first_new_period(&window))..from;
         self.progress.skipped = progress.skipped.saturating_add(next.0 - progress.next.0);
         self.progress.next = next;
         let periods = from..self.covered_until(cq);
-        self.progress.ledger.record_unwritten(&periods, gap);
+        let ledger = &mut self.progress.ledger;
+        ledger.periods.change(&begun, |old| old.map(|_| gap));
+        ledger.record_unwritten(&periods, gap);
     }
 }

@@ -88,6 +88,8 @@ impl Job {
             ),
             task => (self.until(task, now), false),
         };
+        // A retry keeps its window, even if the clock or the ledger has gone back since.
+        let until = until.max(attempt.periods.end);
         let expiry = self.expiry(force, now);
         let step = self.cq.plan(&attempt.work, until, expiry);
         if step.expired_until > attempt.work.periods.start {
