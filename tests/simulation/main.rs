@@ -1,0 +1,140 @@
+//! The real engine under a virtual clock, among seeded faults.
+//!
+//! `CQ_SHIM_TEST_SEEDS=N` runs seeds 0 to N - 1. `CQ_SHIM_TEST_SEED=S` replays one and prints its trace.
+
+mod calls;
+mod calm;
+mod client;
+mod cqs;
+mod kinds;
+mod operator;
+mod oracle;
+mod process;
+mod rows;
+mod story;
+mod world;
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::{env, thread};
+
+use world::Verdict;
+
+const SEEDS_DEFAULT: u64 = 1_000;
+const VIOLATIONS_SHOWN: usize = 40;
+/// What must happen in some seed, besides every request.
+const EVENTS: &[&str] = &[
+    "window recorded",
+    "window repeated",
+    "window skipped",
+    "crash before a write",
+    "crash after a write",
+    "write late",
+    "write refused",
+    "write half done",
+    "write's reply lost",
+    "write fenced off",
+    "connection late",
+    "connection refused",
+    "query failed",
+    "out of memory",
+    "reply lost",
+    "reply late",
+    "call held up",
+    "call ran unanswered",
+    "call overtaken",
+    "call by a second leader",
+    "clock step back",
+    "clock step forward",
+    "time leap",
+    "drop during a call",
+    "id used again",
+    "caller left",
+    "restore",
+    "clean stop",
+    "survey failed",
+    "survey late",
+    "flush failed",
+    "DataNode crash",
+    "DataNode crash with no shim",
+    "row lost",
+    "late point",
+    "TTL on the source",
+    "TTL on a target",
+    "607",
+    "forced over expired points",
+    "owner renamed",
+    "owner dropped",
+    "privilege revoked",
+    "privilege granted",
+    "backfill succeeded",
+    "backfill gave up",
+    "refreshed",
+    "right row",
+    "right row of a chain",
+    "right row with a late point",
+    "right filled row",
+    "reported gap",
+    "acknowledged gap",
+];
+
+fn number(variable: &str) -> Option<u64> {
+    Some(env::var(variable).ok()?.parse().expect("a number"))
+}
+
+fn simulate(seed: u64, traced: bool) -> Verdict {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    let run = std::panic::AssertUnwindSafe(|| runtime.block_on(story::tell(seed, traced)));
+    std::panic::catch_unwind(run).unwrap_or_else(|_| panic!("seed {seed} panicked"))
+}
+
+#[test]
+fn no_seed_breaks_a_promise() {
+    if let Some(seed) = number("CQ_SHIM_TEST_SEED") {
+        let verdict = simulate(seed, true);
+        verdict.trace.iter().for_each(|line| println!("{line}"));
+        return assert_eq!(verdict.violation, None);
+    }
+    let seeds = number("CQ_SHIM_TEST_SEEDS").unwrap_or(SEEDS_DEFAULT);
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let totals = Mutex::new((BTreeMap::<_, u64>::new(), BTreeMap::new()));
+    let run_share = |first: usize| {
+        for seed in (first as u64..seeds).step_by(threads) {
+            let verdict = simulate(seed, false);
+            let (seen, violations) = &mut *totals.lock().unwrap();
+            for (event, count) in verdict.seen {
+                *seen.entry(event).or_default() += count;
+            }
+            violations.extend(verdict.violation.map(|violation| (seed, violation)));
+        }
+    };
+    thread::scope(|scope| {
+        for first in 0..threads {
+            scope.spawn(move || run_share(first));
+        }
+    });
+    let (seen, violations) = totals.into_inner().unwrap();
+    println!("{seeds} seeds: {seen:#?}");
+    for (seed, violation) in violations.iter().take(VIOLATIONS_SHOWN) {
+        println!("seed {seed}: {violation}");
+    }
+    assert!(
+        violations.is_empty(),
+        "{} seeds failed; replay one with CQ_SHIM_TEST_SEED",
+        violations.len()
+    );
+    // A simulation in which nothing happens would pass too.
+    for event in EVENTS.iter().chain(client::REQUESTS) {
+        assert!(seen.contains_key(event), "no seed had: {event}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..10 {
+        let trace = simulate(seed, true).trace;
+        assert!(trace.len() > 10);
+        assert_eq!(trace, simulate(seed, true).trace, "seed {seed}");
+    }
+}

@@ -1,0 +1,316 @@
+//! One seed's story: clients and faults for a while, then calm, in which all must be made good.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use iotdb_cq_shim::calendar::Precision;
+use iotdb_cq_shim::internals::cq::Entry;
+use iotdb_cq_shim::internals::engine::{Engine, Request, Settings, Surroundings};
+use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::client::Client;
+use crate::kinds::{DAY_MS, RAW, SERIES};
+use crate::process::Process;
+use crate::world::{Shared, User, Verdict, World};
+
+const EVENTS: usize = 40;
+/// A running shim has seen a step of the clock after this long.
+pub const NOTICE_TIME: Duration = Duration::from_millis(1_100);
+
+pub struct Story {
+    pub world: Shared,
+    /// The last is the newest. Earlier ones may not know that their term is over.
+    leaders: Vec<Client>,
+    backup: Arc<Mutex<Vec<Entry>>>,
+    concurrency: usize,
+}
+
+pub async fn tell(seed: u64, traced: bool) -> Verdict {
+    let world = Shared::new(seed, traced);
+    let mut story = Story {
+        world: world.clone(),
+        leaders: Vec::new(),
+        backup: Arc::default(),
+        concurrency: 1 + world.below(4),
+    };
+    // Each story leaves out some kinds of event, so that those can't hide what the others do.
+    let left_out = [(); 10].map(|()| world.below(3) == 0);
+    story.ensure_leader().await;
+    (0..RAW).for_each(|series| story.spawn(|client| client.create(SERIES[series].to_owned())));
+    for _ in 0..EVENTS {
+        world.delay(2_000).await;
+        story.ensure_leader().await;
+        match world.below(2) {
+            0 => story.request(&left_out),
+            _ => story.fault(&left_out).await,
+        }
+    }
+    story.calm_down().await;
+    std::mem::take(&mut world.lock().verdict)
+}
+
+impl Story {
+    pub fn newest(&self) -> &Client {
+        self.leaders.last().unwrap()
+    }
+
+    /// Clients mostly find the newest leader.
+    fn spawn<F: Future<Output = Option<()>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Client) -> F,
+    ) {
+        let back = usize::from(self.world.below(8) == 0).min(self.leaders.len() - 1);
+        let client = self.leaders[self.leaders.len() - 1 - back].clone();
+        spawn_in(&client.process.clone(), work(client));
+    }
+
+    fn request(&self, left_out: &[bool]) {
+        let id = SERIES[self.world.below(RAW)].to_owned();
+        let is_stored = self.world.lock().stored.contains_key(&id);
+        let backup = Arc::clone(&self.backup);
+        match self.world.below(40) {
+            choice if !is_stored && choice < 4 => self.spawn(|client| client.adopt(id)),
+            choice if !is_stored && choice < 30 => self.spawn(|client| client.create(id)),
+            36 if !left_out[0] => self.spawn(|client| client.hand_back(id)),
+            1..3 if !left_out[0] => self.spawn(|client| client.drop_cq(id)),
+            3..6 if !left_out[0] => {
+                self.spawn(|client| client.drop_cq(id.clone()));
+                self.spawn(|client| client.create(id));
+            }
+            6..20 if !left_out[1] => self.spawn(|client| client.steer(id)),
+            20..31 if !left_out[2] => self.spawn(|client| client.backfill(id)),
+            31..34 => self.spawn(|client| async move {
+                let entries = client.ask(Request::Entries).await?;
+                *backup.lock().unwrap() = entries;
+                Some(())
+            }),
+            34..36 if !left_out[3] => {
+                self.spawn(|client| client.restore(backup.lock().unwrap().clone()))
+            }
+            _ => self.spawn(|client| client.look(id)),
+        }
+    }
+
+    async fn fault(&mut self, left_out: &[bool]) {
+        let world = self.world.clone();
+        let is_monthly = world.lock().unit_ms > DAY_MS;
+        match world.below(40) {
+            0..2 if !left_out[4] => self.newest().process.killed.cancel(),
+            2 => {
+                world.lock().saw("clean stop");
+                self.newest().stop.cancel();
+            }
+            3..5 if !left_out[4] => self.elect().await,
+            5..7 => self.list_nodes([world.below(2) == 0, world.below(3) > 0]),
+            7..9 => self.list_nodes([true, true]),
+            9..12 if !left_out[5] => self.crash_data_node().await,
+            12..16 if !left_out[6] => {
+                world.lock().step_clock();
+                sleep(NOTICE_TIME).await;
+            }
+            16..19 if !left_out[7] => world.lock().change_ttl(),
+            19..21 if !left_out[8] => world.lock().change_user(),
+            21 if !left_out[9] => {
+                let mut world = world.lock();
+                world.queries_fail_until = world.uptime() + Duration::from_secs(16);
+                world.note(format_args!("every query fails for a while"));
+            }
+            28..40 if is_monthly => {
+                let ms = world.lock().rng.i64(DAY_MS..50 * DAY_MS);
+                world.lock().leap(ms);
+                sleep(NOTICE_TIME).await;
+            }
+            _ => world.lock().add_late_points(),
+        }
+    }
+
+    pub async fn ensure_leader(&mut self) {
+        if (self.leaders.last()).is_none_or(|leader| leader.process.killed.is_cancelled()) {
+            self.elect().await;
+        }
+    }
+
+    async fn elect(&mut self) {
+        let (term, seed, restarts) = {
+            let mut world = self.world.lock();
+            world.term += 1;
+            world.saw("election");
+            world.excuse_early_rows();
+            (world.term, world.rng.u64(..), world.restarts)
+        };
+        let process = Arc::new(Process {
+            world: self.world.clone(),
+            term,
+            killed: CancellationToken::new(),
+            deposed: CancellationToken::new(),
+            is_rogue: self.world.below(3) == 0,
+            data_nodes: watch::Sender::new(DataNodes {
+                nodes: nodes([true, true]),
+                restarts,
+            }),
+            blind_until: Mutex::default(),
+        });
+        let surroundings = Surroundings {
+            settings: Settings {
+                concurrency: self.concurrency,
+                min_timeout: Duration::from_secs(5),
+                min_every: Duration::from_secs(1),
+            },
+            clock: Arc::new(self.world.clone()),
+            iotdb: process.clone(),
+            data_nodes: process.data_nodes.subscribe(),
+            seed,
+        };
+        let opened = Engine::open(process.clone(), Precision::Ms, surroundings).await;
+        let ((engine, driver), stop) = (opened.unwrap(), CancellationToken::new());
+        let leader = Client {
+            world: self.world.clone(),
+            process,
+            engine,
+            stop,
+        };
+        self.leaders.push(leader.clone());
+        spawn_in(&leader.process.clone(), async move {
+            let ended = driver.run(leader.stop).await;
+            leader
+                .world
+                .lock()
+                .note(format_args!("term {term} ends: {ended:?}"));
+            leader.process.killed.cancel();
+        });
+    }
+
+    pub fn list_nodes(&self, running: [bool; 2]) {
+        self.world
+            .lock()
+            .note(format_args!("DataNodes running: {running:?}"));
+        (self.newest().process.data_nodes).send_modify(|known| known.nodes = nodes(running));
+    }
+
+    async fn crash_data_node(&self) {
+        if self.world.below(4) == 0 {
+            self.newest().process.killed.cancel();
+            self.world.lock().saw("DataNode crash with no shim");
+        }
+        {
+            let world = &mut *self.world.lock();
+            world.restarts += 1;
+            world.saw("DataNode crash");
+            if world.rows.crash(&mut world.rng) > 0 {
+                world.saw("row lost");
+            }
+        }
+        self.world.delay(700).await;
+        let restarts = self.world.lock().restarts;
+        for leader in &self.leaders {
+            leader
+                .process
+                .data_nodes
+                .send_modify(|known| known.restarts = restarts);
+        }
+    }
+}
+
+impl World {
+    /// Makes the shims' clock wrong, or corrects it.
+    fn step_clock(&mut self) {
+        let ms = self.rng.i64(2_000..(20 * self.unit_ms).min(35 * DAY_MS));
+        let skew_ms = match (self.skew_ms, self.rng.bool()) {
+            (0, true) => ms,
+            (0, false) => -ms,
+            _ => 0,
+        };
+        self.set_skew(skew_ms);
+    }
+
+    fn change_ttl(&mut self) {
+        let series = self.rng.usize(..2 * RAW).min(RAW);
+        let units = if self.unit_ms > DAY_MS { 6 } else { 30 };
+        let ms =
+            Some(self.rng.i64(self.unit_ms..units * self.unit_ms)).filter(|_| self.rng.u8(..5) > 0);
+        (self.rows.ttls_ms[series], self.ttls_changed) = (ms, Some(self.uptime()));
+        self.count(if series == RAW {
+            "TTL on the source"
+        } else {
+            "TTL on a target"
+        });
+        self.note(format_args!("the TTL of {} is {ms:?}", SERIES[series]));
+    }
+
+    fn change_user(&mut self) {
+        let (place, fresh) = (
+            self.rng.usize(1..self.users.len()),
+            self.uptime().as_millis() as i64,
+        );
+        let user = &mut self.users[place];
+        let event = match self.rng.u8(..4) {
+            _ if !user.may_read => {
+                user.may_read = true;
+                "privilege granted"
+            }
+            0 => {
+                user.name = format!("u{fresh}");
+                "owner renamed"
+            }
+            1 => {
+                let name = if self.rng.bool() {
+                    user.name.clone()
+                } else {
+                    format!("u{fresh}")
+                };
+                *user = User {
+                    name,
+                    id: fresh,
+                    may_read: true,
+                };
+                "owner dropped"
+            }
+            _ => {
+                user.may_read = false;
+                "privilege revoked"
+            }
+        };
+        self.users_changed = self.uptime();
+        self.saw(event);
+    }
+
+    /// Each is next to a punctual one, so that a hole stays a hole.
+    fn add_late_points(&mut self) {
+        let now = self.now();
+        for time in self.rows.punctual(&(now - 15 * self.unit_ms..now - 1)) {
+            if self.rng.u8(..10) == 0 {
+                self.rows.late.entry(time + 1).or_insert(now);
+                self.count("late point");
+            }
+        }
+    }
+}
+
+fn spawn_in(process: &Process, work: impl Future + Send + 'static) {
+    let (killed, world) = (process.killed.clone(), process.world.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            () = killed.cancelled() => {}
+            ended = AssertUnwindSafe(work).catch_unwind() => {
+                world.lock().require(ended.is_ok(), format_args!("a task panicked"));
+            }
+        }
+    });
+}
+
+fn nodes(running: [bool; 2]) -> Vec<Node> {
+    let node = |(id, running)| Node {
+        id,
+        internal: format!("node{id}:1").parse().unwrap(),
+        client: None,
+        status: if running { "Running" } else { "Unknown" }.into(),
+        version: None,
+    };
+    (0..).zip(running).map(node).collect()
+}
