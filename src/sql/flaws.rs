@@ -5,27 +5,38 @@ use super::body::Body;
 use super::path::{Path, spell, unquoted};
 use super::query::Query;
 use crate::calendar::{Precision, Span};
-use crate::cq::{Definition, Pattern};
+use crate::cq::{Definition, Pattern, Shape};
 
 /// How many sources, and how many targets, are compared with each other.
 const COMPARED_MAX: usize = 256;
 
 /// Why a stored CQ writes wrong rows although its runs succeed, and what to type instead.
-pub fn flaw(definition: &Definition, precision: Precision) -> Option<String> {
-    let query = Query::read(&definition.query_body);
-    let split_wrongly = || match (&definition.grouping, &query) {
+pub(super) fn flaw(
+    definition: &Definition,
+    query: Option<&Query<'_>>,
+    shape: &Shape,
+    precision: Precision,
+) -> Option<String> {
+    let split_wrongly = || match (&definition.grouping, query) {
         (Some(grouping), Some(query)) if !grouping.one_call && query.needs_neighbours() => {
             definition.fits_one_call(grouping, precision).map(drop)
         }
         _ => Ok(()),
     };
-    let checked = check(definition, query.as_ref(), precision).and_then(|()| split_wrongly());
+    let interval = match shape {
+        Shape::Buckets { interval, .. } => Some(*interval),
+        // It may be stored as a fixed CQ, and yet have months in its text.
+        Shape::Window => typed_interval(&definition.query_body, precision),
+        Shape::Points | Shape::Total => None,
+    };
+    let checked = check(definition, query, interval, precision).and_then(|()| split_wrongly());
     checked.err().map(|error| error.to_string())
 }
 
 pub(super) fn check(
     definition: &Definition,
     query: Option<&Query<'_>>,
+    interval: Option<Span>,
     precision: Precision,
 ) -> Result<(), Error> {
     if let Some(query) = query
@@ -34,7 +45,7 @@ pub(super) fn check(
     {
         return Err(Error::WritesSource(target.to_string()));
     }
-    check_whole_bucket(definition, precision)
+    check_whole_bucket(definition, interval, precision)
 }
 
 /// A target that the query is certain to read.
@@ -78,12 +89,11 @@ fn only_fills_gaps(query: &Query<'_>) -> bool {
         && pairs.all(|(name, path)| *name == "::" || path.levels == [spell(unquoted(name))])
 }
 
-fn check_whole_bucket(definition: &Definition, precision: Precision) -> Result<(), Error> {
-    let interval = match &definition.grouping {
-        Some(grouping) => Some(grouping.interval),
-        // A CQ from a stock ConfigNode is stored as fixed, whatever its body says.
-        None => typed_interval(&definition.query_body, precision),
-    };
+fn check_whole_bucket(
+    definition: &Definition,
+    interval: Option<Span>,
+    precision: Precision,
+) -> Result<(), Error> {
     let offsets = [definition.start_offset, definition.end_offset];
     match interval {
         Some(interval) if interval.months > 0 && interval.outlasts(offsets, precision) => {

@@ -12,8 +12,11 @@ pub const PATTERNS_MAX: usize = 64;
 
 /// The series that `query_body` may read and write. It can't see through a view.
 pub fn footprint(query_body: &str) -> Footprint {
-    let query = Query::read(query_body).filter(|query| !query.expressions.is_ambiguous);
-    let Some(query) = query else {
+    footprint_of(query_body, Query::read(query_body).as_ref())
+}
+
+pub(super) fn footprint_of(query_body: &str, query: Option<&Query<'_>>) -> Footprint {
+    let Some(query) = query.filter(|query| !query.expressions.is_ambiguous) else {
         return Footprint {
             sources: vec![Pattern::everything()],
             targets: targets_of_unreadable(query_body),

@@ -12,6 +12,7 @@ mod functions;
 mod id;
 mod into;
 mod lexer;
+mod load;
 mod path;
 mod query;
 mod shape;
@@ -28,13 +29,11 @@ pub use body::groups_by_months;
 pub use define::Creation;
 pub use error::{Error, ReadError};
 pub use explanation::{Explanation, runs_from};
-pub use flaws::flaw;
 #[cfg(feature = "testing")]
 pub use footprint::PATTERNS_MAX;
 pub use footprint::footprint;
 pub use id::quote_id;
+pub use load::Loaded;
 pub use path::pattern;
-#[cfg(feature = "testing")]
-pub use shape::shape;
 pub use statement::{STATEMENT_BYTES_MAX, Statement};
 pub use stock::{Obstacle, flattened_months};

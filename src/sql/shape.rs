@@ -3,18 +3,14 @@
 use super::body::Body;
 use super::query::Query;
 use crate::calendar::{Precision, Span};
-use crate::cq::{Cq, Definition, Invalid, Shape};
-
-impl Definition {
-    /// Makes it ready to run.
-    pub fn to_cq(&self, precision: Precision) -> Result<Cq, Invalid> {
-        Cq::new(self.clone(), shape(self, precision), precision)
-    }
-}
+use crate::cq::{Definition, Shape};
 
 /// How the rows of a CQ depend on its window.
-pub fn shape(definition: &Definition, precision: Precision) -> Shape {
-    let query = Query::read(&definition.query_body);
+pub(super) fn shape(
+    definition: &Definition,
+    query: Option<&Query<'_>>,
+    precision: Precision,
+) -> Shape {
     if let Some(grouping) = &definition.grouping {
         let is_overlooked = query.is_some_and(|query| query.needs_neighbours());
         return Shape::Buckets {
@@ -28,7 +24,7 @@ pub fn shape(definition: &Definition, precision: Precision) -> Shape {
     match query {
         Some(query) if query.is_pointwise() => Shape::Points,
         Some(query) if query.splits_window => {
-            fixed_buckets(&definition.query_body, &query, precision).unwrap_or(Shape::Window)
+            fixed_buckets(&definition.query_body, query, precision).unwrap_or(Shape::Window)
         }
         Some(query) if query.has_group_by || query.expressions.has_aggregate => Shape::Total,
         _ => Shape::Window,

@@ -27,7 +27,12 @@ impl Definition {
         body.check_grouping(self.is_calendar(), precision)?;
         let (schedule, first) = self.check_schedule(creation)?;
         let query = Query::read(&self.query_body);
-        flaws::check(&self, query.as_ref(), precision)?;
+        flaws::check(
+            &self,
+            query.as_ref(),
+            self.grouping.as_ref().map(|grouping| grouping.interval),
+            precision,
+        )?;
         let needs_neighbours = query.is_none_or(|query| query.needs_neighbours());
 
         if let Some(mut grouping) = self.grouping.take() {

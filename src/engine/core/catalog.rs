@@ -3,11 +3,12 @@
 use tracing::error;
 
 use super::Core;
-use crate::cq::{CQS_MAX, Definition, Entry, History, Invalid, RunKind};
+use crate::cq::{CQS_MAX, Definition, Entry, Footprint, History, Invalid, RunKind};
 use crate::engine::Refusal;
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Record};
 use crate::engine::queues::JobKey;
+use crate::sql::Loaded;
 use crate::store::Contents;
 
 /// Within this, a catalog fits one snapshot file.
@@ -30,7 +31,7 @@ impl Core {
         for entry in contents.entries {
             let history = contents.histories.remove(&entry.definition.id);
             match self.job_of(&entry, history.unwrap_or_default()) {
-                Ok(job) => self.add(job, now),
+                Ok((job, footprint)) => self.add(job, &footprint, now),
                 Err(cause) => {
                     let (id, cause) = (entry.definition.id.clone(), cause.to_string());
                     self.broken.insert(
@@ -70,23 +71,31 @@ impl Core {
         self.notice_fast_past(key, now);
     }
 
-    pub(super) fn job_of(&self, entry: &Entry, history: History) -> Result<Job, Invalid> {
+    pub(super) fn job_of(
+        &self,
+        entry: &Entry,
+        history: History,
+    ) -> Result<(Job, Footprint), Invalid> {
         let record = Record {
             state: entry.state,
             steering: entry.steering.clone(),
             progress: entry.progress.clone(),
         };
-        let cq = entry.definition.to_cq(self.precision)?;
-        Ok(Job::new(cq, entry.token, record, history))
+        let Loaded {
+            cq,
+            footprint,
+            flaw,
+        } = entry.definition.load(self.precision)?;
+        Ok((Job::new(cq, flaw, entry.token, record, history), footprint))
     }
 
     /// Schedules a CQ that is in the store.
-    pub(super) fn add(&mut self, job: Job, now: Now) {
+    pub(super) fn add(&mut self, job: Job, footprint: &Footprint, now: Now) {
         self.last_key.0 += 1;
-        let (key, footprint, steering) = (self.last_key, job.footprint(), &job.record.steering);
+        let (key, steering) = (self.last_key, &job.record.steering);
         self.keys.insert(job.id().to_owned(), key);
         self.text_bytes += text_bytes(job.cq.definition());
-        self.graph.insert(key, &footprint);
+        self.graph.insert(key, footprint);
         self.graph.steer(key, &steering.after, steering.no_inferred);
         self.surveys
             .include(&job.cq.definition().user, steering.user_id);

@@ -130,12 +130,11 @@ impl Core {
                 after.get(of).copied().unwrap_or_else(|| self.after(of))
             })?;
             let job = self.job_of(entry, History::default());
-            let mut job = job.map_err(|cause| Refusal::Invalid(format!("CQ {id}: {cause}")))?;
+            let (mut job, _) =
+                job.map_err(|cause| Refusal::Invalid(format!("CQ {id}: {cause}")))?;
             if let Some(owner) = self.surveys.owner_of(&job) {
                 job.record.steering.user_id = owner.id;
             }
-            // A DataNode may have crashed since the backup was made.
-            job.distrust_written();
             self.inherit_debt(&mut job);
             jobs.push(job);
         }

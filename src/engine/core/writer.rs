@@ -320,7 +320,8 @@ impl Core {
         let (zone, next) = (job.cq.schedule().zone(), job.pending());
         let first_run = next.map(|window| zone.format(window.execution, self.precision));
         info!(?cq, ?user, first_run = %first_run.unwrap_or_default(), "created");
-        self.add(job, now);
+        let footprint = job.footprint();
+        self.add(job, &footprint, now);
         self.forget_replaced_upstream();
     }
 

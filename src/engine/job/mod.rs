@@ -67,7 +67,13 @@ pub struct Notes {
 static NO_NOTES: std::sync::LazyLock<Notes> = std::sync::LazyLock::new(Notes::default);
 
 impl Job {
-    pub fn new(cq: Cq, token: Token, record: Record, history: History) -> Self {
+    pub fn new(
+        cq: Cq,
+        flaw: Option<String>,
+        token: Token,
+        record: Record,
+        history: History,
+    ) -> Self {
         let mut job = Self {
             cq,
             token,
@@ -79,8 +85,8 @@ impl Job {
             is_slow: None,
             notes: None,
         };
-        if let Some(flaw) = sql::flaw(job.cq.definition(), job.cq.precision()) {
-            job.notes_mut().flaw = Some(flaw);
+        if flaw.is_some() {
+            job.notes_mut().flaw = flaw;
         }
         if let Some(run) = job.history.last_failure()
             && job

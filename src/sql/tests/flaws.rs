@@ -1,10 +1,10 @@
 //! Statements that can only write wrong rows.
 
-use super::shape::stored;
+use super::shape::{flaw, stored};
 use super::{assert_refused, define};
 use crate::calendar::Precision::Ms;
 use crate::cq::Definition;
-use crate::sql::{Error, flaw};
+use crate::sql::Error;
 
 fn create(clause: &str, body: &str) -> Result<Definition, Error> {
     let sql = format!("CREATE CQ c RESAMPLE {clause} BEGIN SELECT {body} END");

@@ -1,9 +1,16 @@
 //! How a query's rows depend on its window.
 
-use crate::calendar::Precision::Ms;
+use crate::calendar::Precision::{self, Ms};
 use crate::calendar::Span;
 use crate::cq::{Definition, Shape};
-use crate::sql::{flaw, shape};
+
+fn shape(definition: &Definition, precision: Precision) -> Shape {
+    definition.to_cq(precision).unwrap().shape().clone()
+}
+
+pub(super) fn flaw(definition: &Definition, precision: Precision) -> Option<String> {
+    definition.load(precision).unwrap().flaw
+}
 
 /// A CQ that was stored with this body, and never passed today's checks.
 pub(super) fn stored(clause: &str, select: &str, tail: &str) -> Definition {

@@ -2,7 +2,7 @@
 
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::cq::{Definition, Pattern, Shape, Ttl, shortest_ttl};
-use iotdb_cq_shim::internals::sql::{PATTERNS_MAX, flaw, footprint, pattern, shape};
+use iotdb_cq_shim::internals::sql::{PATTERNS_MAX, footprint, pattern};
 
 use super::assert_brief;
 
@@ -23,24 +23,19 @@ pub fn any_text_is_read(text: &str) {
         query_body: text.to_owned(),
         ..Definition::from_sql(sql, "Z", Precision::Ms).unwrap()
     };
-    if let Shape::Buckets {
-        interval,
-        step,
-        durations_at,
-        ..
-    } = shape(&stored, Precision::Ms)
-    {
-        assert!(interval.ticks > 0 && step.ticks > 0 && text.get(durations_at).is_some());
-    }
-    flaw(&stored, Precision::Ms).iter().for_each(assert_brief);
+    // Loading checks the buckets.
+    let loaded = stored.load(Precision::Ms).unwrap();
+    assert_eq!(loaded.footprint.sources, found.sources);
+    loaded.flaw.iter().for_each(assert_brief);
 }
 
 pub fn shape_agrees_with_creation(accepted: &Definition, precision: Precision) {
-    assert_eq!(flaw(accepted, precision), None);
+    let loaded = accepted.load(precision).unwrap();
+    assert_eq!(loaded.flaw, None);
     if let Some(grouping) = &accepted.grouping {
         let Shape::Buckets {
             needs_neighbours, ..
-        } = shape(accepted, precision)
+        } = *loaded.cq.shape()
         else {
             panic!("monthly buckets have another shape");
         };
