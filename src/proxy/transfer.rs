@@ -247,8 +247,7 @@ impl Cqs {
     /// Adds every CQ in a snapshot to the catalog, or none. Returns how many.
     pub async fn import(&self, file: &[u8]) -> Result<usize, Refusal> {
         let _transfers = self.transfers.lock().await;
-        let snapshot = snapshot::read(file).map_err(Refusal::invalid)?;
-        let mut entries = self.restore(&snapshot)?;
+        let mut entries = self.restore(&snapshot::read(file).map_err(Refusal::invalid)?)?;
         self.admit_calendar().await?;
         let live = self.live().await?;
         for entry in &mut entries {

@@ -122,7 +122,7 @@ impl Core {
         }
         let bytes = entries.iter().map(|entry| text_bytes(&entry.definition));
         self.require_room(entries.len(), bytes.sum())?;
-        let mut jobs = Vec::new();
+        let mut jobs = Vec::with_capacity(entries.len());
         for entry in entries {
             let id = &entry.definition.id;
             // The catalog may hold CQs that wait for this one already.

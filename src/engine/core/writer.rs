@@ -201,10 +201,14 @@ impl Core {
     /// CREATE statements that wait together share a commit.
     fn insert_with_others(
         &mut self,
-        first: Waiting,
+        mut first: Waiting,
         jobs: Vec<Job>,
         now: Now,
     ) -> Option<(Write, Writing)> {
+        // An import is never decided again, and may be very large.
+        if let Request::Insert(entries) = &mut first.request {
+            *entries = Vec::new();
+        }
         let shareable = |one: &Waiting| match &one.request {
             Request::Create(new) if !one.was_put_back => {
                 Some((new.definition.id.clone(), text_bytes(&new.definition)))
