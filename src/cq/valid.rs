@@ -67,6 +67,12 @@ impl Cq {
         name.clone_into(&mut self.definition.user);
     }
 
+    /// Whether a GROUP BY bucket can reach into the next.
+    pub fn has_sliding_buckets(&self) -> bool {
+        matches!(self.shape, Shape::Buckets { interval, step, .. }
+            if step.least_excess(interval, self.precision()) < 0)
+    }
+
     pub(super) fn needs_neighbours(&self) -> bool {
         matches!(
             self.shape,

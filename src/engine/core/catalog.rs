@@ -3,7 +3,7 @@
 use tracing::error;
 
 use super::Core;
-use crate::cq::{CQS_MAX, Definition, Entry, Footprint, History, Invalid, RunKind};
+use crate::cq::{CQS_MAX, Definition, Entry, Footprint, History, Invalid};
 use crate::engine::Refusal;
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Record};
@@ -61,13 +61,7 @@ impl Core {
         if job.distrust_written() {
             self.writer.unsaved.insert(key);
         }
-        if let Some(open) = job
-            .pending()
-            .filter(|_| job.record.steering.refresh_ms.is_some())
-        {
-            let timeout = job.timeout(RunKind::Refresh, 0, self.settings.min_timeout);
-            job.expect_late_call(&(open.start..now.wall.max(open.end)), now.uptime + timeout);
-        }
+        job.expect_calls_of_last_term(self.settings.min_timeout, now);
         self.notice_fast_past(key, now);
     }
 

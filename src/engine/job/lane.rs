@@ -49,7 +49,7 @@ pub struct Attempt {
     /// Where its last call succeeded.
     pub node: Option<Arc<str>>,
     pub took: Duration,
-    /// Its periods were marked as to do again meanwhile.
+    /// Its periods were marked as to do again meanwhile, or another run has overtaken a refresh.
     pub is_stale: bool,
 }
 

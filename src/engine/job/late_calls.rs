@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Job;
 use super::lane::{Flight, KINDS, Task};
+use crate::calendar::Timestamp;
 use crate::cq::{RunKind, TimeRange, overlap};
 use crate::engine::clock::Now;
 use crate::engine::nodes::Ticket;
@@ -64,7 +65,29 @@ impl Job {
         }
     }
 
-    pub fn expect_late_call(&mut self, rows: &TimeRange, deadline: Duration) {
+    /// Only calls with partial figures matter: refreshes, and those that cut sliding buckets.
+    pub fn expect_calls_of_last_term(&mut self, min_timeout: Duration, now: Now) -> Option<()> {
+        let open = self.pending()?;
+        let refreshes = self.record.steering.refresh_ms.map(|_| RunKind::Refresh);
+        let slides = self.cq.has_sliding_buckets().then_some(RunKind::Rerun);
+        let kinds = refreshes.into_iter().chain(slides);
+        let timeout = kinds
+            .map(|kind| self.timeout(kind, open.timeout_ms, min_timeout))
+            .max()?;
+        let ticks = timeout.as_nanos() as i64 / self.cq.precision().nanos_per_tick();
+        let then = self.first_after(Timestamp(now.wall.0.saturating_sub(ticks)))?;
+        let start = self
+            .cq
+            .schedule()
+            .occurrence(then)
+            .ok()?
+            .start
+            .min(open.start);
+        self.expect_late_call(&(start..now.wall.max(open.end)), now.uptime + timeout);
+        Some(())
+    }
+
+    fn expect_late_call(&mut self, rows: &TimeRange, deadline: Duration) {
         let unanswered = &mut self.notes_mut().unanswered;
         *unanswered = Some(match unanswered.take() {
             Some((old, until)) => (

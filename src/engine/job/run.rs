@@ -234,6 +234,10 @@ impl Job {
             // A refresh that was held up must not overwrite these rows with older figures.
             if let Some(refresh) = &mut self.lanes[RunKind::Refresh as usize] {
                 refresh.attempt.take_if(|attempt| attempt.flight.is_none());
+                refresh
+                    .attempt
+                    .iter_mut()
+                    .for_each(|attempt| attempt.is_stale = true);
             }
         }
         attempt.node = Some(ending.node.1);
@@ -296,7 +300,7 @@ impl Job {
         work.settles.start = settled.end;
         let window = work.window;
         match &attempt.task {
-            Task::Rerun(..) if attempt.is_stale => return None,
+            Task::Rerun(..) | Task::Refresh if attempt.is_stale => return None,
             Task::Rerun(..) => self.record.progress.ledger.to_do.clear(&settled),
             Task::Backfill(range) => {
                 if let Some(backfill) = self.record.backfill_mut(range) {
