@@ -168,9 +168,15 @@ impl Job {
 
     /// The time from which the ledger knows about its periods.
     pub fn known_from(&self) -> Timestamp {
-        let first = self.record.progress.ledger.periods.iter().next();
+        let ledger = &self.record.progress.ledger;
+        // Rows that a crash may have lost are only to do.
+        let recorded = ledger.periods.iter().next().map(|(range, _)| range.start);
+        let to_do = ledger.to_do.iter().next().map(|(range, _)| range.start);
         let pending = self.pending().map_or(self.covered_until(), |one| one.start);
-        first.map_or(pending, |(range, _)| range.start.min(pending))
+        recorded
+            .into_iter()
+            .chain(to_do)
+            .fold(pending, Timestamp::min)
     }
 
     pub fn mark(&mut self, periods: TimeRange, reason: Reason) {
