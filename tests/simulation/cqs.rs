@@ -171,6 +171,7 @@ impl World {
             // The backup knows nothing of the backfills since.
             self.cqs.iter_mut().for_each(|cq| cq.promises.clear());
             self.restores += 1;
+            self.excuse_early_rows();
             self.saw("restore");
         } else if self.namesakes(&id).any(|cq| cq.is_dropped) {
             self.saw("id used again");

@@ -16,6 +16,7 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, thread};
 
 use world::Verdict;
@@ -99,8 +100,11 @@ fn no_seed_breaks_a_promise() {
     let seeds = number("CQ_SHIM_TEST_SEEDS").unwrap_or(SEEDS_DEFAULT);
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let totals = Mutex::new((BTreeMap::<_, u64>::new(), BTreeMap::new()));
-    let run_share = |first: usize| {
-        for seed in (first as u64..seeds).step_by(threads) {
+    // Not in fixed shares, since the seeds with months take longer.
+    let next = AtomicU64::new(0);
+    let run_share = || {
+        let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for seed in taken.take_while(|seed| *seed < seeds) {
             let verdict = simulate(seed, false);
             let (seen, violations) = &mut *totals.lock().unwrap();
             for (event, count) in verdict.seen {
@@ -110,8 +114,8 @@ fn no_seed_breaks_a_promise() {
         }
     };
     thread::scope(|scope| {
-        for first in 0..threads {
-            scope.spawn(move || run_share(first));
+        for _ in 0..threads {
+            scope.spawn(run_share);
         }
     });
     let (seen, violations) = totals.into_inner().unwrap();
