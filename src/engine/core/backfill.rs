@@ -41,22 +41,15 @@ impl Core {
         if let Some(cause) = self.surveys.why_no_ttls()?.filter(|_| !request.force) {
             return Err(Refusal::TtlsUnknown(cause.clone()));
         }
-        let left = windows[done as usize..]
-            .iter()
-            .map(|window| (window.start, *window));
-        if let Some(cut) = self
-            .cut_by_ttl(job, left, false, now)
-            .filter(|_| !request.force)
-        {
-            return Err(Refusal::BackfillExpired(cut));
-        }
-        let left = windows[done as usize..]
-            .iter()
-            .map(|window| (window.start, *window));
-        if let Some(cut) = self.cut_by_ttl(job, left, true, now) {
+        let left = windows[done as usize..].iter().map(|one| (one.start, *one));
+        // The target's TTL comes first, since `force` is no help against it.
+        if let Some(cut) = self.cut_by_ttl(job, left.clone(), true, now) {
             return Err(Refusal::Invalid(format!(
                 "{cut}; IoTDB takes no rows that old"
             )));
+        }
+        if let Some(cut) = self.cut_by_ttl(job, left, request.force, now) {
+            return Err(Refusal::BackfillExpired(cut));
         }
         let backfill = Backfill {
             from,

@@ -21,6 +21,14 @@ impl Core {
             self.answered(ticket, outcome, now);
         }
         self.to_recheck.extend(self.graph.update(&self.keys));
+        // A TTL that was set a moment ago would spoil rows that take long to come again.
+        let rung = self
+            .wall_alarms
+            .iter()
+            .take_while(|(at, _)| *at <= now.wall);
+        if (rung.filter_map(|(_, key)| self.jobs.get(key))).any(|job| job.is_rare()) {
+            self.surveys.expire(now);
+        }
         let may_call = self.stopping_since.is_none() && self.surveys.is_fresh(now);
         self.has_more = (0..STEPS_PER_POLL_MAX).all(|_| {
             while let Some(key) = self.rung_alarm(now).or_else(|| self.to_recheck.pop_first()) {

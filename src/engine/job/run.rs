@@ -227,10 +227,7 @@ impl Job {
             notes.avoid = None;
         }
         if kind != RunKind::Refresh {
-            self.record
-                .progress
-                .ledger
-                .record(&flight.periods, PeriodState::Written);
+            self.record_rows(kind, &flight);
             // A refresh that was held up must not overwrite these rows with older figures.
             if let Some(refresh) = &mut self.lanes[RunKind::Refresh as usize] {
                 refresh.attempt.take_if(|attempt| attempt.flight.is_none());
@@ -250,6 +247,21 @@ impl Job {
             ended,
             wrote: Some((kind, flight.periods, flight.rows)),
         })
+    }
+
+    fn record_rows(&mut self, kind: RunKind, flight: &Flight) {
+        let TimeRange { start, end } = flight.periods;
+        // Near a month's end, windows of several days start in what follows a trailing window's
+        // last row. A crash loses nothing there, and must not have them all run again.
+        let rows_end = (self.ahead(1).map(|following| following.start))
+            .filter(|_| kind == RunKind::Scheduled && self.cq.schedule().is_trailing())
+            .filter(|following| (flight.rows.end..end).contains(following))
+            .unwrap_or(end);
+        let ledger = &mut self.record.progress.ledger;
+        let done =
+            |old: Option<PeriodState>| old.filter(|old| old.has_rows()).or(Some(PeriodState::Done));
+        ledger.periods.change(&(rows_end..end), done);
+        ledger.record(&(start..rows_end), PeriodState::Written);
     }
 
     fn fail(&mut self, attempt: Attempt, cause: String, jitter: f64, now: Now) {
@@ -301,7 +313,13 @@ impl Job {
         let window = work.window;
         match &attempt.task {
             Task::Rerun(..) | Task::Refresh if attempt.is_stale => return None,
-            Task::Rerun(..) => self.record.progress.ledger.to_do.clear(&settled),
+            Task::Rerun(reason, _) => {
+                self.record.progress.ledger.to_do.clear(&settled);
+                if has_ended && attempt.node.is_some() {
+                    let (cq, execution) = (self.id(), window.execution.0);
+                    debug!(?cq, execution, ?reason, window = %self.describe(&attempt.periods), "ran again");
+                }
+            }
             Task::Backfill(range) => {
                 if let Some(backfill) = self.record.backfill_mut(range) {
                     backfill.at = settled.end;

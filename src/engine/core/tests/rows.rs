@@ -31,6 +31,19 @@ fn a_restart_of_a_data_node_repeats_just_what_was_not_flushed() {
 }
 
 #[test]
+fn a_restart_does_not_repeat_the_day_before_whose_windows_start_on_the_same_day() {
+    let mut bench = Bench::new(1);
+    bench.set_clock("2024-03-31T07:59:30");
+    let body = SUM.replace("1mo", "40d");
+    bench.create("cq", "EVERY 1m RANGE 1mo", &body).unwrap();
+    bench.set_clock("2024-03-31T08:01:00");
+    let live = bench.run("cq");
+    assert_eq!(live.len(), 2);
+    restart_data_node(&mut bench);
+    assert_eq!(bench.run("cq"), live);
+}
+
+#[test]
 fn an_answer_from_before_a_restart_is_not_trusted() {
     let mut bench = monthly("EVERY 1mo");
     bench.set_clock("2024-02-01");
@@ -56,6 +69,16 @@ fn an_expired_month_is_left_alone_and_the_new_one_is_written() {
     bench.set_clock("2024-02-01");
     assert_eq!(bench.run("cq"), [range("2024-01", "2024-02")]);
     assert_eq!(bench.status("cq").health, Health::Ok);
+}
+
+#[test]
+fn a_ttl_that_was_set_a_second_before_a_run_is_respected() {
+    let mut bench = monthly("EVERY 1mo RANGE 2mo");
+    bench.set_clock("2024-01-31T23:59:59");
+    let (pattern, ms) = ("root.a.**".to_owned(), 45 * 86_400_000);
+    bench.survey.ttls = Ok(vec![Ttl { pattern, ms }]);
+    bench.pass(1);
+    assert_eq!(bench.run("cq"), [range("2024-01", "2024-02")]);
 }
 
 #[test]
