@@ -12,7 +12,7 @@ use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, LabError, Session, Shim, ShimOptions, Value,
 };
 
-use crate::support::BINARY;
+use crate::support::{BINARY, wait_until};
 
 pub const UTC: &str = "UTC";
 pub const SHANGHAI: &str = "Asia/Shanghai";
@@ -79,6 +79,10 @@ impl Deployment {
         }
         let mut shim = ok(cluster.put_behind_shim(0, ShimOptions::new(BINARY)));
         ok(shim.wait_for_open_gate());
+        // A DataNode that has missed its ConfigNode for long lets nobody in for a moment.
+        wait_until("a login", || {
+            Session::open(cluster.data_nodes[0].endpoint(), &cluster.root(UTC)).is_ok()
+        });
         Self {
             shim,
             cluster,

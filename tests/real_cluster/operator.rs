@@ -1,10 +1,11 @@
 //! What an operator sees of the shared shim, and a clock with which months pass at once.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
 use std::sync::RwLockWriteGuard;
-use std::thread;
+use std::{fs, thread};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::fixture::{Deployment, UTC, exclusive, ok};
 use crate::support::stand_in::{Clock, Running, at};
@@ -40,25 +41,77 @@ impl Deployment {
     pub fn refuses(&self, args: &[&str]) -> String {
         Running::spawn(&mut self.shim.command(args)).output(1).1
     }
+
+    /// Runs a command that must succeed, and returns its standard output.
+    #[track_caller]
+    pub fn cli(&self, args: &[&str]) -> String {
+        ok(self.shim.run(args))
+    }
+
+    /// Runs a statement as root, on the shim's SQL port.
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        ok(self.sql_port(UTC).execute(sql));
+    }
+
+    /// The verdict and the finding of `doctor` on the CQs.
+    pub fn diagnosis(&self) -> (String, String) {
+        let output = self.shim.command(&["doctor", "--json"]).output().unwrap();
+        let checks: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+        let check = checks.iter().find(|check| check["name"] == "cqs").unwrap();
+        let text = |key: &str| check[key].as_str().unwrap().to_owned();
+        (text("verdict"), text("finding"))
+    }
+
+    /// Waits for a health that `list` and `doctor` must both explain with `cause`.
+    #[track_caller]
+    pub fn await_trouble(&self, id: &str, health: &str, cause: &str) -> Value {
+        let listed = self.await_health(id, health);
+        let (table, (verdict, finding)) = (self.cli(&["list"]), self.diagnosis());
+        assert!(table.contains(cause), "{table}");
+        assert!(
+            finding.contains(&format!("{id:?} is {health}")),
+            "{finding}"
+        );
+        assert!(finding.contains(cause) && verdict != "ok", "{finding}");
+        listed
+    }
+
+    /// Waits until no CQ has anything left to run, and then all must be well.
+    #[track_caller]
+    pub fn await_all_well(&self) {
+        let cqs = wait_for("the CQs to catch up", || {
+            let cqs: Vec<Value> = serde_json::from_str(&self.cli(&["list", "--json"])).unwrap();
+            let is_idle = |cq: &Value| cq["due"] == 0 && cq["to_do"] == json!([]);
+            cqs.iter().all(is_idle).then_some(cqs)
+        });
+        assert!(cqs.iter().all(|cq| cq["health"] == "ok"), "{cqs:#?}");
+        let (verdict, finding) = self.diagnosis();
+        assert_eq!(verdict, "ok", "{finding}");
+    }
 }
 
-/// The shared deployment with its shim's clock in the past, where other tests' CQs have nothing
-/// due. IoTDB's own clock matters only to a TTL.
+/// The shared cluster behind a shim that has an empty catalog and a clock of its own. IoTDB's
+/// clock matters only to a TTL.
 pub struct Rewound {
     deployment: RwLockWriteGuard<'static, Deployment>,
-    clock: Clock,
-    cqs_before: Vec<Vec<String>>,
+    pub clock: Clock,
 }
 
 impl Rewound {
     pub fn to(time: &str) -> Self {
-        let deployment = exclusive();
+        Self::to_ms(at(time))
+    }
+
+    pub fn to_ms(time_ms: i64) -> Self {
         let mut rewound = Self {
-            cqs_before: deployment.show_cqs(),
-            clock: Clock::showing(at(time)),
-            deployment,
+            deployment: exclusive(),
+            clock: Clock::showing(time_ms),
         };
-        rewound.restart(vec![rewound.clock.variable()]);
+        ok(rewound.shim.stop());
+        fs::rename(rewound.shim.data_dir(), rewound.set_aside()).unwrap();
+        rewound.shim.options.env = vec![rewound.clock.variable()];
+        rewound.start_shim();
         rewound
     }
 
@@ -67,11 +120,14 @@ impl Rewound {
         self.clock.set(at(time));
     }
 
-    fn restart(&mut self, env: Vec<(String, String)>) {
-        let shim = &mut self.deployment.shim;
-        shim.options.env = env;
-        ok(shim.restart());
-        ok(shim.wait_for_open_gate());
+    pub fn start_shim(&mut self) {
+        ok(self.shim.restart());
+        ok(self.shim.wait_for_open_gate());
+    }
+
+    /// Where the other tests' catalog is meanwhile.
+    fn set_aside(&self) -> PathBuf {
+        self.shim.data_dir().with_extension("aside")
     }
 }
 
@@ -83,18 +139,24 @@ impl Deref for Rewound {
     }
 }
 
+impl DerefMut for Rewound {
+    fn deref_mut(&mut self) -> &mut Deployment {
+        &mut self.deployment
+    }
+}
+
 impl Drop for Rewound {
     fn drop(&mut self) {
         if thread::panicking() {
-            eprintln!("The shim:\n{}", self.shim.log());
+            let log = self.shim.log();
+            let lines = Vec::from_iter(log.lines());
+            let tail = lines[lines.len().saturating_sub(30)..].join("\n");
+            eprintln!("The shim:\n{tail}\n{:?}", self.shim.run(&["list"]));
         }
-        // They would have years to catch up on.
-        let mut session = self.data_node(UTC);
-        for cq in self.show_cqs() {
-            if !self.cqs_before.iter().any(|before| before[0] == cq[0]) {
-                ok(session.execute(&format!("DROP CQ {}", cq[0])));
-            }
-        }
-        self.restart(Vec::new());
+        self.shim.kill();
+        fs::remove_dir_all(self.shim.data_dir()).unwrap();
+        fs::rename(self.set_aside(), self.shim.data_dir()).unwrap();
+        self.shim.options.env.clear();
+        self.start_shim();
     }
 }

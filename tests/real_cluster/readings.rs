@@ -38,6 +38,20 @@ pub fn firsts(year: usize, months: usize, count: usize) -> Vec<String> {
     (0..=count).map(|period| first(period * months)).collect()
 }
 
+/// A CQ that sums the series `s` of `source` into that of `root.out.{id}`.
+pub fn summing(id: &str, resample: &str, source: &str, group_by: &str) -> String {
+    format!(
+        "CREATE CQ {id} RESAMPLE {resample} \
+         BEGIN SELECT sum(s) INTO root.out.{id}(s) FROM {source} GROUP BY({group_by}) END"
+    )
+}
+
+/// All that a CQ made by [`summing`] has written.
+#[track_caller]
+pub fn summed(deployment: &Deployment, id: &str) -> Vec<Numbers> {
+    rows(deployment, &format!("root.out.{id}.s"))
+}
+
 /// All points of one series.
 #[track_caller]
 pub fn rows(deployment: &Deployment, series: &str) -> Vec<Numbers> {

@@ -1,35 +1,8 @@
-//! Backfills, chains and owners, as an operator meets them. Month to date is among the recipes.
+//! Backfills and `--after`, as an operator meets them. Month to date is among the recipes.
 
-use iotdb_cq_shim::internals::lab::{Login, Session};
-
-use crate::fixture::{Deployment, NEW_YORK, SHANGHAI, UTC, create, hour, ok, shared};
+use crate::fixture::{NEW_YORK, SHANGHAI, ok, shared};
 use crate::operator::Rewound;
-use crate::readings::{await_rows, firsts, hours, load, rows, sums};
-use crate::support::wait_until;
-
-/// A CQ that sums the series `s` of `source` into that of `root.out.{id}`, once each `period`.
-fn summing(id: &str, source: &str, period: &str, boundary: &str) -> String {
-    format!(
-        "CREATE CQ {id} RESAMPLE EVERY {period} BOUNDARY {boundary} \
-         BEGIN SELECT sum(s) INTO root.out.{id}(s) FROM {source} GROUP BY({period}) END"
-    )
-}
-
-/// The session of a new user who may create CQs and write their rows.
-fn new_owner(deployment: &Deployment, user: &str) -> Session {
-    let mut root = deployment.data_node(UTC);
-    ok(root.execute(&format!("CREATE USER {user} 'owner_pw'")));
-    for privilege in [deployment.cq_privilege(), "READ"] {
-        ok(root.execute(&format!("GRANT {privilege} ON root.** TO USER {user}")));
-    }
-    ok(root.execute(&format!("GRANT WRITE ON root.out.** TO USER {user}")));
-    let login = Login {
-        user: user.into(),
-        password: "owner_pw".into(),
-        ..deployment.cluster.root(UTC)
-    };
-    ok(Session::open(deployment.shim.sql_endpoint(), &login))
-}
+use crate::readings::{await_rows, firsts, hours, load, rows, summing, sums};
 
 #[test]
 fn a_year_is_backfilled_and_one_month_is_corrected_after_late_data() {
@@ -42,7 +15,7 @@ fn a_year_is_backfilled_and_one_month_is_corrected_after_late_data() {
     );
     load(&deployment, source, all.start..late.start);
     load(&deployment, source, late.end..all.end);
-    let statement = summing(id, source, "1mo", "2024-09-01");
+    let statement = summing(id, "EVERY 1mo BOUNDARY 2024-09-01", source, "1mo");
     ok(deployment.sql_port(NEW_YORK).execute(&statement));
     let next_run = deployment.listed(id)["next_execution"].as_i64().unwrap();
 
@@ -85,7 +58,8 @@ fn a_chain_gives_the_right_totals_though_all_are_due_at_once() {
         ("by_month", "root.out.by_day", "1mo"),
         ("by_day", source, "1d"),
     ] {
-        ok(session.execute(&summing(id, source, period, "2024-01-01T00:00:00+08:00")));
+        let resample = format!("EVERY {period} BOUNDARY 2024-01-01T00:00:00+08:00");
+        ok(session.execute(&summing(id, &resample, source, period)));
     }
     run(&["set", "by_month", "--after", "by_day"]);
     run(&["set", "by_quarter", "--after", "by_month"]);
@@ -106,55 +80,4 @@ fn a_chain_gives_the_right_totals_though_all_are_due_at_once() {
     assert_eq!(rows(&deployment, "root.out.by_month.s"), months[..3]);
     run(&["resume", "by_day"]);
     await_rows(&deployment, "root.out.by_month.s", &months);
-}
-
-#[test]
-fn a_denied_cq_shows_why_and_catches_up_once_its_owner_may_write_again() {
-    let deployment = Rewound::to("2024-01-15T00:10:00");
-    let id = "denied";
-    let mut owner = new_owner(&deployment, "demoted");
-    ok(owner.execute(&create(id, "RESAMPLE EVERY 1mo", "GROUP BY(1mo)")));
-    let months = deployment.expected(
-        UTC,
-        &["2024-01-01", "2024-02-01", "2024-03-01", "2024-04-01"],
-    );
-    let has_reached =
-        |date| deployment.listed(id)["next_execution"] == deployment.ticks(hour(UTC, date));
-    deployment.skip_to("2024-02-01T00:10:00");
-    wait_until("January's run", || has_reached("2024-03-01"));
-
-    let mut root = deployment.data_node(UTC);
-    ok(root.execute("REVOKE WRITE ON root.out.** FROM USER demoted"));
-    deployment.skip_to("2024-04-01T00:10:00");
-    let failing = deployment.await_health(id, "failing");
-    let denial = "No permissions for this operation";
-    assert!(failing["error"].to_string().contains(denial), "{failing}");
-    assert_eq!(failing["due"], 2);
-    for args in [&["list"][..], &["history", id]] {
-        let shown = ok(deployment.shim.run(args));
-        assert!(shown.contains(denial), "{shown}");
-    }
-    assert_eq!(deployment.rows_of(id), months[..1]);
-
-    ok(root.execute("GRANT WRITE ON root.out.** TO USER demoted"));
-    wait_until("the runs that were denied", || has_reached("2024-05-01"));
-    assert_eq!(deployment.rows_of(id), months);
-    assert!(deployment.await_health(id, "ok")["error"].is_null());
-}
-
-#[test]
-fn a_dropped_owners_cq_is_paused_with_the_cause() {
-    let deployment = shared();
-    for (id, user) in [("orphan", "leaver"), ("no_orphan", "stayer")] {
-        let statement = create(id, "RESAMPLE EVERY 1mo", "GROUP BY(1mo)");
-        ok(new_owner(&deployment, user).execute(&statement));
-    }
-    ok(deployment.data_node(UTC).execute("DROP USER leaver"));
-
-    let paused = deployment.await_health("orphan", "paused");
-    let cause = paused["pause_cause"].as_str().unwrap();
-    assert!(cause.contains("leaver"), "{cause}");
-    let table = ok(deployment.shim.run(&["list"]));
-    assert!(table.contains(cause), "{table}");
-    assert_eq!(deployment.listed("no_orphan")["state"], "ACTIVE");
 }

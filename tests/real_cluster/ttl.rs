@@ -127,13 +127,15 @@ fn a_ttl_on_other_paths_is_no_obstacle() {
 }
 
 #[test]
-fn a_ttl_on_the_target_is_left_to_iotdb() {
+fn no_flag_forces_rows_past_a_ttl_on_the_target() {
     let deployment = shared();
     let device = "root.db.outliving";
     let counter = Counter::new(&deployment, "ttl_target", device, device);
     set_ttl(&deployment, "root.out.ttl_target", &until_mid_february());
     counter.is_backfilled("2024-03", &[]);
-    let message = deployment.refuses(&counter.args("2024-01", &[]));
-    assert!(message.contains("less than ttl time bound"), "{message}");
-    assert!(!message.contains("--force"), "{message}");
+    for flags in [&[][..], &["--force"]] {
+        let message = deployment.refuses(&counter.args("2024-01", flags));
+        let names_it = message.contains("TTL") && message.contains("root.out.ttl_target");
+        assert!(names_it && !message.contains("--force"), "{message}");
+    }
 }
