@@ -60,8 +60,15 @@ fn rehearse(mode: &str) -> Vec<Value> {
         }
     }
     // Adoption goes back to the snapshot, so it shows that both kinds of log are understood.
-    let adoption = steps.iter().find(|s| s["name"] == "stock CQs are adopted");
-    assert_ne!(adoption.unwrap()["windows_repeated"], 0);
+    // After a kill, the windows that were not flushed run again.
+    for name in [
+        "stock CQs are adopted",
+        "the leading shim is killed",
+        "a DataNode is killed",
+    ] {
+        let step = steps.iter().find(|step| step["name"] == name);
+        assert_ne!(step.unwrap()["windows_repeated"], 0, "{name}");
+    }
     assert_eq!(notes_with(&steps, "a calendar CQ is refused"), 2);
     let resumed_ms = steps.iter().filter_map(|s| s["runs_resumed_ms"].as_u64());
     let resumed_ms: Vec<_> = resumed_ms.collect();

@@ -19,6 +19,8 @@ const BOUNDARY_AHEAD_MS: i64 = 8_000;
 const KILL_AHEAD_MS: i64 = 100;
 /// Time enough for a CREATE to reach a frozen shim, and less than its lease in etcd lasts.
 const FREEZE: Duration = Duration::from_secs(1);
+/// A point that is this recent may reach its second copy only after a FLUSH.
+const REPLICATION_LAG_MS: i64 = 1_000;
 
 pub fn kill_raft_leader(run: &mut Run) -> Result<(), Halt> {
     let (killed, killed_ms) = (run.stage.raft_leader()?, now_ms());
@@ -131,6 +133,7 @@ fn replace_leader(run: &mut Run, shim: usize, down_since_ms: i64) -> Result<bool
     run.note(format!(
         "shim {number} stood before {place}; {next}, and runs resumed {took} after the kill"
     ));
+    wait_for_reruns(run)?;
     Ok(hid_raft_leader)
 }
 
@@ -142,8 +145,14 @@ pub fn kill_data_node(run: &mut Run) -> Result<(), Halt> {
     let mut copies = regions.iter().filter(|row| run.stage.is_on(row, killed));
     let leads = copies.any(|row| row.values.contains(&leader));
     let copy = if leads { "leading" } else { "following" };
+    // This keeps the source and the writer's earlier points, which only the rehearsal could write
+    // again. Each CQ that has a window due then writes a row that only the shim can save.
+    let flushed_ms = now_ms();
+    run.execute("FLUSH")?;
+    run.settle()?;
     let killed_ms = now_ms();
     run.stage.cluster.data_nodes[killed].kill();
+    run.unflushed_ms = Some(flushed_ms - REPLICATION_LAG_MS..=now_ms());
     run.settle()?;
     run.excuse(Outage::DataNode, killed_ms);
     let (number, took) = (killed + 1, seconds(now_ms() - killed_ms));
@@ -151,7 +160,24 @@ pub fn kill_data_node(run: &mut Run) -> Result<(), Halt> {
         "DataNode {number} held the {copy} copy of the data; all ran without it after {took}"
     ));
     run.stage.cluster.data_nodes[killed].start()?;
-    Ok(run.stage.cluster.wait_until_running()?)
+    run.stage.cluster.wait_until_running()?;
+    wait_for_reruns(run)?;
+    run.note("the windows since the shim's last flush ran again".to_owned());
+    Ok(())
+}
+
+/// After a kill, every window that the shim has not flushed runs again.
+fn wait_for_reruns(run: &Run) -> Result<(), Halt> {
+    wait_for("the unflushed windows to run again", || {
+        let listed = run.stage.admin(run.stage.leading_shim()?)?.list()?;
+        let busy = listed.iter().find(|cq| !cq.to_do.is_empty());
+        busy.map_or(Ok(()), |cq| {
+            Err(Halt::Unmet(format!(
+                "CQ {} has yet to run {:?}",
+                cq.id, cq.to_do
+            )))
+        })
+    })
 }
 
 #[cfg(test)]

@@ -84,7 +84,7 @@ pub struct Excuse {
 
 impl Excuse {
     fn reason(&self, sent: &Sent, failure: &Failure) -> Option<&'static str> {
-        if sent.ended_ms < *self.during_ms.start() || sent.began_ms > *self.during_ms.end() {
+        if !sent.overlaps(&self.during_ms) {
             return None;
         }
         match (self.outage, failure) {

@@ -1,6 +1,7 @@
 //! A rehearsal under way: what its steps have in common, and the check at its end.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use super::report::{Evidence, Excuse, Outage, Report, Step};
@@ -24,6 +25,8 @@ pub struct Run {
     /// For the rehearsal's own statements, on the steady DataNode.
     pub operator: Client,
     pub lives: Vec<Life>,
+    /// From the last FLUSH to the kill of a DataNode. IoTDB may lose the INSERTs of that time.
+    pub unflushed_ms: Option<RangeInclusive<i64>>,
     steps: Vec<Step>,
     excuses: Vec<Excuse>,
     began: Instant,
@@ -38,6 +41,7 @@ impl Run {
             source: Source { began_ms: now_ms() },
             steady_node: 0,
             lives: Vec::new(),
+            unflushed_ms: None,
             steps: Vec::new(),
             excuses: Vec::new(),
             began,
@@ -233,7 +237,8 @@ impl Run {
                 now_ms(),
             ));
         }
-        let missing = missing_points(&mut self.operator, sent)?;
+        let mut missing = missing_points(&mut self.operator, sent)?;
+        missing.retain(|sent| !(self.unflushed_ms.iter()).any(|during| sent.overlaps(during)));
         flaws.extend(missing.iter().map(|sent| Flaw {
             kind: FlawKind::WrongRow,
             at_ms: Some(sent.began_ms),

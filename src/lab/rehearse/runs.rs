@@ -15,7 +15,8 @@ pub struct LoggedRun {
 
 /// Takes the log of a ConfigNode or of a shim.
 pub fn logged_runs(log: &str, cqs: &[Cq]) -> Vec<LoggedRun> {
-    let read = |line| by_config_node(line, cqs).or_else(|| by_shim(line, cqs));
+    let readers = [by_config_node, by_shim, again_by_shim];
+    let read = |line| readers.iter().find_map(|read| read(line, cqs));
     log.lines().filter_map(read).collect()
 }
 
@@ -46,6 +47,18 @@ fn by_shim(line: &str, cqs: &[Cq]) -> Option<LoggedRun> {
     })
 }
 
+/// `NOW LEVEL ran again cq="ID" execution=T …`
+fn again_by_shim(line: &str, cqs: &[Cq]) -> Option<LoggedRun> {
+    let (head, rest) = line.split_once(" ran again cq=\"")?;
+    let (id, rest) = rest.split_once("\" execution=")?;
+    let (now, execution) = (head.split(' ').next()?, rest.split(' ').next()?);
+    Some(LoggedRun {
+        id: cqs.iter().find(|cq| cq.id == id)?.id,
+        execution_ms: execution.parse().ok()?,
+        ended_ms: Zone::utc().parse_time(now, Precision::Ms).ok()?.0,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -56,12 +69,13 @@ mod tests {
 08:00:04.020 INFO  CQScheduleTask - [StartExecuteCQ] execute CQ sliding on DataNode[1], time range is [1704095998000, 1704096003000), current time is 1704096004020
 08:00:04.250 INFO  CQScheduleTask - [EndExecuteCQ] sliding, time range is [1704095998000, 1704096003000), current time is 1704096004250
 2024-01-01T08:00:04.100000Z  WARN a run failed cq=\"sliding\" index=852048002 window=[a, b) failures=1
-2024-01-01T08:00:04.250999Z DEBUG ran cq=\"sliding\" index=852048002 window=[a, b)";
+2024-01-01T08:00:04.250999Z DEBUG ran cq=\"sliding\" index=852048002 window=[a, b)
+2024-01-01T08:00:04.250999Z DEBUG ran again cq=\"sliding\" execution=1704096004000 reason=Crash";
         let run = LoggedRun {
             id: "sliding",
             execution_ms: 1_704_096_004_000,
             ended_ms: 1_704_096_004_250,
         };
-        assert_eq!(logged_runs(log, &[Cq::TUMBLING, Cq::SLIDING]), [run, run]);
+        assert_eq!(logged_runs(log, &[Cq::TUMBLING, Cq::SLIDING]), [run; 3]);
     }
 }

@@ -39,8 +39,6 @@ impl Stage {
             // the other node can be lost.
             schema_replicas: 1,
             data_replicas: 2,
-            // By default a killed DataNode loses its last second of acknowledged writes.
-            properties: vec!["wal_mode=SYNC".to_owned()],
             ..ClusterOptions::default()
         })?;
         let leader = match &etcd {

@@ -1,5 +1,6 @@
 //! The writer and the reader that run throughout.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -76,6 +77,12 @@ pub struct Sent {
     pub began_ms: i64,
     pub ended_ms: i64,
     pub failure: Option<Failure>,
+}
+
+impl Sent {
+    pub fn overlaps(&self, during_ms: &RangeInclusive<i64>) -> bool {
+        self.ended_ms >= *during_ms.start() && self.began_ms <= *during_ms.end()
+    }
 }
 
 /// Both clients end once it is dropped.
