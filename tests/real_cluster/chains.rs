@@ -57,8 +57,8 @@ fn a_quarter_runs_after_its_last_month() {
     assert!(table.contains(&format!("runs after {month}")), "{table}");
     let half = summing("half", "EVERY 6mo", &format!("root.out.{quarter}"), "6mo");
     let explained = deployment.cli(&["explain", &half]);
-    let names_it = |line: &str| line.contains(quarter) && !line.contains("root.");
-    assert!(explained.lines().any(names_it), "{explained}");
+    let dependency = format!("runs after CQ {quarter}.");
+    assert!(explained.contains(&dependency), "{explained}");
 
     deployment.skip_to("2025-01-01T00:10:00");
     deployment.await_all_well();

@@ -139,10 +139,16 @@ fn energy_use_from_a_cumulative_meter() {
         assert_eq!(totals, recipe.figures(meter.label), "{}", meter.label);
     }
 
-    // The difference is due at midnight, an hour before the closing reading that it needs.
+    // The difference is due at midnight, an hour before the closing reading that it needs. It has
+    // no row for January until then, and runs again.
     deployment.skip_to("2025-02-01T00:10:00+01:00");
-    let waiting = deployment.await_health("use_closing", "waiting");
-    assert_eq!(waiting["waits_for"], "meter_closing");
+    deployment.await_all_well();
+    for meter in meters() {
+        assert_eq!(
+            rows(&deployment, &meter.results()[2]),
+            meter.expected(12)[2]
+        );
+    }
     deployment.skip_to("2025-02-01T01:10:00+01:00");
     for meter in meters() {
         for (series, expected) in meter.results().iter().zip(meter.expected(13)) {

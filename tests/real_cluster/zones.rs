@@ -1,6 +1,7 @@
 //! Months that a DataNode counts itself, in every spelling of a zone.
 
 use crate::fixture::{UTC, create, hour, ok, shared};
+use crate::readings::firsts;
 
 #[test]
 fn filled_months_begin_on_the_first_in_every_spelling_of_a_zone() {
@@ -27,8 +28,9 @@ fn filled_months_begin_on_the_first_in_every_spelling_of_a_zone() {
         ok(deployment.sql_port(zone).execute(&sql));
         deployment.backfill(&id, "2024-03-01", "2024-06-01");
 
-        let edges = ["2024-03-01", "2024-04-01", "2024-05-01", "2024-06-01"]
-            .map(|date| hour(UTC, date) * 3_600 - offset_seconds);
+        // FILL runs whole windows, and those that hold March to May reach from January to July.
+        let edges = firsts(2024, 1, 7).into_iter();
+        let edges = Vec::from_iter(edges.map(|date| hour(UTC, &date) * 3_600 - offset_seconds));
         let first_hour = |seconds: i64| (seconds + 3_599) / 3_600;
         let expected = edges.windows(2).map(|month| {
             let (high, low) = (first_hour(month[1]) - 1, first_hour(month[0]));
