@@ -46,7 +46,12 @@ fn recover(deployment: &mut Deployment, first: i64, cqs: &[(&str, usize)]) {
     let stopped_at = next("ticker");
     wait_until("the ticker to go on", || next("ticker") > stopped_at);
     let until = wait_for("the windows to run again", || {
-        let is_idle = |id| deployment.listed(id)["to_do"] == serde_json::json!([]);
+        // A window whose call got no answer has its row, and runs once more a minute later.
+        let is_idle = |id| {
+            let cq = deployment.listed(id);
+            let mut to_do = cq["to_do"].as_array().unwrap().iter();
+            to_do.all(|one| one["reason"] == "late_call")
+        };
         let ids = cqs.iter().map(|(id, _)| *id).chain(["ticker"]);
         (ids.into_iter().all(is_idle)).then(|| next("ticker") - 1_000)
     });

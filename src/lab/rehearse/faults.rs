@@ -10,6 +10,8 @@ use super::traffic::cq_ids;
 use super::upgrade::expect_in_catalog;
 use super::workload::{Cq, next_tick};
 use super::{Halt, Leadership, PATIENCE, now_ms, require, seconds, wait_for};
+use crate::cq::Reason;
+use crate::engine::ToDo;
 use crate::lab::{LabError, Shim, Signal, Value};
 use crate::wire::code;
 
@@ -170,7 +172,8 @@ pub fn kill_data_node(run: &mut Run) -> Result<(), Halt> {
 fn wait_for_reruns(run: &Run) -> Result<(), Halt> {
     wait_for("the unflushed windows to run again", || {
         let listed = run.stage.admin(run.stage.leading_shim()?)?.list()?;
-        let busy = listed.iter().find(|cq| !cq.to_do.is_empty());
+        let is_lost = |periods: &ToDo| periods.reason == Reason::Crash;
+        let busy = listed.iter().find(|cq| cq.to_do.iter().any(is_lost));
         busy.map_or(Ok(()), |cq| {
             Err(Halt::Unmet(format!(
                 "CQ {} has yet to run {:?}",
