@@ -79,15 +79,16 @@ impl Fleet {
     fn assert_fenced(&mut self, cut: fn(&mut Self, usize), mend: fn(&mut Self, usize)) {
         let held = self.hold_a_backlog(4);
         let old = sender(&held);
-        let next = self.move_raft_leader_from(old);
+        self.move_raft_leader_from(old);
         let data_nodes = &self.rig.data_nodes;
         data_nodes.script(move |call| match sender(call) == old {
             true => Reply::Hold,
             false => Reply::Succeed,
         });
         cut(self, old);
-        assert_ne!(sender(&self.wait_for_hour(3)), old);
-        let before = self.rig.settled_windows("cq", &self.shims[next]).len();
+        let new = sender(&self.wait_for_hour(3));
+        assert_ne!(new, old);
+        let before = self.rig.settled_windows("cq", &self.shims[new]).len();
 
         let data_nodes = &self.rig.data_nodes;
         data_nodes.script(|_| Reply::Succeed);
