@@ -6,6 +6,7 @@ use std::path::Path;
 use iotdb_cq_shim::internals::lab::ClusterOptions;
 
 use crate::fixture::{Deployment, Numbers, UTC, hour, ok, room_for_a_cluster};
+use crate::operator::has_rows_to_repair;
 use crate::readings::{firsts, hours, load, rows, sums};
 use crate::support::stand_in::{Clock, at};
 use crate::support::{wait_for, wait_until};
@@ -46,12 +47,7 @@ fn recover(deployment: &mut Deployment, first: i64, cqs: &[(&str, usize)]) {
     let stopped_at = next("ticker");
     wait_until("the ticker to go on", || next("ticker") > stopped_at);
     let until = wait_for("the windows to run again", || {
-        // A window whose call got no answer has its row, and runs once more a minute later.
-        let is_idle = |id| {
-            let cq = deployment.listed(id);
-            let mut to_do = cq["to_do"].as_array().unwrap().iter();
-            to_do.all(|one| one["reason"] == "late_call")
-        };
+        let is_idle = |id| !has_rows_to_repair(&deployment.listed(id));
         let ids = cqs.iter().map(|(id, _)| *id).chain(["ticker"]);
         (ids.into_iter().all(is_idle)).then(|| next("ticker") - 1_000)
     });

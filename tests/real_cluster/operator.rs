@@ -5,11 +5,17 @@ use std::path::PathBuf;
 use std::sync::RwLockWriteGuard;
 use std::{fs, thread};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::fixture::{Deployment, UTC, exclusive, ok};
 use crate::support::stand_in::{Clock, Running, at};
 use crate::support::wait_for;
+
+/// Takes an entry of `list --json`. Periods that wait out a late call have their rows.
+pub fn has_rows_to_repair(cq: &Value) -> bool {
+    let mut to_do = cq["to_do"].as_array().unwrap().iter();
+    to_do.any(|periods| periods["reason"] != "late_call")
+}
 
 impl Deployment {
     /// The CQ's entry in `list --json`.
@@ -82,7 +88,7 @@ impl Deployment {
     pub fn await_all_well(&self) {
         let cqs = wait_for("the CQs to catch up", || {
             let cqs: Vec<Value> = serde_json::from_str(&self.cli(&["list", "--json"])).unwrap();
-            let is_idle = |cq: &Value| cq["due"] == 0 && cq["to_do"] == json!([]);
+            let is_idle = |cq: &Value| cq["due"] == 0 && !has_rows_to_repair(cq);
             cqs.iter().all(is_idle).then_some(cqs)
         });
         assert!(cqs.iter().all(|cq| cq["health"] == "ok"), "{cqs:#?}");
