@@ -49,10 +49,10 @@ pub enum Reason {
     LateCall,
     /// The CQ was resumed from an earlier time, or took over from a dropped one of its id.
     Resume,
-    /// A CQ that it reads has written rows again.
-    Upstream,
     /// A DataNode may have lost the rows.
     Crash,
+    /// A CQ that it reads has written rows again.
+    Upstream,
     /// They ran by a clock that was fast.
     Clock,
 }

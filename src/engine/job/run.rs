@@ -145,7 +145,7 @@ impl Job {
         let is_all = until >= work.periods.end && work.window.end <= oldest;
         // The periods whose rows are known to be out of date, and those that may have no row.
         let (outdated, owed) = match attempt.task.clone() {
-            Task::Refresh | Task::Rerun(Reason::LateCall, _) => return None,
+            Task::Refresh => return None,
             Task::Scheduled => {
                 let first = self.cq.first_new_period(&work.window);
                 // Years of windows may have expired, and all go at once.
@@ -174,7 +174,8 @@ impl Job {
                     until = until.max(work.settles.end);
                 }
                 let periods = from..until.min(end);
-                let is_outdated = matches!(reason, Reason::Upstream | Reason::Clock);
+                let is_outdated =
+                    matches!(reason, Reason::LateCall | Reason::Upstream | Reason::Clock);
                 (from..if is_outdated { periods.end } else { from }, periods)
             }
         };
