@@ -195,7 +195,11 @@ impl Job {
 
     /// Marks the finished periods that hold `times`. Returns whether there were any.
     pub fn invalidate(&mut self, times: &TimeRange) -> bool {
-        let begun = self.attempts().map(|(_, attempt)| attempt.work.window.end);
+        // A refresh finishes nothing, and a mark on its window would hold up others until that is due.
+        let begun = self
+            .attempts()
+            .filter(|(kind, _)| *kind != RunKind::Refresh);
+        let begun = begun.map(|(_, attempt)| attempt.work.window.end);
         let written = self.record.progress.ledger.written_until();
         let finished = begun
             .chain(written)
