@@ -53,6 +53,9 @@ async fn follow(
             Ok(now) => {
                 (event.done, event.waits_for) = (now.done, now.waits_for);
                 (event.held, event.error) = (now.held, now.error);
+                if now.done == now.total {
+                    (event.followers, event.partly_loaded) = (now.followers, now.partly_loaded);
+                }
             }
             Err(refusal @ (Refusal::NotLeading(_) | Refusal::Unavailable(_))) => {
                 event.error = Some(format!("{refusal}; the backfill goes on once a shim leads"));

@@ -168,10 +168,12 @@ pub struct BackfillEvent {
     pub done_before: u64,
     pub not_ended: u64,
     pub waits_for: Option<String>,
-    /// The CQs that run again after it.
+    /// The CQs that run again after it. At the end, those that have.
     pub followers: Vec<String>,
-    /// Those of them that can't for now, and that it doesn't wait for.
+    /// Those that can't for now, and that it doesn't wait for.
     pub held: Vec<String>,
+    /// Those that have left out periods of which only a part has been loaded.
+    pub partly_loaded: Vec<String>,
     /// Why it stopped short.
     pub error: Option<String>,
 }

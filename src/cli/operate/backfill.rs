@@ -86,8 +86,9 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
         total,
         done_before,
         not_ended,
-        mut followers,
+        followers,
         held,
+        partly_loaded,
         ..
     } = last;
     output::line(format_args!(
@@ -104,7 +105,6 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
             "Left out {not_ended} that have not ended yet."
         ))?;
     }
-    followers.retain(|id| !held.contains(id));
     let lead = if args.dry_run {
         "These would follow"
     } else {
@@ -113,6 +113,10 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
     for (lead, ids) in [
         (lead, followers),
         ("These will follow when they can; see `cq-shim list`", held),
+        (
+            "These left out periods that were loaded only in part. Widen the backfill, or backfill them if the other rows are there",
+            partly_loaded,
+        ),
     ] {
         if !ids.is_empty() {
             output::line(one_line(&format!("{lead}: {}.", ids.join(", "))))?;

@@ -4,7 +4,7 @@ use comfy_table::{Cell, Color};
 
 use super::Listing;
 use super::words::{self, LocalTime};
-use crate::admin::remark;
+use crate::admin::{describe_gap, remark};
 use crate::cli::output::{self, cell, one_line};
 use crate::cq::{Reason, Run, RunKind, RunResult, State};
 use crate::engine::{CqHistory, CqStatus, Health};
@@ -101,7 +101,10 @@ fn cq_row(cq: &CqStatus) -> Vec<Cell> {
 }
 
 fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
-    let last_error = cq.error.clone().filter(|_| cq.health == Health::Paused);
+    let last_error = (cq.error.clone())
+        .filter(|error| cq.health == Health::Paused && cq.pause_cause.as_ref() != Some(error));
+    // The remark tells only of the gravest trouble.
+    let gaps = cq.gaps.iter().filter(|_| cq.health != Health::Incomplete);
     let skipped = (cq.skipped > 0).then(|| format!("has skipped {} window(s)", cq.skipped));
     let backfills = cq.backfills.iter().map(|backfill| {
         let range = LocalTime::of(cq).window(backfill.from, backfill.to);
@@ -129,6 +132,7 @@ fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
     });
     let notes = [remark(cq), last_error, skipped].into_iter().flatten();
     notes
+        .chain(gaps.map(|gap| describe_gap(cq, gap)))
         .chain(backfills)
         .chain(to_do)
         .chain(words::options(cq))

@@ -6,7 +6,7 @@ use super::Core;
 use super::decide::{Decision, read_time};
 use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{
-    BACKFILLS_MAX, Backfill, BackfillState, Cq, PeriodState, RunKind, TimeRange, overlap,
+    BACKFILLS_MAX, Backfill, BackfillState, Cq, PeriodState, Reason, RunKind, TimeRange, overlap,
 };
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Hold, Job};
@@ -141,6 +141,10 @@ impl Core {
             BackfillState::Finished => self.watch_ending(key, job, &watch.range, &mut event, now),
         }
         let is_over = event.done == event.total;
+        // What runs again after a crash would wait for the next lazy flush.
+        if backfill.is_finished() && !is_over {
+            self.flushes.hurry(key, now);
+        }
         self.note_watcher(key, watch, !is_over && event.error.is_none());
         // Success is reported only once a restart can't bring the backfill back.
         Ok(match is_over {
@@ -160,22 +164,52 @@ impl Core {
     ) {
         let ledger = &job.record.progress.ledger;
         let has = |state| ledger.ranges(state).find_map(|one| overlap(&one, range));
-        let is_lost = job.record.state.runs()
-            && ledger
-                .out_of_date()
-                .any(|one| overlap(&one, range).is_some());
-        let is_unflushed = has(PeriodState::Written).is_some() && self.flushes.error.is_none();
+        let mut to_do = ledger.to_do.within(range);
+        let lost = to_do.find(|(_, reason)| *reason == Reason::Crash);
+        let is_out_of_date = (ledger.out_of_date()).any(|one| overlap(&one, range).is_some());
         if let Some(expired) = has(PeriodState::Expired) {
             event.error = Some(format!(
                 "the periods in {} expired before they could run",
                 job.describe(&expired)
             ));
-        } else if !is_lost && !is_unflushed {
+        } else if let Some((lost, _)) = lost.filter(|_| !job.record.state.runs()) {
+            event.error = Some(format!(
+                "a DataNode may have lost the rows of {}; resume the CQ, or repeat the command",
+                job.describe(&lost)
+            ));
+        } else if has(PeriodState::Written).is_some() {
+            event.error = self.flushes.lasting_error().map(|cause| {
+                format!("the rows are written, but can't be flushed to disk: {cause}")
+            });
+        } else if !is_out_of_date || !job.record.state.runs() {
             let (running, held) = self.followers_to_run(key, range.end, now);
-            event.held = self.ids(&held);
             event.waits_for = self.ids(&running).into_iter().next();
             event.done += u64::from(running.is_empty());
+            for key in self.graph.followers(key) {
+                self.report_follower(key, held.contains(&key), range, event);
+            }
         }
+    }
+
+    fn report_follower(
+        &self,
+        key: JobKey,
+        is_held: bool,
+        times: &TimeRange,
+        event: &mut BackfillEvent,
+    ) {
+        let job = &self.jobs[&key];
+        let Some(periods) = job.finished_periods(times) else {
+            return;
+        };
+        let id = || job.id().to_owned();
+        if is_held {
+            return event.held.push(id());
+        }
+        let mut states = job.record.progress.ledger.periods.within(&periods);
+        (event.followers).extend(states.any(|(_, state)| state.has_rows()).then(id));
+        let is_whole = self.partly_loaded(key, job, &periods).is_empty();
+        event.partly_loaded.extend((!is_whole).then(id));
     }
 
     /// The followers with periods to do before `end`: those that will run them, and those that can't.
@@ -216,6 +250,8 @@ impl Core {
                 false => running.push(key),
             }
         }
+        let behind = Vec::from_iter(held.iter().flat_map(|key| self.graph.followers(*key)));
+        held.extend(behind);
         (running, held)
     }
 

@@ -79,7 +79,7 @@ impl Core {
 
     pub(super) fn invalidate_dependants(&mut self, key: JobKey, kind: RunKind, rows: &TimeRange) {
         for other in self.graph.links(key).dependants.clone() {
-            let Some(job) = self.jobs.get_mut(&other) else {
+            let Some(job) = self.jobs.get(&other) else {
                 continue;
             };
             // Only a backfill, and what follows from it, loads history from before a CQ's creation.
@@ -87,10 +87,44 @@ impl Core {
                 RunKind::Scheduled | RunKind::Refresh => rows.start.max(job.known_from()),
                 RunKind::Backfill | RunKind::Rerun => rows.start,
             };
-            if job.invalidate(&(start..rows.end)) {
+            let Some(periods) = job.finished_periods(&(start..rows.end)) else {
+                continue;
+            };
+            let mut stale = Ranges::default();
+            stale.set(&periods, ());
+            for (partial, ()) in self.partly_loaded(other, job, &periods).iter() {
+                stale.clear(&partial);
+            }
+            if let Some(job) = self.jobs.get_mut(&other).filter(|_| !stale.is_empty()) {
+                (stale.iter()).for_each(|(periods, ())| job.mark(periods, Reason::Upstream));
                 self.changed(other);
             }
         }
+    }
+
+    /// Those of `periods` that `job` has never run, and that hold time which a CQ that it reads has
+    /// never run either. They would get a part of their figure, maybe over a whole one.
+    pub(super) fn partly_loaded(&self, key: JobKey, job: &Job, periods: &TimeRange) -> Ranges<()> {
+        let (never_run, mut partial) = (job.unknown_past(periods.start), Ranges::default());
+        let named = job
+            .record
+            .steering
+            .after
+            .iter()
+            .filter_map(|id| self.job(id));
+        let inferred = self.graph.links(key).upstream.iter();
+        for upstream in
+            named.chain(inferred.filter_map(|other| self.jobs.get(other).map(Box::as_ref)))
+        {
+            for (times, ()) in upstream.unknown_past(periods.start).iter() {
+                let is_read = upstream.cq.periods_holding(&times).is_some();
+                let holders = job.cq.periods_holding(&times).filter(|_| is_read);
+                if let Some(holders) = holders.and_then(|all| overlap(&all, periods)) {
+                    (never_run.within(&holders)).for_each(|(one, ())| partial.set(&one, ()));
+                }
+            }
+        }
+        partial
     }
 
     /// What a CQ would leave unwritten if it were dropped now, and the CQs that would miss that.
@@ -99,6 +133,9 @@ impl Core {
         let ledger = &job.record.progress.ledger;
         let mut owed = Ranges::default();
         owed.set(&(job.covered_until()..ALL_TIME.end), PeriodState::Skipped);
+        for backfill in ledger.backfills.iter().filter(|one| !one.is_finished()) {
+            owed.set(&(backfill.at..backfill.to), PeriodState::Skipped);
+        }
         for (periods, _) in ledger.periods.iter().filter(|(_, state)| state.has_rows()) {
             owed.clear(&periods);
         }

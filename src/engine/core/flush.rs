@@ -20,6 +20,8 @@ const PROMPT_WAIT_MAX: Duration = Duration::from_secs(30);
 /// For CQs that run often. Each flush makes files, and IoTDB's own come every ten minutes.
 const LAZY_WAIT: Duration = Duration::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
+/// After this many failures in a row, a backfill's watcher is told.
+const FAILURES_MAX: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Flushes {
@@ -31,7 +33,8 @@ pub(super) struct Flushes {
     quiet_at: Option<Duration>,
     /// The periods that the flush under way makes safe.
     under_way: Option<BTreeMap<JobKey, Ranges<()>>>,
-    pub error: Option<String>,
+    error: Option<String>,
+    failures: u32,
     restarts: Option<u64>,
     /// Calls before this one may have gone to a process that is no more.
     first_trusted: Ticket,
@@ -45,6 +48,17 @@ impl Flushes {
 
     pub fn is_idle(&self) -> bool {
         self.under_way.is_none() && (self.deadline.is_none() || self.error.is_some())
+    }
+
+    pub fn lasting_error(&self) -> Option<&String> {
+        (self.error.as_ref()).filter(|_| self.failures >= FAILURES_MAX)
+    }
+
+    /// Someone waits for this CQ's rows to be safe.
+    pub fn hurry(&mut self, key: JobKey, now: Now) {
+        if self.written.contains(&key) && self.quiet_at.is_none() && self.error.is_none() {
+            self.want(true, now);
+        }
     }
 
     /// Nothing would write a dropped CQ's rows again.
@@ -119,7 +133,9 @@ impl Core {
             targets.extend(prefixes(&job.footprint()));
             under_way.insert(key, periods);
         }
-        if !targets.is_empty() {
+        if targets.is_empty() {
+            (flushes.error, flushes.failures) = (None, 0);
+        } else {
             flushes.under_way = Some(under_way);
             self.actions
                 .push(Action::Flush(targets.into_iter().collect()));
@@ -155,6 +171,7 @@ impl Core {
                 }
             }
         }
+        self.flushes.failures = result.as_ref().map_or(self.flushes.failures + 1, |()| 0);
         self.flushes.error = result.err();
     }
 

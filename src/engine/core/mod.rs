@@ -165,7 +165,8 @@ impl Core {
     /// What to do now. Call it after every event, and after [`Core::sleep`] at the latest.
     pub fn poll(&mut self, now: Now) -> Vec<Action> {
         self.notice_clock_step(now);
-        if (self.stopping_since).is_some_and(|since| now.uptime >= since + CALLS_STOP_LIMIT) {
+        let is_overdue = |since| now.uptime >= since + CALLS_STOP_LIMIT;
+        if self.stopping_since.is_some_and(is_overdue) && !self.nodes.is_idle() {
             Vec::from_iter(self.jobs.keys().copied())
                 .into_iter()
                 .for_each(|key| self.stop(key));

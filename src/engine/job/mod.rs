@@ -17,7 +17,10 @@ use self::lane::{Attempt, Flight, KINDS, Lane};
 pub use self::record::{Change, Record};
 pub use self::run::{Ending, Progressed};
 use crate::calendar::{Index, Occurrence, Timestamp};
-use crate::cq::{Cq, Entry, Footprint, History, Reason, RunKind, TimeRange, Token, Ttls, overlap};
+use crate::cq::{
+    ALL_TIME, Cq, Entry, Footprint, History, Ranges, Reason, RunKind, TimeRange, Token, Ttls,
+    overlap,
+};
 use crate::sql;
 use crate::wire::Endpoint;
 
@@ -193,8 +196,8 @@ impl Job {
         }
     }
 
-    /// Marks the finished periods that hold `times`. Returns whether there were any.
-    pub fn invalidate(&mut self, times: &TimeRange) -> bool {
+    /// The periods that hold `times`, and that no live run is going to write.
+    pub fn finished_periods(&self, times: &TimeRange) -> Option<TimeRange> {
         // A refresh finishes nothing, and a mark on its window would hold up others until that is due.
         let begun = self
             .attempts()
@@ -204,14 +207,21 @@ impl Job {
         let finished = begun
             .chain(written)
             .fold(self.covered_until(), Timestamp::max);
-        let times = times.start..times.end.min(finished);
-        let periods = (!times.is_empty()).then(|| self.cq.periods_holding(&times));
-        let periods = periods
-            .flatten()
-            .map(|all| all.start..all.end.min(finished));
-        periods
-            .map(|one| self.mark(one, Reason::Upstream))
-            .is_some()
+        let times = overlap(times, &(ALL_TIME.start..finished))?;
+        let periods = self.cq.periods_holding(&times)?;
+        Some(periods.start..periods.end.min(finished))
+    }
+
+    /// The past from `start` on of which its ledger says nothing.
+    pub fn unknown_past(&self, start: Timestamp) -> Ranges<()> {
+        let ledger = &self.record.progress.ledger;
+        let end = self.pending().map_or(ALL_TIME.end, |one| one.start);
+        let mut unknown = Ranges::default();
+        unknown.set(&(start..end.min(self.covered_until())), ());
+        (ledger.periods.iter()).for_each(|(periods, _)| unknown.clear(&periods));
+        (ledger.to_do.iter()).for_each(|(periods, _)| unknown.clear(&periods));
+        (self.attempts()).for_each(|(_, attempt)| unknown.clear(&attempt.work.settles));
+        unknown
     }
 
     /// Marks the periods whose rows were not flushed. Returns whether there were any.

@@ -24,10 +24,35 @@ fn a_quarter_waits_for_its_last_month_and_follows_a_correction() {
         bench.answer_all(&Outcome::Succeeded);
     }
     bench.backfill("month", "2023-12", "2024-02").unwrap();
-    assert_eq!(
-        bench.run("quarter"),
-        [range("2023-10", "2024-01"), range("2024-01", "2024-04")]
-    );
+    assert_eq!(bench.run("quarter"), [range("2024-01", "2024-04")]);
+}
+
+#[test]
+fn history_is_loaded_only_where_all_of_a_period_has_been() {
+    let mut bench = chain();
+    let watch = bench.backfill("month", "2023-06", "2023-12").unwrap();
+    assert_eq!(bench.run("quarter"), [range("2023-07", "2023-10")]);
+    bench.pass(1);
+    let event = bench.watch(&watch);
+    assert_eq!(event.followers, ["quarter"]);
+    assert_eq!(event.partly_loaded, ["quarter"]);
+
+    let watch = bench.backfill("month", "2023-12", "2024-01").unwrap();
+    assert_eq!(bench.run("quarter"), [range("2023-10", "2024-01")]);
+    bench.pass(1);
+    assert!(bench.watch(&watch).partly_loaded.is_empty());
+}
+
+#[test]
+fn what_a_dropped_cq_had_yet_to_backfill_is_owed() {
+    let mut bench = chain();
+    bench.backfill("month", "2023-10", "2024-01").unwrap();
+    bench.answer_all(&Outcome::Succeeded);
+    bench.submit(Request::Drop("month".to_owned())).unwrap();
+    bench.create("month", "EVERY 1mo", MONTH).unwrap();
+    let gaps = bench.status("month").gaps;
+    let gaps = Vec::from_iter(gaps.iter().map(|gap| (gap.start, gap.end)));
+    assert_eq!(gaps, [range("2023-11", "2024-01")]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod rows;
 use super::*;
 use crate::calendar::Zone;
 use crate::cq::{Definition, History, Token, Ttl};
-use crate::engine::{CqStatus, NewCq};
+use crate::engine::{BackfillEvent, CqStatus, NewCq, Watch};
 use crate::iotdb::{Node, Readable, User};
 
 const COPY: &str = "SELECT s INTO root.b.d(s) FROM root.a.d";
@@ -24,6 +24,7 @@ struct Bench {
     commits: Vec<usize>,
     histories: Vec<(String, History)>,
     flushes: usize,
+    flush_result: Result<(), String>,
 }
 
 fn at(time: &str) -> Timestamp {
@@ -62,6 +63,7 @@ impl Bench {
             commits: Vec::new(),
             histories: Vec::new(),
             flushes: 0,
+            flush_result: Ok(()),
         };
         bench.set_nodes(&vec!["Running"; node_count]);
         bench
@@ -132,7 +134,7 @@ impl Bench {
             Action::Survey(_) => return Some(Event::Surveyed(Ok(self.survey.clone()))),
             Action::Flush(_) => {
                 self.flushes += 1;
-                return Some(Event::Flushed(Ok(())));
+                return Some(Event::Flushed(self.flush_result.clone()));
             }
             Action::Write(write) => {
                 match write {
@@ -196,13 +198,19 @@ impl Bench {
         self.core.history(id, self.now).unwrap().cq
     }
 
-    fn backfill(&mut self, id: &str, from: &str, to: &str) -> Result<Reply, Refusal> {
+    fn watch(&mut self, watch: &Watch) -> BackfillEvent {
+        let reply = self.submit(Request::Watch(watch.clone())).unwrap();
+        reply.try_into().unwrap()
+    }
+
+    fn backfill(&mut self, id: &str, from: &str, to: &str) -> Result<Watch, Refusal> {
         let request = crate::engine::BackfillRequest {
             id: id.to_owned(),
             from: Some(from.to_owned()),
             to: Some(to.to_owned()),
             ..Default::default()
         };
-        self.submit(Request::Backfill(request, uuid::Uuid::new_v4()))
+        let reply = self.submit(Request::Backfill(request, uuid::Uuid::new_v4()))?;
+        Ok(<(Watch, BackfillEvent)>::try_from(reply).unwrap().0)
     }
 }

@@ -190,3 +190,46 @@ fn a_request_whose_caller_has_gone_is_not_carried_out() {
     bench.settle();
     assert_eq!(bench.core.count(), 1);
 }
+
+#[test]
+fn a_backfill_whose_rows_are_not_safe_does_not_succeed() {
+    let mut bench = Bench::new(1);
+    bench.add("m", "EVERY 1mo");
+    let id = "m".to_owned();
+    bench
+        .submit(Request::Pause(crate::engine::OneCq { id }))
+        .unwrap();
+    bench.flush_result = Err("the disk is full".to_owned());
+    let watch = bench.backfill("m", "2023-12", "2024-01").unwrap();
+    bench.run("m");
+    bench.pass(1);
+    let waiting = bench.watch(&watch);
+    assert_eq!((waiting.done, waiting.error), (0, None));
+    (0..2).for_each(|_| bench.pass(10));
+    assert!(bench.watch(&watch).error.unwrap().contains("disk is full"));
+
+    bench.restarts += 1;
+    bench.set_nodes(&["Running"]);
+    assert!(bench.watch(&watch).error.unwrap().contains("may have lost"));
+}
+
+#[test]
+fn a_watched_backfill_that_ran_again_is_flushed_at_once() {
+    let mut bench = Bench::new(1);
+    bench.add("m", "EVERY 1mo");
+    let watch = bench.backfill("m", "2023-12", "2024-01").unwrap();
+    bench.run("m");
+    bench.pass(1);
+    let watch_again = bench.backfill("m", "2023-11", "2023-12").unwrap();
+    assert_eq!(bench.watch(&watch).done, 1);
+    bench.run("m");
+    bench.flush_result = Err("the DataNode is gone".to_owned());
+    bench.pass(1);
+    (bench.restarts, bench.flush_result) = (1, Ok(()));
+    bench.set_nodes(&["Running"]);
+    bench.pass(10);
+    assert_eq!(bench.run("m"), [range("2023-11", "2023-12")]);
+    assert_eq!(bench.watch(&watch_again).done, 0);
+    bench.pass(1);
+    assert_eq!(bench.watch(&watch_again).done, 1);
+}
