@@ -9,22 +9,32 @@ use petgraph::graphmap::DiGraphMap;
 use super::queues::JobKey;
 use crate::cq::{Footprint, Pattern};
 
-/// Patterns by their literal prefix, so that a search meets only those that could overlap.
+/// Patterns in the order of their text, so that a search meets only those that could overlap.
 #[derive(Default)]
-struct Patterns(BTreeMap<Box<str>, Vec<(Pattern, JobKey)>>);
+struct Patterns {
+    literal: BTreeSet<(Pattern, JobKey)>,
+    /// By their literal prefix.
+    wild: BTreeMap<Box<str>, Vec<(Pattern, JobKey)>>,
+}
 
 impl Patterns {
     fn insert(&mut self, pattern: &Pattern, key: JobKey) {
-        let alike = self.0.entry(pattern.literal_prefix().into());
-        let alike = alike.or_insert_with(|| Vec::with_capacity(1));
-        alike.push((pattern.clone(), key));
+        if pattern.is_literal() {
+            self.literal.insert((pattern.clone(), key));
+        } else {
+            let alike = self.wild.entry(pattern.literal_prefix().into());
+            let alike = alike.or_insert_with(|| Vec::with_capacity(1));
+            alike.push((pattern.clone(), key));
+        }
     }
 
     fn remove(&mut self, pattern: &Pattern, key: JobKey) {
-        if let Some(alike) = self.0.get_mut(pattern.literal_prefix()) {
+        if pattern.is_literal() {
+            self.literal.remove(&(pattern.clone(), key));
+        } else if let Some(alike) = self.wild.get_mut(pattern.literal_prefix()) {
             alike.retain(|(_, other)| *other != key);
             if alike.is_empty() {
-                self.0.remove(pattern.literal_prefix());
+                self.wild.remove(pattern.literal_prefix());
             }
         }
     }
@@ -33,11 +43,13 @@ impl Patterns {
         let prefix = pattern.literal_prefix();
         let above = prefix
             .match_indices('.')
-            .filter_map(|(end, _)| self.0.get(&prefix[..end]));
-        let below = self.0.range::<str, _>((Included(prefix), Unbounded));
+            .filter_map(|(end, _)| self.wild.get(&prefix[..end]));
+        let below = self.wild.range::<str, _>((Included(prefix), Unbounded));
         let below = below.take_while(move |(other, _)| other.starts_with(prefix));
-        let candidates = above.chain(below.map(|(_, alike)| alike)).flatten();
-        candidates.filter_map(|(other, key)| other.overlaps(pattern).then_some(*key))
+        let literal = self.literal.range((Pattern::of(&[prefix]), JobKey(0))..);
+        let literal = literal.take_while(move |(other, _)| other.as_str().starts_with(prefix));
+        let wild = above.chain(below.map(|(_, alike)| alike)).flatten();
+        (wild.chain(literal)).filter_map(|(other, key)| other.overlaps(pattern).then_some(*key))
     }
 }
 

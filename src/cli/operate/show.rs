@@ -119,9 +119,7 @@ fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
     });
     let to_do = cq.to_do.iter().map(|periods| {
         let reason = match periods.reason {
-            Reason::LateCall => {
-                "an earlier call got no answer, and could write over the final rows"
-            }
+            Reason::LateCall => "an earlier call could still write over the final rows",
             Reason::Resume => "it was resumed or created again",
             Reason::Upstream => "a CQ that it reads has written there again",
             Reason::Crash => "a DataNode may have lost the rows",
