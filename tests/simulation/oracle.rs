@@ -20,6 +20,7 @@ impl World {
     /// A backfill that began at `began` has succeeded. Of `cqs`, those that read it owe rows too.
     pub fn promise(&mut self, watch: &Watch, began: i64, cqs: &[usize]) {
         let (mut number, mut times) = (number(watch.token), watch.range.start.0..watch.range.end.0);
+        let mut is_sparse = false;
         loop {
             self.note(format_args!("CQ {number} owes {times:?}"));
             self.cqs[number].promises.push((times.clone(), began));
@@ -29,7 +30,25 @@ impl World {
                 return;
             };
             let kind = self.kinds[self.cqs[reader].series];
-            (number, times) = (reader, kind.bucket(times.start).start..times.end);
+            let (first, last) = (kind.bucket(times.start), kind.bucket(times.end - 1));
+            // A part of a period from before its creation is not enough.
+            let created = self.cqs[reader].new.created.0;
+            let is_old = |bucket: &Times| bucket.end <= created;
+            let start = match first.start < times.start && is_old(&first) {
+                _ if is_sparse => first.start.max(kind.bucket(created).start),
+                true => first.end,
+                false => first.start,
+            };
+            let end = match times.end < last.end && is_old(&last) {
+                true => last.start,
+                false => times.end,
+            };
+            if start >= end {
+                return;
+            }
+            // One with shorter periods than its source runs only those that hold a row.
+            is_sparse |= first.end < self.kinds[series].bucket(times.start).end;
+            (number, times) = (reader, start..end);
         }
     }
 
