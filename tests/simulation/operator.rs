@@ -216,7 +216,8 @@ impl Client {
                 } else {
                     (i64::MIN, Vec::new())
                 };
-                return (world.restores == restores).then(|| world.promise(&watch, began, &cqs));
+                return (world.restores == restores)
+                    .then(|| world.promise(&watch, &event, began, &cqs));
             }
         }
         self.submit(Request::Leave(watch)).await.map(drop)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use iotdb_cq_shim::internals::cq::{PeriodState, Reason, TimeRange};
-use iotdb_cq_shim::internals::engine::{CqStatus, Health, Watch};
+use iotdb_cq_shim::internals::engine::{BackfillEvent, CqStatus, Health, Watch};
 
 use crate::cqs::{Cq, number};
 use crate::kinds::{Body, DAY_MS, Period, RAW, Times};
@@ -18,9 +18,8 @@ fn touches(range: &TimeRange, times: &Times) -> bool {
 
 impl World {
     /// A backfill that began at `began` has succeeded. Of `cqs`, those that read it owe rows too.
-    pub fn promise(&mut self, watch: &Watch, began: i64, cqs: &[usize]) {
+    pub fn promise(&mut self, watch: &Watch, end: &BackfillEvent, began: i64, cqs: &[usize]) {
         let (mut number, mut times) = (number(watch.token), watch.range.start.0..watch.range.end.0);
-        let mut is_sparse = false;
         loop {
             self.note(format_args!("CQ {number} owes {times:?}"));
             self.cqs[number].promises.push((times.clone(), began));
@@ -30,25 +29,17 @@ impl World {
                 return;
             };
             let kind = self.kinds[self.cqs[reader].series];
-            let (first, last) = (kind.bucket(times.start), kind.bucket(times.end - 1));
-            // A part of a period from before its creation is not enough.
-            let created = self.cqs[reader].new.created.0;
-            let is_old = |bucket: &Times| bucket.end <= created;
-            let start = match first.start < times.start && is_old(&first) {
-                _ if is_sparse => first.start.max(kind.bucket(created).start),
-                true => first.end,
-                false => first.start,
+            let new = &self.cqs[reader].new;
+            let id = &new.definition.id;
+            // Its history is owed unless the command has said otherwise.
+            let first = match end.held.contains(id) || end.partly_loaded.contains(id) {
+                true => times.start.max(new.created.0),
+                false => times.start,
             };
-            let end = match times.end < last.end && is_old(&last) {
-                true => last.start,
-                false => times.end,
-            };
-            if start >= end {
+            if first >= times.end {
                 return;
             }
-            // One with shorter periods than its source runs only those that hold a row.
-            is_sparse |= first.end < self.kinds[series].bucket(times.start).end;
-            (number, times) = (reader, start..end);
+            (number, times) = (reader, kind.bucket(first).start..times.end);
         }
     }
 

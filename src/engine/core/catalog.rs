@@ -61,6 +61,9 @@ impl Core {
         if job.distrust_written() {
             self.writer.unsaved.insert(key);
         }
+        if let Some((rows, until)) = self.late_calls.remove(job.id()) {
+            job.expect_late_call(&rows, until);
+        }
         job.expect_calls_of_last_term(self.settings.min_timeout, now);
         self.notice_fast_past(key, now);
     }
@@ -104,7 +107,8 @@ impl Core {
 
     pub(super) fn remove(&mut self, id: &str, now: Now) {
         self.broken.remove(id);
-        let Some((key, job)) = (self.keys.remove(id)).and_then(|key| self.jobs.remove_entry(&key))
+        let Some((key, mut job)) =
+            (self.keys.remove(id)).and_then(|key| self.jobs.remove_entry(&key))
         else {
             return;
         };
@@ -115,6 +119,11 @@ impl Core {
         self.graph.remove(key, &footprint);
         self.journal.forget(key);
         self.flushes.adopt_rows(key, &footprint, now);
+        self.abandon(job.stop());
+        self.late_calls.retain(|_, (_, until)| *until > now.uptime);
+        let late = job.notes().unanswered.clone();
+        self.late_calls
+            .extend(late.map(|late| (id.to_owned(), late)));
     }
 
     /// Refuses to grow by so many CQs and bytes, if that would pass a limit.

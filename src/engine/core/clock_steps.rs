@@ -85,19 +85,19 @@ impl Core {
         if fast_since.is_none() && back / second > LARGE_STEP_S {
             first = first.min(Index(job.record.progress.next.0.saturating_sub(1)));
         }
-        let written = job.record.progress.ledger.written_until();
-        let start = job
-            .cq
-            .schedule()
-            .end_before(first)
-            .ok()?
-            .max(job.known_from());
-        let end = written.map_or(job.covered_until(), |end| end.max(job.covered_until()));
+        let ledger = &job.record.progress.ledger;
+        // A backfill chose its windows by the fast clock too.
+        let backfills = ledger.backfills.iter().filter(|one| one.is_running());
+        let known_from =
+            (backfills.clone().map(|one| one.from)).fold(job.known_from(), Timestamp::min);
+        let start = job.cq.schedule().end_before(first).ok()?.max(known_from);
+        let ends = backfills.map(|one| one.to).chain(ledger.written_until());
+        let end = ends.fold(job.covered_until(), Timestamp::max);
         let periods = job
             .cq
             .periods_holding(&(start..end))
             .filter(|_| start < end)?;
-        job.mark(periods.start.max(job.known_from())..end, Reason::Clock);
+        job.mark(periods.start.max(known_from)..end, Reason::Clock);
         self.changed(key);
         Some(())
     }

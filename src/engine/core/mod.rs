@@ -36,6 +36,7 @@ use super::queues::JobKey;
 use super::queues::Queues;
 use super::{Refusal, Reply, Request};
 use crate::calendar::{Precision, Timestamp};
+use crate::cq::TimeRange;
 use crate::iotdb::{DataNodes, Outcome, Owner, Survey};
 use crate::store::{Contents, Write};
 use crate::wire::{Endpoint, TExecuteCQ};
@@ -92,6 +93,8 @@ pub struct Core {
     graph: Graph,
     /// The jobs that miss the rows of a dropped CQ.
     creditors: BTreeSet<JobKey>,
+    /// By id, the rows that dropped CQs' calls may still write, and until when. An heir repeats them.
+    late_calls: BTreeMap<String, (TimeRange, Duration)>,
     /// Jobs whose wait may be over.
     to_recheck: BTreeSet<JobKey>,
     wall_alarms: BTreeSet<(Timestamp, JobKey)>,
@@ -128,6 +131,7 @@ impl Core {
             text_bytes: 0,
             graph: Graph::default(),
             creditors: BTreeSet::new(),
+            late_calls: BTreeMap::new(),
             to_recheck: BTreeSet::new(),
             wall_alarms: BTreeSet::new(),
             uptime_alarms: BTreeSet::new(),

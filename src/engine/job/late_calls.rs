@@ -87,7 +87,7 @@ impl Job {
         Some(())
     }
 
-    fn expect_late_call(&mut self, rows: &TimeRange, deadline: Duration) {
+    pub fn expect_late_call(&mut self, rows: &TimeRange, deadline: Duration) {
         let unanswered = &mut self.notes_mut().unanswered;
         *unanswered = Some(match unanswered.take() {
             Some((old, until)) => (

@@ -167,7 +167,11 @@ impl Job {
                     covered.max(from)..until,
                 )
             }
-            Task::Backfill(range) => (from..from, from.max(range.start)..until.min(range.end)),
+            // Whoever asked for it doubts the rows that are there.
+            Task::Backfill(range) => {
+                let periods = from.max(range.start)..until.min(range.end);
+                (periods.clone(), periods)
+            }
             Task::Rerun(reason, end) => {
                 if let Some(intact) = self.cq.first_intact_start(oldest).filter(|_| is_all) {
                     work.settles.end = work.settles.end.max(intact.min(end));

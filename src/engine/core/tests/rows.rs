@@ -233,3 +233,48 @@ fn a_watched_backfill_that_ran_again_is_flushed_at_once() {
     bench.pass(1);
     assert_eq!(bench.watch(&watch_again).done, 1);
 }
+
+#[test]
+fn a_backfill_that_is_under_way_when_a_fast_clock_is_corrected_runs_again() {
+    let mut bench = Bench::new(1);
+    bench.set_clock("2024-02-02");
+    bench.add("m", "EVERY 1mo");
+    bench.backfill("m", "2024-01", "2024-02").unwrap();
+    bench.set_clock("2024-01-30");
+    bench.run("m");
+    bench.set_clock("2024-02-01");
+    assert_eq!(bench.run("m"), [range("2024-01", "2024-02")]);
+}
+
+#[test]
+fn a_backfill_fails_if_a_written_period_expires_before_its_turn() {
+    let mut bench = monthly("EVERY 1mo");
+    bench.set_clock("2024-03-01");
+    bench.run("cq");
+    bench.set_nodes(&["Unknown"]);
+    let watch = bench.backfill("cq", "2024-01", "2024-03").unwrap();
+    bench.set_ttl("root.**", 45);
+    bench.set_nodes(&["Running"]);
+    bench.run("cq");
+    assert!(bench.watch(&watch).error.unwrap().contains("expired"));
+}
+
+#[test]
+fn a_dropped_cqs_hung_refresh_is_waited_out_by_its_heir() {
+    let mut bench = monthly("EVERY 1mo");
+    bench.set_clock("2024-01-31 23:59:00");
+    let (id, refresh_ms) = ("cq".to_owned(), Some(86_400_000));
+    let set = Set {
+        id: id.clone(),
+        refresh_ms,
+        ..Default::default()
+    };
+    bench.submit(Request::Set(set)).unwrap();
+    bench.submit(Request::Drop(id)).unwrap();
+    bench.add("cq", "EVERY 1mo");
+    bench.pass(60);
+    let january = [range("2024-01", "2024-02")];
+    assert_eq!(bench.run("cq"), january);
+    bench.pass(3_600);
+    assert_eq!(bench.run("cq"), january);
+}
