@@ -251,11 +251,9 @@ fn a_backfill_fails_if_a_written_period_expires_before_its_turn() {
     let mut bench = monthly("EVERY 1mo");
     bench.set_clock("2024-03-01");
     bench.run("cq");
-    bench.set_nodes(&["Unknown"]);
     let watch = bench.backfill("cq", "2024-01", "2024-03").unwrap();
-    bench.set_ttl("root.**", 45);
-    bench.set_nodes(&["Running"]);
-    bench.run("cq");
+    bench.set_ttl("root.**", 20);
+    assert_eq!(bench.run("cq"), [range("2024-01", "2024-02")]);
     assert!(bench.watch(&watch).error.unwrap().contains("expired"));
 }
 
