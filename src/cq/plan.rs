@@ -199,6 +199,9 @@ impl Cq {
             let last = schedule
                 .last_starting_by(bucket.start)
                 .unwrap_or(window.index);
+            // Near a month's end, tomorrow's window may start where today's does, and has not run.
+            let begun = schedule.first_ending_after(Timestamp(until.0 - 1));
+            let last = begun.map_or(last, |begun| begun.min(last));
             let later = (window.index.0 + 1..=last.0).rev().take(LATER_WINDOWS_MAX);
             let mut later = later.flat_map(|index| schedule.occurrence(Index(index)));
             let has_it = |one: &Occurrence| {

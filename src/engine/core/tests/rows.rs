@@ -276,3 +276,15 @@ fn a_dropped_cqs_hung_refresh_is_waited_out_by_its_heir() {
     bench.pass(3_600);
     assert_eq!(bench.run("cq"), january);
 }
+
+#[test]
+fn a_window_that_runs_again_is_not_stretched_towards_tomorrows_with_the_same_start() {
+    let mut bench = Bench::new(1);
+    bench.set_clock("2024-12-30 08:00:30");
+    let body = "SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY(400d)";
+    bench.create("cq", "EVERY 1m RANGE 1mo", body).unwrap();
+    bench.pass(150);
+    let live = bench.run("cq");
+    restart_data_node(&mut bench);
+    assert_eq!((live.len(), bench.run("cq")), (3, live));
+}
