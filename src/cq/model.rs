@@ -16,7 +16,7 @@ pub const CQS_MAX: usize = 250_000;
 #[serde(deny_unknown_fields)]
 pub struct Definition {
     pub id: String,
-    /// The statement exactly as typed, for SHOW CQS.
+    /// For SHOW CQS: the statement as typed, less what a DataNode doesn't know, such as WITH.
     pub sql: String,
     /// The query that a run sends.
     pub query_body: String,

@@ -28,7 +28,7 @@ fn sole_fit(records: &[Record], fits: fn(&Record, Precision) -> bool) -> Option<
 
 fn every_matches_statement(record: &Record, precision: Precision) -> bool {
     let Definition { sql, every, .. } = &record.definition;
-    Statement::read(sql).is_ok_and(|read| read.stock_every(precision) == Some(every.ticks))
+    Statement::read_stock(sql).is_ok_and(|read| read.stock_every(precision) == Some(every.ticks))
 }
 
 /// The last execution time alone won't do: before the first run it can be decades back.

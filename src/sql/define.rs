@@ -9,7 +9,7 @@ use crate::cq::Definition;
 /// The circumstances in which a CQ is created.
 #[derive(Clone, Copy, Debug)]
 pub struct Creation<'a> {
-    /// The Java id of the session's zone.
+    /// The Java id of the session's zone, for a statement that names none.
     pub zone: &'a str,
     pub user: &'a str,
     pub precision: Precision,
@@ -32,16 +32,17 @@ impl Statement {
                  needs to be specified.",
             )
         })?)?;
-        let zone = Zone::load(creation.zone)?;
+        let zone_id = self.options().zone.as_deref().unwrap_or(creation.zone);
+        let zone = Zone::load(zone_id)?;
         let boundary = match &self.resample.boundary {
             Some(boundary) => boundary.resolve(creation.now, &zone, precision, value_of)?,
             None => Timestamp(0),
         };
         let draft = Definition {
             id: self.id().to_owned(),
-            sql: self.sql().to_owned(),
+            sql: self.stored_sql(),
             query_body: self.query_body().to_owned(),
-            zone: creation.zone.to_owned(),
+            zone: zone_id.to_owned(),
             user: creation.user.to_owned(),
             policy: self.policy,
             every,

@@ -2,7 +2,7 @@
 
 use crate::{calendar, cq};
 
-/// The text is not a CREATE CQ statement.
+/// The text is not a well-formed statement.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {problem}")]
 pub struct ReadError {
@@ -21,6 +21,15 @@ impl ReadError {
             column: before + 1,
             problem: problem.into(),
         }
+    }
+
+    /// The same error in `whole`, of which `part` has the bytes from `start` on, perhaps blanked.
+    pub(super) fn moved(self, part: &str, whole: &str, start: usize) -> Self {
+        let lines = part.split_inclusive('\n').take(self.line - 1);
+        let line_start: usize = lines.map(str::len).sum();
+        let before = part[line_start..].chars().take(self.column - 1);
+        let offset = line_start + before.map(char::len_utf8).sum::<usize>();
+        Self::at(whole, start + offset, self.problem)
     }
 }
 

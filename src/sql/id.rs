@@ -45,7 +45,8 @@ pub(super) fn read(lexer: &mut Lexer<'_>) -> Result<(String, bool), ReadError> {
         return Ok((id.text[1..id.text.len() - 1].replace("``", "`"), true));
     }
     let next = lexer.peek()?;
-    let runs_on = next.kind == Kind::Symbol && next.start == id.end();
+    let runs_on =
+        next.kind == Kind::Symbol && next.start == id.end() && !next.is_any(&[",", ")", ";"]);
     if runs_on || !id.text.chars().all(is_id_char) {
         let problem = "an id with other characters than letters, digits and _ needs back quotes";
         return Err(lexer.error_at(id.start, problem));

@@ -125,6 +125,18 @@ impl<'a> Lexer<'a> {
         Ok(next.is(word))
     }
 
+    /// Takes the words if all of them come next.
+    pub fn accept_all(&mut self, words: &[&str]) -> Result<bool, ReadError> {
+        let mut ahead = *self;
+        for word in words {
+            if !ahead.accept(word)? {
+                return Ok(false);
+            }
+        }
+        *self = ahead;
+        Ok(true)
+    }
+
     pub fn expect(&mut self, word: &str) -> Result<(), ReadError> {
         if self.accept(word)? {
             Ok(())
@@ -154,11 +166,11 @@ impl<'a> Lexer<'a> {
             |next| {
                 let found = match next.kind {
                     Kind::End => "the end".to_owned(),
-                    _ if ["--", "/*", "//"]
-                        .iter()
-                        .any(|s| self.rest().starts_with(s)) =>
-                    {
-                        "a comment, which IoTDB's SQL doesn't have".to_owned()
+                    _ if self.rest().starts_with("/*") => {
+                        "a comment that is never closed".to_owned()
+                    }
+                    _ if self.rest().starts_with("//") || next.text.starts_with('#') => {
+                        format!("{} (a comment begins with --)", excerpt(next.text))
                     }
                     _ => excerpt(next.text),
                 };
@@ -177,7 +189,7 @@ pub(super) fn is_id_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '\u{2E80}'..='\u{9FFF}')
 }
 
-fn is_word_char(c: char) -> bool {
+pub(super) fn is_word_char(c: char) -> bool {
     is_id_char(c) || ":@#${}".contains(c)
 }
 

@@ -2,6 +2,8 @@
 
 mod body;
 mod boundary;
+mod command;
+mod comments;
 mod define;
 mod error;
 mod explanation;
@@ -13,9 +15,11 @@ mod id;
 mod into;
 mod lexer;
 mod load;
+mod options;
 mod path;
 mod query;
 mod shape;
+mod spelling;
 mod statement;
 mod stock;
 #[cfg(test)]
@@ -26,6 +30,7 @@ mod warnings;
 pub mod wrapper;
 
 pub use body::groups_by_months;
+pub use command::{Command, Periods};
 pub use define::Creation;
 pub use error::{Error, ReadError};
 pub use explanation::{Explanation, runs_from};
@@ -34,6 +39,8 @@ pub use footprint::PATTERNS_MAX;
 pub use footprint::footprint;
 pub use id::quote_id;
 pub use load::Loaded;
+pub use options::Options;
 pub use path::pattern;
-pub use statement::{STATEMENT_BYTES_MAX, Statement};
+pub use spelling::full_statement;
+pub use statement::{IfExists, STATEMENT_BYTES_MAX, Statement};
 pub use stock::{Obstacle, flattened_months};

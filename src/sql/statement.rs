@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::body::Body;
 use super::boundary::Boundary;
 use super::lexer::{Kind, Lexer};
-use super::{ReadError, id};
+use super::options::Clause;
+use super::query::Query;
+use super::{Options, ReadError, comments, id};
 use crate::calendar::SpanLiteral;
 use crate::cq::Policy;
 
@@ -16,10 +18,18 @@ pub const STATEMENT_BYTES_MAX: usize = 256 * 1024;
 #[derive(Clone, Debug)]
 pub struct Statement {
     sql: String,
+    /// `sql` with spaces for its comments, so that positions are the same in both.
+    pub(super) blanked: String,
     id: String,
     pub(super) id_is_quoted: bool,
+    if_exists: IfExists,
     pub(super) resample: Resample,
     pub(super) policy: Policy,
+    options: Options,
+    /// The clauses that a DataNode doesn't know.
+    pub(super) extensions_at: Vec<Range<usize>>,
+    /// RESAMPLE and TIMEOUT POLICY.
+    pub(super) schedule_at: Range<usize>,
     /// The bytes between BEGIN and END, without white space around them.
     pub(super) body_at: Range<usize>,
     /// Where the final END is.
@@ -35,45 +45,132 @@ pub(super) struct Resample {
     pub end_offset: Option<SpanLiteral>,
 }
 
+/// What a CREATE does if its id is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IfExists {
+    #[default]
+    Refuse,
+    /// IF NOT EXISTS.
+    Keep,
+    /// OR REPLACE.
+    Replace,
+}
+
 impl Statement {
-    /// Reads a whole statement. Any other kind of statement fails within its first words.
-    pub fn read(sql: &str) -> Result<Self, ReadError> {
-        if sql.len() > STATEMENT_BYTES_MAX {
-            let limit = STATEMENT_BYTES_MAX / 1024;
-            let problem = format!("the statement is longer than the limit of {limit} KiB");
-            return Err(ReadError::at(sql, 0, problem));
+    /// Reads a whole statement as a person wrote it, with comments.
+    pub fn read(text: &str) -> Result<Self, ReadError> {
+        Self::read_typed(text, false)
+    }
+
+    /// Reads a statement that a DataNode has accepted, or that is stored. It has no comments, so
+    /// `--` and `/*` are always arithmetic.
+    pub fn read_stock(sql: &str) -> Result<Self, ReadError> {
+        check_length(sql)?;
+        Self::read_blanked(sql, sql, false)
+    }
+
+    /// Reads `EXPLAIN` and the statement after it.
+    pub(super) fn read_explained(text: &str) -> Result<Self, ReadError> {
+        Self::read_typed(text, true)
+    }
+
+    fn read_typed(text: &str, is_explained: bool) -> Result<Self, ReadError> {
+        check_length(text)?;
+        let read = comments::blank(text).and_then(|blanked| {
+            let read = Self::read_blanked(text, &blanked, is_explained);
+            read.map_err(|error| error.moved(&blanked, text, 0))
+        });
+        if (read.as_ref()).is_ok_and(|read| !read.has_comments() || read.has_known_query()) {
+            return read;
         }
+        // What seemed to be a comment was arithmetic, if the statement is whole only with it.
+        let stock = Self::read_blanked(text, text, is_explained).ok();
+        let stock = stock.filter(|stock| !stock.is_extended() && stock.has_known_query());
+        stock.map_or(read, Ok)
+    }
+
+    fn read_blanked(text: &str, sql: &str, is_explained: bool) -> Result<Self, ReadError> {
         let mut lexer = Lexer::new(sql, 0..sql.len());
+        let (mut if_exists, mut extensions_at) = (IfExists::Refuse, Vec::new());
         lexer.accept("DEBUG")?;
+        if is_explained {
+            lexer.expect("EXPLAIN")?;
+            extensions_at.push(0..lexer.offset());
+        }
         lexer.expect("CREATE")?;
-        if lexer.accept("CONTINUOUS")? {
-            lexer.expect("QUERY")?;
-        } else if !lexer.accept("CQ")? {
-            return Err(lexer.expected("CQ or CONTINUOUS QUERY"));
+        let start = lexer.offset();
+        if lexer.accept("OR")? {
+            lexer.expect("REPLACE")?;
+            if_exists = IfExists::Replace;
+            extensions_at.push(start..lexer.offset());
+        }
+        expect_cq(&mut lexer)?;
+        let start = lexer.peek()?.start;
+        if lexer.accept_all(&["IF", "NOT"])? {
+            lexer.expect("EXISTS")?;
+            if if_exists == IfExists::Replace {
+                return Err(lexer.error_at(start, "write OR REPLACE or IF NOT EXISTS, not both"));
+            }
+            if_exists = IfExists::Keep;
+            extensions_at.push(start..lexer.offset());
         }
         let (id, id_is_quoted) = id::read(&mut lexer)?;
+        let id_end = lexer.offset();
         let resample = Resample::read(&mut lexer)?;
         let policy = read_policy(&mut lexer)?;
+        let schedule_at = id_end..lexer.offset();
+        let mut options = Options::default();
+        if lexer.accept("WITH")? {
+            options = Options::read(&mut lexer, Clause::With)?;
+            extensions_at.push(schedule_at.end..lexer.offset());
+        }
         if !lexer.accept("BEGIN")? {
-            let order = "RESAMPLE, EVERY, BOUNDARY, RANGE, TIMEOUT POLICY";
+            let order = "RESAMPLE, EVERY, BOUNDARY, RANGE, TIMEOUT POLICY, WITH";
             return Err(lexer.expected(&format!("BEGIN (after any of {order}, in that order)")));
         }
         let (body_at, end_at) = find_body(lexer)?;
         Ok(Self {
             body: Body::read(sql, body_at.clone())?,
-            sql: sql.to_owned(),
+            sql: text.to_owned(),
+            blanked: sql.to_owned(),
             id,
             id_is_quoted,
+            if_exists,
             resample,
             policy,
+            options,
+            extensions_at,
+            schedule_at,
             body_at,
             end_at,
         })
     }
 
-    /// The statement exactly as typed.
+    fn has_known_query(&self) -> bool {
+        Query::read(self.query_body()).is_some()
+    }
+
+    fn has_comments(&self) -> bool {
+        self.sql != self.blanked
+    }
+
+    /// Whether it has comments, OR REPLACE, IF NOT EXISTS or WITH, which no DataNode knows.
+    pub fn is_extended(&self) -> bool {
+        self.has_comments() || !self.extensions_at.is_empty()
+    }
+
+    /// The statement exactly as typed, comments and all.
     pub fn sql(&self) -> &str {
         &self.sql
+    }
+
+    pub fn if_exists(&self) -> IfExists {
+        self.if_exists
+    }
+
+    /// Those of WITH.
+    pub fn options(&self) -> &Options {
+        &self.options
     }
 
     /// The id, without back quotes.
@@ -81,9 +178,9 @@ impl Statement {
         &self.id
     }
 
-    /// The user's own text between BEGIN and END.
+    /// The user's own text between BEGIN and END, with spaces for its comments.
     pub fn query_body(&self) -> &str {
-        &self.sql[self.body_at.clone()]
+        &self.blanked[self.body_at.clone()]
     }
 
     /// Whether it has months in EVERY, RANGE or GROUP BY time.
@@ -131,6 +228,33 @@ impl Resample {
     }
 }
 
+pub(super) fn check_length(text: &str) -> Result<(), ReadError> {
+    if text.len() <= STATEMENT_BYTES_MAX {
+        return Ok(());
+    }
+    let limit = STATEMENT_BYTES_MAX / 1024;
+    let problem = format!("the statement is longer than the limit of {limit} KiB");
+    Err(ReadError::at(text, 0, problem))
+}
+
+pub(super) fn expect_cq(lexer: &mut Lexer<'_>) -> Result<(), ReadError> {
+    if lexer.accept("CONTINUOUS")? {
+        lexer.expect("QUERY")
+    } else if lexer.accept("CQ")? {
+        Ok(())
+    } else {
+        Err(lexer.expected("CQ or CONTINUOUS QUERY"))
+    }
+}
+
+pub(super) fn expect_end(mut lexer: Lexer<'_>) -> Result<(), ReadError> {
+    lexer.accept(";")?;
+    match lexer.peek()?.kind {
+        Kind::End => Ok(()),
+        _ => Err(lexer.expected("nothing after the statement")),
+    }
+}
+
 fn read_policy(lexer: &mut Lexer<'_>) -> Result<Policy, ReadError> {
     if !lexer.accept("TIMEOUT")? {
         return Ok(Policy::Blocked);
@@ -155,6 +279,9 @@ fn find_body(mut lexer: Lexer<'_>) -> Result<(Range<usize>, usize), ReadError> {
         if next.kind == Kind::End || next.is(";") {
             break;
         }
+        if last.is("END") && next.is("CREATE") {
+            return Err(lexer.expected("; before the next statement"));
+        }
         (before_last, last) = (last, lexer.take()?);
     }
     // `root.a.end` is a path, while `> 1. END` is a number and the keyword.
@@ -162,9 +289,6 @@ fn find_body(mut lexer: Lexer<'_>) -> Result<(Range<usize>, usize), ReadError> {
     if !last.is("END") || ends_path {
         return Err(lexer.expected("END"));
     }
-    lexer.accept(";")?;
-    if lexer.peek()?.kind != Kind::End {
-        return Err(lexer.expected("nothing after the statement"));
-    }
+    expect_end(lexer)?;
     Ok((select.start..before_last.end(), last.start))
 }

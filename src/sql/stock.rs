@@ -5,7 +5,7 @@ use crate::calendar::{Precision, SpanLiteral};
 
 /// Whether `sql` creates a CQ with months, which a stock ConfigNode runs as 30 days each.
 pub fn flattened_months(sql: &str) -> bool {
-    Statement::read(sql).is_ok_and(|statement| statement.is_calendar())
+    Statement::read_stock(sql).is_ok_and(|statement| statement.is_calendar())
 }
 
 /// Why a DataNode refuses a right statement on its own port, so that it needs the SQL port.

@@ -96,12 +96,15 @@ impl Source {
             };
         }
         if let Some(fields) = Fields::of(request)? {
-            return Ok(Self::Fields(fields, Statement::read(&request.sql).ok()));
+            return Ok(Self::Fields(
+                fields,
+                Statement::read_stock(&request.sql).ok(),
+            ));
         }
         if mode == LegacyCalendar::Fixed {
             return Ok(Self::Numbers(None));
         }
-        let statement = Statement::read(&request.sql)?;
+        let statement = Statement::read_stock(&request.sql)?;
         match (statement.is_calendar(), mode) {
             (false, _) => Ok(Self::Numbers(Some(statement))),
             (true, LegacyCalendar::Upgrade) => Ok(Self::Text(statement)),

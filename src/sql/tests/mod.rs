@@ -1,3 +1,5 @@
+mod commands;
+mod comments;
 mod flaws;
 mod footprint;
 mod patterns;

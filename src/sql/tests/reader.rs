@@ -82,7 +82,9 @@ fn errors_point_at_the_place() {
     #[rustfmt::skip]
     let cases = [
         ("", 1, 1, "expected CREATE, found the end"),
-        ("-- monthly\nCREATE CQ c", 1, 1, "a comment"),
+        ("// monthly\nCREATE CQ c", 1, 1, "a comment begins with --"),
+        ("/* 月 */ CREATE /* CQ c", 1, 16, "never closed"),
+        ("CREATE CQ c BEGIN SELECT s END CREATE CQ d", 1, 32, "expected ;"),
         ("CREATE CQ c BEGIN SELECT\u{a0}s END", 1, 25, "the space U+00A0"),
         ("CREATE TIMESERIES root.a", 1, 8, "CQ or CONTINUOUS QUERY"),
         ("CREATE CQ 月\r\nRESAMPLE EVERY -1d", 2, 16, "\"-1d\" is not a duration"),
