@@ -26,6 +26,8 @@ pub enum PeriodState {
     Expired,
     /// A backfill gave up on it.
     Failed,
+    /// Its row holds only a part, because a CQ that it reads had never run the rest.
+    Partial,
     /// It has no right row, and that has been accepted.
     Acknowledged,
 }
@@ -37,7 +39,7 @@ impl PeriodState {
 
     /// Whether it lacks a right row, and nobody has accepted that.
     pub fn is_gap(self) -> bool {
-        matches!(self, Self::Skipped | Self::Expired | Self::Failed)
+        !self.has_rows() && self != Self::Acknowledged
     }
 }
 
@@ -119,6 +121,12 @@ pub struct Ledger {
     pub backfills: Vec<Backfill>,
     #[serde(skip_serializing_if = "is_default")]
     pub dropped: Vec<Dropped>,
+    /// How far a call has taken sliding buckets, where that is beyond the live runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reach: Option<Timestamp>,
+    /// It has been kept since CREATE, so a period that it leaves out has never run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_complete: bool,
 }
 
 impl Ledger {
@@ -195,7 +203,10 @@ impl Ledger {
             }
             match [older, newer].into_iter().find(|state| state.is_gap()) {
                 Some(gap) => self.periods.set(&both, gap),
-                None => self.periods.clear(&(ALL_TIME.start..first.end)),
+                None => {
+                    self.periods.clear(&(ALL_TIME.start..first.end));
+                    self.is_complete = false;
+                }
             }
         }
     }

@@ -98,7 +98,14 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Of a CQ that has had no run.
+    /// Of a CQ that has just been created.
+    pub fn new(next: Index) -> Self {
+        let mut progress = Self::at(next);
+        progress.ledger.is_complete = true;
+        progress
+    }
+
+    /// Of a CQ whose past is not known.
     pub fn at(next: Index) -> Self {
         Self {
             next,

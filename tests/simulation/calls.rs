@@ -173,7 +173,10 @@ impl World {
             is_clock_slow,
             ..
         } = call.decision;
-        let is_forced = call.times.start < self.cqs[call.query.number].forced_until;
+        let forced_until = self.cqs[call.query.number].forced_until;
+        // A backfill of a total runs whichever window is the latest by then.
+        let is_total = self.kinds[call.query.target].body == Body::Total;
+        let is_forced = call.times.start < forced_until || (is_total && forced_until > i64::MIN);
         let could_know = self.ttls_changed < Some(knows_until) && !is_clock_slow;
         if is_forced {
             self.saw("forced over expired points");
@@ -203,13 +206,18 @@ impl World {
             .entry(bucket.start)
             .or_default();
         let early_until = Some(bucket.end).filter(|end| *end > now + 1);
-        let was_early = std::mem::replace(&mut cell.early_until, early_until).is_some();
+        let was_early = cell.early_until.is_some();
+        // FILL has nothing for a call's first buckets, and leaves them as an earlier call did.
+        if row.is_some() || !query.fills || !was_early {
+            cell.early_until = early_until;
+        }
         cell.is_excused |= is_cut;
         let Some(new) = row else { return };
         let old = cell.row.replace(new).filter(|old| !old.is_filled);
         cell.best = cell.best.max(new.value);
         let worse_than = old.filter(|old| new.value < old.value || new.is_filled);
-        let is_overtaken = worse_than.is_some_and(|old| old.call > number);
+        let is_overtaken = worse_than.is_some() && cell.last_call > number;
+        cell.last_call = cell.last_call.max(number);
         cell.is_overtaken |= is_overtaken;
         cell.is_excused |= call.is_rogue && worse_than.is_some();
         self.note(format_args!(
@@ -246,7 +254,8 @@ impl World {
             .iter_mut()
             .flat_map(|cells| cells.values_mut())
         {
-            cell.is_excused |= cell.early_until.is_some_and(|end| end <= soon);
+            let mut ends = cell.early_until.into_iter().chain(cell.flushed_early_until);
+            cell.is_excused |= ends.any(|end| end <= soon);
         }
     }
 }

@@ -181,6 +181,7 @@ impl World {
             PeriodState::Skipped => cq.discards() || cq.was_moved || is_heir,
             PeriodState::Expired => self.ttls_changed.is_some(),
             PeriodState::Failed => cq.was_backfilled,
+            PeriodState::Partial => self.kinds[cq.series].source != RAW || cq.follows_by_name,
             PeriodState::Acknowledged => cq.was_acknowledged || (cq.discards() && !status.calendar),
         };
         match ledger.periods.iter().find(|(_, state)| !has_cause(*state)) {

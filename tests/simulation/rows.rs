@@ -25,6 +25,10 @@ pub struct Cell {
     pub best: i64,
     /// It was last computed up to this time, which had not come.
     pub early_until: Option<i64>,
+    /// The same for the row that is on disk.
+    pub flushed_early_until: Option<i64>,
+    /// The number of the latest call that has written it.
+    pub last_call: u64,
     /// It was made wrong in a way that no shim can prevent or know of.
     pub is_excused: bool,
     /// A call overwrote the row of one that was sent after it.
@@ -77,9 +81,9 @@ impl Rows {
     }
 
     pub fn flush(&mut self, series: usize) {
-        self.targets[series]
-            .values_mut()
-            .for_each(|cell| cell.flushed = cell.row);
+        for cell in self.targets[series].values_mut() {
+            (cell.flushed, cell.flushed_early_until) = (cell.row, cell.early_until);
+        }
     }
 
     /// Loses some of the rows that were not flushed, and returns how many.

@@ -208,8 +208,7 @@ impl Core {
         }
         let mut states = job.record.progress.ledger.periods.within(&periods);
         (event.followers).extend(states.any(|(_, state)| state.has_rows()).then(id));
-        let is_whole = self.partly_loaded(key, job, &periods).is_empty();
-        event.partly_loaded.extend((!is_whole).then(id));
+        (event.partly_loaded).extend(self.has_left_out(key, job, &periods).then(id));
     }
 
     /// The followers with periods to do before `end`: those that will run them, and those that can't.

@@ -93,7 +93,7 @@ impl Core {
             definition: new.definition.clone(),
             token: new.token,
             state: State::Active,
-            progress: Progress::at(next),
+            progress: Progress::new(next),
             steering: Steering::default(),
         }])?;
         if let Decision::Insert(jobs) = &decision {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Core;
+use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Dropped, PeriodState, Ranges, Reason, RunKind, TimeRange, overlap};
 use crate::engine::clock::Now;
 use crate::engine::job::{Blocker, Hold, Job};
@@ -102,29 +103,50 @@ impl Core {
         }
     }
 
+    fn upstream<'a>(&'a self, key: JobKey, job: &'a Job) -> impl Iterator<Item = &'a Job> {
+        let named = (job.record.steering.after.iter()).filter_map(|id| self.job(id));
+        let inferred = self.graph.links(key).upstream.iter();
+        named.chain(inferred.filter_map(|other| self.jobs.get(other).map(Box::as_ref)))
+    }
+
     /// Those of `periods` that `job` has never run, and that hold time which a CQ that it reads has
     /// never run either. They would get a part of their figure, maybe over a whole one.
-    pub(super) fn partly_loaded(&self, key: JobKey, job: &Job, periods: &TimeRange) -> Ranges<()> {
+    fn partly_loaded(&self, key: JobKey, job: &Job, periods: &TimeRange) -> Ranges<()> {
         let (never_run, mut partial) = (job.unknown_past(periods.start), Ranges::default());
-        let named = job
-            .record
-            .steering
-            .after
-            .iter()
-            .filter_map(|id| self.job(id));
-        let inferred = self.graph.links(key).upstream.iter();
-        for upstream in
-            named.chain(inferred.filter_map(|other| self.jobs.get(other).map(Box::as_ref)))
-        {
-            for (times, ()) in upstream.unknown_past(periods.start).iter() {
-                let is_read = upstream.cq.periods_holding(&times).is_some();
-                let holders = job.cq.periods_holding(&times).filter(|_| is_read);
-                if let Some(holders) = holders.and_then(|all| overlap(&all, periods)) {
-                    (never_run.within(&holders)).for_each(|(one, ())| partial.set(&one, ()));
-                }
-            }
+        for holders in (self.upstream(key, job)).flat_map(|other| lacking(job, other, periods)) {
+            (never_run.within(&holders)).for_each(|(one, ())| partial.set(&one, ()));
         }
         partial
+    }
+
+    /// Whether `job` has never run one of `periods` that may have rows to read.
+    pub(super) fn has_left_out(&self, key: JobKey, job: &Job, periods: &TimeRange) -> bool {
+        let never_run = job.unknown_past(periods.start);
+        let has_row = |other: &Job, times: &TimeRange| {
+            let before = Timestamp(times.start.0.saturating_sub(1))..times.start;
+            (other.cq.periods_holding(&before)).is_none_or(|last| last.end < times.end)
+        };
+        !self.partly_loaded(key, job, periods).is_empty()
+            || (never_run.within(periods))
+                .any(|(times, ())| self.upstream(key, job).any(|other| has_row(other, &times)))
+    }
+
+    /// A chain that is created in the middle of a month has only a part of that month.
+    pub(super) fn note_partial(&mut self, key: JobKey, kind: RunKind, periods: &TimeRange) {
+        // On a stock ConfigNode that is ordinary, and whoever backfills vouches for the source.
+        let is_watched = |job: &&Job| {
+            job.cq.definition().is_calendar() && matches!(kind, RunKind::Scheduled | RunKind::Rerun)
+        };
+        let Some(job) = self.jobs.get(&key).map(Box::as_ref).filter(is_watched) else {
+            return;
+        };
+        let upstream = self.upstream(key, job);
+        let upstream = upstream.filter(|other| other.record.progress.ledger.is_complete);
+        let partial = Vec::from_iter(upstream.flat_map(|other| lacking(job, other, periods)));
+        if let Some(job) = self.jobs.get_mut(&key) {
+            let ledger = &mut job.record.progress.ledger;
+            (partial.iter()).for_each(|one| ledger.record(one, PeriodState::Partial));
+        }
     }
 
     /// What a CQ would leave unwritten if it were dropped now, and the CQs that would miss that.
@@ -166,6 +188,7 @@ impl Core {
         let creditors = self.creditors.iter().filter_map(|key| self.jobs.get(key));
         let debts = creditors.flat_map(|job| &job.record.progress.ledger.dropped);
         let debts = Vec::from_iter(debts.filter(|debt| debt.id == heir.id()));
+        heir.record.progress.ledger.is_complete &= debts.is_empty();
         for (periods, gap) in debts.into_iter().flat_map(|debt| debt.owed.within(&past)) {
             // A stock ConfigNode holds nobody back after DROP and CREATE, so no operator is asked.
             match heir.cq.definition().is_calendar() {
@@ -190,6 +213,14 @@ impl Core {
             }
         }
     }
+}
+
+/// Those of the `periods` of `job` that hold time of which the ledger of `upstream` says nothing.
+fn lacking(job: &Job, upstream: &Job, periods: &TimeRange) -> Vec<TimeRange> {
+    let unknown = upstream.unknown_past(periods.start);
+    let read = (unknown.iter()).filter(|(times, ())| upstream.cq.periods_holding(times).is_some());
+    read.filter_map(|(times, ())| overlap(&job.cq.periods_holding(&times)?, periods))
+        .collect()
 }
 
 /// Why `upstream` has yet to write in `times`. `is_behind` says so for its live runs.

@@ -131,6 +131,7 @@ impl Core {
         }
         if let Some((kind, periods, rows)) = progressed.wrote {
             self.expect_flush(key, kind, &periods, now);
+            self.note_partial(key, kind, &periods);
             self.invalidate_dependants(key, kind, &rows);
         }
         self.changed(key);
@@ -144,8 +145,10 @@ impl Core {
 
     /// Gives up the calls that a change has made needless.
     pub(super) fn prune(&mut self, key: JobKey, now: Now) {
-        let tickets = self.jobs.get_mut(&key).map(|job| job.prune(now));
-        self.abandon(tickets.into_iter().flatten());
+        let tickets = (self.jobs.get_mut(&key)).map_or_else(Vec::new, |job| job.prune(now));
+        // Its other lanes have been waiting for these calls.
+        self.to_recheck.extend((!tickets.is_empty()).then_some(key));
+        self.abandon(tickets);
     }
 
     pub(super) fn abandon(&mut self, tickets: impl IntoIterator<Item = Ticket>) {

@@ -58,6 +58,8 @@ pub struct Flight {
     pub periods: TimeRange,
     pub rows: TimeRange,
     pub is_partial: bool,
+    /// No row was computed further than this.
+    pub until: Timestamp,
     /// An earlier call may still write its rows, so its periods must run once more after that.
     pub may_be_undone: bool,
     /// The uptime by which a DataNode has given the query up.

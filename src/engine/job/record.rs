@@ -156,6 +156,7 @@ impl Record {
             let ahead = self.covered_until(cq)..ALL_TIME.end;
             self.progress.ledger.periods.clear(&ahead);
             self.progress.ledger.to_do.clear(&ahead);
+            self.progress.ledger.reach = None;
         }
         if let Ok(window) = cq.schedule().occurrence(next)
             && next < self.progress.next
@@ -180,6 +181,13 @@ impl Record {
         let periods = from..self.covered_until(cq);
         let ledger = &mut self.progress.ledger;
         ledger.periods.change(&begun, |old| old.map(|_| gap));
-        ledger.record_unwritten(&periods, gap);
+        for (lost, _) in Vec::from_iter(ledger.to_do.within(&begun)) {
+            ledger.record(&lost, gap);
+        }
+        // So do those that a backfill has begun.
+        match cq.has_sliding_buckets() {
+            true => ledger.record(&periods, gap),
+            false => ledger.record_unwritten(&periods, gap),
+        }
     }
 }

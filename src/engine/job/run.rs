@@ -90,6 +90,8 @@ impl Job {
         };
         // A retry keeps its window, even if the clock or the ledger has gone back since.
         let until = until.max(attempt.periods.end);
+        let reach = self.record.progress.ledger.reach;
+        let until = (reach.filter(|_| kind != RunKind::Refresh)).map_or(until, |at| at.max(until));
         let expiry = self.expiry(force, now);
         let step = self.cq.plan(&attempt.work, until, expiry);
         if step.expired_until > attempt.work.periods.start {
@@ -102,12 +104,21 @@ impl Job {
         let periods = step.start..step.end;
         let may_be_undone = kind != RunKind::Refresh && self.late_call_may_write(&call.rows, now);
         let timeout = self.timeout(kind, attempt.work.window.timeout_ms, min_timeout);
+        // Its rows stay in doubt for as long as it may run.
+        let timeout = match call.is_partial && self.cq.has_sliding_buckets() {
+            true => timeout.min(min_timeout.max(SIDE_TIMEOUT_MAX)),
+            false => timeout,
+        };
         let timeout = call.time_left.map_or(timeout, |left| left.min(timeout));
+        if self.cq.has_sliding_buckets() && call.end > self.covered_until() {
+            self.record.progress.ledger.reach = reach.max(Some(call.end));
+        }
         attempt.flight = Some(Flight {
             ticket,
             periods,
             rows: call.rows,
             is_partial: call.is_partial,
+            until,
             may_be_undone,
             deadline: now.uptime.saturating_add(timeout),
         });
@@ -162,10 +173,12 @@ impl Job {
                         Index(next.0.saturating_sub(1)).max(work.window.index);
                     until = self.pending().map_or(until, |last| last.end.max(until));
                 }
-                (
-                    first.max(from)..covered.min(until),
-                    covered.max(from)..until,
-                )
+                // Even a backfill has only begun the buckets that slide.
+                let begun_until = match self.cq.has_sliding_buckets() {
+                    true => until,
+                    false => covered.min(until),
+                };
+                (first.max(from)..begun_until, covered.max(from)..until)
             }
             // Whoever asked for it doubts the rows that are there.
             Task::Backfill(range) => {
@@ -255,7 +268,16 @@ impl Job {
     }
 
     fn record_rows(&mut self, kind: RunKind, flight: &Flight) {
-        let TimeRange { start, end } = flight.periods;
+        let TimeRange { start, mut end } = flight.periods;
+        // Live windows have moved on meanwhile, and have recorded what became of the cut buckets.
+        let schedule = self.cq.schedule();
+        if flight.is_partial
+            && self.covered_until() > flight.until
+            && let Some(index) = schedule.first_ending_after(flight.until)
+            && let Ok(window) = schedule.occurrence(index)
+        {
+            end = self.cq.first_new_period(&window).clamp(start, end);
+        }
         // Near a month's end, windows of several days start in what follows a trailing window's
         // last row. A crash loses nothing there, and must not have them all run again.
         let rows_end = (self.ahead(1).map(|following| following.start))
@@ -339,6 +361,8 @@ impl Job {
             }
             Task::Scheduled if has_ended => {
                 self.record.progress.next.0 += 1;
+                let covered = self.covered_until();
+                (self.record.progress.ledger.reach).take_if(|reach| *reach <= covered);
                 let (cq, index) = (self.id(), window.index.0);
                 if attempt.node.is_some()
                     && (failures > 0 || window.timeout_ms >= LOGGED_INTERVAL_MIN_MS)
