@@ -11,7 +11,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::advice;
@@ -19,7 +19,9 @@ use crate::engine::{BackfillEvent, BackfillRequest, CqStatus, Refusal, Request, 
 use crate::leader::Leader;
 use crate::proxy::Cqs;
 
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+/// A short backfill is looked at more often, so that waiting for a report adds little to its time.
+const REPORT_INTERVAL_MIN: Duration = Duration::from_millis(5);
+const REPORT_INTERVAL_MAX: Duration = Duration::from_millis(100);
 
 /// Streams one JSON object a line.
 pub(super) async fn start(
@@ -45,6 +47,7 @@ async fn follow(
     mut event: BackfillEvent,
     events: mpsc::Sender<BackfillEvent>,
 ) {
+    let began = Instant::now();
     loop {
         match leader
             .submit::<BackfillEvent>(Request::Watch(watch.clone()))
@@ -76,6 +79,6 @@ async fn follow(
             leader.submit::<CqStatus>(Request::Leave(watch)).await.ok();
             return;
         }
-        sleep(REPORT_INTERVAL).await;
+        sleep((began.elapsed() / 30).clamp(REPORT_INTERVAL_MIN, REPORT_INTERVAL_MAX)).await;
     }
 }

@@ -1,6 +1,6 @@
 //! The GROUP BY buckets of one window.
 
-use super::{Cq, Shape, TimeRange};
+use super::{Cq, Shape, TimeRange, Work};
 use crate::calendar::{Occurrence, Schedule, Span, Timestamp};
 
 /// The most GROUP BY buckets with months that one window may hold.
@@ -30,6 +30,15 @@ impl Cq {
             }),
             _ => None,
         }
+    }
+
+    /// Those of merged windows have one length, whatever the statement's unit.
+    pub(super) fn buckets_of<'a>(&self, work: &'a Work) -> Option<Buckets<'a>> {
+        let mut buckets = self.buckets(&work.schedule, work.window)?;
+        if let Some(length) = work.period_ticks.map(Span::fixed) {
+            (buckets.interval, buckets.step) = (length, length);
+        }
+        Some(buckets)
     }
 }
 
@@ -76,6 +85,24 @@ impl Buckets<'_> {
             return self.monthly().take_while(|one| one.start < time).last();
         }
         self.fixed(self.steps_to(time.min(self.window.end).0.into()) - 1)
+    }
+
+    /// How far buckets as long as `first` follow it without a gap or an overlap, up to `limit`.
+    pub fn even_until(&self, first: &TimeRange, limit: Timestamp) -> Option<Timestamp> {
+        let length = |bucket: &TimeRange| bucket.end.0.abs_diff(bucket.start.0);
+        if self.interval != self.step || first.end > limit || first.is_empty() {
+            return None;
+        } else if !self.have_months() {
+            let spare = limit.0.abs_diff(first.start.0) % length(first);
+            return Some(Timestamp(limit.0.checked_sub_unsigned(spare)?));
+        }
+        let following = |last: &TimeRange| {
+            let is_alike =
+                |next: &TimeRange| next.start == last.end && length(next) == length(last);
+            (self.first_from(last.end)).filter(|next| is_alike(next) && next.end <= limit)
+        };
+        let all = std::iter::successors(Some(first.clone()), following);
+        all.last().map(|last| last.end)
     }
 
     /// The start of the first bucket from `time` on, or else the window's end.

@@ -1,6 +1,6 @@
 //! Why a definition can't be planned.
 
-use super::{BUCKETS_MAX, WINDOWS_MAX};
+use super::BUCKETS_MAX;
 use crate::calendar;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -12,8 +12,8 @@ pub enum Invalid {
          shorten RANGE or lengthen the step"
     )]
     TooManyBuckets,
-    #[error("that is more than {WINDOWS_MAX} windows; backfill them in parts")]
-    TooManyWindows,
+    #[error("that is more than {0} windows; backfill them in parts")]
+    TooManyWindows(u64),
     #[error("the stored GROUP BY doesn't match the query body")]
     Grouping,
 }

@@ -31,13 +31,13 @@ pub enum RunResult {
     Expired,
 }
 
-/// All attempts at one window, or one skip.
+/// All attempts at one window or at several that share a call, or one skip.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub kind: RunKind,
     pub start: Timestamp,
     pub end: Timestamp,
-    /// Above 1 only for a skip, which reaches from its first window's start to its last one's end.
+    /// Above 1 for a skip, and for windows that shared a call.
     pub windows: u64,
     pub result: RunResult,
     pub finished: Timestamp,

@@ -5,6 +5,7 @@ mod error;
 mod expiry;
 mod history;
 mod ledger;
+mod merge;
 mod model;
 mod pattern;
 mod plan;
@@ -35,7 +36,7 @@ pub use steering::{AFTER_MAX, Steering, find_cycle};
 pub use text::printable;
 pub use ttl::{Ttl, shortest_ttl};
 pub use valid::Cq;
-pub use windows::WINDOWS_MAX;
+pub use windows::{WINDOWS_MAX, Windows};
 pub use work::Work;
 
 /// For fields that JSON leaves out while they say nothing.

@@ -22,6 +22,8 @@ pub struct Call {
     pub rows: TimeRange,
     /// Whether a later call will give one of its rows another figure from the same points.
     pub is_partial: bool,
+    /// Whether it can be split into calls that the statement would have made anyway.
+    pub is_merged: bool,
     /// How long it may run before a point that it needs expires.
     pub time_left: Option<Duration>,
 }
@@ -55,7 +57,7 @@ impl Cq {
             start: periods.start,
             end: periods.end,
         };
-        let mut step = match (self.shape(), self.buckets(&work.schedule, *window)) {
+        let mut step = match (self.shape(), self.buckets_of(work)) {
             _ if from >= periods.end => whole(None),
             (_, Some(buckets)) => match buckets.first_from(from) {
                 Some(first) if first.start >= periods.end => whole(None),
@@ -76,6 +78,7 @@ impl Cq {
             ))),
         };
         if let Some(call) = &mut step.call {
+            call.is_merged |= work.windows > 1;
             call.time_left = self.time_left(call.start, expiry);
         }
         step
@@ -97,7 +100,8 @@ impl Cq {
     }
 
     /// A DataNode counts GROUP BY's months from the call's start, which loses the day of the month
-    /// after a short one. So each such bucket is a call of its own, grouped by its exact length.
+    /// after a short one. So such buckets are grouped by their exact length, and only neighbours
+    /// of one length share a call.
     fn plan_buckets(
         &self,
         work: &Work,
@@ -111,19 +115,24 @@ impl Cq {
         // One query cuts all the buckets that reach its end, and lays more than were asked for.
         let would_cut = buckets.slide() && (last_end > window_end || wanted_end < window_end);
         let (call, end) = if buckets.have_months() || (would_cut && buckets.are_few()) {
-            let end = self.end_of(&first, work, until);
-            let length = format!("{}{}", end.0.abs_diff(first.start.0), self.precision());
-            let next = Timestamp(first.start.0 + 1);
+            let first_end = self.end_of(&first, work, until);
+            let span = work.span_ticks_max.unwrap_or(i64::MAX);
+            let limit = Timestamp(first.start.0.saturating_add(span));
+            let limit = limit.min(last.end).min(window_end).min(until);
+            let end = buckets.even_until(&first, limit).unwrap_or(first_end);
+            let length = first_end.0.saturating_sub(first.start.0);
+            let next = Timestamp(end.0 - length + 1);
             let call = Call {
-                query_body: self.grouped_by(&length),
+                query_body: self.grouped_by_ticks(length),
                 rows: first.start..next,
+                is_merged: end > first_end,
                 ..self.call(first.start, end, end < first.end)
             };
             (call, buckets.edge_from(next).min(wanted_end))
         } else if would_cut {
             (self.call(first.start, until, true), wanted_end)
         } else {
-            let call = Call {
+            let mut call = Call {
                 rows: first.start..Timestamp(last.start.0 + 1),
                 ..self.call(
                     first.start,
@@ -131,6 +140,12 @@ impl Cq {
                     last_end < last.end,
                 )
             };
+            if let Some(length) = work
+                .period_ticks
+                .filter(|_| self.definition().grouping.is_some())
+            {
+                call.query_body = self.grouped_by_ticks(length);
+            }
             (call, wanted_end)
         };
         Step {
@@ -220,8 +235,13 @@ impl Cq {
             end,
             rows: start..if is_total { start } else { end },
             is_partial,
+            is_merged: false,
             time_left: None,
         }
+    }
+
+    fn grouped_by_ticks(&self, length: i64) -> String {
+        self.grouped_by(&format!("{length}{}", self.precision()))
     }
 
     fn grouped_by(&self, durations: &str) -> String {

@@ -13,6 +13,26 @@ pub struct Work {
     pub periods: TimeRange,
     /// Those that need no other window, once this one has run.
     pub settles: TimeRange,
+    /// Above 1 where `window` is several that share a call. It then has the index of the first.
+    pub windows: u64,
+    /// The one length of the periods of such windows.
+    pub(super) period_ticks: Option<i64>,
+    /// The most time that a call of several calendar buckets may cover.
+    pub span_ticks_max: Option<i64>,
+}
+
+impl Work {
+    fn new(schedule: Schedule, window: Occurrence, periods: TimeRange, settles: TimeRange) -> Self {
+        Self {
+            schedule,
+            window,
+            periods,
+            settles,
+            windows: 1,
+            period_ticks: None,
+            span_ticks_max: None,
+        }
+    }
 }
 
 impl Cq {
@@ -20,12 +40,7 @@ impl Cq {
     pub fn scheduled(&self, window: Occurrence) -> Work {
         let covered = self.schedule().end_before(window.index);
         let periods = covered.map_or(window.start, |end| end.min(window.start))..window.end;
-        Work {
-            schedule: self.schedule().clone(),
-            window,
-            settles: periods.clone(),
-            periods,
-        }
+        Work::new(self.schedule().clone(), window, periods.clone(), periods)
     }
 
     /// The first window from `next` on that has begun and isn't due, as far as `now`.
@@ -62,12 +77,7 @@ impl Cq {
             }
             _ => periods.start..end.min(window.end),
         };
-        Some(Work {
-            schedule,
-            window,
-            periods,
-            settles,
-        })
+        Some(Work::new(schedule, window, periods, settles))
     }
 
     /// The periods whose rows depend on the points in `times`. `None` if no window reads any.
@@ -118,7 +128,7 @@ impl Cq {
     }
 
     /// Whether a call can compute some of a window's rows and leave the others.
-    fn has_separate_periods(&self) -> bool {
+    pub(super) fn has_separate_periods(&self) -> bool {
         matches!(self.shape(), Shape::Points | Shape::Buckets { .. }) && !self.needs_neighbours()
     }
 }

@@ -151,7 +151,9 @@ impl From<&Backfill> for BackfillStatus {
 pub struct BackfillPlan {
     pub zone: String,
     pub precision: Precision,
+    /// The first 100,000.
     pub windows: Vec<Window>,
+    pub total: u64,
     /// How many of them an unfinished backfill has run already.
     pub done_before: u64,
     /// Windows in the range that are left out because they haven't ended.
@@ -183,7 +185,7 @@ impl From<BackfillPlan> for BackfillEvent {
     fn from(plan: BackfillPlan) -> Self {
         Self {
             done: plan.done_before,
-            total: plan.windows.len() as u64,
+            total: plan.total,
             done_before: plan.done_before,
             not_ended: plan.not_ended,
             followers: plan.followers,

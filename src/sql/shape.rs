@@ -41,6 +41,6 @@ fn fixed_buckets(query_body: &str, query: &Query<'_>, precision: Precision) -> O
         interval: fixed(interval)?,
         step: fixed(step)?,
         durations_at: clause.durations_at,
-        needs_neighbours: query.needs_neighbours(),
+        needs_neighbours: query.needs_neighbours() || query.limits_rows,
     })
 }

@@ -17,6 +17,7 @@ mod footprints;
 mod health;
 mod iotdb;
 mod java_clients;
+mod merging;
 mod meters;
 mod operator;
 mod owners;

@@ -100,6 +100,9 @@ impl World {
         self.require(is_due, format_args!("{name} was sent early"));
         self.require(is_own, format_args!("{name} is from before CREATE"));
         self.require(!times.is_empty(), format_args!("{name} is empty"));
+        if kind.last_end(times.end - 1) > kind.first_end(times.start) {
+            self.count("windows merged");
+        }
         if is_repeat {
             self.count("window repeated");
         }

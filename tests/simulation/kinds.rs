@@ -215,6 +215,12 @@ impl Kind {
         self.grid.edge(end - self.range)
     }
 
+    /// The end of the first window that starts at or after `time`.
+    pub fn first_end(&self, time: i64) -> i64 {
+        let start = self.round_down(self.grid.floor(time - 1), self.every) + self.every;
+        self.grid.edge(start + self.range)
+    }
+
     /// The last bucket that starts at or before `time`, with its whole length.
     pub fn bucket(&self, time: i64) -> Times {
         let (interval, step) = self.interval_and_step();

@@ -28,6 +28,7 @@ const EVENTS: &[&str] = &[
     "window recorded",
     "window repeated",
     "window skipped",
+    "windows merged",
     "crash before a write",
     "crash after a write",
     "write late",

@@ -23,7 +23,6 @@ const MONTHS: [&str; 12] = [
 struct Cell<'a> {
     start: Timestamp,
     end: Timestamp,
-    /// More than one only for skips.
     windows: u64,
     /// Both its label and its class.
     result: &'static str,

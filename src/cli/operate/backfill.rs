@@ -129,7 +129,11 @@ fn list_windows(plan: &BackfillPlan) -> anyhow::Result<()> {
     let local = LocalTime::new(&plan.zone, plan.precision)?;
     let windows = plan.windows.iter().skip(plan.done_before as usize);
     let rows = windows.map(|window| vec![local.full(window.start), local.full(window.end)]);
-    output::table(&["FROM", "UNTIL"], rows)
+    output::table(&["FROM", "UNTIL"], rows)?;
+    match plan.total - plan.done_before.max(plan.windows.len() as u64) {
+        0 => Ok(()),
+        more => output::line(format_args!("And {more} more.")),
+    }
 }
 
 fn run(client: &Client, request: &BackfillRequest) -> anyhow::Result<BackfillEvent> {

@@ -150,6 +150,10 @@ fn run_row(run: &Run, local: &LocalTime) -> Vec<Cell> {
         (RunResult::Expired, _) => ("expired".to_owned(), Color::Red),
         (RunResult::Skipped, _) => (format!("{} skipped", run.windows), Color::Yellow),
     };
+    let result = match (run.result, run.windows) {
+        (RunResult::Succeeded, windows @ 2..) => format!("{result}, {windows} windows"),
+        _ => result,
+    };
     let took = (run.attempts > 0).then(|| words::rough_duration(run.duration_ms));
     vec![
         cell(local.window(run.start, run.end), None),

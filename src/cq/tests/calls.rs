@@ -58,10 +58,7 @@ fn sliding_buckets_are_cut_and_gaps_are_left() {
 #[test]
 fn a_trailing_window_counts_from_its_execution_and_a_fixed_one_from_its_start() {
     let trailing = define("UTC", "EVERY 1d RANGE 2mo", "GROUP BY(1mo)").unwrap();
-    let calls = [
-        ["2024-06-30", "2024-07-31", "GROUP BY(2678400000ms)"],
-        ["2024-07-31", "2024-08-31", "GROUP BY(2678400000ms)"],
-    ];
+    let calls = [["2024-06-30", "2024-08-31", "GROUP BY(2678400000ms)"]];
     assert_calls(&trailing, "2024-08-31", &calls);
     let fixed = define("UTC", "EVERY 1d RANGE 32d", "GROUP BY(1mo)").unwrap();
     let calls = [

@@ -1,4 +1,5 @@
 mod calls;
+mod merging;
 mod reruns;
 mod schedules;
 mod steering;

@@ -7,7 +7,7 @@ use crate::calendar::{Index, Span, Timestamp, Zone};
 use crate::cq::{Call, Cq, Definition, Expiry, Shape, Ttls};
 
 /// For each row's time, the end of the points that it holds.
-type Rows = BTreeMap<Timestamp, Timestamp>;
+pub(super) type Rows = BTreeMap<Timestamp, Timestamp>;
 
 const SCHEDULES: [(&str, &str); 13] = [
     ("EVERY 1mo", "1mo)"),
@@ -25,7 +25,7 @@ const SCHEDULES: [(&str, &str); 13] = [
     ("EVERY 1d RANGE 1mo", "1d)"),
 ];
 
-fn at(time: &str) -> Timestamp {
+pub(super) fn at(time: &str) -> Timestamp {
     Zone::utc().parse_time(time, Ms).unwrap()
 }
 
@@ -39,7 +39,7 @@ fn cq((resample, group_by): (&str, &str)) -> Cq {
 }
 
 /// The buckets of a call, as a DataNode lays them.
-fn rows_of(call: &Call) -> impl Iterator<Item = (Timestamp, Timestamp)> {
+pub(super) fn rows_of(call: &Call) -> impl Iterator<Item = (Timestamp, Timestamp)> {
     let (_, durations) = call.query_body.split_once("BY(").unwrap();
     let durations = durations.split(')').next().unwrap().split(", ");
     let durations = Vec::from_iter(durations.map(|text| Span::parse(text, Ms).unwrap()));

@@ -58,8 +58,12 @@ fn a_boundary_on_the_same_grid_gives_the_same_past() {
             let within = cq.windows_within(at("2024-01-15"), at("2024-07-15"));
             let latest = cq.latest_windows(40, at("2024-04-01"));
             [within, latest].map(|past| {
-                let windows = past.unwrap().into_iter();
-                Vec::from_iter(windows.map(|run| (run.execution, run.start, run.end)))
+                let windows = past.unwrap();
+                Vec::from_iter(
+                    windows
+                        .iter()
+                        .map(|run| (run.execution, run.start, run.end)),
+                )
             })
         };
         let [within, latest] = past(2000);

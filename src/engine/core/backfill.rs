@@ -6,7 +6,8 @@ use super::Core;
 use super::decide::{Decision, read_time};
 use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{
-    BACKFILLS_MAX, Backfill, BackfillState, Cq, PeriodState, Reason, RunKind, TimeRange, overlap,
+    BACKFILLS_MAX, Backfill, BackfillState, Cq, PeriodState, Reason, RunKind, TimeRange,
+    WINDOWS_MAX, Windows, overlap,
 };
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Hold, Job};
@@ -26,11 +27,12 @@ impl Core {
     ) -> Result<(Backfill, BackfillPlan), Refusal> {
         let (key, job) = self.find(&request.id)?;
         let (windows, not_ended) = windows(&job.cq, request, now)?;
-        let starts = windows.iter().map(|window| window.start);
-        let ends = windows.iter().map(|window| window.end);
-        let (from, to) = (starts.min().zip(ends.max()))
+        let TimeRange {
+            start: from,
+            end: to,
+        } = (windows.times())
             .ok_or_else(|| Refusal::invalid("the number of windows must be 1 or more"))?;
-        let total = windows.len() as u64;
+        let total = windows.count();
         // The same request may reach further by now, as one that ends at `now` does.
         let continued = (job.record.progress.ledger.backfills.iter())
             .filter(|old| old.from == from && old.to <= to && old.done < total)
@@ -41,14 +43,15 @@ impl Core {
         if let Some(cause) = self.surveys.why_no_ttls()?.filter(|_| !request.force) {
             return Err(Refusal::TtlsUnknown(cause.clone()));
         }
-        let left = windows[done as usize..].iter().map(|one| (one.start, *one));
+        let left = windows.without_first(done);
+        let older = |oldest| left.starting_before(oldest);
         // The target's TTL comes first, since `force` is no help against it.
-        if let Some(cut) = self.cut_by_ttl(job, left.clone(), true, now) {
+        if let Some(cut) = self.cut_by_ttl(job, older, true, now) {
             return Err(Refusal::Invalid(format!(
                 "{cut}; IoTDB takes no rows that old"
             )));
         }
-        if let Some(cut) = self.cut_by_ttl(job, left, request.force, now) {
+        if let Some(cut) = self.cut_by_ttl(job, older, request.force, now) {
             return Err(Refusal::BackfillExpired(cut));
         }
         let backfill = Backfill {
@@ -63,12 +66,26 @@ impl Core {
         let plan = BackfillPlan {
             zone: job.cq.definition().zone.clone(),
             precision: self.precision,
-            windows: windows.into_iter().map(Window::from).collect(),
+            windows: Vec::new(),
+            total,
             done_before: done,
             not_ended,
             followers: self.ids(&self.graph.followers(key)),
         };
         Ok((backfill, plan))
+    }
+
+    /// The plan with its windows, for a dry run.
+    pub(super) fn list_backfill(
+        &self,
+        request: &BackfillRequest,
+        now: Now,
+    ) -> Result<BackfillPlan, Refusal> {
+        let (_, mut plan) = self.plan_backfill(request, now)?;
+        let (windows, _) = windows(&self.find(&request.id)?.1.cq, request, now)?;
+        let listed = windows.iter().take(WINDOWS_MAX as usize);
+        plan.windows = listed.map(Window::from).collect();
+        Ok(plan)
     }
 
     pub(super) fn start_backfill(
@@ -286,11 +303,7 @@ impl Core {
 }
 
 /// The requested windows that have ended, and how many have not.
-fn windows(
-    cq: &Cq,
-    request: &BackfillRequest,
-    now: Now,
-) -> Result<(Vec<Occurrence>, u64), Refusal> {
+fn windows(cq: &Cq, request: &BackfillRequest, now: Now) -> Result<(Windows, u64), Refusal> {
     let describe = |start, end| cq.schedule().describe(start, end);
     let (from, to) = match (&request.from, &request.to, request.last, &request.touching) {
         (Some(from), Some(to), None, None) => (read_time(cq, from, now)?, read_time(cq, to, now)?),
@@ -312,23 +325,23 @@ fn windows(
     if from >= to {
         return Err(Refusal::Invalid(format!("the range {range} is empty")));
     }
-    let mut windows = cq.windows_within(from, to).map_err(Refusal::invalid)?;
-    let in_range = windows.len();
+    let within = |to| cq.windows_within(from, to).map_err(Refusal::invalid);
+    let in_range = within(to)?.count();
     // A partial window would write a row that looks final.
-    windows.retain(|window| window.end <= now.wall);
-    if windows.is_empty() {
+    let windows = within(to.min(now.wall))?;
+    if windows.count() == 0 {
         let latest = cq.latest_windows(1, now.wall).map_err(Refusal::invalid)?;
         let latest = String::from_iter(latest.iter().map(|one| describe(one.start, one.end)));
         return Err(Refusal::Invalid(format!(
             "no window that has ended lies wholly inside {range}; the latest is {latest}"
         )));
     }
-    let not_ended = (in_range - windows.len()) as u64;
+    let not_ended = in_range - windows.count();
     Ok((windows, not_ended))
 }
 
 /// The periods that hold a time, a day or a month, as if they were one window.
-fn touching(cq: &Cq, date: &str, now: Now) -> Result<(Vec<Occurrence>, u64), Refusal> {
+fn touching(cq: &Cq, date: &str, now: Now) -> Result<(Windows, u64), Refusal> {
     let start = read_time(cq, date, now)?;
     let times = start
         ..cq.schedule()
@@ -339,10 +352,10 @@ fn touching(cq: &Cq, date: &str, now: Now) -> Result<(Vec<Occurrence>, u64), Ref
     let window = found.map(|(periods, latest)| Occurrence {
         start: periods.start,
         end: periods.end.min(latest.end),
-        ..*latest
+        ..latest
     });
     match window.filter(|window| start < window.end && window.start < window.end) {
-        Some(window) => Ok((vec![window], 0)),
+        Some(window) => Ok((Windows::Listed(vec![window]), 0)),
         None => Err(Refusal::Invalid(format!(
             "no period that has ended holds {date}"
         ))),

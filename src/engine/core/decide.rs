@@ -8,7 +8,7 @@ use super::catalog::text_bytes;
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{
     AFTER_MAX, ALL_TIME, Cq, Entry, History, Policy, Progress, State, Steering, Token, WINDOWS_MAX,
-    find_cycle,
+    Windows, find_cycle,
 };
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job};
@@ -60,7 +60,7 @@ impl Core {
             Request::Set(set) => self.set(set)?,
             Request::Acknowledge(acknowledge) => self.acknowledge(acknowledge, now)?,
             Request::CancelBackfills(cq) => change(self.find(&cq.id)?.0, Change::CancelBackfills),
-            Request::PlanBackfill(backfill) => reply(self.plan_backfill(backfill, now)?.1),
+            Request::PlanBackfill(backfill) => reply(self.list_backfill(backfill, now)?),
             Request::Backfill(backfill, watcher) => self.start_backfill(backfill, *watcher, now)?,
             Request::Watch(watch) => self.watch(watch, now)?,
             Request::Leave(watch) => self.leave(watch, now)?,
@@ -157,8 +157,11 @@ impl Core {
         if (next < pending || was_held) && !request.force {
             let due = (next.0..not_due.0).take(WINDOWS_MAX as usize);
             let due = due.flat_map(|index| schedule.occurrence(Index(index)));
-            let needed = due.map(|window| (job.cq.first_new_period(&window), window));
-            if let Some(cut) = self.cut_by_ttl(job, needed, false, now) {
+            let older = |oldest| {
+                let cut = due.filter(|window| job.cq.first_new_period(window) < oldest);
+                Windows::Listed(cut.collect())
+            };
+            if let Some(cut) = self.cut_by_ttl(job, older, false, now) {
                 return Err(Refusal::ResumeExpired(cut));
             }
         }

@@ -57,7 +57,7 @@ impl Flushes {
     /// Someone waits for this CQ's rows to be safe.
     pub fn hurry(&mut self, key: JobKey, now: Now) {
         if self.written.contains(&key) && self.quiet_at.is_none() && self.error.is_none() {
-            self.want(true, now);
+            self.want(Duration::ZERO, now);
         }
     }
 
@@ -65,21 +65,18 @@ impl Flushes {
     pub fn adopt_rows(&mut self, key: JobKey, footprint: &Footprint, now: Now) {
         if self.written.remove(&key) {
             self.orphans.extend(prefixes(footprint));
-            self.want(true, now);
+            self.want_soon(now);
         }
     }
 
-    fn want(&mut self, is_prompt: bool, now: Now) {
-        let deadline = now.uptime
-            + if is_prompt {
-                PROMPT_WAIT_MAX
-            } else {
-                LAZY_WAIT
-            };
+    fn want(&mut self, within: Duration, now: Now) {
+        let deadline = now.uptime + within;
         self.deadline = Some(self.deadline.map_or(deadline, |old| old.min(deadline)));
-        if is_prompt {
-            self.quiet_at = Some(now.uptime + QUIET_TIME);
-        }
+    }
+
+    fn want_soon(&mut self, now: Now) {
+        self.want(PROMPT_WAIT_MAX, now);
+        self.quiet_at = Some(now.uptime + QUIET_TIME);
     }
 }
 
@@ -95,16 +92,22 @@ impl Core {
         periods: &TimeRange,
         now: Now,
     ) {
-        let is_prompt = match kind {
-            RunKind::Refresh => return,
-            RunKind::Backfill => true,
-            RunKind::Scheduled => self.jobs.get(&key).is_some_and(|job| job.is_rare()),
-            // These can come as often as another CQ runs.
-            RunKind::Rerun => false,
+        let Some(job) = self.jobs.get(&key).filter(|_| kind != RunKind::Refresh) else {
+            return;
         };
         let flushes = &mut self.flushes;
         flushes.written.insert(key);
-        flushes.want(is_prompt, now);
+        let mut backfills = job.record.progress.ledger.backfills.iter();
+        match kind {
+            // A flush between its calls would only make small files.
+            RunKind::Backfill if backfills.any(|one| one.is_running() && one.at == periods.end) => {
+                flushes.want(PROMPT_WAIT_MAX, now);
+            }
+            RunKind::Backfill => flushes.want(Duration::ZERO, now),
+            RunKind::Scheduled if job.is_rare() => flushes.want_soon(now),
+            // Reruns can come as often as another CQ runs.
+            _ => flushes.want(LAZY_WAIT, now),
+        }
         if let Some(flushing) = flushes.under_way.as_mut().and_then(|all| all.get_mut(&key)) {
             flushing.clear(periods);
         }

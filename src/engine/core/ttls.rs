@@ -2,8 +2,8 @@
 
 use super::Core;
 use super::survey::Surveys;
-use crate::calendar::{Occurrence, Precision, Span, Timestamp};
-use crate::cq::{Footprint, Shape, Ttl, Ttls, shortest_ttl};
+use crate::calendar::{Precision, Span, Timestamp};
+use crate::cq::{Footprint, Shape, Ttl, Ttls, Windows, shortest_ttl};
 use crate::engine::Refusal;
 use crate::engine::clock::Now;
 use crate::engine::job::Job;
@@ -63,19 +63,18 @@ impl Surveys {
 }
 
 impl Core {
-    /// Says which of `windows` the planner would leave out, given the oldest time that each needs.
+    /// Says which windows the planner would leave out. `older` gives those that reach before a time.
     pub(super) fn cut_by_ttl(
         &self,
         job: &Job,
-        windows: impl Iterator<Item = (Timestamp, Occurrence)>,
+        older: impl FnOnce(Timestamp) -> Windows,
         force: bool,
         now: Now,
     ) -> Option<String> {
         let expiry = job.expiry(force, now);
         let (ms, oldest) = (job.cq.limiting_ttl_ms(expiry.ttls)?, job.cq.oldest(expiry));
-        let (count, (_, last)) = (1..)
-            .zip(windows.filter(|(needed, _)| *needed < oldest))
-            .last()?;
+        let cut = older(oldest);
+        let (count, last) = (cut.count(), cut.last()?);
         let ttl = self
             .surveys
             .ttls_on(&job.footprint())

@@ -52,8 +52,14 @@ impl Job {
                 );
             } else {
                 let is_retry = lane.is_some_and(|lane| lane.failures > 0);
-                let is_late = is_retry || following().is_some_and(|at| at <= now.wall);
-                return Next::Call(RunKind::Scheduled, self.class(is_late), None);
+                let is_behind = following().is_some_and(|at| at <= now.wall);
+                let is_begun = self.attempt(RunKind::Scheduled).is_some();
+                let merged = (is_behind && !is_begun && !self.discards()).then(|| {
+                    let first = Attempt::new(Task::Scheduled, self.cq.scheduled(pending));
+                    self.merged(&first, now, &must_wait).map(Box::new)
+                });
+                let class = self.class(is_retry || is_behind);
+                return Next::Call(RunKind::Scheduled, class, merged.flatten());
             }
         }
         let others = [RunKind::Refresh, RunKind::Rerun, RunKind::Backfill];
@@ -75,7 +81,10 @@ impl Job {
                 Some(attempt) if is_free(attempt) => return Next::Call(kind, class, None),
                 Some(_) => {}
                 None => match self.possible(kind, now).find(is_free) {
-                    Some(attempt) => return Next::Call(kind, class, Some(Box::new(attempt))),
+                    Some(attempt) => {
+                        let attempt = self.merged(&attempt, now, &must_wait).unwrap_or(attempt);
+                        return Next::Call(kind, class, Some(Box::new(attempt)));
+                    }
                     // It may be that its periods aren't due, or that a late call can still come.
                     None => {
                         let due = self
@@ -125,10 +134,6 @@ impl Job {
 
     /// How far any run may have computed this CQ's rows. A run that stopped sooner would shrink them.
     pub(super) fn until(&self, task: &Task, now: Now) -> Timestamp {
-        let schedule = self.cq.schedule();
-        let due = self
-            .first_after(now.wall)
-            .and_then(|index| schedule.end_before(index).ok());
         let wanted = match task {
             _ if self.record.steering.refresh_ms.is_some() => Some(now.wall),
             Task::Backfill(range) => Some(range.end.min(now.wall)),
@@ -136,8 +141,16 @@ impl Job {
         };
         // The clock may have stepped back since those ran.
         let written = self.record.progress.ledger.written_until();
-        let ends = [due, wanted, written].into_iter().flatten();
+        let ends = [self.due_until(now), wanted, written].into_iter().flatten();
         ends.fold(self.covered_until(), Timestamp::max)
+    }
+
+    /// The end of the last window that is due.
+    pub(super) fn due_until(&self, now: Now) -> Option<Timestamp> {
+        self.cq
+            .schedule()
+            .end_before(self.first_after(now.wall)?)
+            .ok()
     }
 
     fn class(&self, is_late: bool) -> Class {

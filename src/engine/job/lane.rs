@@ -39,7 +39,7 @@ pub struct Lane {
     pub rests_until_wall: Option<Timestamp>,
 }
 
-/// The work on one window. A retry goes on at the call that failed.
+/// The work on one window, or on several in one call. A retry goes on at the call that failed.
 pub struct Attempt {
     pub task: Task,
     pub work: Work,
@@ -58,6 +58,9 @@ pub struct Flight {
     pub periods: TimeRange,
     pub rows: TimeRange,
     pub is_partial: bool,
+    pub is_merged: bool,
+    /// The time that it covers.
+    pub span_ticks: i64,
     /// No row was computed further than this.
     pub until: Timestamp,
     /// An earlier call may still write its rows, so its periods must run once more after that.

@@ -4,6 +4,7 @@ mod choice;
 mod health;
 mod lane;
 mod late_calls;
+mod pace;
 mod record;
 mod run;
 
@@ -14,6 +15,7 @@ use uuid::Uuid;
 pub use self::choice::Next;
 pub use self::health::{Blocker, Condition, Hold};
 use self::lane::{Attempt, Flight, KINDS, Lane};
+use self::pace::Pace;
 pub use self::record::{Change, Record};
 pub use self::run::{Ending, Progressed};
 use crate::calendar::{Index, Occurrence, Timestamp};
@@ -47,6 +49,7 @@ pub struct Job {
     /// By [`RunKind`].
     lanes: [Option<Box<Lane>>; 4],
     is_slow: Option<bool>,
+    pace: Pace,
     notes: Option<Box<Notes>>,
 }
 
@@ -86,6 +89,7 @@ impl Job {
             is_leaving: false,
             lanes: Default::default(),
             is_slow: None,
+            pace: Pace::default(),
             notes: None,
         };
         if flaw.is_some() {
@@ -192,7 +196,14 @@ impl Job {
         // It may have read the points already.
         let rerun = self.lanes[RunKind::Rerun as usize].as_mut();
         if let Some(attempt) = rerun.and_then(|lane| lane.attempt.as_mut()) {
-            attempt.is_stale |= overlap(&attempt.work.settles, &periods).is_some();
+            let work = &mut attempt.work;
+            match overlap(&work.settles, &periods) {
+                // Or a long call would never count while its last periods keep changing.
+                Some(stale) if work.windows > 1 && stale.start > work.settles.start => {
+                    work.settles.end = stale.start;
+                }
+                stale => attempt.is_stale |= stale.is_some(),
+            }
         }
     }
 

@@ -55,6 +55,10 @@ impl Job {
         Expiry { ttls, now }
     }
 
+    pub(super) fn is_forced(&self, task: &Task) -> bool {
+        matches!(task, Task::Backfill(range) if self.record.backfill(range).is_some_and(|one| one.force))
+    }
+
     pub fn timeout(&self, kind: RunKind, window_ms: u64, min_timeout: Duration) -> Duration {
         let window = Duration::from_millis(window_ms);
         let pace = self.record.steering.refresh_ms.map(Duration::from_millis);
@@ -80,19 +84,16 @@ impl Job {
             self.rest_refresh(now.wall, now);
             return (progressed, None);
         };
-        let (until, force) = match &attempt.task {
-            Task::Refresh => (attempt.periods.end, false),
-            task @ Task::Backfill(range) => (
-                self.until(task, now),
-                self.record.backfill(range).is_some_and(|one| one.force),
-            ),
-            task => (self.until(task, now), false),
+        let until = match &attempt.task {
+            Task::Refresh => attempt.periods.end,
+            task => self.until(task, now),
         };
         // A retry keeps its window, even if the clock or the ledger has gone back since.
         let until = until.max(attempt.periods.end);
         let reach = self.record.progress.ledger.reach;
         let until = (reach.filter(|_| kind != RunKind::Refresh)).map_or(until, |at| at.max(until));
-        let expiry = self.expiry(force, now);
+        let expiry = self.expiry(self.is_forced(&attempt.task), now);
+        attempt.work.span_ticks_max = self.pace.span_in_window();
         let step = self.cq.plan(&attempt.work, until, expiry);
         if step.expired_until > attempt.work.periods.start {
             progressed.expired = self.expire(&mut attempt, step.expired_until, expiry, now);
@@ -118,6 +119,8 @@ impl Job {
             periods,
             rows: call.rows,
             is_partial: call.is_partial,
+            is_merged: call.is_merged,
+            span_ticks: call.end.0.saturating_sub(call.start.0),
             until,
             may_be_undone,
             deadline: now.uptime.saturating_add(timeout),
@@ -233,7 +236,7 @@ impl Job {
             self.notes_mut().avoid = Some(ending.node.0);
             let mut run = attempt.run(RunResult::Failed, Some(ending.node.1), now);
             run.error = Some(cause.as_str().into());
-            self.fail(attempt, cause, ending.jitter, now);
+            self.fail(attempt, &flight, cause, ending.jitter, now);
             let ended = Some(run);
             return Some(Progressed {
                 ended,
@@ -241,6 +244,7 @@ impl Job {
             });
         }
         self.is_slow = Some(is_slow);
+        self.pace.succeeded(flight.span_ticks, ending.took);
         if let Some(notes) = &mut self.notes {
             notes.avoid = None;
         }
@@ -291,13 +295,15 @@ impl Job {
         ledger.record(&(start..rows_end), PeriodState::Written);
     }
 
-    fn fail(&mut self, attempt: Attempt, cause: String, jitter: f64, now: Now) {
+    fn fail(&mut self, attempt: Attempt, flight: &Flight, cause: String, jitter: f64, now: Now) {
         let (kind, window) = (attempt.task.kind(), self.describe(&attempt.periods));
         let failures = self.lane_mut(kind).failures.saturating_add(1);
         if failures.is_power_of_two() {
             warn!(cq = ?self.id(), ?kind, %window, failures, ?cause, "a run failed");
         }
-        if let Task::Backfill(range) = &attempt.task
+        if flight.is_merged {
+            self.pace.split(flight.span_ticks);
+        } else if let Task::Backfill(range) = &attempt.task
             && failures >= BACKFILL_ATTEMPTS_MAX
         {
             let periods = overlap(&attempt.work.settles, range).unwrap_or(range.start..range.start);
@@ -313,8 +319,9 @@ impl Job {
         let lane = self.lane_mut(kind);
         lane.rests_until = now.uptime + doubled.min(BACKOFF_MAX).mul_f64(0.5 + jitter / 2.0);
         (lane.failures, lane.error, lane.rests_until_wall) = (failures, Some(cause), None);
-        // The next refresh reaches further.
-        lane.attempt = Some(attempt).filter(|_| kind != RunKind::Refresh);
+        // The next refresh reaches further, and merged windows are merged anew.
+        lane.attempt =
+            Some(attempt).filter(|one| kind != RunKind::Refresh && one.work.windows == 1);
     }
 
     /// Moves the work on to `end`. Returns its run if it has ended, and has made a call.
@@ -337,7 +344,7 @@ impl Job {
             false => work.settles.start,
         };
         work.settles.start = settled.end;
-        let window = work.window;
+        let (window, windows) = (work.window, work.windows);
         match &attempt.task {
             Task::Rerun(..) | Task::Refresh if attempt.is_stale => return None,
             Task::Rerun(reason, _) => {
@@ -350,9 +357,10 @@ impl Job {
             Task::Backfill(range) => {
                 if let Some(backfill) = self.record.backfill_mut(range) {
                     backfill.at = settled.end;
-                    let counts =
-                        has_ended && window.end > range.start && backfill.done + 1 < backfill.total;
-                    backfill.done += u64::from(counts);
+                    if has_ended && window.end > range.start {
+                        backfill.done =
+                            (backfill.done + windows).min(backfill.total.saturating_sub(1));
+                    }
                     if settled.end >= range.end {
                         backfill.done = backfill.total;
                         self.end_backfill(range, BackfillState::Finished);
@@ -360,7 +368,7 @@ impl Job {
                 }
             }
             Task::Scheduled if has_ended => {
-                self.record.progress.next.0 += 1;
+                self.record.progress.next.0 += windows;
                 let covered = self.covered_until();
                 (self.record.progress.ledger.reach).take_if(|reach| *reach <= covered);
                 let (cq, index) = (self.id(), window.index.0);
@@ -383,7 +391,10 @@ impl Job {
             return None;
         }
         let node = attempt.node.take()?;
-        Some(attempt.run(RunResult::Succeeded, Some(node), now))
+        Some(Run {
+            windows,
+            ..attempt.run(RunResult::Succeeded, Some(node), now)
+        })
     }
 
     fn rest_refresh(&mut self, refreshed_until: Timestamp, now: Now) {

@@ -110,3 +110,21 @@ fn cqs_that_feed_each_other_are_shown_and_do_not_wait() {
     assert_eq!(bench.answer_all(&Outcome::Succeeded).len(), 2);
     assert!(bench.flying.is_empty());
 }
+
+#[test]
+fn a_quarter_whose_first_month_never_ran_is_not_ok_until_that_is_backfilled() {
+    let mut bench = Bench::new(1);
+    bench.set_clock("2024-02-15");
+    bench.create("month", "EVERY 1mo", MONTH).unwrap();
+    bench.create("quarter", "EVERY 3mo", QUARTER).unwrap();
+    bench.set_clock("2024-04-01");
+    assert_eq!(bench.run("quarter"), [range("2024-01", "2024-04")]);
+    let quarter = bench.status("quarter");
+    let gaps = Vec::from_iter(quarter.gaps.iter().map(|gap| (gap.start, gap.end)));
+    assert_eq!(quarter.health, Health::Incomplete);
+    assert_eq!(gaps, [range("2024-01", "2024-04")]);
+
+    bench.backfill("month", "2024-01", "2024-02").unwrap();
+    assert_eq!(bench.run("quarter"), [range("2024-01", "2024-04")]);
+    assert_eq!(bench.status("quarter").health, Health::Ok);
+}

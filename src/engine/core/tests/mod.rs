@@ -1,6 +1,7 @@
 //! The core's rules, one at a time. Crashes and races are in tests/simulation.
 
 mod dependencies;
+mod merging;
 mod policies;
 mod rows;
 

@@ -17,7 +17,7 @@ fn blocked_runs_a_missed_century_in_order() {
     bench.add_monthly(1);
     bench.set_clock("2124-01-15");
     let mut end = at("2024-01-01").0;
-    for _ in 0..1200 {
+    while end < at("2124-01-01").0 {
         let [(_, call)] = &bench.answer_all(&Outcome::Succeeded)[..] else {
             panic!("one at a time")
         };
@@ -102,7 +102,8 @@ fn a_refresh_keeps_its_pace_over_clock_steps_both_ways() {
 #[test]
 fn many_cqs_share_the_room_for_histories() {
     let mut bench = Bench::new(1);
-    bench.add("old", "EVERY 1h");
+    let unmerged = format!("{COPY} FILL(PREVIOUS)");
+    bench.create("old", "EVERY 1h", &unmerged).unwrap();
     bench.set_clock("2024-02-01");
     while !bench.answer_all(&Outcome::Succeeded).is_empty() {}
     let kept = |bench: &Bench| bench.core.job("old").unwrap().history.0.len();

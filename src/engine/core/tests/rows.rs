@@ -222,8 +222,8 @@ fn a_watched_backfill_that_ran_again_is_flushed_at_once() {
     bench.pass(1);
     let watch_again = bench.backfill("m", "2023-11", "2023-12").unwrap();
     assert_eq!(bench.watch(&watch).done, 1);
-    bench.run("m");
     bench.flush_result = Err("the DataNode is gone".to_owned());
+    bench.run("m");
     bench.pass(1);
     (bench.restarts, bench.flush_result) = (1, Ok(()));
     bench.set_nodes(&["Running"]);
@@ -244,6 +244,28 @@ fn a_backfill_that_is_under_way_when_a_fast_clock_is_corrected_runs_again() {
     bench.run("m");
     bench.set_clock("2024-02-01");
     assert_eq!(bench.run("m"), [range("2024-01", "2024-02")]);
+}
+
+#[test]
+fn sliding_buckets_do_not_shrink_when_the_clock_steps_back() {
+    let mut bench = Bench::new(1);
+    let body = SUM.replace("1mo", "3d, 1d");
+    bench.create("cq", "EVERY 1d RANGE 3d", &body).unwrap();
+    let (id, refresh_ms) = ("cq".to_owned(), Some(86_400_000));
+    let set = Set {
+        id,
+        refresh_ms,
+        ..Default::default()
+    };
+    bench.submit(Request::Set(set)).unwrap();
+    bench.run("cq");
+    bench.set_clock("2024-01-15T12:00:00");
+    bench.run("cq");
+    bench.set_clock("2024-01-15T11:59:30");
+    bench.run("cq");
+    bench.backfill("cq", "2024-01-12", "2024-01-15").unwrap();
+    let furthest = bench.run("cq").into_iter().map(|(_, end)| end).max();
+    assert_eq!(furthest, Some(at("2024-01-15T12:00:00")));
 }
 
 #[test]

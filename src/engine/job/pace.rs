@@ -1,0 +1,81 @@
+//! Sizes the calls that cover several windows, by how long the earlier ones took.
+
+use std::time::Duration;
+
+use super::Job;
+use super::choice::reads;
+use super::lane::{Attempt, Task};
+use crate::calendar::Timestamp;
+use crate::cq::{Reason, TimeRange};
+use crate::engine::clock::Now;
+
+/// Short enough that other CQs soon get the slot, and that little is lost when a call fails.
+const CALL_TIME: Duration = Duration::from_secs(2);
+/// A quick call may have met no points, and says little about a much larger one.
+const GROWTH_MAX: f64 = 64.0;
+const SPLIT_INTO: i64 = 4;
+/// After a failure, so many calls must succeed before they grow again.
+const WARY_CALLS: u8 = 32;
+
+#[derive(Default)]
+pub struct Pace {
+    /// The time that one call may cover. It starts at none, which means one window.
+    span_ticks: i64,
+    wary_calls: u8,
+}
+
+impl Pace {
+    pub fn succeeded(&mut self, span_ticks: i64, took: Duration) {
+        self.wary_calls = self.wary_calls.saturating_sub(1);
+        let factor = CALL_TIME.div_duration_f64(took).min(GROWTH_MAX);
+        let fits = (span_ticks as f64 * factor) as i64;
+        if took > CALL_TIME {
+            self.span_ticks = fits;
+        } else if self.wary_calls == 0 {
+            self.span_ticks = self.span_ticks.max(fits);
+        }
+    }
+
+    pub fn split(&mut self, span_ticks: i64) {
+        (self.span_ticks, self.wary_calls) = (span_ticks / SPLIT_INTO, WARY_CALLS);
+    }
+
+    /// A window's own buckets share calls from the start, as they do on a stock ConfigNode.
+    pub fn span_in_window(&self) -> Option<i64> {
+        (self.wary_calls > 0).then_some(self.span_ticks)
+    }
+}
+
+impl Job {
+    /// `attempt` with as many of the following windows as may go with it, if any may.
+    pub(super) fn merged(
+        &self,
+        attempt: &Attempt,
+        now: Now,
+        must_wait: impl Fn(&TimeRange) -> bool,
+    ) -> Option<Attempt> {
+        let (task, work) = (&attempt.task, &attempt.work);
+        let from = reads(work).start;
+        if !self.cq.may_merge() || from < self.cq.oldest(self.expiry(self.is_forced(task), now)) {
+            return None;
+        }
+        let (until, due) = (self.until(task, now), self.due_until(now)?);
+        let mut span_ticks = self.pace.span_ticks;
+        loop {
+            let bound = Timestamp(from.0.saturating_add(span_ticks));
+            let merged = match task {
+                Task::Scheduled => self.cq.merge_scheduled(work, bound.min(due)),
+                Task::Backfill(range) => self.cq.merge_again(work, range.end, bound, until),
+                Task::Rerun(Reason::Clock, end) => {
+                    self.cq.merge_again(work, *end, bound.min(due), until)
+                }
+                Task::Rerun(_, end) => self.cq.merge_again(work, *end, bound, until),
+                Task::Refresh => None,
+            }?;
+            if !must_wait(&reads(&merged)) {
+                return Some(Attempt::new(task.clone(), merged));
+            }
+            span_ticks = merged.window.end.0.saturating_sub(from.0) / 2;
+        }
+    }
+}
