@@ -3,7 +3,7 @@
 use std::ops::{Add, Mul, Neg, RangeInclusive, Sub};
 use std::sync::LazyLock;
 
-use chrono::{Months, NaiveDate};
+use chrono::{Months, NaiveDate, NaiveDateTime, TimeDelta};
 
 use super::{Error, Precision, Span, Timestamp, Zone};
 
@@ -14,11 +14,29 @@ const CYCLE_DAYS: i128 = 146_097;
 /// Covers clamping to a month's end and any change of a zone's offset.
 const SLACK_DAYS: i128 = 2;
 
+/// The largest clock change, apart from a move across the date line.
+const SLACK_HOURS: i128 = 3;
+
+/// An instant that months and days are counted from.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Origin {
+    pub ticks: i128,
+    /// The local time that it stands for, which a clock change may have skipped.
+    pub local: Option<NaiveDateTime>,
+}
+
+impl Origin {
+    pub fn at(ticks: i128) -> Self {
+        Self { ticks, local: None }
+    }
+}
+
 /// A sum of multiples of spans. It saturates far beyond any timestamp, so that only the final
 /// narrowing has to be checked.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shift {
     months: i128,
+    days: i128,
     ticks: i128,
 }
 
@@ -26,6 +44,7 @@ impl From<Span> for Shift {
     fn from(span: Span) -> Self {
         Self {
             months: span.months.into(),
+            days: span.days.into(),
             ticks: span.ticks.into(),
         }
     }
@@ -37,6 +56,7 @@ impl Add for Shift {
     fn add(self, other: Self) -> Self {
         Self {
             months: self.months.saturating_add(other.months),
+            days: self.days.saturating_add(other.days),
             ticks: self.ticks.saturating_add(other.ticks),
         }
     }
@@ -48,6 +68,7 @@ impl Mul<i128> for Shift {
     fn mul(self, factor: i128) -> Self {
         Self {
             months: self.months.saturating_mul(factor),
+            days: self.days.saturating_mul(factor),
             ticks: self.ticks.saturating_mul(factor),
         }
     }
@@ -70,39 +91,83 @@ impl Sub for Shift {
 }
 
 impl Shift {
-    /// Adds the months in local time, clamping the day, then the ticks as elapsed time.
-    /// `None` beyond the calendar.
-    pub(super) fn apply(self, base: i128, zone: &Zone, precision: Precision) -> Option<i128> {
-        if self.months == 0 {
-            return base.checked_add(self.ticks);
+    /// Moves the date, then adds the ticks as elapsed time. `None` beyond the calendar.
+    pub(super) fn apply(self, origin: Origin, zone: &Zone, precision: Precision) -> Option<i128> {
+        (self.move_date(origin, zone, precision)?.ticks).checked_add(self.ticks)
+    }
+
+    /// Adds the months to the local date, clamping the day, and then the days.
+    pub(super) fn move_date(
+        self,
+        origin: Origin,
+        zone: &Zone,
+        precision: Precision,
+    ) -> Option<Origin> {
+        if !self.is_calendar() {
+            return Some(origin);
         }
         let per_second = i128::from(precision.ticks_per_second());
-        let local = zone.to_local(base.div_euclid(per_second).try_into().ok()?)?;
+        let seconds = origin.ticks.div_euclid(per_second).try_into().ok()?;
+        let local = origin.local.or_else(|| zone.to_local(seconds))?;
         let months = Months::new(self.months.unsigned_abs().try_into().ok()?);
-        let moved = if self.months > 0 {
+        let local = if self.months > 0 {
             local.checked_add_months(months)?
         } else {
             local.checked_sub_months(months)?
         };
-        let seconds = i128::from(zone.to_unix_seconds(moved)?);
-        (seconds * per_second + base.rem_euclid(per_second)).checked_add(self.ticks)
+        let local = local.checked_add_signed(TimeDelta::try_days(self.days.try_into().ok()?)?)?;
+        let seconds = i128::from(zone.to_unix_seconds(local)?);
+        Some(Origin {
+            ticks: seconds * per_second + origin.ticks.rem_euclid(per_second),
+            local: Some(local),
+        })
+    }
+
+    fn is_calendar(self) -> bool {
+        self.months != 0 || self.days != 0
+    }
+
+    /// Its ticks alone.
+    pub(super) fn elapsed(self) -> Self {
+        Self {
+            ticks: self.ticks,
+            ..Span::ZERO.into()
+        }
     }
 
     /// Its length with months of mean length. The true one is never a week away.
     pub(super) fn mean_ticks(self, precision: Precision) -> i128 {
-        let month = CYCLE_DAYS * i128::from(precision.ticks_per_day()) / CYCLE_MONTHS;
-        self.months.saturating_mul(month).saturating_add(self.ticks)
+        let day = i128::from(precision.ticks_per_day());
+        let months = self.months.saturating_mul(CYCLE_DAYS * day / CYCLE_MONTHS);
+        (months.saturating_add(self.days.saturating_mul(day))).saturating_add(self.ticks)
+    }
+
+    /// A length that it reaches at every position in the calendar, where no clock changes.
+    fn least_steady_ticks(self, precision: Precision) -> i128 {
+        let days = self.days.saturating_add(match self.months {
+            0 => 0,
+            1.. => *run_days(self.months).start(),
+            _ => -run_days(self.months.saturating_neg()).end(),
+        });
+        (days.saturating_mul(precision.ticks_per_day().into())).saturating_add(self.ticks)
     }
 
     /// A length that it reaches at every position in the calendar, in every zone.
     fn least_ticks(self, precision: Precision) -> i128 {
-        let days = match self.months {
-            0 => 0,
-            1.. => run_days(self.months).start() - SLACK_DAYS,
-            _ => -(run_days(self.months.saturating_neg()).end() + SLACK_DAYS),
+        let day = i128::from(precision.ticks_per_day());
+        let slack = match (self.months, self.days) {
+            (0, 0) => 0,
+            (0, _) => SLACK_HOURS * day / 24,
+            _ => SLACK_DAYS * day,
         };
-        let months_ticks = days.saturating_mul(precision.ticks_per_day().into());
-        months_ticks.saturating_add(self.ticks)
+        let steady = self.least_steady_ticks(precision);
+        // No clock change puts a later date before an earlier one.
+        let floor = if self.ticks == 0 && steady >= 0 {
+            0
+        } else {
+            i128::MIN
+        };
+        steady.saturating_sub(slack).max(floor)
     }
 }
 
@@ -141,11 +206,7 @@ impl Span {
     /// clock changes.
     pub(crate) fn outlasts(self, [start, end]: [Self; 2], precision: Precision) -> bool {
         let excess = Shift::from(self) + end.into() - start.into();
-        if excess.months <= 0 && excess.ticks <= 0 {
-            return false;
-        }
-        let slack_days = if excess.months == 0 { 0 } else { SLACK_DAYS };
-        excess.least_ticks(precision) > -slack_days * i128::from(precision.ticks_per_day())
+        excess.least_steady_ticks(precision) > 0
     }
 }
 
@@ -159,7 +220,7 @@ impl Zone {
         precision: Precision,
     ) -> Result<Timestamp, Error> {
         let shift = Shift::from(span) * factor.into();
-        precision.narrow(shift.apply(base.0.into(), self, precision))
+        precision.narrow(shift.apply(Origin::at(base.0.into()), self, precision))
     }
 }
 

@@ -23,6 +23,7 @@ const FIXED_UNITS: [(&str, i128); 7] = [
 enum Part {
     Years(i128),
     Months(i128),
+    Days(i128),
     Nanos(i128),
 }
 
@@ -36,6 +37,8 @@ impl Part {
         Some(match unit.to_ascii_lowercase().as_str() {
             "y" | "year" => Self::Years(count),
             "mo" | "month" => Self::Months(count),
+            "week" => Self::Days(count * 7),
+            "day" => Self::Days(count),
             "w" => Self::Nanos(count * 7 * DAY_NANOS),
             unit => Self::Nanos(count * FIXED_UNITS.iter().find(|(name, _)| *name == unit)?.1),
         })
@@ -54,7 +57,7 @@ impl SpanLiteral {
         let misspelt = || {
             Error::Duration(format!(
                 "{} is not a duration: write whole numbers, each followed by y, year, mo, month, \
-                 w, d, h, m, s, ms, us or ns, such as 1mo6h",
+                 week, day, w, d, h, m, s, ms, us or ns, such as 1mo6h",
                 excerpt(text)
             ))
         };
@@ -73,6 +76,15 @@ impl SpanLiteral {
     pub(crate) fn has_months(&self) -> bool {
         let counts = |part: &Part| matches!(part, Part::Years(1..) | Part::Months(1..));
         self.parts.iter().any(counts)
+    }
+
+    /// Whether it says `day` or `week`, which no DataNode knows.
+    pub(crate) fn has_days(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Days(_)))
+    }
+
+    pub(crate) fn is_calendar(&self) -> bool {
+        self.has_months() || self.has_days()
     }
 
     /// Whether it says `month` or `year`, which a DataNode's lexer doesn't know.
@@ -99,14 +111,18 @@ impl SpanLiteral {
         let months = self.sum(|part| match part {
             Part::Years(years) => years * 12,
             Part::Months(months) => months,
-            Part::Nanos(_) => 0,
+            _ => 0,
+        });
+        let days = self.sum(|part| match part {
+            Part::Days(days) => days,
+            _ => 0,
         });
         let ticks = self.sum(|part| match part {
             Part::Nanos(nanos) => nanos / i128::from(precision.nanos_per_tick()),
             _ => 0,
         });
-        let span = months.zip(ticks);
-        span.map(|(months, ticks)| Span { months, ticks })
+        let span = months.zip(days).zip(ticks);
+        span.map(|((months, days), ticks)| Span::new(months, days, ticks))
             .ok_or_else(|| self.too_long(precision))
     }
 
@@ -125,6 +141,7 @@ impl SpanLiteral {
         self.sum(|part| match part {
             Part::Years(years) => years * year_days * day,
             Part::Months(months) => months * 30 * day,
+            Part::Days(days) => days * day,
             Part::Nanos(nanos) => nanos / i128::from(precision.nanos_per_tick()),
         })
     }
@@ -149,9 +166,9 @@ pub(super) fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &st
 /// Reads the value of a flag such as `--min-timeout 5m`.
 pub(crate) fn parse_fixed_duration(text: &str) -> Result<Duration, Error> {
     match Span::parse(text.trim(), Precision::Ns)? {
-        Span { months: 0, ticks } => Ok(Duration::from_nanos(ticks.unsigned_abs())),
+        span if !span.is_calendar() => Ok(Duration::from_nanos(span.ticks.unsigned_abs())),
         _ => Err(Error::Duration(format!(
-            "{} has months or years, which have no fixed length: use days",
+            "{} has a unit of the calendar, which has no fixed length: use d or h",
             excerpt(text)
         ))),
     }
@@ -160,14 +177,15 @@ pub(crate) fn parse_fixed_duration(text: &str) -> Result<Duration, Error> {
 impl Span {
     /// Reads a duration as SQL spells it.
     ///
-    /// The units are `y` or `year`, `mo` or `month`, `w`, `d`, `h`, `m`, `s`, `ms`, `us` and `ns`,
-    /// in any case and order. A day is always 24 hours.
+    /// The calendar's units are `y` or `year`, `mo` or `month`, `week` and `day`. Those of elapsed
+    /// time are `w`, `d`, `h`, `m`, `s`, `ms`, `us` and `ns`, so `1d` is always 24 hours. Case and
+    /// order don't matter.
     ///
     /// ```
     /// use iotdb_cq_shim::calendar::{Precision, Span};
     ///
     /// let span = Span::parse("6h1Y", Precision::Ms)?;
-    /// assert_eq!(span, Span { months: 12, ticks: 21_600_000 });
+    /// assert_eq!(span, Span::new(12, 0, 21_600_000));
     /// assert_eq!(span.display(Precision::Ms).to_string(), "1y6h");
     /// # Ok::<(), iotdb_cq_shim::calendar::Error>(())
     /// ```
@@ -183,10 +201,15 @@ impl Span {
     pub fn display(self, precision: Precision) -> impl fmt::Display {
         fmt::from_fn(move |f| {
             match self.months {
-                0 if self.ticks == 0 => return f.write_str("0s"),
+                0 if self == Self::ZERO => return f.write_str("0s"),
                 0 => {}
                 months if months % 12 == 0 => write!(f, "{}y", months / 12)?,
                 months => write!(f, "{months}mo")?,
+            }
+            match self.days {
+                0 => {}
+                days if days % 7 == 0 => write!(f, "{}week", days / 7)?,
+                days => write!(f, "{days}day")?,
             }
             if self.ticks < 0 {
                 f.write_str("-")?;

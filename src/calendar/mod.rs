@@ -1,8 +1,8 @@
 //! Schedules that follow the real calendar: durations, zones, and occurrence n with its window.
 //!
-//! A [`Span`] is calendar months plus elapsed ticks. A [`Schedule`] multiplies its spans and
-//! applies them to one anchor, so a short month never moves a later occurrence. Nothing here reads
-//! a clock, all arithmetic is checked, and the only I/O is in [`Zone::load`].
+//! A [`Span`] is calendar months and days plus elapsed ticks. A [`Schedule`] multiplies its spans
+//! and applies them to one anchor, so a short month never moves a later occurrence. Nothing here
+//! reads a clock, all arithmetic is checked, and the only I/O is in [`Zone::load`].
 //!
 //! ```
 //! use iotdb_cq_shim::calendar::{Cadence, Precision, Schedule, Span, Zone};
@@ -28,6 +28,7 @@ mod arithmetic;
 mod date_time;
 mod duration;
 mod error;
+mod grid;
 mod schedule;
 mod search;
 #[cfg(test)]
@@ -44,4 +45,5 @@ pub use zone::Zone;
 pub(crate) use date_time::DateTimeLiteral;
 pub(crate) use duration::{SpanLiteral, parse_fixed_duration};
 pub(crate) use error::excerpt;
+pub(crate) use grid::Grid;
 pub(crate) use tzdb::zone_data;

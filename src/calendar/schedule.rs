@@ -1,10 +1,8 @@
-//! Occurrence n, its window and its buckets.
+//! Occurrence n and its window.
 
-use std::ops::Range;
+use chrono::{DateTime, NaiveDateTime, TimeDelta};
 
-use chrono::DateTime;
-
-use super::arithmetic::Shift;
+use super::arithmetic::{Origin, Shift};
 use super::{Error, Index, Precision, Span, Timestamp, Zone};
 
 /// The values of a RESAMPLE clause.
@@ -17,7 +15,7 @@ pub struct Cadence {
     /// How long before its execution a window ends.
     pub end_offset: Span,
     /// The execution of occurrence 0. Without one it is the start of 1970: in the schedule's zone
-    /// if `every` has months, else in UTC.
+    /// if `every` has months or days, else in UTC. For whole weeks it is Monday, January 5.
     pub boundary: Option<Timestamp>,
 }
 
@@ -32,7 +30,7 @@ pub struct Occurrence {
     pub start: Timestamp,
     /// The first instant after its window.
     pub end: Timestamp,
-    /// The time until the next execution, rounded up.
+    /// The time until the next later execution, rounded up.
     pub timeout_ms: u64,
 }
 
@@ -40,12 +38,17 @@ pub struct Occurrence {
 ///
 /// Occurrence n executes at the anchor plus n × `every`, and its window runs from the anchor plus
 /// (n × `every` − `start_offset`) to the anchor plus (n × `every` − `end_offset`). Months are added
-/// first, in local time, and the day is clamped to the month's last; ticks follow as elapsed time.
-/// Where only the offsets have months, they count back from each execution instead.
+/// first, in local time, and the day is clamped to the month's last. Days follow, in local time
+/// too, and then ticks as elapsed time. Where an offset has a longer unit of the calendar than
+/// `every` has, the offsets count back from each execution instead.
+///
+/// A day that the zone leaves out, as Samoa did in 2011, has an empty window.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     pub(super) cadence: Cadence,
     pub(super) anchor: Timestamp,
+    /// The local time of an anchor that no boundary gave.
+    midnight: Option<NaiveDateTime>,
     /// How many occurrences before the one at the anchor have an index too.
     pub(super) earlier: i128,
     zone: Zone,
@@ -58,7 +61,7 @@ impl Schedule {
     /// # Errors
     ///
     /// [`Error::Cadence`] if a span is negative, `every` is zero, or no window could hold any
-    /// time. [`Error::OutOfRange`] if `every` has months and the boundary is beyond the calendar.
+    /// time. [`Error::OutOfRange`] if `every` follows the calendar and the boundary is beyond it.
     pub fn new(cadence: Cadence, zone: Zone, precision: Precision) -> Result<Self, Error> {
         let refuse = |cause: &str| Err(Error::Cadence(cause.to_owned()));
         let (every, start, end) = (cadence.every, cadence.start_offset, cadence.end_offset);
@@ -68,27 +71,29 @@ impl Schedule {
         if every == Span::ZERO {
             return refuse("the interval between executions is zero");
         }
-        if end.months >= start.months && end.ticks >= start.ticks {
+        if start.is_within(end) {
             return refuse("the start offset is not greater than the end offset");
         }
 
         let per_second = precision.ticks_per_second();
+        let to_monday = TimeDelta::days(if every.is_whole_weeks() { 4 } else { 0 });
+        let midnight = DateTime::UNIX_EPOCH.naive_utc() + to_monday;
         let anchor = match cadence.boundary {
-            boundary if every.months == 0 => Some(boundary.map_or(0, |boundary| boundary.0)),
+            boundary if !every.is_calendar() => Some(boundary.map_or(0, |boundary| boundary.0)),
             Some(Timestamp(ticks)) => zone.to_local(ticks.div_euclid(per_second)).map(|_| ticks),
-            None => (zone.to_unix_seconds(DateTime::UNIX_EPOCH.naive_utc()))
-                .map(|seconds| seconds * per_second),
+            None => (zone.to_unix_seconds(midnight)).map(|seconds| seconds * per_second),
         };
         Ok(Self {
             cadence,
             anchor: precision.narrow(anchor.map(i128::from))?,
+            midnight: (every.is_calendar() && cadence.boundary.is_none()).then_some(midnight),
             earlier: 0,
             zone,
             precision,
         })
     }
 
-    /// The zone in which it counts months.
+    /// The zone in which it counts months and days.
     pub fn zone(&self) -> &Zone {
         &self.zone
     }
@@ -112,71 +117,26 @@ impl Schedule {
     pub fn occurrence(&self, index: Index) -> Result<Occurrence, Error> {
         let n = i128::from(index.0);
         let narrow = |ticks| self.precision.narrow(ticks);
-        let (execution, next) = (narrow(self.execution(n))?, narrow(self.execution(n + 1))?);
+        let (execution, mut next) = (narrow(self.execution(n))?, narrow(self.execution(n + 1))?);
+        if next == execution {
+            next = narrow(self.execution(n + 2))?;
+        }
+        let end = narrow(self.edge(n, self.cadence.end_offset))?;
         let ticks_per_ms = self.precision.ticks_per_second().unsigned_abs() / 1_000;
         Ok(Occurrence {
             index,
             execution,
-            start: narrow(self.edge(n, self.cadence.start_offset))?,
-            end: narrow(self.edge(n, self.cadence.end_offset))?,
+            start: narrow(self.edge(n, self.cadence.start_offset))?.min(end),
+            end,
             timeout_ms: next.0.abs_diff(execution.0).div_ceil(ticks_per_ms),
-        })
-    }
-
-    /// The GROUP BY buckets of a window, on this schedule's own grid, so that they keep its day of
-    /// the month. They are cut at the window's end. With a zero step there is no last one.
-    pub(crate) fn buckets(
-        &self,
-        occurrence: &Occurrence,
-        interval: Span,
-        step: Span,
-    ) -> impl Iterator<Item = Range<Timestamp>> + use<'_> {
-        let window = occurrence.start..occurrence.end;
-        let back = -Shift::from(self.cadence.start_offset);
-        let (base, first) = if self.cadence.every.months != 0 {
-            (self.anchor, self.steps(occurrence.index.0.into()) + back)
-        } else if self.is_trailing() {
-            (occurrence.execution, back)
-        } else {
-            (window.start, Span::ZERO.into())
-        };
-        self.lay_buckets(base, first, [interval, step], window.end)
-    }
-
-    /// The buckets as a DataNode lays them, counting from the window's start.
-    pub(crate) fn buckets_from_start(
-        &self,
-        occurrence: &Occurrence,
-        interval: Span,
-        step: Span,
-    ) -> impl Iterator<Item = Range<Timestamp>> + use<'_> {
-        let (start, end) = (occurrence.start, occurrence.end);
-        self.lay_buckets(start, Span::ZERO.into(), [interval, step], end)
-    }
-
-    fn lay_buckets(
-        &self,
-        base: Timestamp,
-        first: Shift,
-        [interval, step]: [Span; 2],
-        end: Timestamp,
-    ) -> impl Iterator<Item = Range<Timestamp>> + use<'_> {
-        // Shifts only grow from the window's start, so one that is out of range is past its end.
-        let before_end = move |shift: Shift| {
-            let time = self.precision.narrow(self.apply(base.0.into(), shift));
-            time.ok().filter(|time| *time < end)
-        };
-        (0..).map_while(move |j| {
-            let shift = first + Shift::from(step) * j;
-            Some(before_end(shift)?..before_end(shift + interval.into()).unwrap_or(end))
         })
     }
 
     /// Whether each execution is the anchor of its own window.
     pub(crate) fn is_trailing(&self) -> bool {
-        let cadence = &self.cadence;
-        cadence.every.months == 0
-            && (cadence.start_offset.months != 0 || cadence.end_offset.months != 0)
+        let longest_unit = |span: Span| (span.months != 0, span.is_calendar());
+        let offsets = [self.cadence.start_offset, self.cadence.end_offset];
+        (offsets.into_iter()).any(|offset| longest_unit(offset) > longest_unit(self.cadence.every))
     }
 
     /// The end of the window before `index`, which need have no index itself.
@@ -190,20 +150,39 @@ impl Schedule {
         Shift::from(self.cadence.every) * (n - self.earlier)
     }
 
+    pub(super) fn origin(&self) -> Origin {
+        Origin {
+            ticks: self.anchor.0.into(),
+            local: self.midnight,
+        }
+    }
+
     pub(super) fn execution(&self, n: i128) -> Option<i128> {
-        self.apply(self.anchor.0.into(), self.steps(n))
+        self.apply(self.origin(), self.steps(n))
+    }
+
+    /// Execution `n` as the anchor of a trailing window. A skipped midnight still counts as one.
+    pub(super) fn execution_origin(&self, n: i128) -> Option<Origin> {
+        match self.cadence.every.ticks {
+            0 => self.move_date(self.origin(), self.steps(n)),
+            _ => self.execution(n).map(Origin::at),
+        }
     }
 
     /// The instant that lies `offset` before execution `n`.
     pub(super) fn edge(&self, n: i128, offset: Span) -> Option<i128> {
         if self.is_trailing() {
-            self.apply(self.execution(n)?, -Shift::from(offset))
+            self.apply(self.execution_origin(n)?, -Shift::from(offset))
         } else {
-            self.apply(self.anchor.0.into(), self.steps(n) - offset.into())
+            self.apply(self.origin(), self.steps(n) - offset.into())
         }
     }
 
-    fn apply(&self, base: i128, shift: Shift) -> Option<i128> {
-        shift.apply(base, &self.zone, self.precision)
+    pub(super) fn apply(&self, origin: Origin, shift: Shift) -> Option<i128> {
+        shift.apply(origin, &self.zone, self.precision)
+    }
+
+    pub(super) fn move_date(&self, origin: Origin, shift: Shift) -> Option<Origin> {
+        shift.move_date(origin, &self.zone, self.precision)
     }
 }

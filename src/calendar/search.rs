@@ -19,10 +19,11 @@ impl Schedule {
     ///
     /// [`Error::OutOfRange`] if that execution can't be represented.
     pub fn first_not_before(&self, time: Timestamp) -> Result<Index, Error> {
-        // Executions stay within a week of their mean position, and months are longer than that.
-        // So one below the estimate is never too late, and at most three steps too early.
+        // Executions stay within a week of their mean position if they are months apart, and
+        // within two days otherwise. So this far below the estimate is never too late.
+        let margin = if self.cadence.every.days == 0 { 1 } else { 2 };
         let elapsed = i128::from(time.0) - i128::from(self.anchor.0);
-        let mut n = (elapsed.div_euclid(self.mean_every()) + self.earlier - 1).max(0);
+        let mut n = (elapsed.div_euclid(self.mean_every()) + self.earlier - margin).max(0);
         while self.precision.narrow(self.execution(n))? < time {
             n += 1;
         }
@@ -146,7 +147,7 @@ impl Schedule {
 }
 
 /// The first of `range` that is `reached`, or its end, given that all later ones are too.
-fn bisect(mut range: Range<i128>, reached: impl Fn(i128) -> bool) -> i128 {
+pub(super) fn bisect(mut range: Range<i128>, reached: impl Fn(i128) -> bool) -> i128 {
     while !range.is_empty() {
         let middle = range.start + (range.end - range.start) / 2;
         if reached(middle) {

@@ -76,26 +76,56 @@ pub struct Timestamp(pub i64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Index(pub u64);
 
-/// A duration: calendar months, then elapsed ticks.
+/// A duration: calendar months, then calendar days, then elapsed ticks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Span {
     /// Calendar months; a year is twelve.
     pub months: i64,
-    /// Elapsed time, added after the months.
+    /// Calendar days, which keep the local time of day; a week is seven.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub days: i64,
+    /// Elapsed time, added last.
     pub ticks: i64,
+}
+
+fn is_zero(count: &i64) -> bool {
+    *count == 0
 }
 
 impl Span {
     /// No time at all.
-    pub const ZERO: Self = Self::fixed(0);
+    pub const ZERO: Self = Self::new(0, 0, 0);
+
+    /// So many calendar months, calendar days and elapsed ticks.
+    pub const fn new(months: i64, days: i64, ticks: i64) -> Self {
+        Self {
+            months,
+            days,
+            ticks,
+        }
+    }
 
     pub(crate) const fn fixed(ticks: i64) -> Self {
-        Self { months: 0, ticks }
+        Self::new(0, 0, ticks)
+    }
+
+    /// Whether its length depends on where in the calendar it lies.
+    pub const fn is_calendar(self) -> bool {
+        self.months != 0 || self.days != 0
+    }
+
+    pub(crate) const fn is_whole_weeks(self) -> bool {
+        self.months == 0 && self.ticks == 0 && self.days != 0 && self.days % 7 == 0
+    }
+
+    /// Whether none of its parts exceeds that of `other`.
+    pub(crate) const fn is_within(self, other: Self) -> bool {
+        self.months <= other.months && self.days <= other.days && self.ticks <= other.ticks
     }
 
     pub(crate) const fn has_negative_part(self) -> bool {
-        self.months < 0 || self.ticks < 0
+        !Self::ZERO.is_within(self)
     }
 
     pub(crate) fn is_positive(self) -> bool {

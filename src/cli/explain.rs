@@ -203,11 +203,11 @@ fn print_buckets(explained: &Explanation) -> anyhow::Result<()> {
     };
     let schedule = explained.cq.schedule();
     let (count, buckets): (u64, Vec<_>) = if explained.cq.definition().grouping.is_some() {
-        let buckets: Vec<_> = schedule.buckets(run, interval, step).collect();
+        let buckets: Vec<_> = schedule.grid(run, interval, step).until(run.end).collect();
         (buckets.len() as u64, buckets)
     } else {
         let length = run.end.0.abs_diff(run.start.0);
-        let buckets = schedule.buckets_from_start(run, interval, step);
+        let buckets = schedule.grid_from(run.start, interval, step).until(run.end);
         let count = length.div_ceil(step.ticks.unsigned_abs());
         (count, buckets.take(BUCKETS_SHOWN_MAX).collect())
     };
@@ -247,8 +247,9 @@ fn print_drift(explained: &Explanation) -> anyhow::Result<()> {
 /// The flattened schedule, if it differs from ours.
 fn stock_schedule(explained: &Explanation) -> Option<Schedule> {
     let (cq, precision) = (explained.cq.definition(), explained.precision());
-    let [start, end] = explained.statement.stock_offsets(precision)?;
-    let spans = [explained.statement.stock_every(precision)?, start, end].map(Span::fixed);
+    let statement = Some(&explained.statement).filter(|statement| !statement.has_days())?;
+    let [start, end] = statement.stock_offsets(precision)?;
+    let spans = [statement.stock_every(precision)?, start, end].map(Span::fixed);
     if spans == [cq.every, cq.start_offset, cq.end_offset] {
         return None;
     }

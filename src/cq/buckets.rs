@@ -1,9 +1,9 @@
 //! The GROUP BY buckets of one window.
 
 use super::{Cq, Shape, TimeRange, Work};
-use crate::calendar::{Occurrence, Schedule, Span, Timestamp};
+use crate::calendar::{Grid, Occurrence, Schedule, Span, Timestamp};
 
-/// The most GROUP BY buckets with months that one window may hold.
+/// The most GROUP BY buckets with months or days that one window may hold.
 pub const BUCKETS_MAX: u32 = 1_000;
 
 /// Each bucket has its whole length here, even where the window ends sooner.
@@ -43,8 +43,9 @@ impl Cq {
 }
 
 impl Buckets<'_> {
+    /// Whether they have months or calendar days, and so differ in length.
     pub fn have_months(&self) -> bool {
-        self.interval.months != 0 || self.step.months != 0
+        self.interval.is_calendar() || self.step.is_calendar()
     }
 
     /// Whether a bucket can reach into the next.
@@ -66,7 +67,7 @@ impl Buckets<'_> {
     /// The first that starts at or after `time`.
     pub fn first_from(&self, time: Timestamp) -> Option<TimeRange> {
         if self.have_months() {
-            return self.monthly().find(|bucket| bucket.start >= time);
+            return self.in_window(self.grid().first_from(time));
         }
         self.fixed(self.steps_to(time.0.into()))
     }
@@ -74,7 +75,7 @@ impl Buckets<'_> {
     /// The first that ends after `time`.
     pub fn first_past(&self, time: Timestamp) -> Option<TimeRange> {
         if self.have_months() {
-            return self.monthly().find(|bucket| bucket.end > time);
+            return self.in_window(self.grid().first_past(time));
         }
         self.fixed(self.steps_to(i128::from(time.0) + 1 - i128::from(self.interval.ticks)))
     }
@@ -82,7 +83,7 @@ impl Buckets<'_> {
     /// The last that starts before `time`.
     pub fn last_before(&self, time: Timestamp) -> Option<TimeRange> {
         if self.have_months() {
-            return self.monthly().take_while(|one| one.start < time).last();
+            return self.grid().last_before(time.min(self.window.end));
         }
         self.fixed(self.steps_to(time.min(self.window.end).0.into()) - 1)
     }
@@ -111,11 +112,12 @@ impl Buckets<'_> {
             .map_or(self.window.end, |one| one.start)
     }
 
-    fn monthly(&self) -> impl Iterator<Item = TimeRange> {
-        let end = Timestamp(i64::MAX);
-        let endless = Occurrence { end, ..self.window };
-        let buckets = self.schedule.buckets(&endless, self.interval, self.step);
-        buckets.take_while(|bucket| bucket.start < self.window.end)
+    fn grid(&self) -> Grid<'_> {
+        self.schedule.grid(&self.window, self.interval, self.step)
+    }
+
+    fn in_window(&self, bucket: Option<TimeRange>) -> Option<TimeRange> {
+        bucket.filter(|bucket| bucket.start < self.window.end)
     }
 
     /// How many fixed buckets start before `time`.

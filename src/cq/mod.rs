@@ -25,7 +25,7 @@ pub use error::Invalid;
 pub use expiry::{Expiry, Ttls};
 pub use history::{History, Run, RunKind, RunResult};
 pub use ledger::{BACKFILLS_MAX, Backfill, BackfillState, Dropped, Ledger, PeriodState, Reason};
-pub use model::{CQS_MAX, Definition, Entry, MonthlyGrouping, Policy, Progress, State, Token};
+pub use model::{CQS_MAX, CalendarGrouping, Definition, Entry, Policy, Progress, State, Token};
 pub(crate) use pattern::{ANY_LEVELS, is_wildcard};
 pub use pattern::{Footprint, Pattern};
 #[cfg(any(test, feature = "testing"))]

@@ -30,20 +30,30 @@ pub struct Definition {
     /// 0 where none was written.
     pub boundary: Timestamp,
     pub boundary_explicit: bool,
-    pub grouping: Option<MonthlyGrouping>,
+    pub grouping: Option<CalendarGrouping>,
 }
 
 impl Definition {
-    /// Whether it has months anywhere, so that a stock ConfigNode can't run it.
+    /// Whether it has months or days anywhere, so that a stock ConfigNode can't run it.
     pub fn is_calendar(&self) -> bool {
         let spans = [self.every, self.start_offset, self.end_offset];
-        self.grouping.is_some() || spans.iter().any(|span| span.months != 0)
+        self.grouping.is_some() || spans.iter().any(|span| span.is_calendar())
+    }
+
+    /// Whether it has `day` or `week` anywhere.
+    pub fn has_days(&self) -> bool {
+        let grouped = self
+            .grouping
+            .iter()
+            .flat_map(|one| [one.interval, one.step]);
+        let spans = [self.every, self.start_offset, self.end_offset];
+        grouped.chain(spans).any(|span| span.days != 0)
     }
 
     /// Loads the zone. It never reads `sql`, and applies none of the limits of creation.
     pub fn schedule(&self, precision: Precision) -> Result<Schedule, calendar::Error> {
-        // Only months tell an omitted boundary from 0; a fixed CQ has the number that it came with.
-        let has_boundary = self.boundary_explicit || self.every.months == 0;
+        // Only the calendar tells an omitted boundary from 0; a fixed CQ has the one it came with.
+        let has_boundary = self.boundary_explicit || !self.every.is_calendar();
         let cadence = Cadence {
             every: self.every,
             start_offset: self.start_offset,
@@ -54,10 +64,10 @@ impl Definition {
     }
 }
 
-/// A GROUP BY time clause whose interval or step has months.
+/// A GROUP BY time clause whose interval or step has months or days.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct MonthlyGrouping {
+pub struct CalendarGrouping {
     pub interval: Span,
     pub step: Span,
     /// The bytes of `query_body` that a bucket's fixed interval replaces.

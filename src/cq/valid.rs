@@ -30,8 +30,8 @@ impl Cq {
                 return Err(Invalid::Grouping);
             }
             let offsets = [definition.start_offset, definition.end_offset];
-            let has_months = interval.months != 0 || step.months != 0;
-            if has_months && !step.covers(BUCKETS_MAX, offsets, precision) {
+            let is_calendar = interval.is_calendar() || step.is_calendar();
+            if is_calendar && !step.covers(BUCKETS_MAX, offsets, precision) {
                 return Err(Invalid::TooManyBuckets);
             }
         }

@@ -111,7 +111,7 @@ impl Record {
     pub fn last_execution_at(&self, precision: Precision) -> Option<Timestamp> {
         self.last_execution.or_else(|| {
             let next = self.next?;
-            if self.definition.every.months == 0 {
+            if !self.definition.every.is_calendar() {
                 return legacy::fixed_execution_before(&self.definition, next);
             }
             let schedule = self.definition.schedule(precision).ok()?;
@@ -172,7 +172,7 @@ fn has_sound_grouping(definition: &Definition) -> bool {
 
 /// A ConfigNode goes by a fixed CQ's boundary and by a monthly one's flag, so the two may disagree.
 fn settle_boundary(definition: &mut Definition) {
-    if definition.every.months == 0 {
+    if !definition.every.is_calendar() {
         definition.boundary_explicit |= definition.boundary != Timestamp(0);
     } else if !definition.boundary_explicit {
         definition.boundary = Timestamp(0);

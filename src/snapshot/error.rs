@@ -10,10 +10,12 @@ pub enum SnapshotError {
     Precision { found: Precision, wanted: Precision },
     #[error("CQ {id:?}: {cause}")]
     Entry { id: String, cause: String },
-    #[error("the legacy format can't hold months, which these CQs have: {0:?}")]
+    #[error("the legacy format can't hold months or calendar days, which these CQs have: {0:?}")]
     CalendarCqs(Vec<String>),
     #[error("the v1 format can't hold all the options of these CQs, so use v2: {0:?}")]
     NewerOptions(Vec<String>),
+    #[error("the v1 format can't hold `day` or `week`, which these CQs have, so use v2: {0:?}")]
+    Days(Vec<String>),
     #[error("the calendar-tail format can only be read")]
     ReadOnlyFormat,
     #[error("a text or a list is too long for a snapshot")]

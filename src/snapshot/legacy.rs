@@ -10,11 +10,10 @@ pub fn read(reader: &mut Reader) -> Result<Vec<Record>, SnapshotError> {
 }
 
 fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError> {
-    let fixed = |ticks| Span { months: 0, ticks };
-    let every = fixed(reader.i64("EVERY")?);
+    let every = Span::fixed(reader.i64("EVERY")?);
     let boundary = reader.i64("BOUNDARY")?;
-    let start_offset = fixed(reader.i64("the start offset")?);
-    let end_offset = fixed(reader.i64("the end offset")?);
+    let start_offset = Span::fixed(reader.i64("the start offset")?);
+    let end_offset = Span::fixed(reader.i64("the end offset")?);
     let policy = reader.choice("the timeout policy", &POLICIES)?;
     let query_body = reader.text("the query body")?;
     let sql = reader.text("the statement")?;
@@ -80,7 +79,7 @@ fn write_entry(writer: &mut Writer, entry: &Entry) -> Result<(), SnapshotError> 
     Ok(())
 }
 
-/// One EVERY before occurrence `next` of a CQ whose EVERY has no months.
+/// One EVERY before occurrence `next` of a CQ whose EVERY is elapsed time.
 pub fn fixed_execution_before(definition: &Definition, next: Index) -> Option<Timestamp> {
     let elapsed = (i128::from(next.0) - 1).checked_mul(definition.every.ticks.into())?;
     let ticks = elapsed.checked_add(definition.boundary.0.into())?;

@@ -34,6 +34,7 @@ fn amend(reader: &mut Reader, record: &mut Record) -> Result<(), SnapshotError> 
 fn read_span(reader: &mut Reader, field: &str) -> Result<Span, SnapshotError> {
     Ok(Span {
         months: reader.i32(field)?.into(),
+        days: 0,
         ticks: reader.i64(field)?,
     })
 }

@@ -3,7 +3,7 @@
 use super::bytes::{BOOLEANS, POLICIES, Reader, Writer};
 use super::{Record, RecordState, SnapshotError, envelope};
 use crate::calendar::{Index, Precision, Span, Timestamp};
-use crate::cq::{AFTER_MAX, Definition, Entry, Ledger, MonthlyGrouping, State, Steering};
+use crate::cq::{AFTER_MAX, CalendarGrouping, Definition, Entry, Ledger, State, Steering};
 
 pub const VERSION: i32 = 1;
 
@@ -55,7 +55,7 @@ fn read_steering(reader: &mut Reader) -> Result<Steering, SnapshotError> {
 fn read_grouping(
     reader: &mut Reader,
     query_body: &str,
-) -> Result<Option<MonthlyGrouping>, SnapshotError> {
+) -> Result<Option<CalendarGrouping>, SnapshotError> {
     if !reader.choice("the GROUP BY flag", &BOOLEANS)? {
         return Ok(None);
     }
@@ -69,7 +69,7 @@ fn read_grouping(
         let problem = format!("{field} is not in the query body");
         return Err(SnapshotError::malformed(offset, problem));
     }
-    Ok(Some(MonthlyGrouping {
+    Ok(Some(CalendarGrouping {
         interval,
         step,
         durations_at: start..end,
@@ -80,6 +80,7 @@ fn read_grouping(
 fn read_span(reader: &mut Reader, field: &str) -> Result<Span, SnapshotError> {
     Ok(Span {
         months: reader.i64(field)?,
+        days: 0,
         ticks: reader.i64(field)?,
     })
 }
@@ -89,6 +90,12 @@ pub fn write(precision: Precision, entries: &[Entry]) -> Result<Vec<u8>, Snapsho
     let unfit_ids = Vec::from_iter(unfit.map(|entry| entry.definition.id.clone()));
     if !unfit_ids.is_empty() {
         return Err(SnapshotError::NewerOptions(unfit_ids));
+    }
+    let definitions = entries.iter().map(|entry| &entry.definition);
+    let with_days = definitions.filter(|definition| definition.has_days());
+    let ids_with_days = Vec::from_iter(with_days.map(|definition| definition.id.clone()));
+    if !ids_with_days.is_empty() {
+        return Err(SnapshotError::Days(ids_with_days));
     }
     envelope::write(VERSION, precision, |writer| {
         writer.length(entries.len())?;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::lexer::{Kind, Lexeme, Lexer};
 use super::{Error, ReadError};
 use crate::calendar::{Precision, Span, SpanLiteral};
-use crate::cq::MonthlyGrouping;
+use crate::cq::CalendarGrouping;
 
 #[derive(Clone, Debug)]
 pub(super) struct Body {
@@ -31,9 +31,9 @@ pub(super) struct GroupByTime {
     has_limit_or_offset: bool,
 }
 
-/// Whether a query's GROUP BY time clause has months.
-pub fn groups_by_months(query_body: &str) -> Result<bool, ReadError> {
-    Ok(Body::read(query_body, 0..query_body.len())?.has_months())
+/// Whether a query's GROUP BY time clause has months or days.
+pub fn groups_by_calendar(query_body: &str) -> Result<bool, ReadError> {
+    Ok(Body::read(query_body, 0..query_body.len())?.is_calendar())
 }
 
 impl Body {
@@ -103,19 +103,22 @@ impl Body {
         }
     }
 
-    pub fn has_months(&self) -> bool {
-        self.durations().any(SpanLiteral::has_months)
+    pub fn is_calendar(&self) -> bool {
+        self.durations().any(SpanLiteral::is_calendar)
     }
 
     pub fn durations(&self) -> impl Iterator<Item = &SpanLiteral> {
         (self.group_by_time.iter()).flat_map(|clause| [&clause.interval, &clause.step])
     }
 
-    pub fn monthly_grouping(&self, precision: Precision) -> Result<Option<MonthlyGrouping>, Error> {
-        let Some(clause) = self.group_by_time.as_ref().filter(|_| self.has_months()) else {
+    pub fn calendar_grouping(
+        &self,
+        precision: Precision,
+    ) -> Result<Option<CalendarGrouping>, Error> {
+        let Some(clause) = self.group_by_time.as_ref().filter(|_| self.is_calendar()) else {
             return Ok(None);
         };
-        Ok(Some(MonthlyGrouping {
+        Ok(Some(CalendarGrouping {
             interval: clause.interval.exact(precision)?,
             step: clause.step.exact(precision)?,
             durations_at: clause.durations_at.clone(),

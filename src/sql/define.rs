@@ -71,7 +71,7 @@ impl Statement {
         self.body.check_like_data_node()
     }
 
-    /// The interval and step of GROUP BY time, with or without months.
+    /// The interval and step of GROUP BY time, of either kind.
     pub fn group_by_time(&self, precision: Precision) -> Option<[Span; 2]> {
         let clause = self.body.group_by_time.as_ref()?;
         let value_of = |literal: &SpanLiteral| literal.value(self.is_calendar(), precision).ok();

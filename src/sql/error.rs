@@ -54,7 +54,9 @@ pub enum Error {
     #[error("{0}")]
     Stock(String),
     /// Stock's check, on durations whose order depends on the month.
-    #[error("{rule} {longer} doesn't always {relation} {shorter}, as months vary in length; {fix}")]
+    #[error(
+        "{rule} {longer} doesn't always {relation} {shorter}, as months and days vary in length; {fix}"
+    )]
     Unordered {
         rule: &'static str,
         longer: String,

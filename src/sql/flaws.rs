@@ -96,7 +96,7 @@ fn check_whole_bucket(
 ) -> Result<(), Error> {
     let offsets = [definition.start_offset, definition.end_offset];
     match interval {
-        Some(interval) if interval.months > 0 && interval.outlasts(offsets, precision) => {
+        Some(interval) if interval.is_calendar() && interval.outlasts(offsets, precision) => {
             let show = |span: Span| span.display(precision).to_string();
             let range = match offsets {
                 [start, Span::ZERO] => show(start),

@@ -29,7 +29,7 @@ mod validate;
 mod warnings;
 pub mod wrapper;
 
-pub use body::groups_by_months;
+pub use body::groups_by_calendar;
 pub use command::{Command, Periods};
 pub use define::Creation;
 pub use error::{Error, ReadError};

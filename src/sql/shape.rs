@@ -36,7 +36,7 @@ fn fixed_buckets(query_body: &str, query: &Query<'_>, precision: Precision) -> O
     body.check_grouping(false, precision).ok()?;
     let clause = body.group_by_time?;
     let [interval, step] = [clause.interval, clause.step].map(|d| d.value(false, precision).ok());
-    let fixed = |span: Option<Span>| span.filter(|span| span.months == 0);
+    let fixed = |span: Option<Span>| span.filter(|span| !span.is_calendar());
     Some(Shape::Buckets {
         interval: fixed(interval)?,
         step: fixed(step)?,

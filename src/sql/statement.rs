@@ -183,9 +183,10 @@ impl Statement {
         &self.blanked[self.body_at.clone()]
     }
 
-    /// Whether it has months in EVERY, RANGE or GROUP BY time.
+    /// Whether it has months in EVERY, RANGE or GROUP BY time, or calendar days anywhere.
     pub fn is_calendar(&self) -> bool {
-        self.resample.durations().any(SpanLiteral::has_months) || self.body.has_months()
+        let mut durations = self.resample.durations().chain(self.body.durations());
+        durations.any(SpanLiteral::has_months) || self.has_days()
     }
 
     /// Whether GROUP BY gives an aggregate's rows times of their own.

@@ -5,7 +5,8 @@ use crate::calendar::{Precision, SpanLiteral};
 
 /// Whether `sql` creates a CQ with months, which a stock ConfigNode runs as 30 days each.
 pub fn flattened_months(sql: &str) -> bool {
-    Statement::read_stock(sql).is_ok_and(|statement| statement.is_calendar())
+    Statement::read_stock(sql)
+        .is_ok_and(|statement| statement.is_calendar() && !statement.has_days())
 }
 
 /// Why a DataNode refuses a right statement on its own port, so that it needs the SQL port.
@@ -13,6 +14,8 @@ pub fn flattened_months(sql: &str) -> bool {
 pub enum Obstacle {
     /// It says `month` or `year`.
     LongUnit,
+    /// It says `day` or `week`.
+    Days,
     /// EVERY and RANGE are out of order once months are 30 days and years 365.
     FlattenedOrder,
     /// GROUP BY's step has months, which fails once the source series exists.
@@ -45,10 +48,11 @@ impl Statement {
 
     /// What keeps a valid statement from passing a DataNode's own port.
     pub fn obstacles(&self, precision: Precision) -> Vec<Obstacle> {
-        let in_boundary = self.resample.boundary.iter().flat_map(|b| b.durations());
-        let mut durations = (self.resample.durations())
-            .chain(self.body.durations())
-            .chain(in_boundary);
+        if self.has_days() {
+            // No other spelling has its meaning, so the rest doesn't matter.
+            return vec![Obstacle::Days];
+        }
+        let mut durations = self.durations();
         let flattened = (self.stock_every(precision)).zip(self.stock_offsets(precision));
         let in_order = flattened.is_some_and(|(every, [start, end])| start > end && start >= every);
         let step = self.body.group_by_time.as_ref().map(|clause| &clause.step);
@@ -62,6 +66,18 @@ impl Statement {
         .into_iter()
         .filter_map(|(obstacle, applies)| applies.then_some(obstacle))
         .collect()
+    }
+
+    /// Whether it says `day` or `week`, so that no DataNode can read it.
+    pub fn has_days(&self) -> bool {
+        self.durations().any(SpanLiteral::has_days)
+    }
+
+    fn durations(&self) -> impl Iterator<Item = &SpanLiteral> {
+        let in_boundary = self.resample.boundary.iter().flat_map(|b| b.durations());
+        (self.resample.durations())
+            .chain(self.body.durations())
+            .chain(in_boundary)
     }
 
     /// Whether BOUNDARY is a date-time without an offset, to which a DataNode gives today's.

@@ -7,7 +7,7 @@ use super::flaws;
 use super::query::Query;
 use super::{Creation, Error};
 use crate::calendar::{Index, Precision, Schedule, Span, Timestamp, Zone};
-use crate::cq::{BUCKETS_MAX, Definition, Invalid, MonthlyGrouping};
+use crate::cq::{BUCKETS_MAX, CalendarGrouping, Definition, Invalid};
 
 /// Dates and weekdays repeat after 28 years, and so do the dates of clock changes.
 const CYCLE_MONTHS: u64 = 28 * 12;
@@ -23,7 +23,7 @@ impl Definition {
     pub fn admit(mut self, creation: &Creation<'_>) -> Result<Self, Error> {
         let precision = creation.precision;
         let body = Body::read(&self.query_body, 0..self.query_body.len())?;
-        self.grouping = body.monthly_grouping(precision)?;
+        self.grouping = body.calendar_grouping(precision)?;
         body.check_grouping(self.is_calendar(), precision)?;
         let (schedule, first) = self.check_schedule(creation)?;
         let query = Query::read(&self.query_body);
@@ -81,14 +81,14 @@ impl Definition {
     }
 
     /// Whether a window may hold more than one bucket.
-    fn has_neighbours(&self, grouping: &MonthlyGrouping, precision: Precision) -> bool {
+    fn has_neighbours(&self, grouping: &CalendarGrouping, precision: Precision) -> bool {
         !(grouping.step).covers(1, [self.start_offset, self.end_offset], precision)
     }
 
     /// What creation would decide today about `one_call`, for a body that needs neighbours.
     pub(super) fn fits_one_call(
         &self,
-        grouping: &MonthlyGrouping,
+        grouping: &CalendarGrouping,
         precision: Precision,
     ) -> Result<bool, Error> {
         if !self.has_neighbours(grouping, precision) {
@@ -104,7 +104,7 @@ impl Definition {
     /// A window may go as typed only if a DataNode would always lay the same buckets as we do.
     fn check_one_call(
         &self,
-        grouping: &MonthlyGrouping,
+        grouping: &CalendarGrouping,
         schedule: &Schedule,
         first: Index,
     ) -> Result<(), Error> {
@@ -114,6 +114,9 @@ impl Definition {
                 "a DataNode loses points where monthly buckets have gaps between them: \
                  make the GROUP BY interval at least as long as its step",
             ));
+        }
+        if self.has_days() {
+            return Err(Error::NeedsNeighbours("a DataNode has no calendar days"));
         }
         // A DataNode gets the zone's offset in whole minutes.
         let (zone, precision) = (schedule.zone(), schedule.precision());
@@ -126,8 +129,9 @@ impl Definition {
         let is_rounded = offset_in(zone) != offset_in(data_node.zone());
         let agrees = |index| {
             schedule.occurrence(Index(index)).map_or(true, |window| {
-                let theirs = data_node.buckets_from_start(&window, interval, step);
-                schedule.buckets(&window, interval, step).eq(theirs)
+                let theirs = data_node.grid_from(window.start, interval, step);
+                let ours = schedule.grid(&window, interval, step);
+                ours.until(window.end).eq(theirs.until(window.end))
             })
         };
         let always_agrees = match self.every {
@@ -150,9 +154,9 @@ fn check_every(every: Span, min: Option<Duration>, precision: Precision) -> Resu
     if every.is_positive() && every.least_excess(min, precision) >= 0 {
         return Ok(());
     }
-    let shown = match every.months {
-        0 => every.ticks.to_string(),
-        _ => every.display(precision).to_string(),
+    let shown = match every.is_calendar() {
+        false => every.ticks.to_string(),
+        true => every.display(precision).to_string(),
     };
     Err(Error::Stock(format!(
         "CQ: Every interval [{shown}] should not be lower than the \
@@ -189,17 +193,35 @@ impl Order {
         if shortfall <= 0 {
             return Ok(());
         }
-        if start.months <= other.months && start.ticks <= other.ticks {
+        if start.is_within(other) {
             return Err(Error::stock(self.rule));
         }
         let day = i128::from(precision.ticks_per_day());
-        let padded = i128::from(start.ticks) + (shortfall + day - 1) / day * day;
-        let fix = match i64::try_from(padded) {
-            Ok(ticks) => {
-                let passing = Span { ticks, ..start }.display(precision);
-                format!("a start offset of {passing} would pass, as would months on both sides")
+        let unit = if start.months != other.months {
+            "months"
+        } else {
+            "`day`"
+        };
+        let days = i64::try_from((shortfall + day - 1) / day).ok();
+        // Whole days are added in the unit that the statement already has.
+        let padded = days.and_then(|days| match start.days != 0 || other.days != 0 {
+            true => Some(Span {
+                days: start.days.checked_add(days)?,
+                ..start
+            }),
+            false => {
+                let ticks = days.checked_mul(precision.ticks_per_day())?;
+                Some(Span {
+                    ticks: start.ticks.checked_add(ticks)?,
+                    ..start
+                })
             }
-            Err(_) => "write both in months".to_owned(),
+        });
+        let fix = match padded.map(|padded| padded.display(precision)) {
+            Some(passing) => {
+                format!("a start offset of {passing} would pass, as would {unit} on both sides")
+            }
+            None => format!("write both in {unit}"),
         };
         Err(Error::Unordered {
             rule: self.rule,

@@ -22,7 +22,7 @@ impl Explanation {
                     .to_owned(),
             );
         }
-        if !self.cq.definition().is_calendar() {
+        if !self.statement.is_calendar() {
             warnings.extend(fixed_boundary(self));
             warnings.extend(reads_own_results(self));
         }
@@ -31,11 +31,15 @@ impl Explanation {
 }
 
 fn sql_port(explanation: &Explanation) -> Vec<String> {
-    let is_calendar = explanation.cq.definition().is_calendar();
+    let is_calendar = explanation.statement.is_calendar();
     let obstacles = explanation.statement.obstacles(explanation.precision());
     let regrouping = regrouping(explanation);
     let describe = |obstacle| match obstacle {
         Obstacle::LongUnit => ("doesn't know `month` and `year`", "write mo and y"),
+        Obstacle::Days => (
+            "doesn't know `day` and `week`",
+            "there are only days of 24 hours",
+        ),
         Obstacle::ShortDate => ("can't read that date", "write two digits for month and day"),
         Obstacle::FlattenedOrder => (
             "compares EVERY and RANGE with 30 days for 1mo and 365 for 1y",
@@ -91,13 +95,13 @@ fn other_offset(
 }
 
 fn days_across_clock_change(explanation: &Explanation, [_, step]: [Span; 2]) -> Option<String> {
-    if step.months != 0 || step.ticks % explanation.precision().ticks_per_day() != 0 {
+    if step.is_calendar() || step.ticks % explanation.precision().ticks_per_day() != 0 {
         return None;
     }
     let Occurrence { start, end, .. } = *explanation.runs.first()?;
     // A lone bucket begins with its window, which months keep at its local time.
     let is_lone = step.ticks.unsigned_abs() >= end.0.abs_diff(start.0);
-    if is_lone && explanation.cq.definition().every.months != 0 {
+    if is_lone && explanation.cq.definition().every.is_calendar() {
         return None;
     }
     let moved = other_offset(explanation, start, start)?;
@@ -113,9 +117,7 @@ fn partial_buckets(explanation: &Explanation, [interval, step]: [Span; 2]) -> Op
     let schedule = explanation.cq.schedule();
     let is_cut = |run: &Occurrence| {
         if explanation.cq.definition().grouping.is_some() {
-            let end = Timestamp(i64::MAX);
-            let uncut = schedule.buckets(&Occurrence { end, ..*run }, interval, step);
-            let last = uncut.take_while(|bucket| bucket.start < run.end).last();
+            let last = schedule.grid(run, interval, step).last_before(run.end);
             return last.is_some_and(|bucket| bucket.end > run.end);
         }
         let length = run.end.0.abs_diff(run.start.0);

@@ -119,8 +119,8 @@ pub fn is_calendar(request: &TCreateCQReq, mode: LegacyCalendar) -> Result<bool,
         Source::Wrapper(_) | Source::Text(_) => true,
         Source::Numbers(_) => false,
         Source::Fields(fields, statement) => {
-            fields.spans.iter().any(|span| span.months != 0)
-                || sql::groups_by_months(body_of(request, statement.as_ref()))?
+            fields.spans.iter().any(|span| span.is_calendar())
+                || sql::groups_by_calendar(body_of(request, statement.as_ref()))?
         }
     })
 }
@@ -128,7 +128,11 @@ pub fn is_calendar(request: &TCreateCQReq, mode: LegacyCalendar) -> Result<bool,
 /// The valid CQ that a request asks for.
 pub fn normalize(request: &TCreateCQReq, rules: &Rules) -> Result<Definition, Refusal> {
     let definition = define(request, rules)?;
-    let sends_months = definition.grouping.iter().any(|grouping| grouping.one_call);
+    let mut sent_whole = definition
+        .grouping
+        .iter()
+        .filter(|grouping| grouping.one_call);
+    let sends_months = sent_whole.any(|one| one.interval.months != 0 || one.step.months != 0);
     if sends_months && !rules.counts_months_in_request_zone {
         return Err(Refusal::MonthsInServerZone);
     }
@@ -232,10 +236,7 @@ impl Fields {
 }
 
 fn span_of(duration: &TCQDuration) -> Result<Span, Refusal> {
-    let span = Span {
-        months: duration.month_part,
-        ticks: duration.non_month_duration,
-    };
+    let span = Span::new(duration.month_part, 0, duration.non_month_duration);
     if span.has_negative_part() {
         return Err(Refusal::Malformed("a duration has a negative part".into()));
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use iotdb_cq_shim::calendar::{Index, Precision, Span, Timestamp};
 use iotdb_cq_shim::internals::cq::{
-    Backfill, BackfillState, Definition, Dropped, Entry, History, Ledger, MonthlyGrouping,
+    Backfill, BackfillState, CalendarGrouping, Definition, Dropped, Entry, History, Ledger,
     PeriodState, Policy, Progress, Ranges, Reason, Run, RunKind, RunResult, State, Steering, Token,
 };
 use iotdb_cq_shim::internals::store::{Binding, Contents, Write};
@@ -20,10 +20,7 @@ pub fn cluster() -> Binding {
 }
 
 pub fn entry(id: &str) -> Entry {
-    let month = Span {
-        months: 1,
-        ticks: 0,
-    };
+    let month = Span::new(1, 0, 0);
     let body = "SELECT max_value(s) INTO root.db.d(monthly) FROM root.db.d GROUP BY(1mo)";
     Entry {
         definition: Definition {
@@ -38,7 +35,7 @@ pub fn entry(id: &str) -> Entry {
             end_offset: Span::default(),
             boundary: Timestamp(0),
             boundary_explicit: false,
-            grouping: Some(MonthlyGrouping {
+            grouping: Some(CalendarGrouping {
                 interval: month,
                 step: month,
                 durations_at: 68..71,
@@ -183,10 +180,7 @@ pub fn format_2_contents() -> Contents {
         (entry.state, entry.token) = (state, Token(Uuid::from_u128(number)));
     }
     let [adopted, month_end, _, far_out] = &mut entries;
-    let flattened = Span {
-        months: 0,
-        ticks: 2_592_000_000,
-    };
+    let flattened = Span::new(0, 0, 2_592_000_000);
     (adopted.definition.every, adopted.definition.start_offset) = (flattened, flattened);
     adopted.definition.grouping = None;
     month_end.definition.boundary = Timestamp(1_706_630_400_000);

@@ -104,7 +104,8 @@ fn lay_out(cells: &[Cell], every: Span, precision: Precision) -> Vec<(f64, f64)>
     let length = |cell: &Cell| between(cell.start, cell.end).max(1.0);
     let singles = Vec::from_iter(cells.iter().filter(|cell| cell.windows <= 1).map(length));
     let mean = singles.iter().sum::<f64>() / singles.len() as f64;
-    let step = every.months as f64 * 30.44 * precision.ticks_per_day() as f64 + every.ticks as f64;
+    let days = every.months as f64 * 30.44 + every.days as f64;
+    let step = days * precision.ticks_per_day() as f64 + every.ticks as f64;
 
     let (mut places, mut right) = (Vec::new(), 0.0);
     for (number, cell) in cells.iter().enumerate() {
@@ -140,7 +141,7 @@ fn names(local: &str, every: Span, precision: Precision) -> Option<(String, Stri
     let seconds = every.ticks / precision.ticks_per_second();
     Some(match (every.months, seconds) {
         (1.., _) if day == "01" => (month.to_owned(), year.to_owned()),
-        (1.., _) | (_, 86_400..) => (date, year.to_owned()),
+        _ if every.is_calendar() || seconds >= 86_400 => (date, year.to_owned()),
         (_, 60..) => (clock.get(..5)?.to_owned(), date),
         _ => (clock.get(..8)?.to_owned(), date),
     })

@@ -50,7 +50,7 @@ impl Case {
         let ticks = self.minutes(minutes);
         let pairs = [(months, 0), (months, ticks), (0, ticks)];
         let (months, ticks) = self.rng.choice(pairs).unwrap();
-        Span { months, ticks }
+        Span::new(months, 0, ticks)
     }
 
     fn schedule(&mut self, every: Span, start_offset: Span, end_offset: Span) -> Schedule {
@@ -108,7 +108,7 @@ fn the_range_of_windows_agrees_with_walking() {
         let minutes = case.rng.i64(4..200);
         let (frequent, any) = (Span::fixed(case.minutes(minutes)), case.span());
         let every = case.rng.choice([frequent, any]).unwrap();
-        let [end, start] = [case.rng.i64(0..2), 2].map(|months| Span { months, ticks: 0 });
+        let [end, start] = [case.rng.i64(0..2), 2].map(|months| Span::new(months, 0, 0));
         let schedule = case.schedule(every, start, end);
         let count = if every == frequent { 2_000 } else { 60 };
         let runs: Vec<_> = walk(&schedule, 0).take(count).collect();
@@ -135,11 +135,12 @@ fn buckets_tile_their_window() {
         let schedule = case.schedule(every, range, Span::ZERO);
         let step = Span {
             months: case.rng.i64(1..4),
+            days: 0,
             ticks: if case.rng.bool() { case.minutes(90) } else { 0 },
         };
         for run in walk(&schedule, 0).take(15) {
             let mut reached = run.start;
-            for bucket in schedule.buckets(&run, step, step) {
+            for bucket in schedule.grid(&run, step, step).until(run.end) {
                 assert!(
                     bucket.start == reached && !bucket.is_empty(),
                     "{schedule:?}"
@@ -185,6 +186,7 @@ fn extremes_give_errors_and_never_overflow_or_loop() {
     {
         let [every, start_offset, end_offset, step] = [(); 4].map(|()| Span {
             months: extreme(&mut rng),
+            days: 0,
             ticks: extreme(&mut rng),
         });
         let cadence = Cadence {
@@ -203,7 +205,7 @@ fn extremes_give_errors_and_never_overflow_or_loop() {
         let first = schedule.first_not_before(now);
         if let Ok(run) = first.and_then(|first| schedule.occurrence(first)) {
             assert!(run.execution >= now && run.timeout_ms > 0, "{schedule:?}");
-            let mut buckets = schedule.buckets(&run, step, step).take(3);
+            let mut buckets = schedule.grid(&run, step, step).until(run.end).take(3);
             assert!(buckets.all(|bucket| bucket.end <= run.end), "{schedule:?}");
             computed += 1;
         }

@@ -19,8 +19,33 @@ fn durations_normalize_to_a_pair() {
         ("00mo", Ms, 0, 0, "0s"),
     ] {
         let span = Span::parse(text, precision).unwrap();
-        assert_eq!(span, Span { months, ticks }, "{text}");
+        assert_eq!(span, Span::new(months, 0, ticks), "{text}");
         assert_eq!(span.display(precision).to_string(), shown);
+    }
+}
+
+#[test]
+fn days_and_weeks_are_not_elapsed_time() {
+    for (text, span, shown) in [
+        ("1day", Span::new(0, 1, 0), "1day"),
+        ("14DAY", Span::new(0, 14, 0), "2week"),
+        ("1Week1day", Span::new(0, 8, 0), "8day"),
+        ("1d1day1mo", Span::new(1, 1, 86_400_000), "1mo1day1d"),
+    ] {
+        assert_eq!(Span::parse(text, Ms), Ok(span));
+        assert_eq!(span.display(Ms).to_string(), shown);
+    }
+    assert!(parse_fixed_duration("1day").is_err());
+}
+
+#[test]
+fn json_has_days_only_where_there_are_some() {
+    for (span, json) in [
+        (Span::new(1, 0, 2), r#"{"months":1,"ticks":2}"#),
+        (Span::new(0, 7, 0), r#"{"months":0,"days":7,"ticks":0}"#),
+    ] {
+        assert_eq!(serde_json::to_string(&span).unwrap(), json);
+        assert_eq!(serde_json::from_str::<Span>(json).unwrap(), span);
     }
 }
 
@@ -28,7 +53,7 @@ fn durations_normalize_to_a_pair() {
 fn bad_durations_name_their_fault() {
     let refusal = |text, precision| Span::parse(text, precision).unwrap_err().to_string();
     for text in [
-        "", "1", "mo", "1.5mo", "-1d", "1 d", "1months", "1week", "1d2", "１d",
+        "", "1", "mo", "1.5mo", "-1d", "1 d", "1months", "1weeks", "2days", "1d2", "１d",
     ] {
         assert!(refusal(text, Ms).contains("not a duration"), "{text}");
     }

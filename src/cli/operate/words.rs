@@ -53,7 +53,7 @@ impl LocalTime {
 
 pub fn duration(ms: u64) -> String {
     let ticks = i64::try_from(ms).unwrap_or(i64::MAX);
-    Span { months: 0, ticks }.display(Precision::Ms).to_string()
+    Span::fixed(ticks).display(Precision::Ms).to_string()
 }
 
 /// To about its two largest units.

@@ -149,7 +149,8 @@ impl Job {
 
     pub fn is_rare(&self) -> bool {
         let every = self.cq.definition().every;
-        every.months > 0 || every.ticks / self.cq.precision().ticks_per_second() >= RARE_EVERY_MIN_S
+        every.is_calendar()
+            || every.ticks / self.cq.precision().ticks_per_second() >= RARE_EVERY_MIN_S
     }
 
     /// The first occurrence that has neither succeeded nor been skipped.

@@ -10,7 +10,7 @@ use super::precision::PRECISIONS;
 use super::*;
 use crate::calendar::{Index, Span, Timestamp};
 use crate::cq::Steering;
-use crate::cq::{Definition, MonthlyGrouping, Progress, State, Token};
+use crate::cq::{CalendarGrouping, Definition, Progress, State, Token};
 
 const HOUR_MS: i64 = 3_600_000;
 const CLUSTER: &str = "6f1d2c3b-sample-cluster";
@@ -115,7 +115,7 @@ fn a_calendar_tail_gives_months_and_progress() {
         .iter()
         .map(|entry| {
             let cq = &entry.definition;
-            let Span { months, ticks } = cq.start_offset;
+            let Span { months, ticks, .. } = cq.start_offset;
             let next = entry.progress.next.0;
             (cq.id.as_str(), months, ticks, cq.boundary_explicit, next)
         })
@@ -168,7 +168,7 @@ fn precision_is_told_by_the_statement_and_failing_that_by_the_times() {
 fn a_cq_that_cannot_be_scheduled_fails_the_restore_by_name() {
     let breakages: [fn(&mut Definition); 3] = [
         |cq| {
-            cq.grouping = Some(MonthlyGrouping {
+            cq.grouping = Some(CalendarGrouping {
                 interval: Span::ZERO,
                 step: Span::ZERO,
                 durations_at: 0..1,
@@ -269,7 +269,7 @@ prop_compose! {
     ) -> Entry {
         let [id, sql, query_body, user] = texts;
         let [every, start_offset, end_offset] =
-            [every, every + extra + end, end].map(|ticks| Span { months: 0, ticks });
+            [every, every + extra + end, end].map(Span::fixed);
         Entry {
             definition: Definition {
                 id, sql, query_body, user, policy, every, start_offset, end_offset,
@@ -302,9 +302,9 @@ prop_compose! {
         let cq = &mut entry.definition;
         (cq.every.months, cq.start_offset.months) = (months, months * 2);
         cq.boundary_explicit |= boundary_explicit;
-        cq.grouping = grouping.map(|one_call| MonthlyGrouping {
-            interval: Span { months: 2, ticks: 5 },
-            step: Span { months: 1, ticks: 0 },
+        cq.grouping = grouping.map(|one_call| CalendarGrouping {
+            interval: Span::new(2, 0, 5),
+            step: Span::new(1, 0, 0),
             durations_at: 0..cq.query_body.len(),
             one_call,
         });

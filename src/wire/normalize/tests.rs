@@ -3,7 +3,7 @@ use std::path::Path;
 
 use super::LegacyCalendar::{Fixed, Reject, Upgrade};
 use super::*;
-use crate::cq::MonthlyGrouping;
+use crate::cq::CalendarGrouping;
 use crate::cq::tests::{assert_refused, body, sql};
 use crate::wire::{Message, Method, Request};
 
@@ -64,7 +64,7 @@ fn summary(cq: &Definition, precision: Precision) -> String {
         .map(|span| span.display(precision).to_string())
         .to_vec();
     words.extend(cq.boundary_explicit.then(|| format!("@{}", cq.boundary.0)));
-    let durations = |g: &MonthlyGrouping| format!("({})", &cq.query_body[g.durations_at.clone()]);
+    let durations = |g: &CalendarGrouping| format!("({})", &cq.query_body[g.durations_at.clone()]);
     words.extend(cq.grouping.as_ref().map(durations));
     words.join(" ")
 }
