@@ -73,6 +73,9 @@ pub struct Backfill {
     /// Whether it runs periods that a TTL on the source has cut into.
     pub force: bool,
     pub state: BackfillState,
+    /// Whether it goes on when its last watcher leaves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_detached: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
+use crate::calendar::Timestamp;
 
 /// The most CQs that one can wait for.
 pub const AFTER_MAX: usize = 32;
@@ -23,6 +24,12 @@ pub struct Steering {
     /// The pace at which the open window is run ahead of its time.
     #[serde(skip_serializing_if = "is_default")]
     pub refresh_ms: Option<u64>,
+    /// How much later than its schedule says each window runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delay_ms: Option<u64>,
+    /// From when its history is to be loaded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<Timestamp>,
     /// Why the shim paused the CQ of its own accord.
     #[serde(skip_serializing_if = "is_default")]
     pub pause_cause: Option<String>,

@@ -90,7 +90,12 @@ pub struct CqStatus {
     pub waits_for: Option<String>,
     /// The gap in that CQ, if that is the cause.
     pub waits_for_gap: Option<Gap>,
+    /// Whether it waits for the CQs that write what it reads.
+    pub infer: bool,
     pub refresh_ms: Option<u64>,
+    pub delay_ms: Option<u64>,
+    /// From when its history is to be loaded.
+    pub since: Option<Timestamp>,
     pub pause_cause: Option<String>,
     /// The latest one.
     pub backfill: Option<BackfillStatus>,

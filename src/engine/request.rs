@@ -35,6 +35,8 @@ pub enum Request {
     PlanBackfill(BackfillRequest),
     /// With an id for its watcher. ([`Watch`], [`BackfillEvent`]).
     Backfill(BackfillRequest, Uuid),
+    /// Answered once it is recorded. It needs no watcher, and none can interrupt it. [`BackfillEvent`].
+    StartBackfill(BackfillRequest),
     /// [`BackfillEvent`].
     Watch(Watch),
     /// Interrupts the backfill, unless it has another watcher. [`CqStatus`].
@@ -78,6 +80,7 @@ impl Request {
             | Self::Resume(_)
             | Self::Set(_)
             | Self::PlanBackfill(_)
+            | Self::StartBackfill(_)
             | Self::Backfill(..) => Needs::Survey,
             Self::Drop(_)
             | Self::Move(..)
@@ -150,6 +153,43 @@ pub struct NewCq {
     pub definition: Definition,
     pub token: Token,
     pub created: Timestamp,
+    pub options: CqOptions,
+    pub if_exists: IfExists,
+}
+
+impl NewCq {
+    /// A plain CREATE, with no options.
+    pub fn new(definition: Definition, token: Token, created: Timestamp) -> Self {
+        Self {
+            definition,
+            token,
+            created,
+            options: CqOptions::default(),
+            if_exists: IfExists::Refuse,
+        }
+    }
+}
+
+/// What a CREATE does if its id is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IfExists {
+    #[default]
+    Refuse,
+    /// IF NOT EXISTS.
+    Keep,
+    /// OR REPLACE.
+    Replace,
+}
+
+/// The options of a CREATE, which mean what they do in [`Set`]. What is left out is unset.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CqOptions {
+    pub after: Option<Vec<String>>,
+    pub infer: Option<bool>,
+    pub refresh_ms: Option<u64>,
+    pub delay_ms: Option<u64>,
+    pub since: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -181,6 +221,10 @@ pub struct Set {
     pub infer: Option<bool>,
     /// 0 ends the refreshes.
     pub refresh_ms: Option<u64>,
+    /// How much later than its schedule says each window runs. 0 ends the delay.
+    pub delay_ms: Option<u64>,
+    /// Loads the history from this time, which is read in the CQ's zone. An empty text unsets it.
+    pub since: Option<String>,
 }
 
 /// Accepts the gaps in a range. Without a range it accepts all, and that other CQs are gone.

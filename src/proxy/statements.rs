@@ -141,11 +141,7 @@ impl Cqs {
         if let Some(cause) = gate.cause() {
             return Err(Refusal::Gate(cause.to_owned()).into());
         }
-        let new = NewCq {
-            definition,
-            token: Token::fresh(),
-            created: now,
-        };
+        let new = NewCq::new(definition, Token::fresh(), now);
         self.leader
             .submit::<()>(engine::Request::Create(Box::new(new)))
             .await?;

@@ -139,6 +139,7 @@ impl Backfill {
             total: self.total,
             done,
             force: false,
+            is_detached: false,
             state: match self.error {
                 _ if is_finished => BackfillState::Finished,
                 _ if self.running => BackfillState::Running,

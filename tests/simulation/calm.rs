@@ -135,7 +135,7 @@ impl Story {
                 id: id(),
                 after,
                 infer: Some(true),
-                refresh_ms: None,
+                ..Set::default()
             }));
         }
         if !cq.gaps.is_empty() || !cq.gone.is_empty() {

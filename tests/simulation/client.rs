@@ -26,7 +26,8 @@ macro_rules! requests {
 
 requests! {
     Create Insert Drop Move HandBack Pause Resume Set Acknowledge CancelBackfills PlanBackfill
-    Backfill Watch Leave Show List Status History Overview Summary States Neighbours Entries
+    Backfill StartBackfill Watch Leave Show List Status History Overview Summary States Neighbours
+    Entries
 }
 
 #[derive(Clone)]
@@ -121,12 +122,14 @@ impl World {
             Request::Acknowledge(one) => self
                 .namesakes(&one.id)
                 .for_each(|cq| cq.was_acknowledged = true),
-            Request::Backfill(backfill, _) => self.namesakes(&backfill.id).for_each(|cq| {
-                cq.was_backfilled = true;
-                if backfill.force {
-                    cq.forced_until = wall;
-                }
-            }),
+            Request::Backfill(backfill, _) | Request::StartBackfill(backfill) => {
+                self.namesakes(&backfill.id).for_each(|cq| {
+                    cq.was_backfilled = true;
+                    if backfill.force {
+                        cq.forced_until = wall;
+                    }
+                })
+            }
             _ => {}
         }
     }

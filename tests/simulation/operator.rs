@@ -35,11 +35,8 @@ impl Client {
         definition.user = world.users[world.rng.usize(..world.users.len())]
             .name
             .clone();
-        let new = NewCq {
-            definition,
-            token: Token(Uuid::from_u128(number as u128)),
-            created: Timestamp(world.wall()),
-        };
+        let token = Token(Uuid::from_u128(number as u128));
+        let new = NewCq::new(definition, token, Timestamp(world.wall()));
         world.cqs.push(Cq::new(new.clone()));
         new
     }
@@ -185,6 +182,9 @@ impl Client {
         }
         if self.one_in(4) {
             self.submit(Request::PlanBackfill(request.clone())).await?;
+        }
+        if self.one_in(8) {
+            return self.submit(Request::StartBackfill(request)).await.map(drop);
         }
         let (watcher, began, restores, cqs) = {
             let mut world = self.world.lock();

@@ -80,11 +80,8 @@ async fn punctual_runs_leave_nothing_behind() {
     let driver = tokio::spawn(driver.run(stop.clone()));
     for number in 0..CQS {
         let sql = fixed(&format!("cq{number}"), "1s", 1_000).sql;
-        let new = NewCq {
-            definition: Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap(),
-            token: Token::fresh(),
-            created,
-        };
+        let definition = Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap();
+        let new = NewCq::new(definition, Token::fresh(), created);
         engine.submit(Request::Create(Box::new(new))).await.unwrap();
     }
 

@@ -93,6 +93,7 @@ pub fn steering() -> Steering {
         refresh_ms: Some(3_600_000),
         pause_cause: Some("its owner, the user root, no longer exists".into()),
         user_id: Some(10_001),
+        ..Steering::default()
     }
 }
 
@@ -123,6 +124,7 @@ pub fn ledger() -> Ledger {
             total: 3,
             done: 1,
             force: n % 2 == 0,
+            is_detached: false,
             state,
         }));
     let mut owed = Ranges::default();
@@ -224,6 +226,7 @@ pub fn format_1_contents() -> Contents {
         total: 3,
         done: 1,
         force: false,
+        is_detached: false,
         state: BackfillState::GaveUp("701: type mismatch".into()),
     });
     month_end.progress.ledger = ledger;

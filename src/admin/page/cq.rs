@@ -73,6 +73,7 @@ fn schedule(cq: &CqStatus) -> Vec<String> {
     }
     let upstream = cq.after.iter().chain(&cq.reads_from);
     parts.extend(upstream.map(|other| format!("after {other}")));
+    parts.extend(cq.delay_ms.map(|ms| format!("delayed by {}", duration(ms))));
     parts.extend(
         cq.refresh_ms
             .map(|ms| format!("refreshed every {}", duration(ms))),

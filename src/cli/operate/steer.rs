@@ -53,6 +53,16 @@ pub struct Set {
     #[arg(long)]
     #[arg(group = "options", conflicts_with = "refresh")]
     no_refresh: bool,
+
+    /// Run each window this much later, such as 6h, so that late points count. The window stays as it is
+    #[arg(long, value_name = "D", group = "options")]
+    #[arg(value_parser = positive_duration)]
+    delay: Option<Duration>,
+
+    /// Run each window when its schedule says
+    #[arg(long)]
+    #[arg(group = "options", conflicts_with = "delay")]
+    no_delay: bool,
 }
 
 #[derive(clap::Args)]
@@ -144,6 +154,8 @@ pub fn set(args: Set) -> anyhow::Result<()> {
         after: Some(args.after).filter(|after| args.no_after || !after.is_empty()),
         infer: args.infer_after.then_some(true),
         refresh_ms: args.refresh.map(ms).or(args.no_refresh.then_some(0)),
+        delay_ms: args.delay.map(ms).or(args.no_delay.then_some(0)),
+        since: None,
     })?;
     let options = match Vec::from_iter(words::options(&status)).join(", and ") {
         none if none.is_empty() => "runs by its schedule alone".to_owned(),

@@ -92,5 +92,10 @@ pub fn options(cq: &CqStatus) -> impl Iterator<Item = String> {
     };
     let reads = list("reads from and runs after", &cq.reads_from);
     let cycle = list("doesn't wait for the CQs in a cycle with it:", &cq.cycle);
-    [after, reads, cycle, refresh].into_iter().flatten()
+    let delay = (cq.delay_ms).map(|ms| format!("runs each window {} later", duration(ms)));
+    let since = cq.since.map(|time| LocalTime::of(cq).short(time));
+    let since = since.map(|time| format!("loads its history from {time}"));
+    [after, reads, cycle, delay, refresh, since]
+        .into_iter()
+        .flatten()
 }

@@ -62,6 +62,7 @@ impl Core {
             done,
             force: request.force,
             state: BackfillState::Running,
+            is_detached: false,
         };
         let plan = BackfillPlan {
             zone: job.cq.definition().zone.clone(),
@@ -91,10 +92,11 @@ impl Core {
     pub(super) fn start_backfill(
         &mut self,
         request: &BackfillRequest,
-        watcher: Uuid,
+        watcher: Option<Uuid>,
         now: Now,
     ) -> Result<Decision, Refusal> {
-        let (new, plan) = self.plan_backfill(request, now)?;
+        let (mut new, plan) = self.plan_backfill(request, now)?;
+        new.is_detached = watcher.is_none();
         let (key, job) = self.find(&request.id)?;
         let (range, backfills) = (new.range(), &job.record.progress.ledger.backfills);
         let is_watched = |old: &Backfill| {
@@ -111,18 +113,25 @@ impl Core {
         if backfills.len() - replaced.len() >= BACKFILLS_MAX {
             return Err(Refusal::TooManyBackfills(request.id.clone(), BACKFILLS_MAX));
         }
-        let watch = Watch {
-            id: request.id.clone(),
-            token: job.token,
-            range,
-            watcher,
-        };
         // The same request joins the one that runs.
-        let same = job.record.backfill(&watch.range);
-        let joins =
-            same.is_some_and(|old| old.is_running() && old.force >= new.force) && !request.restart;
-        self.note_watcher(key, &watch, true);
-        let reply = (watch, BackfillEvent::from(plan)).into();
+        let same = job.record.backfill(&range);
+        let joins = same.is_some_and(|old| {
+            old.is_running() && old.force >= new.force && old.is_detached >= new.is_detached
+        }) && !request.restart;
+        let (id, token, event) = (request.id.clone(), job.token, BackfillEvent::from(plan));
+        let reply = match watcher {
+            Some(watcher) => {
+                let watch = Watch {
+                    id,
+                    token,
+                    range,
+                    watcher,
+                };
+                self.note_watcher(key, &watch, true);
+                (watch, event).into()
+            }
+            None => event.into(),
+        };
         Ok(match joins {
             true => Decision::Reply(reply),
             false => Decision::Change(key, Change::StartBackfill(new, replaced), Some(reply)),

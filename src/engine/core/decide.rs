@@ -61,7 +61,10 @@ impl Core {
             Request::Acknowledge(acknowledge) => self.acknowledge(acknowledge, now)?,
             Request::CancelBackfills(cq) => change(self.find(&cq.id)?.0, Change::CancelBackfills),
             Request::PlanBackfill(backfill) => reply(self.list_backfill(backfill, now)?),
-            Request::Backfill(backfill, watcher) => self.start_backfill(backfill, *watcher, now)?,
+            Request::Backfill(backfill, watcher) => {
+                self.start_backfill(backfill, Some(*watcher), now)?
+            }
+            Request::StartBackfill(backfill) => self.start_backfill(backfill, None, now)?,
             Request::Watch(watch) => self.watch(watch, now)?,
             Request::Leave(watch) => self.leave(watch, now)?,
             Request::Show => reply(self.show()?),

@@ -134,7 +134,10 @@ impl Record {
                 ledger.backfills.push(backfill.clone());
             }
             Change::InterruptBackfill(range) => {
-                if let Some(backfill) = self.backfill_mut(range).filter(|one| one.is_running()) {
+                if let Some(backfill) = self
+                    .backfill_mut(range)
+                    .filter(|one| one.is_running() && !one.is_detached)
+                {
                     backfill.state = BackfillState::Interrupted;
                 }
             }

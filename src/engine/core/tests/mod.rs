@@ -99,11 +99,9 @@ impl Bench {
 
     fn create(&mut self, id: &str, clauses: &str, body: &str) -> Result<Reply, Refusal> {
         let sql = format!("CREATE CQ {id} RESAMPLE {clauses} BEGIN {body} END");
-        self.submit(Request::Create(Box::new(NewCq {
-            definition: Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap(),
-            token: Token::fresh(),
-            created: self.now.wall,
-        })))
+        let definition = Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap();
+        let new = NewCq::new(definition, Token::fresh(), self.now.wall);
+        self.submit(Request::Create(Box::new(new)))
     }
 
     fn add(&mut self, id: &str, clauses: &str) {
