@@ -53,6 +53,7 @@ struct TSExecuteStatementResp {
   6: optional list<string> dataTypeList
   7: optional TSQueryDataSet queryDataSet
   9: optional map<string, i32> columnNameIndexMap
+  13: optional list<binary> queryResult // TsBlocks, which the V2 methods have in place of 7
   14: optional bool moreData
   17: optional list<i32> columnIndex2TsBlockColumnIndexList
 }
@@ -72,6 +73,7 @@ struct TSFetchResultsResp {
   2: required bool hasResultSet
   3: required bool isAlign
   4: optional TSQueryDataSet queryDataSet
+  6: optional list<binary> queryResult
   7: optional bool moreData
 }
 
@@ -81,16 +83,23 @@ struct TSCloseOperationReq {
   3: optional i64 statementId
 }
 
+struct TSGetTimeZoneResp {
+  1: required common.TSStatus status
+  2: required string timeZone
+}
+
 service Sql {
   TSOpenSessionResp openSession(1: TSOpenSessionReq req)
   common.TSStatus closeSession(1: TSCloseSessionReq req)
   i64 requestStatementId(1: i64 sessionId)
+  TSGetTimeZoneResp getTimeZone(1: i64 sessionId)
 
   // executeQueryStatement, executeUpdateStatement and the V2 of all three take and
   // return the same structs, so this method's bindings serve all six.
   TSExecuteStatementResp executeStatement(1: TSExecuteStatementReq req)
   common.TSStatus executeBatchStatement(1: TSExecuteBatchStatementReq req)
 
+  // Also serves fetchResultsV2.
   TSFetchResultsResp fetchResults(1: TSFetchResultsReq req)
   common.TSStatus closeOperation(1: TSCloseOperationReq req)
 }

@@ -14,8 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::advice;
-use crate::engine::{BackfillEvent, BackfillRequest, CqStatus, Refusal, Request, Watch};
+use crate::engine::{Edge, BackfillEvent, BackfillRequest, CqStatus, Refusal, Request, Watch};
 use crate::leader::Leader;
 use crate::proxy::Cqs;
 
@@ -68,7 +67,7 @@ async fn follow(
                     "{refusal}; the rows are written, but a restart may run the backfill again"
                 ));
             }
-            Err(refusal) => event.error = Some(advice::refusal(&refusal)),
+            Err(refusal) => event.error = Some(Edge::CommandLine.refusal(&refusal)),
         }
         // Sending even an unchanged event is what reveals a client that has left.
         let has_left = events.send(event.clone()).await.is_err();

@@ -1,7 +1,6 @@
 //! The HTTP API, and the client by which the operating commands reach it.
 
 mod access;
-mod advice;
 mod backfill;
 mod client;
 mod contact;
@@ -13,7 +12,6 @@ mod page;
 mod problem;
 mod routes;
 
-pub use advice::{describe_gap, remark};
 pub use client::{Client, ClientError};
 pub use contact::{Contact, load_token};
 pub use doctor::{Verdict, examine};

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 
 use super::problem::Problem;
-use super::{advice, backfill, listener, monitoring};
-use crate::engine::{BackfillPlan, CqHistory, CqStatus, Neighbours, Refusal, Reply, Request};
+use super::{backfill, listener, monitoring};
+use crate::engine::{Edge, BackfillPlan, CqHistory, CqStatus, Neighbours, Refusal, Reply, Request};
 use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format};
 use crate::wire::code;
@@ -166,7 +166,7 @@ impl IntoResponse for Refusal {
             (Self::Exists(_) | Self::Gate(_), _) => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        let error = advice::refusal(&self);
+        let error = Edge::CommandLine.refusal(&self);
         (status, Json(Problem { error })).into_response()
     }
 }

@@ -1,5 +1,6 @@
 //! Decides everything about CQs: a core without I/O, and a driver that carries out its actions.
 
+mod advice;
 mod clock;
 mod core;
 mod driver;
@@ -11,6 +12,7 @@ mod refusal;
 mod report;
 mod request;
 
+pub use self::advice::{Edge, describe_gap};
 pub use self::clock::{Clock, SystemClock};
 pub use self::core::{Settings, show_bytes};
 #[cfg(feature = "testing")]

@@ -38,7 +38,7 @@ pub enum Refusal {
     TooManyBackfills(String, usize),
     #[error("a refresh can't be more frequent than every {0} ms")]
     RefreshTooFrequent(u64),
-    #[error("the list of CQs is longer than the limit of {0} MiB for SHOW CQS; use `cq-shim list`")]
+    #[error("the list of CQs is longer than the limit of {0} MiB for SHOW CQS")]
     TooLongToShow(usize),
     #[error("cq-shim takes no new CQ for now: {0}")]
     Gate(String),

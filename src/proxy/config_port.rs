@@ -54,6 +54,8 @@ struct ConfigPort {
 }
 
 impl Port for ConfigPort {
+    type State = ();
+
     const NAME: &str = "config";
 
     /// A wrapped statement makes a request of five times its own size.
@@ -68,7 +70,7 @@ impl Port for ConfigPort {
         })
     }
 
-    fn inspects(&self, method: &str) -> bool {
+    fn inspects(&self, method: &str, (): &()) -> bool {
         Method::named(method).is_some()
     }
 
@@ -81,6 +83,8 @@ impl Port for ConfigPort {
         call: &Message<'_>,
         client: &Side,
         accepted: Instant,
+        _: Option<&mut Side>,
+        (): &(),
     ) -> Result<Verdict, WireError> {
         let reply = match Method::named(call.method).map(|method| method.request(call)) {
             None => None,

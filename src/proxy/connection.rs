@@ -31,12 +31,13 @@ const READING_TIME_MAX: Duration = Duration::from_secs(60);
 /// The largest reply that is held to be restated. A larger one passes unchanged.
 const RESTATED_BYTES_MAX: usize = 4 << 20;
 
-pub(super) struct Connection<'a, P> {
+pub(super) struct Connection<'a, P: Port> {
     relay: &'a Relay<P>,
     client: Side,
     accepted: Instant,
     /// Opened for the first call that is forwarded.
     upstream: Option<Side>,
+    state: P::State,
 }
 
 impl<'a, P: Port> Connection<'a, P> {
@@ -46,6 +47,7 @@ impl<'a, P: Port> Connection<'a, P> {
             client: Side::new(client),
             accepted,
             upstream: None,
+            state: P::State::default(),
         }
     }
 
@@ -78,7 +80,7 @@ impl<'a, P: Port> Connection<'a, P> {
         match verdict {
             Verdict::Abandon => return Err(Ended::Abandoned),
             Verdict::Answer(_) => self.relay.traffic.answered.inc(),
-            Verdict::Forward | Verdict::Replace(..) => {
+            Verdict::Forward | Verdict::Observe(_) | Verdict::Replace(..) => {
                 if self.upstream.is_none() {
                     let stream = self.relay.dial().await.map_err(Ended::Unreachable)?;
                     self.upstream = Some(Side::new(stream));
@@ -90,13 +92,17 @@ impl<'a, P: Port> Connection<'a, P> {
                 self.relay.traffic.forwarded.inc()
             }
         };
-        let forwards = matches!(verdict, Verdict::Forward);
+        let forwards = matches!(verdict, Verdict::Forward | Verdict::Observe(_));
         self.consume_call(frame_bytes, forwards).await?;
         match verdict {
             Verdict::Abandon => Err(Ended::Abandoned),
             Verdict::Forward => {
                 drop(room);
                 self.pass_reply(None).await
+            }
+            Verdict::Observe(restate) => {
+                drop(room);
+                self.pass_reply(Some(restate)).await
             }
             Verdict::Answer(reply) => {
                 let written = timeout(READING_TIME_MAX, self.client.write(&reply)).await;
@@ -121,7 +127,7 @@ impl<'a, P: Port> Connection<'a, P> {
         let head_bytes = frame_bytes.min(HEAD_BYTES);
         self.read_call(head_bytes).await?;
         let head = match Message::read(&self.client.bytes()[..head_bytes]) {
-            Ok(head) if relay.port.inspects(head.method) => head,
+            Ok(head) if relay.port.inspects(head.method, &self.state) => head,
             _ => return Ok((Verdict::Forward, None)),
         };
         if frame_bytes > P::CALL_BYTES_MAX {
@@ -140,8 +146,9 @@ impl<'a, P: Port> Connection<'a, P> {
         let room = arrived.map_err(|_| Ended::Stalled)??;
 
         let call = Message::read(&self.client.bytes()[..frame_bytes])?;
-        let judged =
-            AssertUnwindSafe(relay.port.judge(&call, &self.client, self.accepted)).catch_unwind();
+        let (client, upstream) = (&self.client, self.upstream.as_mut());
+        let judged = (relay.port).judge(&call, client, self.accepted, upstream, &self.state);
+        let judged = AssertUnwindSafe(judged).catch_unwind();
         let verdict = judged.await.unwrap_or_else(|_| {
             tracing::error!(method = call.method, "a call's handler panicked");
             let cause = "cq-shim failed while handling this statement; see its log";

@@ -18,7 +18,7 @@ mod transfer;
 
 pub use caller::Caller;
 pub use config_port::{Statements, serve_config_port};
-pub use sql_port::{SqlRoute, serve_sql_port};
+pub use sql_port::{SqlRoute, Task, serve_sql_port};
 pub use statements::{Cqs, Manage, Options, status_of};
 pub use strays::Stray;
 #[cfg(feature = "testing")]

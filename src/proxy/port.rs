@@ -15,6 +15,8 @@ pub(super) type Restate = Box<dyn FnOnce(&Message) -> Option<Vec<u8>> + Send>;
 pub(super) enum Verdict {
     /// It goes upstream unchanged.
     Forward,
+    /// It goes upstream unchanged, and its reply is read.
+    Observe(Restate),
     /// The client gets this frame, and the upstream nothing.
     Answer(Vec<u8>),
     /// This frame goes upstream in its place.
@@ -25,6 +27,9 @@ pub(super) enum Verdict {
 
 /// The rules of a port.
 pub(super) trait Port: Send + Sync + 'static {
+    /// What is remembered of one connection.
+    type State: Default + Send + Sync;
+
     /// For logs and metrics.
     const NAME: &str;
 
@@ -35,19 +40,22 @@ pub(super) trait Port: Send + Sync + 'static {
     fn dial(&self) -> impl Future<Output = io::Result<TcpStream>> + Send;
 
     /// Whether calls of this method are judged. All others are streamed through unread.
-    fn inspects(&self, method: &str) -> bool;
+    /// It is asked once for each call.
+    fn inspects(&self, method: &str, state: &Self::State) -> bool;
 
     /// Whether a client that was accepted then may have been reset, with no sign on its socket.
     fn may_have_reset(&self, _accepted: Instant) -> bool {
         false
     }
 
-    /// Decides on a whole call from `client`.
+    /// Decides on a whole call from `client`. It may first make calls of its own to `upstream`.
     fn judge(
         &self,
         call: &Message,
         client: &Side,
         accepted: Instant,
+        upstream: Option<&mut Side>,
+        state: &Self::State,
     ) -> impl Future<Output = Result<Verdict, WireError>> + Send;
 
     /// The answer to a call that is too large to judge, from its header; `None` forwards it.

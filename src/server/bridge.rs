@@ -10,12 +10,12 @@ use std::time::Instant;
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
 use crate::deploy::Lease;
 use crate::iotdb::{Cluster, DataNodes};
-use crate::proxy::{Caller, Cqs, SqlRoute, Statements, status_of};
-use crate::wire::{Endpoint, Request, Response, TSStatus, code};
+use crate::proxy::{Caller, Cqs, SqlRoute, Statements, Task, status_of};
+use crate::wire::{Endpoint, Request, Response, ResultSet, TSStatus, code};
 
 pub struct Bridge {
     cqs: Arc<Cqs>,
@@ -56,20 +56,22 @@ impl Statements for Bridge {
         let mut task = JoinSet::new();
         let answer = async move { unless(has_gone, cqs.answer(request)).await };
         task.spawn_on(answer, &self.control);
-        let failed = |code, message| Some(Response::Status(TSStatus::of(code, message)));
+        let failed = |status| Some(Response::Status(status));
         match task.join_next().await? {
             Ok(Some(response)) => response,
-            Ok(None) => failed(code::REDIRECT, "the caller has gone".to_owned()),
-            Err(error) => failed(
-                code::INTERNAL_SERVER_ERROR,
-                format!("cq-shim failed on this statement: {error}"),
-            ),
+            Ok(None) => failed(TSStatus::of(code::REDIRECT, "the caller has gone")),
+            Err(error) => failed(panicked(&error)),
         }
     }
 
     fn may_have_reset(&self, accepted: Instant) -> bool {
         has_lapsed(&self.lease, accepted)
     }
+}
+
+fn panicked(error: &JoinError) -> TSStatus {
+    let cause = format!("cq-shim failed on this statement: {error}");
+    TSStatus::of(code::INTERNAL_SERVER_ERROR, cause)
 }
 
 fn has_lapsed(lease: &Option<Lease>, since: Instant) -> bool {
@@ -98,8 +100,15 @@ impl SqlRoute for Bridge {
         nodes.into_iter().filter_map(|node| node.client).collect()
     }
 
-    async fn admit_calendar(&self) -> Result<(), TSStatus> {
+    async fn admit_wrapper(&self) -> Result<(), TSStatus> {
         let admitted = self.cqs.admit_calendar().await;
         admitted.map_err(|refusal| status_of(&refusal))
+    }
+
+    async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, TSStatus> {
+        let cqs = Arc::clone(&self.cqs);
+        let done = self.control.spawn(async move { cqs.carry_out(task).await });
+        let done = done.await.map_err(|error| panicked(&error))?;
+        done.map_err(|refusal| status_of(&refusal))
     }
 }

@@ -95,7 +95,7 @@ pub enum Error {
     #[error(
         "a window of RANGE {range} never holds a whole GROUP BY bucket of {interval}, so every row \
          would cover only a part of one: write RESAMPLE EVERY {interval}, or a longer RANGE. To \
-         see the unfinished period as well, have an operator turn on this CQ's refresh in cq-shim"
+         see the unfinished period as well, add WITH (refresh = 1h) on cq-shim's SQL port"
     )]
     NoWholeBucket { interval: String, range: String },
 }

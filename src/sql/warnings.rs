@@ -10,7 +10,12 @@ const RUNS_SEARCHED: usize = 48;
 
 impl Explanation {
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = sql_port(self);
+        [sql_port(self), self.warnings_on_sql_port()].concat()
+    }
+
+    /// Without those that say that the statement needs that port.
+    pub fn warnings_on_sql_port(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
         if let Some(durations) = self.statement.group_by_time(self.precision()) {
             warnings.extend(days_across_clock_change(self, durations));
             warnings.extend(partial_buckets(self, durations));

@@ -1,4 +1,4 @@
-//! The SQL port's wrapper, which carries a calendar statement past a DataNode that would refuse it.
+//! The SQL port's wrapper, which carries a CREATE past a DataNode that would refuse it.
 //!
 //! The statement travels in the id of a harmless fixed one with the same body. The DataNode checks
 //! the login, the privilege and the body, and sends createCQ; the shim unwraps it and checks the
@@ -8,11 +8,15 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use uuid::Uuid;
 
+use super::body::GroupByTime;
 use super::error::line_and_indent;
 use super::{Error, STATEMENT_BYTES_MAX, Statement};
 
 const ID_PREFIX: &str = "cq-shim:";
+/// No wrapper's id begins like this, since its encoding has no colon.
+const PROBE_PREFIX: &str = "cq-shim:probe:";
 const SCHEDULE: &str = "RESAMPLE EVERY 1d BOUNDARY 9000000000000000000";
 const STAND_IN: &str = "1d";
 const TAIL: &str = " END";
@@ -26,22 +30,25 @@ pub struct Wrapped {
     body_start: usize,
 }
 
-/// Wraps the CREATE of a calendar CQ, valid or not: the normalizer judges it once the DataNode has
-/// checked who asks. `None` for any other text, which is told cheaply and should pass unchanged.
+/// Wraps the CREATE of a calendar CQ, or one with clauses or comments that no DataNode knows.
+/// `None` for any other text.
 pub fn wrap(sql: &str) -> Option<Wrapped> {
-    let typed = Statement::read(sql).ok().filter(Statement::is_calendar)?;
-    let id = format!("{ID_PREFIX}{}", URL_SAFE_NO_PAD.encode(sql));
-    let mut body = typed.query_body().to_owned();
-    if let Some(clause) = &typed.body.group_by_time {
-        body.replace_range(clause.durations_at.clone(), STAND_IN);
-    }
-    let head = format!("CREATE CQ `{id}`\n{SCHEDULE}\nBEGIN ");
-    Some(Wrapped {
-        sql: format!("{head}{body}{TAIL}"),
-        body_start: head.len(),
-        typed,
-        id,
-    })
+    let typed = Statement::read(sql).ok()?;
+    (typed.is_calendar() || typed.is_extended()).then(|| Wrapped::new(typed))
+}
+
+/// An id that no CQ has. The SQL port drops it, to have a DataNode check a user's privilege.
+pub fn probe_id(nonce: Uuid) -> String {
+    format!("{PROBE_PREFIX}{}", nonce.simple())
+}
+
+pub fn is_probe_id(id: &str) -> bool {
+    id.starts_with(PROBE_PREFIX)
+}
+
+/// The GROUP BY whose durations a wrapper hides. A DataNode can check those of a fixed CQ.
+fn hidden_clause(typed: &Statement) -> Option<&GroupByTime> {
+    (typed.body.group_by_time.as_ref()).filter(|_| typed.is_calendar())
 }
 
 /// Whether an id is in the space that wrappers use, and that users' own ids must keep out of.
@@ -69,6 +76,22 @@ pub fn typed_sql(id: &str) -> Option<String> {
 }
 
 impl Wrapped {
+    /// The statement may be invalid: the normalizer judges it once the DataNode has checked who asks.
+    pub fn new(typed: Statement) -> Self {
+        let id = format!("{ID_PREFIX}{}", URL_SAFE_NO_PAD.encode(typed.sql()));
+        let mut body = typed.query_body().to_owned();
+        if let Some(clause) = hidden_clause(&typed) {
+            body.replace_range(clause.durations_at.clone(), STAND_IN);
+        }
+        let head = format!("CREATE CQ `{id}`\n{SCHEDULE}\nBEGIN ");
+        Self {
+            sql: format!("{head}{body}{TAIL}"),
+            body_start: head.len(),
+            typed,
+            id,
+        }
+    }
+
     /// What to send to the DataNode.
     pub fn sql(&self) -> &str {
         &self.sql
@@ -86,7 +109,7 @@ impl Wrapped {
         let mut text = self.restate_position(piece);
         let head = &self.sql[..self.body_start];
         let mut quotations = vec![(head, &typed[..self.typed.body_at.start])];
-        if let Some(clause) = &self.typed.body.group_by_time {
+        if let Some(clause) = hidden_clause(&self.typed) {
             let durations = &clause.durations_at;
             let sent = clause.clause_start..durations.start + STAND_IN.len();
             quotations.push((
@@ -113,7 +136,7 @@ impl Wrapped {
         };
         let (line, indent) = line_and_indent(self.typed.sql(), self.typed_offset(offset));
         let mut rest = text[at.end..].to_owned();
-        if let Some(clause) = &self.typed.body.group_by_time
+        if let Some(clause) = hidden_clause(&self.typed)
             && offset == self.body_start + clause.durations_at.start
         {
             let typed = &self.typed.query_body()[clause.durations_at.clone()];
@@ -141,7 +164,7 @@ impl Wrapped {
     fn typed_offset(&self, offset: usize) -> usize {
         let body_end = self.sql.len() - TAIL.len();
         let typed = &self.typed;
-        let clause = typed.body.group_by_time.as_ref();
+        let clause = hidden_clause(typed);
         let replaced_at = clause.map(|clause| self.body_start + clause.durations_at.start);
         if offset < self.body_start {
             0

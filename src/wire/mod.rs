@@ -7,6 +7,7 @@ mod generated;
 mod message;
 mod normalize;
 mod request;
+mod result_set;
 mod splice;
 #[cfg(feature = "testing")]
 pub mod stand_in;
@@ -20,5 +21,7 @@ pub use generated::{common::*, cq::*, peer::*, sql::*};
 pub use message::{Kind, LENGTH_BYTES, Message, Protocol, frame_bytes, read_frame};
 pub use normalize::{LegacyCalendar, Refusal, Rules, is_calendar, legacy_request, normalize};
 pub use request::{Method, Request, Response};
+pub use result_set::{Cell, ColumnType, ResultSet};
+pub use splice::TextField;
 pub use status::code;
 pub use value::{Fields, Value};

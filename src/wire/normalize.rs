@@ -44,13 +44,13 @@ pub enum Refusal {
     #[error("the statement is longer than the limit of {} KiB", STATEMENT_BYTES_MAX / 1024)]
     TooLong,
     #[error(
-        "months and years are refused, as cq-shim runs with --legacy-calendar reject: \
-         use fixed durations, or have it run with --legacy-calendar upgrade"
+        "months and years are refused, as this cq-shim is set to reject them: use fixed \
+         durations, or ask its operator"
     )]
     MonthsRejected,
     #[error(
-        "the statement came through a SQL port, but the cq-shim that received it doesn't run \
-         with --legacy-calendar upgrade: give every shim the same setting"
+        "the statement came through a SQL port, but the cq-shim that received it is set not to \
+         run CQs by the calendar: an operator must give every shim the same setting"
     )]
     NotUpgrading,
     #[error(
@@ -90,9 +90,9 @@ impl Source {
         // First, since any structured fields would describe the wrapper.
         if wrapper::is_wrapped_id(&request.cq_id) {
             let statement = wrapper::unwrap(&request.cq_id, &request.sql)?;
-            return match mode {
-                LegacyCalendar::Upgrade => Ok(Self::Wrapper(statement)),
-                _ => Err(Refusal::NotUpgrading),
+            return match statement.is_calendar() && mode != LegacyCalendar::Upgrade {
+                true => Err(Refusal::NotUpgrading),
+                false => Ok(Self::Wrapper(statement)),
             };
         }
         if let Some(fields) = Fields::of(request)? {
@@ -116,7 +116,8 @@ impl Source {
 /// Whether a request asks for a calendar CQ. It loads no zone and validates nothing else.
 pub fn is_calendar(request: &TCreateCQReq, mode: LegacyCalendar) -> Result<bool, Refusal> {
     Ok(match Source::of(request, mode)? {
-        Source::Wrapper(_) | Source::Text(_) => true,
+        Source::Wrapper(statement) => statement.is_calendar(),
+        Source::Text(_) => true,
         Source::Numbers(_) => false,
         Source::Fields(fields, statement) => {
             fields.spans.iter().any(|span| span.is_calendar())

@@ -24,6 +24,8 @@ pub mod code {
     pub const TOO_MANY_CONCURRENT_QUERIES: i32 = 717;
     /// The DataNode lacks the memory for the query just now.
     pub const QUERY_MEMORY_NOT_ENOUGH: i32 = 719;
+    /// The connection has no open session.
+    pub const NOT_LOGIN: i32 = 802;
     /// The user lacks a privilege.
     pub const NO_PERMISSION: i32 = 803;
     /// No user has that name.

@@ -5,13 +5,15 @@ import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
 import java.time.ZoneId;
+import java.util.List;
+import org.apache.iotdb.jdbc.Config;
 import org.apache.iotdb.rpc.IoTDBConnectionException;
 import org.apache.iotdb.rpc.StatementExecutionException;
 import org.apache.iotdb.session.Session;
 
 /**
- * Uses IoTDB's Java clients as root. The arguments are "jdbc" or "session", a host, a port, and the
- * statements. IOTDB_PASSWORD has the password, and the JVM's zone is the session's.
+ * Uses IoTDB's Java clients as root. The arguments are "jdbc", "jdbc-compact" or "session", a host,
+ * a port, and the statements. IOTDB_PASSWORD has the password, and the JVM's zone is the session's.
  */
 public final class JavaClients {
   private static final String PASSWORD = System.getenv("IOTDB_PASSWORD");
@@ -31,19 +33,42 @@ public final class JavaClients {
     }
   }
 
-  /** Runs a CREATE, and prints the id, the statement and the state of each CQ. */
-  private static void jdbc(String host, int port, String create)
+  /**
+   * Runs each statement through the method that suits it, and prints its rows as the CLI does, or
+   * its error. One that begins with BATCH goes in a batch.
+   */
+  private static void jdbc(String host, int port, List<String> statements)
       throws ClassNotFoundException, SQLException {
     Class.forName("org.apache.iotdb.jdbc.IoTDBDriver");
     String url = "jdbc:iotdb://" + host + ":" + port + "/";
     try (Connection connection = DriverManager.getConnection(url, "root", PASSWORD);
         Statement statement = connection.createStatement()) {
-      statement.execute(create);
-      try (ResultSet cqs = statement.executeQuery("SHOW CQS")) {
-        while (cqs.next()) {
-          System.out.println(
-              cqs.getString("CQId") + "|" + cqs.getString("Query") + "|" + cqs.getString("State"));
+      for (String sql : statements) {
+        try {
+          if (sql.startsWith("SHOW") || sql.startsWith("EXPLAIN")) {
+            print(statement.executeQuery(sql));
+          } else if (sql.startsWith("BATCH ")) {
+            statement.addBatch(sql.substring("BATCH ".length()));
+            statement.executeBatch();
+          } else {
+            statement.executeUpdate(sql);
+          }
+        } catch (SQLException refusal) {
+          System.out.println("Exception: " + refusal.getMessage());
         }
+      }
+    }
+  }
+
+  private static void print(ResultSet rows) throws SQLException {
+    try (rows) {
+      int columns = rows.getMetaData().getColumnCount();
+      while (rows.next()) {
+        StringBuilder line = new StringBuilder("|");
+        for (int column = 1; column <= columns; column++) {
+          line.append(rows.getString(rows.getMetaData().getColumnName(column))).append('|');
+        }
+        System.out.println(line);
       }
     }
   }
@@ -87,8 +112,9 @@ public final class JavaClients {
 
   public static void main(String[] args) throws Exception {
     int port = Integer.parseInt(args[2]);
-    if (args[0].equals("jdbc")) {
-      jdbc(args[1], port, args[3]);
+    if (args[0].startsWith("jdbc")) {
+      Config.rpcThriftCompressionEnable = args[0].equals("jdbc-compact");
+      jdbc(args[1], port, List.of(args).subList(3, args.length));
     } else {
       sessions(args[1], port, args[3], args[4]);
     }

@@ -1,12 +1,13 @@
 //! Ordinary clients and their permissions.
 
 use std::env;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use iotdb_cq_shim::internals::lab::{Login, Process, Row, Session, Value};
+use iotdb_cq_shim::internals::lab::{Login, Row, Session, Value};
 
 use crate::fixture::{SHANGHAI, UTC, create, ok, refusal, shared};
-use crate::support::PATIENCE;
+use crate::sql_statements::check_client;
+use crate::support::stand_in::Running;
 
 #[test]
 fn a_user_needs_the_privilege_for_cqs() {
@@ -110,24 +111,13 @@ fn apaches_python_client_works_on_the_sql_port() {
         deployment.shim.sql_endpoint(),
         deployment.cluster.root(SHANGHAI),
     );
-    let mut command = Command::new(python);
-    command
-        .args(["-c", include_str!("python_client.py")])
-        .args([&endpoint.host, &endpoint.port.to_string(), &login.zone])
-        .arg(create(
-            "from_python",
-            "RESAMPLE EVERY 1month",
-            "GROUP BY(1mo)",
-        ))
-        .env("IOTDB_PASSWORD", &login.password)
-        .stdin(Stdio::null());
-    let status = Process::spawn(&mut command).unwrap().wait(PATIENCE);
-    assert!(status.is_some_and(|status| status.success()), "{status:?}");
-
-    let edges = ["2024-01-01", "2024-02-01", "2024-03-01"];
-    deployment.backfill("from_python", edges[0], edges[2]);
-    assert_eq!(
-        deployment.rows_of("from_python"),
-        deployment.expected(SHANGHAI, &edges)
-    );
+    check_client(&deployment, "from_python", |statements| {
+        let mut command = Command::new(python);
+        command
+            .args(["-c", include_str!("python_client.py")])
+            .args([&endpoint.host, &endpoint.port.to_string(), &login.zone])
+            .args(statements)
+            .env("IOTDB_PASSWORD", &login.password);
+        Running::spawn(&mut command).output(0).0
+    });
 }

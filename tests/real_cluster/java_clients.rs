@@ -5,8 +5,10 @@ use std::io::{self, PipeWriter, Write};
 use std::process::Command;
 
 use iotdb_cq_shim::internals::lab::{Process, Scratch, client_jars};
+use iotdb_cq_shim::internals::wire::Protocol;
 
 use crate::fixture::{Deployment, SHANGHAI, create, exclusive, ok, shared};
+use crate::sql_statements::check_client;
 use crate::support::{PATIENCE, wait_until};
 
 const PROGRAM: &str = concat!(
@@ -83,39 +85,47 @@ fn assert_runs_by_the_clients_months(deployment: &Deployment, id: &str) {
     );
 }
 
+/// What the JDBC driver makes of these statements, in the cluster's protocol.
+pub fn through_jdbc(deployment: &Deployment, statements: &[&str]) -> String {
+    let client = match deployment.cluster.root(SHANGHAI).protocol {
+        Protocol::Binary => "jdbc",
+        Protocol::Compact => "jdbc-compact",
+    };
+    Java::program(deployment, client, statements).finish()
+}
+
 #[test]
-fn the_cli_creates_and_lists_a_monthly_cq() {
+fn the_cli_takes_every_statement() {
     let deployment = shared();
     let (endpoint, login) = (
         deployment.shim.sql_endpoint(),
         deployment.cluster.root(SHANGHAI),
     );
-    let (port, statement) = (endpoint.port.to_string(), monthly("from_cli"));
-    let cli = |sql: &str| {
-        let address = [
-            "org.apache.iotdb.cli.Cli",
-            "-h",
-            &endpoint.host,
-            "-p",
-            &port,
-        ];
-        let rest = ["-u", &login.user, "-pw", &login.password, "-e", sql];
+    let port = endpoint.port.to_string();
+    let address = [
+        "org.apache.iotdb.cli.Cli",
+        "-h",
+        &endpoint.host,
+        "-p",
+        &port,
+    ];
+    check_client(&deployment, "from_cli", |statements| {
+        let script = statements.join(";\n");
+        let rest = ["-u", &login.user, "-pw", &login.password, "-e", &script];
         Java::start(&deployment, &[&address[..], &rest].concat()).finish()
-    };
-    cli(&statement);
-    let listing = cli("SHOW CQS");
-    let row = format!("{statement}|ACTIVE|");
-    assert!(listing.contains(&row), "{listing}");
-    assert_runs_by_the_clients_months(&deployment, "from_cli");
+    });
 }
 
 #[test]
-fn the_jdbc_driver_creates_and_lists_a_monthly_cq() {
-    let (deployment, statement) = (shared(), monthly("from_jdbc"));
-    let listing = Java::program(&deployment, "jdbc", &[&statement]).finish();
-    let row = format!("from_jdbc|{statement}|ACTIVE");
-    assert!(listing.lines().any(|line| line == row), "{listing}");
-    assert_runs_by_the_clients_months(&deployment, "from_jdbc");
+fn the_jdbc_driver_takes_every_statement_but_not_in_a_batch() {
+    let deployment = shared();
+    check_client(&deployment, "from_jdbc", |statements| {
+        let batch = ["BATCH DROP CQ IF EXISTS from_jdbc"];
+        let output = through_jdbc(&deployment, &[statements, &batch].concat());
+        let (others, batch) = output.rsplit_once("Exception: ").unwrap();
+        assert!(batch.starts_with("statement 1 of this batch"), "{output}");
+        others.to_owned()
+    });
 }
 
 #[test]

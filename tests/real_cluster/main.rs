@@ -27,6 +27,8 @@ mod recipes;
 mod schedules;
 mod session;
 mod settings;
+mod sql_privileges;
+mod sql_statements;
 mod steering;
 mod ttl;
 mod zones;

@@ -7,10 +7,11 @@ use iotdb_cq_shim::internals::lab::ClusterOptions;
 use iotdb_cq_shim::internals::wire::Protocol;
 
 use crate::fixture::{Deployment, NEW_YORK, create, ok, room_for_a_cluster};
+use crate::sql_statements::{check_a_long_listing, check_listings};
 use crate::support::wait_for;
 use crate::ttl::check_a_ttl_on_the_device;
 
-fn check(precision: Precision, protocol: Protocol) {
+fn check(precision: Precision, protocol: Protocol, last_check: fn(&Deployment)) {
     let _room = room_for_a_cluster();
     let deployment = Deployment::start(
         ClusterOptions {
@@ -55,19 +56,23 @@ fn check(precision: Precision, protocol: Protocol) {
     );
 
     check_a_ttl_on_the_device(&deployment);
+    last_check(&deployment);
 }
 
 #[test]
 fn microseconds() {
-    check(Precision::Us, Protocol::Binary);
+    check(Precision::Us, Protocol::Binary, check_listings);
 }
 
 #[test]
 fn nanoseconds() {
-    check(Precision::Ns, Protocol::Binary);
+    check(Precision::Ns, Protocol::Binary, check_listings);
 }
 
 #[test]
 fn the_compact_protocol() {
-    check(Precision::Ms, Protocol::Compact);
+    check(Precision::Ms, Protocol::Compact, |deployment| {
+ check_listings(deployment);
+ check_a_long_listing(deployment);
+});
 }

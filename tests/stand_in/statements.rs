@@ -48,7 +48,7 @@ fn each_mode_sends_a_cq_where_the_manual_says() {
                 (true, true, false) => Fixed,
                 (true, false, true) => Relayed,
                 (false, false, false) => {
-                    assert_refusal(&status, code::SEMANTIC_ERROR, "--legacy-calendar reject");
+                    assert_refusal(&status, code::SEMANTIC_ERROR, "is set to reject them");
                     Refused
                 }
                 other => panic!("{id}: {other:?}"),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use iotdb_cq_shim::internals::proxy::{SqlRoute, serve_sql_port};
-use iotdb_cq_shim::internals::sql::{STATEMENT_BYTES_MAX, wrapper};
+use iotdb_cq_shim::internals::proxy::{SqlRoute, Task, serve_sql_port};
+use iotdb_cq_shim::internals::sql::{Command, STATEMENT_BYTES_MAX, wrapper};
 use iotdb_cq_shim::internals::wire::stand_in::record;
 use iotdb_cq_shim::internals::wire::*;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +16,8 @@ use crate::peers::*;
 const MONTHLY: &str = "create cq monthly resample every 1month begin \
     select avg(kwh) into root.sum.m1(m) from root.plant.m1 group by(1mo) end";
 
+const CARRIED_OUT: i32 = 9999;
+
 struct Route(Vec<Endpoint>, Result<(), TSStatus>);
 
 #[async_trait]
@@ -24,8 +26,13 @@ impl SqlRoute for Route {
         self.0.clone()
     }
 
-    async fn admit_calendar(&self) -> Result<(), TSStatus> {
+    async fn admit_wrapper(&self) -> Result<(), TSStatus> {
         self.1.clone()
+    }
+
+    /// Its answer shows that it was asked.
+    async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, TSStatus> {
+        Err(TSStatus::of(CARRIED_OUT, format!("{task:?}")))
     }
 }
 
@@ -131,7 +138,7 @@ async fn other_statements_pass_unchanged_even_while_the_gate_is_closed() {
     let mut session = session(closed, LegacyCalendar::Upgrade).await;
     let fixed = MONTHLY.replace("1month", "1d").replace("1mo", "1h");
     let quoted = format!("insert into root.a.b(time, s) values (1, '{MONTHLY}')");
-    let statements = [&fixed, &quoted, &MONTHLY[..60], "show cqs", ""];
+    let statements = [&fixed, &quoted, "show cqs", "drop cq a", ""];
     let result = statement_result(700, "line 3:1 stays as it is");
     for protocol in PROTOCOLS {
         let calls = statements.map(|sql| statement_call(protocol, "executeStatement", sql));
@@ -145,6 +152,63 @@ async fn other_statements_pass_unchanged_even_while_the_gate_is_closed() {
             let got = exchange(&mut session, &call, &result).await;
             assert_eq!(got, (call, result.clone()));
         }
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_gets_the_readers_message_only_if_the_data_node_cannot_read_it_either() {
+    let mut session = session(Ok(()), LegacyCalendar::Upgrade).await;
+    let call = statement_call(Protocol::Compact, "executeStatement", "show cqs detail");
+    let not_logged_in = statement_result(802, "log in");
+    let got = exchange(&mut session, &call, &not_logged_in).await;
+    assert_eq!(got, (call.clone(), not_logged_in));
+    let keywords = statement_result(700, "line 1:9 extraneous input");
+    let (_, result) = exchange(&mut session, &call, &keywords).await;
+    let mistake = Command::read("show cqs detail").unwrap().unwrap_err();
+    let status = record([(1, Value::I32(700)), (2, (&*mistake.to_string()).into())]);
+    assert_eq!(result, Fields(vec![(0, record([(1, status)]))]));
+}
+
+#[tokio::test]
+async fn only_a_drop_that_has_passed_the_data_node_proves_the_privilege() {
+    for protocol in PROTOCOLS {
+        let mut session = session(Ok(()), LegacyCalendar::Upgrade).await;
+        let req = TSOpenSessionReq::new(2, "UTC".into(), "ann".into(), "pw".to_owned(), None);
+        let login = protocol.call("openSession", 4, &SqlOpenSessionArgs { req });
+        let accepted = record([
+            (1, record([(1, Value::I32(200))])),
+            (2, Value::I32(2)),
+            (3, Value::I64(11)),
+        ]);
+        let (login, accepted) = (login.unwrap(), Fields(vec![(0, accepted)]));
+        let got = exchange(&mut session, &login, &accepted).await;
+        assert_eq!(got, (login, accepted));
+
+        let (client, data_node) = &mut session;
+        for (code, message, expected) in [
+            (200, "", CARRIED_OUT),
+            // From a stock ConfigNode.
+            (1400, "CQ ID doesn't exist.", CARRIED_OUT),
+            (1400, "CQ other doesn't exist.", 1400),
+            (803, "ID", 803),
+            (305, "ID", 305),
+            (700, "ID", 700),
+            (400, "ID", 301),
+        ] {
+            let call = |sql: &str| statement_call(protocol, "executeUpdateStatementV2", sql);
+            client.send(&call("PAUSE CQ monthly")).await;
+            let arrived = data_node.receive().await;
+            let probe = Message::read(&arrived).unwrap();
+            let sql = probe.text_field(&[1, 2]).unwrap().text;
+            let id = sql.strip_prefix("DROP CQ ").unwrap().trim_matches('`');
+            assert!(wrapper::is_probe_id(id) && arrived == call(&sql), "{sql}");
+            let result = statement_result(code, &message.replace("ID", id));
+            data_node.send(&probe.reply(&result).unwrap()).await;
+            let reply = client.receive().await;
+            let reply: SqlExecuteStatementResult = Message::read(&reply).unwrap().decode().unwrap();
+            assert_eq!(reply.result_value.unwrap().status.code, expected, "{code}");
+        }
+        assert_relays(client, data_node).await;
     }
 }
 

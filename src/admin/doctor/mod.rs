@@ -9,9 +9,9 @@ use std::time::SystemTime;
 
 pub use self::finding::Verdict;
 use self::finding::{Check, Finding, accepts, check, fail, some_of};
-use super::{Client, remark};
+use super::Client;
 use crate::calendar::{Precision, Zone};
-use crate::engine::{CqStatus, Health};
+use crate::engine::{Edge, CqStatus, Health};
 use crate::iotdb::Release;
 use crate::leader::{Front, Mode, NodeStatus, Status};
 use crate::proxy::Stray;
@@ -245,7 +245,7 @@ fn strays(strays: &[Stray], release: Release) -> Finding {
 
 fn cqs(cqs: &[CqStatus]) -> Finding {
     let running = || cqs.iter().filter(|cq| cq.state.runs());
-    let unwell = Vec::from_iter(cqs.iter().filter_map(|cq| Some((cq, remark(cq)?))));
+    let unwell = Vec::from_iter(cqs.iter().filter_map(|cq| Some((cq, Edge::CommandLine.remark(cq)?))));
     let named =
         (unwell.iter()).map(|(cq, why)| format!("{:?} is {} ({why})", cq.id, cq.health.name()));
     if let Some(found) = some_of(named) {

@@ -3,10 +3,9 @@
 use maud::{Markup, html};
 
 use super::{text, timeline};
-use crate::admin::remark;
 use crate::calendar::{Precision, Span, Zone};
 use crate::cq::{Policy, RunKind, RunResult};
-use crate::engine::{CqHistory, CqStatus, Health};
+use crate::engine::{Edge, CqHistory, CqStatus, Health};
 
 const RUNS_MAX: usize = 15;
 
@@ -26,7 +25,7 @@ pub(super) fn render(history: &CqHistory) -> Markup {
                 }
             }
             ul.schedule.quiet { @for part in schedule(cq) { li { (text(&part)) } } }
-            @if let Some(remark) = remark(cq) { p.notice { (text(&remark)) } }
+            @if let Some(remark) = Edge::CommandLine.remark(cq) { p.notice { (text(&remark)) } }
             @for backfill in &cq.backfills {
                 p.backfill {
                     @if backfill.running { "Backfilling" } @else { "Backfill stopped" }

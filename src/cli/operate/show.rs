@@ -4,10 +4,9 @@ use comfy_table::{Cell, Color};
 
 use super::Listing;
 use super::words::{self, LocalTime};
-use crate::admin::{describe_gap, remark};
 use crate::cli::output::{self, cell, one_line};
 use crate::cq::{Reason, Run, RunKind, RunResult, State};
-use crate::engine::{CqHistory, CqStatus, Health};
+use crate::engine::{Edge, describe_gap, CqHistory, CqStatus, Health};
 
 const UNFINISHED: &str = "repeat the command to continue it, or use --cancel";
 
@@ -128,7 +127,7 @@ fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
         let range = LocalTime::of(cq).window(periods.start, periods.end);
         format!("will run {range} again, because {reason}")
     });
-    let notes = [remark(cq), last_error, skipped].into_iter().flatten();
+    let notes = [Edge::CommandLine.remark(cq), last_error, skipped].into_iter().flatten();
     notes
         .chain(gaps.map(|gap| describe_gap(cq, gap)))
         .chain(backfills)

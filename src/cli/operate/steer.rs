@@ -6,10 +6,9 @@ use clap::ArgGroup;
 
 use super::OneCq;
 use super::words::{self, LocalTime};
-use crate::admin::{describe_gap, remark};
 use crate::cli::output::{self, one_line};
 use crate::cli::serve::positive_duration;
-use crate::engine::{self, Gap, Health, ToDo};
+use crate::engine::{Edge, describe_gap, self, Gap, Health, ToDo};
 
 #[derive(clap::Args)]
 pub struct Resume {
@@ -104,7 +103,7 @@ pub fn resume(Resume { cq, from, force }: Resume) -> anyhow::Result<()> {
             ))?;
         }
     }
-    let remark = remark(&status).filter(|_| status.health == Health::Incomplete);
+    let remark = Edge::CommandLine.remark(&status).filter(|_| status.health == Health::Incomplete);
     remark.map_or(Ok(()), |remark| {
         output::line(one_line(&format!("{}: {remark}", status.id)))
     })

@@ -632,12 +632,13 @@ pub struct TSExecuteStatementResp {
   pub data_type_list: Option<Vec<String>>,
   pub query_data_set: Option<TSQueryDataSet>,
   pub column_name_index_map: Option<BTreeMap<String, i32>>,
+  pub query_result: Option<Vec<Vec<u8>>>,
   pub more_data: Option<bool>,
   pub column_index2_ts_block_column_index_list: Option<Vec<i32>>,
 }
 
 impl TSExecuteStatementResp {
-  pub fn new<F2, F3, F4, F5, F6, F7, F9, F14, F17>(status: common::TSStatus, query_id: F2, columns: F3, operation_type: F4, ignore_time_stamp: F5, data_type_list: F6, query_data_set: F7, column_name_index_map: F9, more_data: F14, column_index2_ts_block_column_index_list: F17) -> TSExecuteStatementResp where F2: Into<Option<i64>>, F3: Into<Option<Vec<String>>>, F4: Into<Option<String>>, F5: Into<Option<bool>>, F6: Into<Option<Vec<String>>>, F7: Into<Option<TSQueryDataSet>>, F9: Into<Option<BTreeMap<String, i32>>>, F14: Into<Option<bool>>, F17: Into<Option<Vec<i32>>> {
+  pub fn new<F2, F3, F4, F5, F6, F7, F9, F13, F14, F17>(status: common::TSStatus, query_id: F2, columns: F3, operation_type: F4, ignore_time_stamp: F5, data_type_list: F6, query_data_set: F7, column_name_index_map: F9, query_result: F13, more_data: F14, column_index2_ts_block_column_index_list: F17) -> TSExecuteStatementResp where F2: Into<Option<i64>>, F3: Into<Option<Vec<String>>>, F4: Into<Option<String>>, F5: Into<Option<bool>>, F6: Into<Option<Vec<String>>>, F7: Into<Option<TSQueryDataSet>>, F9: Into<Option<BTreeMap<String, i32>>>, F13: Into<Option<Vec<Vec<u8>>>>, F14: Into<Option<bool>>, F17: Into<Option<Vec<i32>>> {
     TSExecuteStatementResp {
       status,
       query_id: query_id.into(),
@@ -647,6 +648,7 @@ impl TSExecuteStatementResp {
       data_type_list: data_type_list.into(),
       query_data_set: query_data_set.into(),
       column_name_index_map: column_name_index_map.into(),
+      query_result: query_result.into(),
       more_data: more_data.into(),
       column_index2_ts_block_column_index_list: column_index2_ts_block_column_index_list.into(),
     }
@@ -664,6 +666,7 @@ impl TSerializable for TSExecuteStatementResp {
     let mut f_6: Option<Vec<String>> = None;
     let mut f_7: Option<TSQueryDataSet> = None;
     let mut f_9: Option<BTreeMap<String, i32>> = None;
+    let mut f_13: Option<Vec<Vec<u8>>> = None;
     let mut f_14: Option<bool> = None;
     let mut f_17: Option<Vec<i32>> = None;
     loop {
@@ -724,6 +727,16 @@ impl TSerializable for TSExecuteStatementResp {
           i_prot.read_map_end()?;
           f_9 = Some(val);
         },
+        13 if field_ident.field_type == TType::List => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<Vec<u8>> = Vec::new();
+          for _ in 0..list_ident.size {
+            let list_elem_11 = i_prot.read_bytes()?;
+            val.push(list_elem_11);
+          }
+          i_prot.read_list_end()?;
+          f_13 = Some(val);
+        },
         14 if field_ident.field_type == TType::Bool => {
           let val = i_prot.read_bool()?;
           f_14 = Some(val);
@@ -732,8 +745,8 @@ impl TSerializable for TSExecuteStatementResp {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<i32> = Vec::new();
           for _ in 0..list_ident.size {
-            let list_elem_11 = i_prot.read_i32()?;
-            val.push(list_elem_11);
+            let list_elem_12 = i_prot.read_i32()?;
+            val.push(list_elem_12);
           }
           i_prot.read_list_end()?;
           f_17 = Some(val);
@@ -755,6 +768,7 @@ impl TSerializable for TSExecuteStatementResp {
       data_type_list: f_6,
       query_data_set: f_7,
       column_name_index_map: f_9,
+      query_result: f_13,
       more_data: f_14,
       column_index2_ts_block_column_index_list: f_17,
     };
@@ -812,6 +826,15 @@ impl TSerializable for TSExecuteStatementResp {
         o_prot.write_i32(*v)?;
       }
       o_prot.write_map_end()?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.query_result {
+      o_prot.write_field_begin(&TFieldIdentifier::new("queryResult", TType::List, 13))?;
+      o_prot.write_list_begin(&TListIdentifier::new(TType::String, fld_var.len() as i32))?;
+      for e in fld_var {
+        o_prot.write_bytes(e)?;
+      }
+      o_prot.write_list_end()?;
       o_prot.write_field_end()?
     }
     if let Some(fld_var) = self.more_data {
@@ -973,16 +996,18 @@ pub struct TSFetchResultsResp {
   pub has_result_set: bool,
   pub is_align: bool,
   pub query_data_set: Option<TSQueryDataSet>,
+  pub query_result: Option<Vec<Vec<u8>>>,
   pub more_data: Option<bool>,
 }
 
 impl TSFetchResultsResp {
-  pub fn new<F4, F7>(status: common::TSStatus, has_result_set: bool, is_align: bool, query_data_set: F4, more_data: F7) -> TSFetchResultsResp where F4: Into<Option<TSQueryDataSet>>, F7: Into<Option<bool>> {
+  pub fn new<F4, F6, F7>(status: common::TSStatus, has_result_set: bool, is_align: bool, query_data_set: F4, query_result: F6, more_data: F7) -> TSFetchResultsResp where F4: Into<Option<TSQueryDataSet>>, F6: Into<Option<Vec<Vec<u8>>>>, F7: Into<Option<bool>> {
     TSFetchResultsResp {
       status,
       has_result_set,
       is_align,
       query_data_set: query_data_set.into(),
+      query_result: query_result.into(),
       more_data: more_data.into(),
     }
   }
@@ -995,6 +1020,7 @@ impl TSerializable for TSFetchResultsResp {
     let mut f_2: Option<bool> = None;
     let mut f_3: Option<bool> = None;
     let mut f_4: Option<TSQueryDataSet> = None;
+    let mut f_6: Option<Vec<Vec<u8>>> = None;
     let mut f_7: Option<bool> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
@@ -1019,6 +1045,16 @@ impl TSerializable for TSFetchResultsResp {
           let val = TSQueryDataSet::read_from_in_protocol(i_prot)?;
           f_4 = Some(val);
         },
+        6 if field_ident.field_type == TType::List => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<Vec<u8>> = Vec::new();
+          for _ in 0..list_ident.size {
+            let list_elem_13 = i_prot.read_bytes()?;
+            val.push(list_elem_13);
+          }
+          i_prot.read_list_end()?;
+          f_6 = Some(val);
+        },
         7 if field_ident.field_type == TType::Bool => {
           let val = i_prot.read_bool()?;
           f_7 = Some(val);
@@ -1038,6 +1074,7 @@ impl TSerializable for TSFetchResultsResp {
       has_result_set: f_2.expect("auto-generated code should have checked for presence of required fields"),
       is_align: f_3.expect("auto-generated code should have checked for presence of required fields"),
       query_data_set: f_4,
+      query_result: f_6,
       more_data: f_7,
     };
     Ok(ret)
@@ -1057,6 +1094,15 @@ impl TSerializable for TSFetchResultsResp {
     if let Some(ref fld_var) = self.query_data_set {
       o_prot.write_field_begin(&TFieldIdentifier::new("queryDataSet", TType::Struct, 4))?;
       fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.query_result {
+      o_prot.write_field_begin(&TFieldIdentifier::new("queryResult", TType::List, 6))?;
+      o_prot.write_list_begin(&TListIdentifier::new(TType::String, fld_var.len() as i32))?;
+      for e in fld_var {
+        o_prot.write_bytes(e)?;
+      }
+      o_prot.write_list_end()?;
       o_prot.write_field_end()?
     }
     if let Some(fld_var) = self.more_data {
@@ -1146,6 +1192,74 @@ impl TSerializable for TSCloseOperationReq {
       o_prot.write_i64(fld_var)?;
       o_prot.write_field_end()?
     }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// TSGetTimeZoneResp
+//
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct TSGetTimeZoneResp {
+  pub status: common::TSStatus,
+  pub time_zone: String,
+}
+
+impl TSGetTimeZoneResp {
+  pub fn new(status: common::TSStatus, time_zone: String) -> TSGetTimeZoneResp {
+    TSGetTimeZoneResp {
+      status,
+      time_zone,
+    }
+  }
+}
+
+impl TSerializable for TSGetTimeZoneResp {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<TSGetTimeZoneResp> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<common::TSStatus> = None;
+    let mut f_2: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 if field_ident.field_type == TType::Struct => {
+          let val = common::TSStatus::read_from_in_protocol(i_prot)?;
+          f_1 = Some(val);
+        },
+        2 if field_ident.field_type == TType::String => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("TSGetTimeZoneResp.status", &f_1)?;
+    verify_required_field_exists("TSGetTimeZoneResp.time_zone", &f_2)?;
+    let ret = TSGetTimeZoneResp {
+      status: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      time_zone: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("TSGetTimeZoneResp");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("status", TType::Struct, 1))?;
+    self.status.write_to_out_protocol(o_prot)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("timeZone", TType::String, 2))?;
+    o_prot.write_string(&self.time_zone)?;
+    o_prot.write_field_end()?;
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
   }
@@ -1435,6 +1549,103 @@ impl TSerializable for SqlRequestStatementIdResult {
     if let Some(fld_var) = self.result_value {
       o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::I64, 0))?;
       o_prot.write_i64(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// SqlGetTimeZoneArgs
+//
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct SqlGetTimeZoneArgs {
+  pub session_id: i64,
+}
+
+impl TSerializable for SqlGetTimeZoneArgs {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<SqlGetTimeZoneArgs> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<i64> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 if field_ident.field_type == TType::I64 => {
+          let val = i_prot.read_i64()?;
+          f_1 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("SqlGetTimeZoneArgs.session_id", &f_1)?;
+    let ret = SqlGetTimeZoneArgs {
+      session_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("getTimeZone_args");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("sessionId", TType::I64, 1))?;
+    o_prot.write_i64(self.session_id)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// SqlGetTimeZoneResult
+//
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct SqlGetTimeZoneResult {
+  pub result_value: Option<TSGetTimeZoneResp>,
+}
+
+impl TSerializable for SqlGetTimeZoneResult {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<SqlGetTimeZoneResult> {
+    i_prot.read_struct_begin()?;
+    let mut f_0: Option<TSGetTimeZoneResp> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        0 if field_ident.field_type == TType::Struct => {
+          let val = TSGetTimeZoneResp::read_from_in_protocol(i_prot)?;
+          f_0 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    let ret = SqlGetTimeZoneResult {
+      result_value: f_0,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("SqlGetTimeZoneResult");
+    o_prot.write_struct_begin(&struct_ident)?;
+    if let Some(ref fld_var) = self.result_value {
+      o_prot.write_field_begin(&TFieldIdentifier::new("result_value", TType::Struct, 0))?;
+      fld_var.write_to_out_protocol(o_prot)?;
       o_prot.write_field_end()?
     }
     o_prot.write_field_stop()?;

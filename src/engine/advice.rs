@@ -1,0 +1,150 @@
+//! The engine's findings and refusals in words, with the commands or statements that help.
+
+use super::{CqStatus, Gap, Health, Refusal};
+use crate::calendar::{Timestamp, Zone};
+use crate::cq::{PeriodState, State};
+
+/// Where the words are read, which decides what they can advise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    /// Also the HTTP API and the page, whose readers are operators.
+    CommandLine,
+    Sql,
+}
+
+impl Edge {
+    fn pick(self, command_line: &'static str, sql: &'static str) -> &'static str {
+        match self {
+            Self::CommandLine => command_line,
+            Self::Sql => sql,
+        }
+    }
+
+    pub fn refusal(self, refusal: &Refusal) -> String {
+        let advice = match refusal {
+            Refusal::WrongState(_, State::Active) => {
+                self.pick("; run `cq-shim list` first", "; see SHOW CQS DETAILS")
+            }
+            Refusal::WrongState(_, State::Paused) => {
+                self.pick("; run `cq-shim resume` first", "; run RESUME CQ first")
+            }
+            Refusal::WrongState(_, State::Adopting) => self.pick(
+                "; run `cq-shim adopt` first",
+                "; an operator must first finish the adoption",
+            ),
+            Refusal::WrongState(_, State::HandingBack) => self.pick(
+                "; run `cq-shim handback` first",
+                "; an operator must first finish the handback",
+            ),
+            Refusal::BackfillExpired(_) => self.pick(
+                ". Give a later --from, or add --force to write them anyway",
+                ". Begin later, or run BACKFILL CQ with FORCE to write them anyway",
+            ),
+            Refusal::ResumeExpired(_) => self.pick(
+                ". Raise the TTL, or add --force to go on without them",
+                ". Raise the TTL, or add FORCE to go on without them",
+            ),
+            Refusal::TtlsUnknown(_) => self.pick(
+                "; add --force to go on",
+                "; try again, or add FORCE to RESUME CQ or BACKFILL CQ",
+            ),
+            Refusal::TooManyBackfills(..) => {
+                self.pick("; wait for one, or use --cancel", "; wait for one")
+            }
+            Refusal::RefreshTooFrequent(_) => self.pick(", the shim's --min-every", ""),
+            Refusal::TooLongToShow(_) => self.pick("", "; an operator can use `cq-shim list`"),
+            _ => "",
+        };
+        format!("{refusal}{advice}")
+    }
+
+    /// Why a CQ isn't `ok`, and what to do about it.
+    pub fn remark(self, cq: &CqStatus) -> Option<String> {
+        let from_now = self.pick("`cq-shim resume --from now`", "RESUME CQ with FROM now");
+        match cq.health {
+            Health::Damaged => Some(format!(
+                "{}; drop it and create it again",
+                cq.error.as_deref().unwrap_or_default()
+            )),
+            Health::Failing => cq.error.clone(),
+            Health::Ahead if cq.to_do.is_empty() => Some(format!(
+                "its progress is ahead of the clock, so the windows before its next run won't be \
+                 run; fix that with {from_now}"
+            )),
+            Health::Ahead => Some(format!(
+                "it ran windows too early, by a clock that was fast; each runs again when it is \
+                 due. {from_now} makes them its next runs"
+            )),
+            Health::AtRisk => cq.risk.clone(),
+            Health::Incomplete => Some(format!(
+                "{}; write the rows with {}",
+                incompleteness(cq),
+                self.pick(
+                    "`cq-shim backfill`, or accept the gap with `cq-shim acknowledge`",
+                    "BACKFILL CQ, or have an operator acknowledge the gap",
+                )
+            )),
+            Health::Behind if cq.due == 0 => Some("some periods have yet to run again".to_owned()),
+            Health::Behind => Some(format!("{} window(s) are overdue", cq.due)),
+            Health::Waiting => self.wait(cq),
+            Health::Paused => {
+                let resume = self.pick("`cq-shim resume`", "RESUME CQ");
+                let cause = cq.pause_cause.as_ref()?;
+                Some(format!("{cause}; once that is fixed, run {resume}"))
+            }
+            Health::Ok => None,
+        }
+    }
+
+    fn wait(self, cq: &CqStatus) -> Option<String> {
+        if let Some(gone) = cq.gone.first() {
+            let sql = "ALTER CQ and SET (after = NONE)";
+            let release = if cq.after.contains(gone) {
+                self.pick("`cq-shim set --no-after`", sql)
+            } else {
+                self.pick("`cq-shim acknowledge`", sql)
+            };
+            return Some(format!(
+                "CQ {gone} is gone; create it again, or go on without it with {release}"
+            ));
+        }
+        let other = cq.waits_for.as_ref()?;
+        Some(match &cq.waits_for_gap {
+            Some(gap) => format!(
+                "waits for CQ {other}, where {}; backfill that CQ, or {}acknowledge its gap",
+                describe_gap(cq, gap),
+                self.pick("", "have an operator "),
+            ),
+            None => format!("waits until CQ {other} has covered its window"),
+        })
+    }
+}
+
+fn incompleteness(cq: &CqStatus) -> String {
+    let gave_up = cq.backfills.iter().find_map(|one| one.error.as_ref());
+    match (gave_up, &cq.gaps[..]) {
+        (Some(cause), _) => format!("a backfill gave up: {cause}"),
+        (None, [only]) => describe_gap(cq, only),
+        (None, [.., last]) => format!(
+            "{}, and so are {} earlier range(s)",
+            describe_gap(cq, last),
+            cq.gaps.len() - 1
+        ),
+        (None, []) => String::new(),
+    }
+}
+
+pub fn describe_gap(cq: &CqStatus, gap: &Gap) -> String {
+    let cause = match gap.state {
+        PeriodState::Expired => "a TTL removed points that it needed",
+        PeriodState::Failed => "a backfill gave up",
+        _ => "it was not run",
+    };
+    let zone = Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
+    let local = |time: Timestamp| zone.format(time, cq.precision);
+    format!(
+        "[{}, {}) is without right rows ({cause})",
+        local(gap.start),
+        local(gap.end)
+    )
+}

@@ -1,0 +1,219 @@
+//! The rows of SHOW CQS DETAILS, SHOW CQ HISTORY and EXPLAIN CREATE CQ.
+
+use crate::calendar::{Timestamp, Zone};
+use crate::cq::{Pattern, Policy, RunKind, RunResult, State};
+use crate::engine::{CqHistory, CqStatus, Edge, Health, Neighbours, Refusal};
+use crate::sql::{self, Explanation, Options, quote_id, wrapper};
+use crate::wire::ColumnType::{Int64, Text};
+use crate::wire::{Cell, ColumnType, ResultSet, TCQEntry};
+
+/// A listing is one frame, and IoTDB's Java clients take 64 MiB by default.
+const BYTES_MAX: usize = 60 << 20;
+
+const DETAILS: [(&str, ColumnType); 15] = [
+    ("CQId", Text),
+    ("RunBy", Text),
+    ("Owner", Text),
+    ("Zone", Text),
+    ("Health", Text),
+    ("NextRun", Text),
+    ("LagMs", Int64),
+    ("LastError", Text),
+    ("WaitsFor", Text),
+    ("Note", Text),
+    ("Delay", Text),
+    ("Refresh", Text),
+    ("After", Text),
+    ("Since", Text),
+    ("Definition", Text),
+];
+
+const HISTORY: [(&str, ColumnType); 10] = [
+    ("WindowStart", Text),
+    ("WindowEnd", Text),
+    ("Kind", Text),
+    ("Result", Text),
+    ("Windows", Int64),
+    ("Tries", Int64),
+    ("TookMs", Int64),
+    ("DataNode", Text),
+    ("Ended", Text),
+    ("Error", Text),
+];
+
+type Details = [Option<Cell>; DETAILS.len()];
+
+fn text(text: impl Into<String>) -> Option<Cell> {
+    Some(Cell::Text(text.into()))
+}
+
+fn number(number: impl TryInto<i64>) -> Option<Cell> {
+    Some(Cell::Int64(number.try_into().unwrap_or(i64::MAX)))
+}
+
+/// Writes times in the CQ's zone. A CQ whose zone can't be loaded must still be listed.
+fn local_time(cq: &CqStatus) -> impl Fn(Timestamp) -> String {
+    let zone = Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
+    move |time| zone.format(time, cq.precision)
+}
+
+/// The shim's CQs and the ConfigNode's, sorted by id.
+pub(super) fn details(ours: &[CqStatus], stock: &[TCQEntry]) -> Result<ResultSet, Refusal> {
+    let ours = ours.iter().map(|cq| (&cq.id, Ok(cq)));
+    let mut all = Vec::from_iter(ours.chain(stock.iter().map(|cq| (&cq.cq_id, Err(cq)))));
+    all.sort_by_key(|(id, _)| *id);
+    let mut rows = ResultSet::new(DETAILS);
+    for (_, cq) in all {
+        rows.push(cq.map_or_else(stock_details, shim_details));
+        if rows.bytes() > BYTES_MAX {
+            return Err(Refusal::TooLongToShow(BYTES_MAX >> 20));
+        }
+    }
+    Ok(rows)
+}
+
+fn shim_details(cq: &CqStatus) -> Details {
+    let local = local_time(cq);
+    let options = Options {
+        zone: Some(cq.zone.clone()),
+        delay_ms: cq.delay_ms,
+        refresh_ms: cq.refresh_ms,
+        after: Some(cq.after.clone()),
+        infer: Some(cq.infer),
+        since: cq.since.map(&local),
+    };
+    let written = options.written();
+    let option = |name| text(&written.iter().find(|(one, _)| *one == name)?.1);
+    [
+        text(&cq.id),
+        text("cq-shim"),
+        text(&cq.user),
+        text(&cq.zone),
+        text(cq.health.name()),
+        cq.next_execution.map(&local).and_then(text),
+        number(cq.lag_ms),
+        cq.error.as_ref().and_then(text),
+        (cq.waits_for.as_ref().or(cq.gone.first())).and_then(text),
+        note(cq).and_then(text),
+        option("delay"),
+        option("refresh"),
+        option("after"),
+        options.since.as_ref().and_then(text),
+        text(sql::full_statement(&cq.sql, &options)),
+    ]
+}
+
+/// What the other columns don't say. It is also how a SQL user follows a backfill.
+fn note(cq: &CqStatus) -> Option<String> {
+    let remark = match cq.state {
+        State::Adopting | State::HandingBack => {
+            Some(Edge::Sql.refusal(&Refusal::WrongState(cq.id.clone(), cq.state)))
+        }
+        _ if cq.health == Health::Failing => None,
+        _ => Edge::Sql.remark(cq),
+    };
+    let backfills = cq.backfills.iter().map(|backfill| {
+        let state = match (backfill.running, &backfill.error) {
+            (true, _) => "is running",
+            (false, Some(_)) => "gave up",
+            (false, None) => "was interrupted",
+        };
+        let (done, total) = (backfill.done, backfill.total);
+        format!("a backfill {state} at {done} of {total} windows")
+    });
+    let notes = Vec::from_iter(remark.into_iter().chain(backfills));
+    (!notes.is_empty()).then(|| notes.join("; "))
+}
+
+/// A ConfigNode tells nothing of its CQs but the statement.
+fn stock_details(cq: &TCQEntry) -> Details {
+    let note = if wrapper::is_wrapped_id(&cq.cq_id) {
+        text("it reached the ConfigNode wrapped, and will never run; drop it, and create it again")
+    } else if sql::flattened_months(&cq.sql) {
+        text("it runs with 30-day months; fix that with CREATE OR REPLACE CQ")
+    } else {
+        None
+    };
+    DETAILS.map(|(column, _)| match column {
+        "CQId" => text(&cq.cq_id),
+        "RunBy" => text("ConfigNode"),
+        "Note" => note.clone(),
+        "Definition" => text(&cq.sql),
+        _ => None,
+    })
+}
+
+/// Oldest first.
+pub(super) fn history(history: &CqHistory) -> ResultSet {
+    let local = local_time(&history.cq);
+    let mut rows = ResultSet::new(HISTORY);
+    for run in &history.runs {
+        rows.push([
+            text(local(run.start)),
+            text(local(run.end)),
+            text(match run.kind {
+                RunKind::Scheduled => "scheduled",
+                RunKind::Backfill => "backfill",
+                RunKind::Rerun => "rerun",
+                RunKind::Refresh => "refresh",
+            }),
+            text(match run.result {
+                RunResult::Succeeded => "succeeded",
+                RunResult::Failed => "failed",
+                RunResult::Skipped => "skipped",
+                RunResult::Expired => "expired",
+            }),
+            number(run.windows),
+            number(run.attempts),
+            number(run.duration_ms).filter(|_| run.attempts > 0),
+            run.node.as_deref().and_then(text),
+            text(local(run.finished)),
+            run.error.as_deref().and_then(text),
+        ]);
+    }
+    rows
+}
+
+pub(super) fn explanation(explained: &Explanation, neighbours: &Neighbours) -> ResultSet {
+    let mut rows = ResultSet::new([("Item", Text), ("Value", Text)]);
+    let mut add = |item: &str, value: &str| rows.push([text(item), text(value)]);
+    let (cq, options) = (explained.cq.definition(), explained.statement.options());
+    let [every, start, end] = [cq.every, cq.start_offset, cq.end_offset].map(|s| explained.span(s));
+    let policy = match cq.policy {
+        Policy::Blocked => "BLOCKED",
+        Policy::Discard => "DISCARD",
+    };
+    add("CQ", &quote_id(&cq.id));
+    add(
+        "Schedule",
+        &format!("EVERY {every} RANGE {start}, {end} TIMEOUT POLICY {policy}"),
+    );
+    add("Zone", &cq.zone);
+    for (name, value) in options.written().iter().filter(|(name, _)| *name != "zone") {
+        add("Option", &format!("{name} = {value}"));
+    }
+    let ticks_per_ms = explained.precision().ticks_per_second() / 1_000;
+    let delay = ticks_per_ms.saturating_mul(options.delay_ms.unwrap_or(0) as i64);
+    for run in &explained.runs {
+        let due = Timestamp(run.execution.0.saturating_add(delay));
+        let [due, start, end] = [due, run.start, run.end].map(|time| explained.time(time));
+        add("Run", &format!("{due} for [{start}, {end})"));
+    }
+    let footprint = sql::footprint(&cq.query_body);
+    for (item, series) in [("Reads", footprint.sources), ("Writes", footprint.targets)] {
+        add(
+            item,
+            &Vec::from_iter(series.iter().map(Pattern::as_str)).join(", "),
+        );
+    }
+    for id in &neighbours.reads_from {
+        add("Reads from", &quote_id(id));
+    }
+    for id in &neighbours.read_by {
+        add("Read by", &quote_id(id));
+    }
+    for warning in explained.warnings_on_sql_port() {
+        add("Warning", &warning);
+    }
+    rows
+}

@@ -1,0 +1,291 @@
+//! The port for SQL clients: a DataNode's client port that also takes the shim's statements.
+
+mod listings;
+mod login;
+mod replies;
+mod tasks;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+
+use self::login::State;
+use self::replies::{Audit, Rewording};
+pub use self::tasks::Task;
+use super::listener;
+use super::port::{Port, Verdict};
+use super::side::Side;
+use crate::sql::{Command, STATEMENT_BYTES_MAX, Statement, quote_id, wrapper};
+use crate::wire::{
+    Dialer, Endpoint, LegacyCalendar, Message, ResultSet, SqlExecuteBatchStatementArgs,
+    SqlExecuteBatchStatementResult, SqlExecuteStatementArgs, TSStatus, TextField, WireError, code,
+};
+
+/// A DataNode runs any statement through any of these, and they share their structs.
+const STATEMENT_METHODS: [&str; 6] = [
+    "executeStatement",
+    "executeStatementV2",
+    "executeUpdateStatement",
+    "executeUpdateStatementV2",
+    "executeQueryStatement",
+    "executeQueryStatementV2",
+];
+const BATCH_METHOD: &str = "executeBatchStatement";
+const FETCH_METHODS: [&str; 2] = ["fetchResults", "fetchResultsV2"];
+const OPEN_METHOD: &str = "openSession";
+const CLOSE_METHOD: &str = "closeSession";
+
+/// The field ids of `req.statement` in a call.
+const STATEMENT_PATH: &[i16] = &[1, 2];
+
+/// What the SQL port needs of the rest of the shim.
+#[async_trait]
+pub trait SqlRoute: Send + Sync {
+    /// The DataNodes' client endpoints, best first.
+    fn data_nodes(&self) -> Vec<Endpoint>;
+
+    /// Whether a wrapper is sure to reach a shim now. The error is the user's answer.
+    async fn admit_wrapper(&self) -> Result<(), TSStatus>;
+
+    /// Carries out a task that IoTDB has allowed. A listing gives rows.
+    async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, TSStatus>;
+}
+
+/// Relays each of `listener`'s connections to a DataNode. Returns after `stop`, once the calls
+/// under way are answered or a few seconds have passed.
+pub async fn serve_sql_port(
+    listener: TcpListener,
+    route: Arc<dyn SqlRoute>,
+    legacy_calendar: LegacyCalendar,
+    stop: CancellationToken,
+) {
+    let upgrades = matches!(legacy_calendar, LegacyCalendar::Upgrade);
+    listener::serve(listener, SqlPort { route, upgrades }, stop).await;
+}
+
+struct SqlPort {
+    route: Arc<dyn SqlRoute>,
+    /// Whether months in a statement are the calendar's.
+    upgrades: bool,
+}
+
+/// An execute call whose statement is about CQs.
+struct Execute<'a> {
+    call: &'a Message<'a>,
+    statement: TextField<'a>,
+    client: &'a Side,
+    audit: Audit,
+}
+
+impl Execute<'_> {
+    fn answer(&self, status: TSStatus) -> Result<Verdict, WireError> {
+        self.audit.log(&status);
+        replies::with_status(self.call, status).map(Verdict::Answer)
+    }
+
+    /// The DataNode gets `sql` in the statement's place, and checks the privilege as it runs it.
+    fn send(self, sql: &str, rewording: Rewording) -> Result<Verdict, WireError> {
+        let call = self.statement.replaced_by(sql)?;
+        Ok(Verdict::Replace(call, rewording.restate(self.audit)))
+    }
+}
+
+impl SqlPort {
+    /// Whether a DataNode can't be given the statement as it is.
+    fn needs_shim(&self, command: &Command) -> bool {
+        let has_months = matches!(command, Command::Create(create) if create.is_calendar());
+        command.is_extended() || (has_months && self.upgrades)
+    }
+
+    async fn judge_statement(
+        &self,
+        call: &Message<'_>,
+        client: &Side,
+        data_node: Option<&mut Side>,
+        state: &State,
+    ) -> Result<Verdict, WireError> {
+        // A call that can't be read is the DataNode's to refuse, in its usual words.
+        let Some(statement) = call.text_field(STATEMENT_PATH) else {
+            return Ok(Verdict::Forward);
+        };
+        let command = match Command::read(&statement.text) {
+            None => return Ok(Verdict::Forward),
+            Some(Ok(command)) => command,
+            // The DataNode still gets it: it knows the session's model, and may read more.
+            Some(Err(mistake)) => {
+                let restate = Rewording::Mistake(mistake).restate(Audit::default());
+                return Ok(Verdict::Observe(restate));
+            }
+        };
+        let login = state.login();
+        let audit = Audit::of(&command, login.as_ref());
+        if !self.needs_shim(&command) {
+            return Ok(Verdict::Observe(Rewording::None.restate(audit)));
+        }
+        let execute = Execute {
+            call,
+            statement,
+            client,
+            audit,
+        };
+        if let Command::Create(create) = &command
+            && !create.is_extended()
+        {
+            return self.create(execute, create).await;
+        }
+
+        // A DataNode goes by the connection alone, and would take a forged or closed session id.
+        let session_id = call.decode().map(|SqlExecuteStatementArgs { req }| req.session_id);
+        let login = login.filter(|login| session_id.is_ok_and(|id| id == login.session_id));
+        let Some((login, data_node)) = login.zip(data_node) else {
+            let cause = "this session is not open on this connection; log in again";
+            return execute.answer(TSStatus::of(code::NOT_LOGIN, cause));
+        };
+        let task = match command {
+            Command::Create(create) => return self.create(execute, &create).await,
+            Command::Show { .. } => return execute.send("SHOW CQS", Rewording::None),
+            Command::Drop { id, if_exists, .. } => {
+                let sql = format!("DROP CQ {}", quote_id(&id));
+                return execute.send(&sql, Rewording::Drop { if_exists });
+            }
+            Command::Alter { id, options } => Task::alter(id, options),
+            Command::Pause { id } => Task::pause(id),
+            Command::Resume { id, from, force } => Task::resume(id, from, force),
+            Command::Backfill { id, periods, force } => Task::backfill(id, periods, force),
+            Command::ShowDetails => Task::Details,
+            Command::ShowHistory { id } => Task::History(id),
+            Command::Explain(statement) => Task::Explain {
+                statement,
+                zone: login.zone(call, data_node).await?,
+                user: login.user,
+            },
+        };
+        if let Some(refusal) = login::check_privilege(&execute.statement, data_node).await? {
+            return execute.answer(refusal);
+        }
+        if client.has_gone() {
+            return Ok(Verdict::Abandon);
+        }
+        match self.route.carry_out(task).await {
+            Ok(Some(rows)) => {
+                state.has_listed.store(true, Ordering::Relaxed);
+                rows.reply_to(call).map(Verdict::Answer)
+            }
+            Ok(None) => execute.answer(TSStatus::bare(code::SUCCESS)),
+            Err(refusal) => execute.answer(refusal),
+        }
+    }
+
+    async fn create(&self, execute: Execute<'_>, create: &Statement) -> Result<Verdict, WireError> {
+        if create.is_calendar() && !self.upgrades {
+            let cause = "this cq-shim is set not to run CQs by the calendar: use fixed \
+                         durations, or ask its operator";
+            return execute.answer(TSStatus::of(code::SEMANTIC_ERROR, cause));
+        }
+        if let Err(refusal) = self.route.admit_wrapper().await {
+            return execute.answer(refusal);
+        }
+        if execute.client.has_gone() {
+            return Ok(Verdict::Abandon);
+        }
+        let wrapped = wrapper::Wrapped::new(create.clone());
+        let sql = wrapped.sql().to_owned();
+        execute.send(&sql, Rewording::Wrapper(Box::new(wrapped)))
+    }
+
+    /// A DataNode reports a batch as done even where the ConfigNode refused one of its statements,
+    /// so a wrong CQ would vanish without a word. Nor can the shim's own statements take their turn.
+    fn judge_batch(&self, call: &Message) -> Result<Verdict, WireError> {
+        let Ok(SqlExecuteBatchStatementArgs { req }) = call.decode() else {
+            return Ok(Verdict::Forward);
+        };
+        let needs_shim = |sql: &String| {
+            matches!(Command::read(sql), Some(Ok(command)) if self.needs_shim(&command))
+        };
+        let Some(position) = req.statements.iter().position(needs_shim) else {
+            return Ok(Verdict::Forward);
+        };
+        let cause = format!(
+            "statement {} of this batch is a CQ statement for cq-shim, and IoTDB hides such a \
+             statement's errors in a batch; execute it on its own. Nothing in the batch was run",
+            position + 1
+        );
+        Self::refuse(call, code::SEMANTIC_ERROR, &cause).map(Verdict::Answer)
+    }
+}
+
+impl Port for SqlPort {
+    type State = State;
+
+    const NAME: &str = "sql";
+
+    /// The longest statement that the reader takes, and room for the rest of its call.
+    const CALL_BYTES_MAX: usize = STATEMENT_BYTES_MAX + (4 << 10);
+
+    async fn dial(&self) -> io::Result<TcpStream> {
+        let mut failures = Vec::new();
+        for data_node in self.route.data_nodes() {
+            match Dialer::default().connect(&data_node).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failures.push(format!("{data_node}: {error}")),
+            }
+        }
+        Err(io::Error::other(if failures.is_empty() {
+            "no DataNode is known yet".to_owned()
+        } else {
+            format!(
+                "no DataNode is reachable ({}); one on another host takes SQL from here only \
+                 if its dn_rpc_address is not 127.0.0.1",
+                failures.join("; ")
+            )
+        }))
+    }
+
+    fn inspects(&self, method: &str, state: &State) -> bool {
+        // Here, since a login that is too large to judge must also end the one before it.
+        if method == OPEN_METHOD || method == CLOSE_METHOD {
+            state.forget_login();
+            return method == OPEN_METHOD;
+        }
+        method == BATCH_METHOD
+            || STATEMENT_METHODS.contains(&method)
+            || (FETCH_METHODS.contains(&method) && state.has_listed.load(Ordering::Relaxed))
+    }
+
+    async fn judge(
+        &self,
+        call: &Message<'_>,
+        client: &Side,
+        _: Instant,
+        data_node: Option<&mut Side>,
+        state: &State,
+    ) -> Result<Verdict, WireError> {
+        match call.method {
+            OPEN_METHOD => Ok(state.observe_login(call)),
+            BATCH_METHOD => self.judge_batch(call),
+            method if FETCH_METHODS.contains(&method) => {
+                Ok(ResultSet::reply_to_fetch(call)?.map_or(Verdict::Forward, Verdict::Answer))
+            }
+            _ => self.judge_statement(call, client, data_node, state).await,
+        }
+    }
+
+    /// Most likely a long INSERT. Were it a CQ, the ConfigNode's port would still see it.
+    fn refuse_oversized(&self, _: &Message) -> Result<Option<Vec<u8>>, WireError> {
+        Ok(None)
+    }
+
+    fn refuse(call: &Message, code: i32, cause: &str) -> Result<Vec<u8>, WireError> {
+        let status = TSStatus::of(code, cause);
+        if call.method == BATCH_METHOD {
+            let result_value = Some(status);
+            return call.reply(&SqlExecuteBatchStatementResult { result_value });
+        }
+        replies::with_status(call, status)
+    }
+}

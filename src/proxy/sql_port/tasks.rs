@@ -1,0 +1,148 @@
+//! The statements that the shim carries out itself, since no DataNode has a part in them.
+
+use std::panic::resume_unwind;
+
+use tokio::task::spawn_blocking;
+
+use super::listings;
+use crate::engine::{
+    BackfillRequest, CqStatus, OneCq, Query, Refusal, Reply, Request, Resume, Set,
+};
+use crate::iotdb::StockCall;
+use crate::proxy::Cqs;
+use crate::sql::{self, Creation, Explanation, Options, Periods, Statement, runs_from};
+use crate::wire::ResultSet;
+
+/// How many runs EXPLAIN shows.
+const RUNS_SHOWN: usize = 6;
+
+#[derive(Debug)]
+pub enum Task {
+    /// A change to the CQ with this id.
+    Steer(String, Request),
+    Details,
+    History(String),
+    Explain {
+        statement: Box<Statement>,
+        /// The session's.
+        zone: String,
+        user: String,
+    },
+}
+
+impl Task {
+    pub(super) fn alter(id: String, options: Options) -> Self {
+        let set = Set {
+            id: id.clone(),
+            after: options.after,
+            infer: options.infer,
+            refresh_ms: options.refresh_ms,
+            delay_ms: options.delay_ms,
+            since: options.since,
+        };
+        Self::Steer(id, Request::Set(set))
+    }
+
+    pub(super) fn pause(id: String) -> Self {
+        Self::Steer(id.clone(), Request::Pause(OneCq { id }))
+    }
+
+    pub(super) fn resume(id: String, from: Option<String>, force: bool) -> Self {
+        Self::Steer(id.clone(), Request::Resume(Resume { id, from, force }))
+    }
+
+    pub(super) fn backfill(id: String, periods: Periods, force: bool) -> Self {
+        let mut request = BackfillRequest {
+            id: id.clone(),
+            force,
+            ..BackfillRequest::default()
+        };
+        match periods {
+            Periods::Between { from, to } => (request.from, request.to) = (Some(from), Some(to)),
+            Periods::Last(count) => request.last = Some(count),
+            Periods::Touching(time) => request.touching = Some(time),
+        }
+        Self::Steer(id, Request::StartBackfill(request))
+    }
+}
+
+impl Cqs {
+    /// The caller has checked that the user may. A listing gives rows.
+    pub async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, Refusal> {
+        Ok(Some(match task {
+            Task::Steer(id, request) => {
+                return self.ask_about::<Reply>(&id, request).await.map(|_| None);
+            }
+            Task::Details => self.details().await?,
+            Task::History(id) => {
+                let request = Request::History(OneCq { id: id.clone() });
+                listings::history(&self.ask_about(&id, request).await?)
+            }
+            Task::Explain {
+                statement,
+                zone,
+                user,
+            } => self.explain(*statement, &zone, &user).await?,
+        }))
+    }
+
+    /// SHOW CQS lists the ConfigNode's CQs too, so they must not be said not to exist.
+    async fn ask_about<T: TryFrom<Reply>>(&self, id: &str, request: Request) -> Result<T, Refusal> {
+        let reply = self.leader.submit(request).await;
+        if matches!(&reply, Err(Refusal::NoSuchCq(missing)) if missing == id) {
+            let stock = self.cluster.ask_stock(StockCall::Show).await?;
+            if stock.iter().any(|entry| entry.cq_id == id) {
+                return Err(Refusal::Invalid(format!(
+                    "the ConfigNode runs CQ {id}, and can neither steer it nor tell its history: \
+                     send its statement as CREATE OR REPLACE CQ, and cq-shim takes it over"
+                )));
+            }
+        }
+        reply
+    }
+
+    async fn details(&self) -> Result<ResultSet, Refusal> {
+        let stock = self.cluster.ask_stock(StockCall::Show).await?;
+        let ours: Vec<CqStatus> = self.leader.submit(Request::List).await?;
+        // Each statement is read again, which takes long in a large catalog.
+        let rows = spawn_blocking(move || listings::details(&ours, &stock)).await;
+        rows.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+    }
+
+    async fn explain(
+        &self,
+        statement: Statement,
+        zone: &str,
+        user: &str,
+    ) -> Result<ResultSet, Refusal> {
+        let (binding, now) = self.binding_and_time()?;
+        let creation = Creation {
+            zone,
+            user,
+            precision: binding.precision,
+            now,
+            min_every: Some(self.options.min_every),
+        };
+        let explanation = explanation(statement, &creation).map_err(Refusal::invalid)?;
+        let definition = explanation.cq.definition();
+        let query = Query {
+            id: definition.id.clone(),
+            query_body: definition.query_body.clone(),
+        };
+        let neighbours = self.leader.submit(Request::Neighbours(query)).await?;
+        Ok(listings::explanation(&explanation, &neighbours))
+    }
+}
+
+fn explanation(statement: Statement, creation: &Creation) -> Result<Explanation, sql::Error> {
+    statement.check_id()?;
+    let definition = statement.define(creation)?;
+    statement.check_body()?;
+    let cq = definition.to_cq(creation.precision)?;
+    Ok(Explanation {
+        runs: Vec::from_iter(runs_from(cq.schedule(), creation.now).take(RUNS_SHOWN)),
+        statement,
+        cq,
+        created: creation.now,
+    })
+}
