@@ -3,12 +3,13 @@
 use std::thread;
 use std::time::Duration;
 
-use iotdb_cq_shim::internals::lab::Session;
+use iotdb_cq_shim::internals::cq::PeriodState;
+use iotdb_cq_shim::internals::snapshot::{self, Format};
 
 use crate::cqs::{self, DAY_MS, MONTH, THIRTY_DAYS, now_ms};
 use crate::figures::{Figures, Target};
 use crate::stage::{Side, Stage};
-use crate::support::wait_for;
+use crate::support::{wait_for, wait_until};
 
 const CQS: usize = 1_000;
 const POINTS: i64 = 100;
@@ -16,13 +17,8 @@ const POINTS: i64 = 100;
 const LEAD_MS: i64 = 20_000;
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
-fn session(stage: &Stage) -> Session {
-    let cluster = &stage.cluster;
-    Session::open(cluster.data_nodes[0].endpoint(), &cluster.root("UTC")).unwrap()
-}
-
 fn load_readings(stage: &Stage) {
-    let (mut session, start) = (session(stage), now_ms() - 20 * DAY_MS);
+    let (mut session, start) = (stage.session("UTC"), now_ms() - 20 * DAY_MS);
     for number in 0..CQS {
         let points = (0..POINTS).map(|point| (start + point * 60_000, 1));
         (session.insert(&format!("root.plant.d{number}"), points)).unwrap();
@@ -30,6 +26,7 @@ fn load_readings(stage: &Stage) {
 }
 
 /// Seconds from the due time until the last run has succeeded, and how many calls failed.
+/// The shim's time includes its flush. A ConfigNode makes none.
 fn trial(stage: &mut Stage, side: Side) -> (f64, f64) {
     let mut due_ms = 0;
     stage.set_up(side, || {
@@ -41,8 +38,9 @@ fn trial(stage: &mut Stage, side: Side) -> (f64, f64) {
         };
         cqs::entries(CQS, every, due_ms)
     });
-    let mut session = session(stage);
+    let mut session = stage.session("UTC");
     session.execute("DELETE FROM root.report.**").unwrap();
+    assert!(side == Side::Stock || !is_flushed(stage));
     assert!(now_ms() < due_ms, "the set-up took too long");
     let logged_before = log(stage, side).len();
     // Asking the DataNode would slow it down, so the logs tell the end. The shim logs only a
@@ -56,6 +54,9 @@ fn trial(stage: &mut Stage, side: Side) -> (f64, f64) {
         let log = log(stage, side).split_off(logged_before);
         (log.matches(succeeded).count() >= CQS).then(|| log.matches(failed).count())
     });
+    if side == Side::Shim {
+        wait_until("the flush", || is_flushed(stage));
+    }
     let took_s = (now_ms() - due_ms) as f64 / 1e3;
     for number in 0..CQS {
         let rows = session.execute(&format!("SELECT total FROM root.report.d{number}"));
@@ -63,6 +64,13 @@ fn trial(stage: &mut Stage, side: Side) -> (f64, f64) {
         assert_eq!(Vec::from_iter(values), [Some(POINTS as f64)]);
     }
     (took_s, failures as f64)
+}
+
+/// Only a backup tells periods that are done from those that are merely written.
+fn is_flushed(stage: &mut Stage) -> bool {
+    let file = stage.admin().export(Format::V2).unwrap();
+    let records = snapshot::read(&file).unwrap().records;
+    (records.iter()).all(|record| record.ledger.ranges(PeriodState::Done).next().is_some())
 }
 
 fn log(stage: &mut Stage, side: Side) -> String {
@@ -79,11 +87,11 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
         trial(stage, Side::Shim);
     }
     let (ours, stock) = stage.both(trial);
-    let work = "1,000 monthly CQs at once: seconds";
+    let work = "1,000 monthly CQs at once, with the flush: seconds";
     figures.add(
         work,
         "ConfigNode",
-        Target::RatioAtMost(0.2),
+        Target::RatioAtMost(0.12),
         (ours.0, stock.0),
     );
     let work = "1,000 monthly CQs at once: failed calls";

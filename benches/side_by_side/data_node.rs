@@ -1,4 +1,4 @@
-//! A DataNode that answers every run at once, and notes how late it came.
+//! A DataNode that answers every call at once, and notes how late each window of a second came.
 
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use iotdb_cq_shim::internals::wire::stand_in::{record, unknown_method};
 use iotdb_cq_shim::internals::wire::*;
 
-use crate::cqs::now_ms;
+use crate::cqs::{SECOND, now_ms};
 use crate::support::stand_in::Server;
 use crate::support::wait_for;
 
@@ -15,6 +15,7 @@ use crate::support::wait_for;
 struct Runs {
     first: Option<Instant>,
     lateness_ms: Vec<f64>,
+    merged_calls: usize,
 }
 
 pub struct DataNode {
@@ -46,6 +47,11 @@ impl DataNode {
         self.lateness_ms()
     }
 
+    /// The calls since [`Self::forget`] that covered several windows.
+    pub fn merged_calls(&self) -> usize {
+        self.runs.lock().unwrap().merged_calls
+    }
+
     /// Of each run since [`Self::forget`].
     pub fn lateness_ms(&self) -> Vec<f64> {
         std::mem::take(&mut self.runs.lock().unwrap().lateness_ms)
@@ -58,7 +64,12 @@ fn answer(runs: &Mutex<Runs>, call: &Message) -> Result<Vec<u8>, WireError> {
             let DataNodeExecuteCQArgs { req } = call.decode()?;
             let mut runs = runs.lock().unwrap();
             runs.first.get_or_insert_with(Instant::now);
-            runs.lateness_ms.push((now_ms() - req.end_time) as f64);
+            // A call that catches up must not hide how late its earlier windows are.
+            let ends = (req.start_time + SECOND.1..=req.end_time).step_by(SECOND.1 as usize);
+            let now_ms = now_ms();
+            runs.lateness_ms
+                .extend(ends.map(|end| (now_ms - end) as f64));
+            runs.merged_calls += usize::from(req.end_time - req.start_time > SECOND.1);
             drop(runs);
             Response::Status(TSStatus::bare(code::SUCCESS)).reply_to(call)
         }

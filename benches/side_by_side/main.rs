@@ -1,21 +1,27 @@
-//! The shim beside haproxy and a real ConfigNode. docs/performance.md has the method.
+//! The shim beside haproxy, a real ConfigNode and hand-written queries.
+//! docs/performance.md has the method.
 //!
 //! `cargo bench` runs every part, and `cargo bench -- relay create` the named ones.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod backfill;
 mod burst;
+mod catch_up;
 mod chart;
 mod cqs;
 mod create;
 mod data_node;
 mod figures;
+mod live;
+mod meters;
 mod relay;
 mod scale;
 mod schedule;
 mod stage;
 mod usage;
+mod year;
 
 use std::path::Path;
 use std::{env, fs};
@@ -25,9 +31,15 @@ use self::stage::Stage;
 
 type Part = fn(&mut Stage, &mut Figures);
 
-/// `burst` is first, because the others replace the real DataNode.
-const PARTS: [(&str, Part); 7] = [
+/// From `relay` on, a stand-in has replaced the real DataNode.
+const PARTS: [(&str, Part); 13] = [
     ("burst", burst::run),
+    ("catch_up", catch_up::run),
+    ("hours", backfill::hours),
+    ("days", backfill::days),
+    ("months", backfill::months),
+    ("live", live::run),
+    ("minutes", backfill::minutes),
     ("relay", relay::beside_haproxy),
     ("busy", relay::while_cqs_fire),
     ("steady", schedule::steady),
@@ -36,13 +48,17 @@ const PARTS: [(&str, Part); 7] = [
     ("scale", scale::run),
 ];
 
+fn setting(variable: &str, default: usize) -> usize {
+    env::var(variable).map_or(default, |value| value.parse().expect(variable))
+}
+
 fn main() {
     let named = Vec::from_iter(env::args().skip(1).filter(|arg| !arg.starts_with("--")));
     let names = PARTS.map(|(name, _)| name);
     for name in &named {
         assert!(names.contains(&&**name), "{name} is not one of {names:?}");
     }
-    let rounds = env::var("CQ_SHIM_BENCH_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    let rounds = setting("CQ_SHIM_BENCH_ROUNDS", 3);
 
     let (mut stage, mut figures) = (Stage::start(), Figures::default());
     for (name, part) in PARTS {

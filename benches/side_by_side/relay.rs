@@ -14,7 +14,7 @@ use crate::figures::{Figures, Target, quantile};
 use crate::schedule::CQS;
 use crate::stage::{Side, Stage};
 use crate::support::wait_until;
-use crate::usage::cpu_us;
+use crate::usage::{cpu_us, wake_ups};
 
 const CONNECTIONS: [(usize, &str); 2] = [(1, "1 connection"), (16, "16 connections")];
 /// The routes take many short turns, so that a drift in the machine's speed hits all alike.
@@ -105,11 +105,16 @@ pub fn beside_haproxy(stage: &mut Stage, figures: &mut Figures) {
     for (connections, name) in CONNECTIONS {
         let pids = [stage.pid(), haproxy.id()];
         let (cpu_before_us, mut times_us) = (pids.map(cpu_us), [vec![], vec![], vec![]]);
+        let wake_ups_before = pids.map(wake_ups);
         for route in (0..routes.len()).cycle().take(routes.len() * TURNS) {
             times_us[route].extend(call_for(&routes[route], connections, TURN, Duration::ZERO));
         }
-        let cpu = |at: usize| (cpu_us(pids[at]) - cpu_before_us[at]) / times_us[at].len() as f64;
-        let cpu = (cpu(0), cpu(1));
+        let per_call = |count: fn(u32) -> f64, before: [f64; 2]| {
+            let of = |at: usize| (count(pids[at]) - before[at]) / times_us[at].len() as f64;
+            (of(0), of(1))
+        };
+        let cpu = per_call(cpu_us, cpu_before_us);
+        let woken = per_call(wake_ups, wake_ups_before);
         let added = |share| {
             let [ours, theirs, direct] = times_us.clone().map(|times| quantile(times, share));
             (ours - direct, theirs - direct)
@@ -120,6 +125,7 @@ pub fn beside_haproxy(stage: &mut Stage, figures: &mut Figures) {
         };
         add("added p50, µs", Target::RatioAtMost(1.0), added(0.5));
         add("CPU a call, µs", Target::RatioAtMost(1.0), cpu);
+        add("wake-ups a call", Target::None, woken);
         if connections > 1 {
             add("added p99, µs", Target::None, added(0.99));
             add("calls/s", Target::None, (rate(0), rate(1)));

@@ -3,6 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
+use iotdb_cq_shim::internals::cq::Entry;
+
 use crate::cqs::{self, SECOND, now_ms};
 use crate::figures::{Figures, Target, quantile};
 use crate::stage::{Side, Stage};
@@ -23,9 +25,9 @@ struct Trial {
     resident_mb: f64,
 }
 
-fn trial(stage: &mut Stage, side: Side, behind_ms: i64) -> Trial {
+fn trial(stage: &mut Stage, side: Side, cqs: impl FnOnce() -> Vec<Entry>) -> Trial {
     stage.stand_in();
-    let started = stage.set_up(side, || cqs::entries(CQS, SECOND, now_ms() - behind_ms));
+    let started = stage.set_up(side, cqs);
     let first_run = stage.stand_in().first_run() - started;
     thread::sleep(WARM_UP);
     let cpu_before_us = cpu_us(stage.pid());
@@ -41,7 +43,8 @@ fn trial(stage: &mut Stage, side: Side, behind_ms: i64) -> Trial {
 }
 
 pub fn steady(stage: &mut Stage, figures: &mut Figures) {
-    let (ours, stock) = stage.both(|stage, side| trial(stage, side, 0));
+    let cqs = || cqs::entries(CQS, SECOND, now_ms());
+    let (ours, stock) = stage.both(|stage, side| trial(stage, side, cqs));
     let mut add = |what, target, of: fn(&Trial) -> f64| {
         let work = format!("10,000 CQs at 1s: {what}");
         figures.add(&work, PEER, target, (of(&ours), of(&stock)));
@@ -59,10 +62,15 @@ pub fn steady(stage: &mut Stage, figures: &mut Figures) {
 
 /// An hour behind, neither side ever waits for the clock.
 pub fn backlog(stage: &mut Stage, figures: &mut Figures) {
-    let (ours, stock) = stage.both(|stage, side| trial(stage, side, HOUR_MS));
+    let cqs = || cqs::unmergeable_entries(CQS, SECOND, now_ms() - HOUR_MS);
+    let (ours, stock) = stage.both(|stage, side| {
+        let trial = trial(stage, side, cqs);
+        assert_eq!(stage.stand_in().merged_calls(), 0);
+        trial
+    });
     let ceiling = (ours.runs_per_second, stock.runs_per_second);
-    let work = "10,000 CQs, an hour behind: runs/s";
-    figures.add(work, PEER, Target::RatioAtLeast(30.0), ceiling);
+    let work = "10,000 CQs, an hour behind: calls/s";
+    figures.add(work, PEER, Target::None, ceiling);
     let restart = (ours.first_run_ms, stock.first_run_ms);
     let work = "10,000 CQs: restart to first run, ms";
     figures.add(work, PEER, Target::RatioAtMost(0.1), restart);

@@ -1,5 +1,6 @@
 //! One real cluster, whose CQs are run now by its ConfigNode and now by a shim.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::Instant;
 
@@ -7,7 +8,9 @@ use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::admin;
 use iotdb_cq_shim::internals::cq::Entry;
 use iotdb_cq_shim::internals::deploy::find_snapshot;
-use iotdb_cq_shim::internals::lab::{Cluster, ClusterOptions, Node, Shim, ShimOptions, free_port};
+use iotdb_cq_shim::internals::lab::{
+    Cluster, ClusterOptions, Node, Session, Shim, ShimOptions, free_port,
+};
 use iotdb_cq_shim::internals::snapshot::{self, Format};
 use iotdb_cq_shim::internals::wire::Protocol;
 
@@ -18,11 +21,15 @@ use crate::support::stand_in::Caller;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
     Shim,
+    /// IoTDB alone: its ConfigNode, or a hand-written query.
     Stock,
 }
 
 pub struct Stage {
     pub round: usize,
+    /// The databases whose readings are there.
+    pub loaded: BTreeSet<&'static str>,
+    names_taken: usize,
     shim: Option<Shim>,
     stand_in: Option<DataNode>,
     pub cluster: Cluster,
@@ -36,13 +43,15 @@ impl Stage {
         };
         Self {
             round: 0,
+            loaded: BTreeSet::new(),
+            names_taken: 0,
             shim: None,
             stand_in: None,
             cluster: Cluster::start(&options).unwrap(),
         }
     }
 
-    /// The shim's result and the ConfigNode's. They take turns at going first.
+    /// The shim's result and stock IoTDB's. They take turns at going first.
     pub fn both<T>(&mut self, mut trial: impl FnMut(&mut Self, Side) -> T) -> (T, T) {
         if self.round % 2 == 1 {
             (trial(self, Side::Shim), trial(self, Side::Stock))
@@ -76,6 +85,18 @@ impl Stage {
 
     pub fn caller(&mut self) -> Caller {
         Caller::to(self.config_node().registered(), Protocol::Binary)
+    }
+
+    /// Straight to the real DataNode.
+    pub fn session(&self, zone: &str) -> Session {
+        let cluster = &self.cluster;
+        Session::open(cluster.data_nodes[0].endpoint(), &cluster.root(zone)).unwrap()
+    }
+
+    /// For a CQ and its target database.
+    pub fn fresh_name(&mut self) -> String {
+        self.names_taken += 1;
+        format!("trial{}", self.names_taken)
     }
 
     /// Of whichever side is set up.
@@ -113,6 +134,18 @@ impl Stage {
 
         let file = snapshot::write(Format::V2, "", Precision::Ms, &cqs()).unwrap();
         self.admin().import(&file).unwrap();
+        self.restart_shim()
+    }
+
+    /// Keeps the shim that is there, if it has no CQ.
+    pub fn set_up_idle_shim(&mut self) {
+        if self.shim.is_none() || !self.admin().list().unwrap().is_empty() {
+            self.set_up(Side::Shim, Vec::new);
+        }
+    }
+
+    /// Returns when the new process was started.
+    pub fn restart_shim(&mut self) -> Instant {
         self.shim().stop().unwrap();
         self.stand_in.iter().for_each(DataNode::forget);
         let started = Instant::now();

@@ -138,6 +138,7 @@ pub fn describe_gap(cq: &CqStatus, gap: &Gap) -> String {
     let cause = match gap.state {
         PeriodState::Expired => "a TTL removed points that it needed",
         PeriodState::Failed => "a backfill gave up",
+        PeriodState::Partial => "a CQ that it reads has not run all of it; backfill that CQ",
         _ => "it was not run",
     };
     let zone = Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());

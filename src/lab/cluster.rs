@@ -28,8 +28,6 @@ data_region_group_extension_policy=CUSTOM
 default_data_region_group_num_per_database=1
 schema_region_group_extension_policy=CUSTOM
 default_schema_region_group_num_per_database=1
-disk_space_warning_threshold=0.001
-dn_join_cluster_retry_interval_ms=500
 ";
 
 #[derive(Clone, Debug)]
@@ -45,7 +43,7 @@ pub struct ClusterOptions {
     pub zone: String,
     /// More `key=value` lines for every node's `iotdb-system.properties`.
     pub properties: Vec<String>,
-    /// Leave the JVM its usual compiler and collector, as a benchmark must.
+    /// Leave the JVM its usual compiler and collector, and IoTDB its usual sizes, as a benchmark must.
     pub full_speed: bool,
 }
 
@@ -74,6 +72,11 @@ impl ClusterOptions {
             ..
         } = self;
         let compact = matches!(self.protocol, Protocol::Compact);
+        let sizes = if self.full_speed {
+            ""
+        } else {
+            SMALL_MACHINE_PROPERTIES
+        };
         let extra = self.properties.join("\n");
         format!(
             "cn_seed_config_node={seed}\n\
@@ -83,7 +86,9 @@ impl ClusterOptions {
              timestamp_precision={precision}\n\
              cn_rpc_thrift_compression_enable={compact}\n\
              dn_rpc_thrift_compression_enable={compact}\n\
-             {SMALL_MACHINE_PROPERTIES}{extra}\n"
+             disk_space_warning_threshold=0.001\n\
+             dn_join_cluster_retry_interval_ms=500\n\
+             {sizes}{extra}\n"
         )
     }
 }

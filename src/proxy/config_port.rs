@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::port::{Port, Verdict};
@@ -32,17 +33,21 @@ pub trait Statements: Send + Sync {
 
 /// Relays `listener`'s connections to the ConfigNode at `upstream`. Returns after `stop`,
 /// once the calls under way are answered or a few seconds have passed.
+///
+/// The `runtimes` take the connections in turn. With none, the caller's keeps them.
 pub async fn serve_config_port(
     listener: TcpListener,
     upstream: Endpoint,
     dialer: Dialer,
     statements: Arc<dyn Statements>,
+    runtimes: Vec<Handle>,
     stop: CancellationToken,
 ) {
     let port = ConfigPort {
         upstream,
         dialer,
         statements,
+        runtimes,
     };
     listener::serve(listener, port, stop).await;
 }
@@ -51,6 +56,7 @@ struct ConfigPort {
     upstream: Endpoint,
     dialer: Dialer,
     statements: Arc<dyn Statements>,
+    runtimes: Vec<Handle>,
 }
 
 impl Port for ConfigPort {
@@ -60,6 +66,10 @@ impl Port for ConfigPort {
 
     /// A wrapped statement makes a request of five times its own size.
     const CALL_BYTES_MAX: usize = 4 << 20;
+
+    fn runtimes(&self) -> &[Handle] {
+        &self.runtimes
+    }
 
     async fn dial(&self) -> io::Result<TcpStream> {
         let upstream = &self.upstream;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -14,7 +15,6 @@ use tracing::warn;
 use super::connection::Connection;
 use super::port::Port;
 use super::relay::Relay;
-use super::throttle::Throttle;
 use crate::wire;
 
 /// A ConfigNode takes 3,000 by default, and a DataNode 1,000.
@@ -29,8 +29,8 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(3);
 /// Serves `port` until `stop`, then lets the calls under way finish.
 pub(super) async fn serve<P: Port>(listener: TcpListener, port: P, stop: CancellationToken) {
     let relay = Arc::new(Relay::new(port));
-    let turned_away = Throttle::default();
     let mut connections = JoinSet::new();
+    let (own, mut runtimes) = (Handle::current(), relay.port.runtimes().iter().cycle());
     loop {
         let accepted = tokio::select! {
             biased;
@@ -39,17 +39,14 @@ pub(super) async fn serve<P: Port>(listener: TcpListener, port: P, stop: Cancell
             Some(_) = connections.join_next() => continue,
             accepted = listener.accept() => accepted,
         };
+        // A socket is polled by the runtime that it is registered with, so it leaves this one.
+        let accepted = accepted.and_then(|(client, peer)| Ok((client.into_std()?, peer)));
         let error = match accepted {
             Ok((client, peer)) if connections.len() < CONNECTIONS_MAX => {
                 // A token of its own, since each look at a token takes its lock.
                 let stop = stop.child_token();
-                connections.spawn(attend(
-                    Arc::clone(&relay),
-                    client,
-                    peer,
-                    Instant::now(),
-                    stop,
-                ));
+                let attend = attend(Arc::clone(&relay), client, peer, Instant::now(), stop);
+                connections.spawn_on(attend, runtimes.next().unwrap_or(&own));
                 continue;
             }
             Ok(_) => io::Error::other(format!("the limit of {CONNECTIONS_MAX} is reached")),
@@ -58,10 +55,7 @@ pub(super) async fn serve<P: Port>(listener: TcpListener, port: P, stop: Cancell
                 error
             }
         };
-        relay.traffic.turned_away.inc();
-        if let Some(times) = turned_away.admit() {
-            warn!(port = P::NAME, times, %error, "cannot accept a connection");
-        }
+        relay.turn_away(&error);
     }
     drop(listener);
     let drained = async { while connections.join_next().await.is_some() {} };
@@ -74,11 +68,15 @@ pub(super) async fn serve<P: Port>(listener: TcpListener, port: P, stop: Cancell
 
 async fn attend<P: Port>(
     relay: Arc<Relay<P>>,
-    client: TcpStream,
+    client: std::net::TcpStream,
     peer: SocketAddr,
     accepted: Instant,
     stop: CancellationToken,
 ) {
+    let client = match TcpStream::from_std(client) {
+        Ok(client) => client,
+        Err(error) => return relay.turn_away(&error),
+    };
     // This fails only on a connection that is already reset, which the first read reports.
     let _ = wire::tune(&client);
     let _open = relay.traffic.open();

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Instant;
 
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 
 use super::side::Side;
 use crate::wire::{Message, WireError};
@@ -35,6 +36,11 @@ pub(super) trait Port: Send + Sync + 'static {
 
     /// The largest frame that is held in memory for [`Port::judge`].
     const CALL_BYTES_MAX: usize;
+
+    /// The runtimes that take the connections in turn. With none, the listener's keeps them.
+    fn runtimes(&self) -> &[Handle] {
+        &[]
+    }
 
     /// Opens the upstream connection for one client. The error names whom it tried.
     fn dial(&self) -> impl Future<Output = io::Result<TcpStream>> + Send;

@@ -29,6 +29,7 @@ pub(super) struct Relay<P> {
     unreachable: Throttle,
     tls_clients: Throttle,
     faults: Throttle,
+    turned_away: Throttle,
 }
 
 impl<P: Port> Relay<P> {
@@ -42,6 +43,7 @@ impl<P: Port> Relay<P> {
             unreachable: Throttle::default(),
             tls_clients: Throttle::default(),
             faults: Throttle::default(),
+            turned_away: Throttle::default(),
         }
     }
 
@@ -57,6 +59,14 @@ impl<P: Port> Relay<P> {
     pub(super) fn room_for_answer(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
         let share = bytes.min(UNREAD_BYTES_MAX) as u32;
         self.unread_bytes.try_acquire_many(share).ok()
+    }
+
+    /// Counts and logs a connection that gets no service.
+    pub(super) fn turn_away(&self, error: &io::Error) {
+        self.traffic.turned_away.inc();
+        if let Some(times) = self.turned_away.admit() {
+            warn!(port = P::NAME, times, %error, "cannot accept a connection");
+        }
     }
 
     /// Counts and logs the end of a connection.

@@ -2,6 +2,9 @@
 //!
 //! The relay has a runtime of its own, so that nothing that CQs do can take a thread from it. So
 //! has the engine: it is one task, and a second thread would only be woken in vain.
+//!
+//! The ConfigNode's connections are shared out among further runtimes of one thread each. The
+//! threads of one runtime take turns at a single poller, so its calls all wait in one line.
 
 mod bridge;
 mod inherited;
@@ -88,11 +91,23 @@ pub fn run(config: Config) -> Result<(), StartError> {
     Contact::remove(&config.data_dir);
     raise_file_limit();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let relay = runtime("relay", cores.min(RELAY_THREADS_MAX))?;
+    let relay_threads = cores.min(RELAY_THREADS_MAX);
+    let relay = runtime("relay", relay_threads)?;
+    let config_relays = (0..relay_threads).map(|_| runtime("config-relay", 1));
+    let config_relays = config_relays.collect::<io::Result<Vec<_>>>()?;
     let control = runtime("control", CONTROL_THREADS)?;
     let engine = runtime("engine", 1)?;
-    let result = control.block_on(serve(&config, inherited, relay.handle(), engine.handle()));
+    let serve = serve(
+        &config,
+        inherited,
+        relay.handle(),
+        &config_relays,
+        engine.handle(),
+    );
+    let result = control.block_on(serve);
     Contact::remove(&config.data_dir);
+    // Their connections have ended by now, and only a name lookup could be left.
+    (config_relays.into_iter()).for_each(Runtime::shutdown_background);
     relay.shutdown_timeout(EXIT_LIMIT);
     engine.shutdown_timeout(EXIT_LIMIT);
     control.shutdown_timeout(EXIT_LIMIT);
@@ -103,6 +118,7 @@ async fn serve(
     config: &Config,
     inherited: Inherited,
     relay: &Handle,
+    config_relays: &[Runtime],
     engine: &Handle,
 ) -> Result<(), StartError> {
     let mut terminate = signal(SignalKind::terminate())?;
@@ -141,8 +157,9 @@ async fn serve(
     let mut relays = JoinSet::new();
     for port in ports.config {
         let (statements, stop) = (bridge.clone(), stop_relay.clone());
+        let runtimes = Vec::from_iter(config_relays.iter().map(|one| one.handle().clone()));
         relays.spawn_on(
-            proxy::serve_config_port(port, upstream.clone(), dialer, statements, stop),
+            proxy::serve_config_port(port, upstream.clone(), dialer, statements, runtimes, stop),
             relay,
         );
     }

@@ -13,6 +13,10 @@ use crate::support::wait_until;
 use crate::tally::Tally;
 use crate::{CQS, STAGES, Usage, assert_level, stage_seconds};
 
+/// With FILL, windows share no call, so the backlog is as many calls as windows.
+const BODY: &str =
+    "SELECT avg(kwh) INTO root.rollup.m1(mean) FROM root.plant.m1 GROUP BY(1s) FILL(PREVIOUS)";
+
 /// So much of the backlog is gone within a test's patience.
 const STEP_SECONDS: usize = 600;
 
@@ -31,7 +35,7 @@ fn data_node(tally: Arc<Tally>) -> Server {
 
 fn backup_from(second: u64) -> Vec<u8> {
     let entry = |number| {
-        let sql = fixed(&format!("cq{number}"), "1s", 1_000).sql;
+        let sql = format!("CREATE CQ cq{number} RESAMPLE EVERY 1s BEGIN {BODY} END");
         Entry {
             definition: Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap(),
             token: Token::fresh(),

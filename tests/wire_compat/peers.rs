@@ -169,7 +169,14 @@ impl Relay {
         let (listener, endpoint) = listen().await;
         let (script, stop) = (Arc::<Script>::default(), CancellationToken::new());
         let dialer = Dialer::default();
-        let serving = serve_config_port(listener, upstream, dialer, script.clone(), stop.clone());
+        let serving = serve_config_port(
+            listener,
+            upstream,
+            dialer,
+            script.clone(),
+            Vec::new(),
+            stop.clone(),
+        );
         Self {
             endpoint,
             script,

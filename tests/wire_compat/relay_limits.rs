@@ -101,7 +101,14 @@ async fn an_answer_that_is_not_read_costs_its_connection() {
     let ((listener, endpoint), (_closed, upstream)) = (listen().await, reserve());
     let (answers, stop) = (std::sync::Arc::new(LongAnswers), CancellationToken::new());
     let dialer = Dialer::default();
-    tokio::spawn(serve_config_port(listener, upstream, dialer, answers, stop));
+    tokio::spawn(serve_config_port(
+        listener,
+        upstream,
+        dialer,
+        answers,
+        Vec::new(),
+        stop,
+    ));
     let (mut slow, mut next) = (
         Peer::connect(&endpoint).await,
         Peer::connect(&endpoint).await,
