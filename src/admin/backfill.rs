@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use crate::engine::{Edge, BackfillEvent, BackfillRequest, CqStatus, Refusal, Request, Watch};
+use crate::engine::{BackfillEvent, BackfillRequest, CqStatus, Edge, Refusal, Request, Watch};
 use crate::leader::Leader;
 use crate::proxy::Cqs;
 

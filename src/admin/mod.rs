@@ -1,6 +1,7 @@
 //! The HTTP API, and the client by which the operating commands reach it.
 
 mod access;
+pub mod apply;
 mod backfill;
 mod client;
 mod contact;

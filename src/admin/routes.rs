@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 
 use super::problem::Problem;
 use super::{backfill, listener, monitoring};
-use crate::engine::{Edge, BackfillPlan, CqHistory, CqStatus, Neighbours, Refusal, Reply, Request};
+use crate::engine::{BackfillPlan, CqHistory, CqStatus, Edge, Neighbours, Refusal, Reply, Request};
 use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format};
 use crate::wire::code;

@@ -208,6 +208,21 @@ impl Span {
         let excess = Shift::from(self) + end.into() - start.into();
         excess.least_steady_ticks(precision) > 0
     }
+
+    /// The same, also over a clock change.
+    pub(crate) fn exceeds(self, [start, end]: [Self; 2], precision: Precision) -> bool {
+        let excess = Shift::from(self) + end.into() - start.into();
+        let slack = SLACK_HOURS * i128::from(precision.ticks_per_day()) / 24;
+        excess.least_steady_ticks(precision) >= slack
+    }
+
+    /// Whether it is a whole number of `step`, part by part.
+    pub(crate) fn is_multiple_of(self, step: Self) -> bool {
+        let parts = |span: Self| [span.months, span.days, span.ticks];
+        let pairs = parts(self).into_iter().zip(parts(step));
+        let count = (pairs.clone()).find_map(|(own, step)| own.checked_div(step));
+        count.is_some_and(|count| { pairs }.all(|(own, step)| step.checked_mul(count) == Some(own)))
+    }
 }
 
 impl Zone {
@@ -221,6 +236,34 @@ impl Zone {
     ) -> Result<Timestamp, Error> {
         let shift = Shift::from(span) * factor.into();
         precision.narrow(shift.apply(Origin::at(base.0.into()), self, precision))
+    }
+
+    /// If a clock change skips `local`, which is given as if in UTC, the nearest instant that is
+    /// whole steps of `every` earlier and has that time of day.
+    pub(crate) fn instead_of_skipped(
+        &self,
+        local: Timestamp,
+        every: Span,
+        precision: Precision,
+    ) -> Option<Timestamp> {
+        const STEPS_MAX: i64 = 48;
+        let (utc, per_second) = (Self::utc(), precision.ticks_per_second());
+        let instant = |local: Timestamp| {
+            let wall = utc.to_local(local.0.div_euclid(per_second))?;
+            let seconds = self.to_unix_seconds(wall)?;
+            let ticks =
+                (seconds.checked_mul(per_second)?).checked_add(local.0.rem_euclid(per_second));
+            ticks.filter(|_| self.to_local(seconds) == Some(wall))
+        };
+        let earlier = |steps: i64| {
+            let earlier = utc.apply(local, every, -steps, precision).ok()?;
+            // A shorter month would lose the day.
+            (utc.apply(earlier, every, steps, precision) == Ok(local)).then(|| instant(earlier))?
+        };
+        match instant(local) {
+            Some(_) => None,
+            None => (1..=STEPS_MAX).find_map(earlier).map(Timestamp),
+        }
     }
 }
 

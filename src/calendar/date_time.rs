@@ -148,6 +148,14 @@ impl Zone {
         text
     }
 
+    /// `time` as BOUNDARY spells it.
+    pub(crate) fn literal(&self, time: Timestamp, precision: Precision) -> String {
+        // SQL has no offsets with seconds.
+        let is_whole = (self.offset_at(time, precision)).is_some_and(|offset| offset % 60 == 0);
+        let zone = if is_whole { self } else { &Self::utc() };
+        (zone.format(time, precision).replacen(' ', "T", 1)).replace(' ', "")
+    }
+
     /// Reads an integer timestamp, or a date-time such as `2024-03`, `2024/03/01 06:00` or
     /// `2024-03-01T06:00:00.5+08:00`. Without an offset it is local time in this zone.
     ///

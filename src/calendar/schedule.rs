@@ -51,6 +51,8 @@ pub struct Schedule {
     midnight: Option<NaiveDateTime>,
     /// How many occurrences before the one at the anchor have an index too.
     pub(super) earlier: i128,
+    /// By how many ticks each execution is put off. The windows stay.
+    pub(super) delay: i64,
     zone: Zone,
     pub(super) precision: Precision,
 }
@@ -88,6 +90,7 @@ impl Schedule {
             anchor: precision.narrow(anchor.map(i128::from))?,
             midnight: (every.is_calendar() && cadence.boundary.is_none()).then_some(midnight),
             earlier: 0,
+            delay: 0,
             zone,
             precision,
         })
@@ -101,6 +104,15 @@ impl Schedule {
     /// The length of its ticks.
     pub fn precision(&self) -> Precision {
         self.precision
+    }
+
+    pub(crate) fn delay_ticks(&self) -> i64 {
+        self.delay
+    }
+
+    pub(crate) fn set_delay(&mut self, ms: u64) {
+        let ticks = i128::from(ms) * i128::from(self.precision.ticks_per_second() / 1_000);
+        self.delay = ticks.try_into().unwrap_or(i64::MAX);
     }
 
     /// `[start, end)`, in local time.
@@ -117,9 +129,9 @@ impl Schedule {
     pub fn occurrence(&self, index: Index) -> Result<Occurrence, Error> {
         let n = i128::from(index.0);
         let narrow = |ticks| self.precision.narrow(ticks);
-        let (execution, mut next) = (narrow(self.execution(n))?, narrow(self.execution(n + 1))?);
+        let (execution, mut next) = (narrow(self.due(n))?, narrow(self.due(n + 1))?);
         if next == execution {
-            next = narrow(self.execution(n + 2))?;
+            next = narrow(self.due(n + 2))?;
         }
         let end = narrow(self.edge(n, self.cadence.end_offset))?;
         let ticks_per_ms = self.precision.ticks_per_second().unsigned_abs() / 1_000;
@@ -157,7 +169,11 @@ impl Schedule {
         }
     }
 
-    pub(super) fn execution(&self, n: i128) -> Option<i128> {
+    pub(super) fn due(&self, n: i128) -> Option<i128> {
+        self.execution(n)?.checked_add(self.delay.into())
+    }
+
+    fn execution(&self, n: i128) -> Option<i128> {
         self.apply(self.origin(), self.steps(n))
     }
 

@@ -22,9 +22,9 @@ impl Schedule {
         // Executions stay within a week of their mean position if they are months apart, and
         // within two days otherwise. So this far below the estimate is never too late.
         let margin = if self.cadence.every.days == 0 { 1 } else { 2 };
-        let elapsed = i128::from(time.0) - i128::from(self.anchor.0);
+        let elapsed = i128::from(time.0) - i128::from(self.anchor.0) - i128::from(self.delay);
         let mut n = (elapsed.div_euclid(self.mean_every()) + self.earlier - margin).max(0);
-        while self.precision.narrow(self.execution(n))? < time {
+        while self.precision.narrow(self.due(n))? < time {
             n += 1;
         }
         self.index(n).map(Index)

@@ -1,4 +1,4 @@
-//! `demo`: monthly CQs on a real, unmodified IoTDB.
+//! `demo`: monthly and daily CQs on a real, unmodified IoTDB.
 
 use std::env;
 
@@ -48,7 +48,7 @@ fn print_results(demo: &Demo) -> anyhow::Result<usize> {
             cq.title,
             shown.replace('\n', "\n    ")
         ))?;
-        print_rows(&cq.rows, &demo.zone)?;
+        print_rows(&cq.rows, &cq.zone)?;
         total += cq.rows.len();
         differing += cq.rows.iter().filter(|row| !row.matches()).count();
     }
@@ -72,14 +72,17 @@ fn print_rows(comparisons: &[Comparison], zone: &Zone) -> anyhow::Result<()> {
     let rows = comparisons.iter().map(|row| {
         vec![
             zone.format(Timestamp(row.time), Precision::Ms),
-            row.days.map(|days| days.to_string()).unwrap_or_default(),
+            String::from_iter(row.hours.map(|hours| match hours {
+                ..48 => format!("{hours} hours"),
+                _ => format!("{} days", hours / 24),
+            })),
             pair(&row.stored),
             pair(&row.expected),
             if row.matches() { "ok" } else { "DIFFERS" }.to_owned(),
         ]
     });
     output::table(
-        &["ROW TIME", "DAYS", "MAX, MIN IN IOTDB", "EXPECTED", ""],
+        &["ROW TIME", "LENGTH", "MAX, MIN IN IOTDB", "EXPECTED", ""],
         rows,
     )
 }

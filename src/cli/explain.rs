@@ -1,8 +1,7 @@
 //! `explain`: what a statement would do, with no server.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
@@ -10,19 +9,22 @@ use serde::Serialize;
 
 use super::explain_dependencies::print_dependencies;
 use super::output;
+use super::statement_files::{read_file, read_text};
 use crate::calendar::{
     Cadence, Index, Precision, Schedule, Span, Timestamp, Zone, parse_fixed_duration,
 };
 use crate::cq::Policy;
-use crate::sql::{Creation, Explanation, STATEMENT_BYTES_MAX, Statement, quote_id, runs_from};
+use crate::sql::{
+    Creation, Error, Explanation, ReadError, Statement, quote_id, read_statements, runs_from,
+};
 
 const BUCKETS_SHOWN_MAX: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A whole CREATE CQ statement, @FILE to read one from a file, or - for standard input
+    /// CREATE CQ statements, @FILE to read them from a file, or - for standard input
     sql: String,
-    /// The time zone of the client that would create the CQ, such as Europe/Berlin or +08:00
+    /// The time zone of a statement that names none, such as Europe/Berlin or +08:00
     #[arg(long, env = "CQ_SHIM_ZONE", value_name = "Z", default_value = "UTC")]
     #[arg(allow_hyphen_values = true)]
     zone: String,
@@ -60,7 +62,10 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct JsonRun {
+struct JsonRun<'a> {
+    /// Only among several statements.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
     index: Index,
     execution: Timestamp,
     start: Timestamp,
@@ -69,29 +74,46 @@ struct JsonRun {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let explanation = explain(&args)?;
-    let mut warnings = explanation.warnings();
-    if explanation.runs.len() < args.count as usize {
-        warnings.push("no more runs follow: later times don't fit a timestamp".to_owned());
+    let explanations = explain(&args)?;
+    let (mut runs, are_several) = (Vec::new(), explanations.len() > 1);
+    for (position, explanation) in explanations.iter().enumerate() {
+        let mut warnings = explanation.warnings();
+        if explanation.runs.len() < args.count as usize {
+            warnings.push("no more runs follow: later times don't fit a timestamp".to_owned());
+        }
+        let id = Some(explanation.cq.id()).filter(|_| are_several);
+        if args.json {
+            let subject = String::from_iter(id.map(|id| format!("{}: ", quote_id(id))));
+            for warning in warnings {
+                eprintln!(
+                    "warning: {}",
+                    output::printable(&format!("{subject}{warning}"))
+                );
+            }
+            runs.extend(explanation.runs.iter().map(|run| JsonRun {
+                id,
+                index: run.index,
+                execution: run.execution,
+                start: run.start,
+                end: run.end,
+                timeout_ms: run.timeout_ms,
+            }));
+            continue;
+        }
+        if position > 0 {
+            output::line("\n---\n")?;
+        }
+        print_runs(explanation)?;
+        print_buckets(explanation)?;
+        print_drift(explanation)?;
+        print_dependencies(explanation.cq.definition(), args.data_dir.as_deref())?;
+        (warnings.iter()).try_for_each(|warning| output::line(format!("\nwarning: {warning}")))?;
     }
     if args.json {
-        for warning in warnings {
-            eprintln!("warning: {}", output::printable(&warning));
-        }
-        let runs = explanation.runs.iter().map(|run| JsonRun {
-            index: run.index,
-            execution: run.execution,
-            start: run.start,
-            end: run.end,
-            timeout_ms: run.timeout_ms,
-        });
-        return output::json(&runs.collect::<Vec<_>>());
+        output::json(&runs)
+    } else {
+        Ok(())
     }
-    print_runs(&explanation)?;
-    print_buckets(&explanation)?;
-    print_drift(&explanation)?;
-    print_dependencies(explanation.cq.definition(), args.data_dir.as_deref())?;
-    (warnings.iter()).try_for_each(|warning| output::line(format!("\nwarning: {warning}")))
 }
 
 fn read_sql(argument: &str) -> anyhow::Result<String> {
@@ -106,48 +128,44 @@ fn read_sql(argument: &str) -> anyhow::Result<String> {
         );
         return Ok(argument.to_owned());
     };
-    let text = File::open(path).map_err(Into::into).and_then(read_text);
-    text.with_context(|| format!("can't read {path}"))
+    read_file(Path::new(path))
 }
 
-fn read_text(source: impl Read) -> anyhow::Result<String> {
-    // UTF-16 takes up to twice the room, after its byte-order mark.
-    let bytes_max = 2 * STATEMENT_BYTES_MAX + 2;
-    let mut bytes = Vec::new();
-    source.take(bytes_max as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() <= bytes_max,
-        "it is longer than the limit of {} KiB",
-        STATEMENT_BYTES_MAX / 1024
-    );
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed, "it is not UTF-8: save it in that encoding");
-    Ok(text.into_owned())
-}
-
-fn explain(args: &Args) -> anyhow::Result<Explanation> {
+fn explain(args: &Args) -> anyhow::Result<Vec<Explanation>> {
     let precision = args.precision;
     let zone = Zone::load_typed(&args.zone)?;
     let now = precision.timestamp(SystemTime::now());
-    let created = (zone.parse_flag_time(&args.from, precision, now)).context("--from")?;
-    let statement = Statement::read(&read_sql(&args.sql)?)?;
-    statement.check_id()?;
-    let definition = statement.define(&Creation {
-        zone: zone.id(),
-        user: "",
-        precision,
-        now: created,
-        min_every: Some(args.min_every),
-    })?;
-    statement.check_body()?;
-    let cq = definition.to_cq(precision)?;
-    let runs = runs_from(cq.schedule(), created).take(args.count as usize);
-    Ok(Explanation {
-        runs: runs.collect(),
-        statement,
-        cq,
-        created,
-    })
+    let file = args.sql.strip_prefix('@');
+    let in_file = |error: ReadError| match file {
+        Some(file) => anyhow::Error::new(error).context(file.to_owned()),
+        None => error.into(),
+    };
+    let sql = read_sql(&args.sql)?;
+    let statements = read_statements(&sql).map_err(in_file)?;
+    if statements.is_empty() {
+        Statement::read(&sql).map_err(in_file)?;
+    }
+    let is_alone = statements.len() == 1 && file.is_none();
+    let mut explanations = Vec::new();
+    for placed in statements {
+        let own = placed.statement.options().zone.as_deref().map(Zone::load);
+        let zone = own.transpose()?.unwrap_or_else(|| zone.clone());
+        let creation = Creation {
+            zone: zone.id(),
+            user: "",
+            precision,
+            now: (zone.parse_flag_time(&args.from, precision, now)).context("--from")?,
+            min_every: Some(args.min_every),
+        };
+        match Explanation::of(placed.statement.clone(), &creation, args.count as usize) {
+            Ok(explanation) => explanations.push(explanation),
+            Err(error) if is_alone && !matches!(error, Error::Unreadable(_)) => {
+                return Err(error.into());
+            }
+            Err(error) => return Err(in_file(placed.locate(error))),
+        }
+    }
+    Ok(explanations)
 }
 
 /// How much later `to` is than `from`.
@@ -170,8 +188,11 @@ fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
         cq.is_calendar(),
         explained.statement.obstacles(explained.precision()),
     ) {
+        (false, _) if explained.statement.has_extensions() => "fixed; needs the SQL port",
         (false, _) => "fixed",
-        (true, obstacles) if obstacles.is_empty() => "calendar; the SQL port is not needed",
+        (true, obstacles) if obstacles.is_empty() && !explained.statement.is_extended() => {
+            "calendar; the SQL port is not needed"
+        }
         (true, _) => "calendar; needs the SQL port",
     };
     let policy = match cq.policy {
@@ -179,12 +200,18 @@ fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
         Policy::Discard => "DISCARD",
     };
     let [every, start, end] = [cq.every, cq.start_offset, cq.end_offset].map(|s| explained.span(s));
-    let anchor = explained.time(explained.cq.schedule().occurrence(Index(0))?.execution);
+    let schedule = explained.cq.schedule();
+    let anchor = schedule.occurrence(Index(0))?.execution.0 - schedule.delay_ticks();
+    let anchor = explained.time(Timestamp(anchor));
+    let options = explained.statement.options().written().into_iter();
+    let options = options.filter(|(name, _)| *name != "zone");
+    let options =
+        String::from_iter(options.map(|(name, value)| format!("Option    {name} = {value}\n")));
     output::line(format!(
         "CQ        {} ({kind})\n\
              Schedule  EVERY {every} RANGE {start}, {end} TIMEOUT POLICY {policy}\n\
              Boundary  {anchor}\n\
-             Zone      {}\n",
+             Zone      {}\n{options}",
         quote_id(&cq.id),
         cq.zone,
     ))?;
@@ -247,7 +274,8 @@ fn print_drift(explained: &Explanation) -> anyhow::Result<()> {
 /// The flattened schedule, if it differs from ours.
 fn stock_schedule(explained: &Explanation) -> Option<Schedule> {
     let (cq, precision) = (explained.cq.definition(), explained.precision());
-    let statement = Some(&explained.statement).filter(|statement| !statement.has_days())?;
+    let statement =
+        Some(&explained.statement).filter(|one| !one.has_days() && !one.has_extensions())?;
     let [start, end] = statement.stock_offsets(precision)?;
     let spans = [statement.stock_every(precision)?, start, end].map(Span::fixed);
     if spans == [cq.every, cq.start_offset, cq.end_offset] {

@@ -1,5 +1,6 @@
 //! Arguments and output.
 
+mod apply;
 mod demo;
 mod doctor;
 mod explain;
@@ -14,6 +15,7 @@ mod serve;
 mod snapshot;
 mod snapshot_file;
 mod snapshot_show;
+mod statement_files;
 mod transfer;
 
 use std::process::ExitCode;
@@ -30,10 +32,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start a real IoTDB, run monthly CQs on it through the shim, and check their rows
+    /// Start a real IoTDB, run monthly and daily CQs on it through the shim, and check their rows
     Demo(demo::Args),
     /// Show a statement's next runs, windows and buckets, with no server
     Explain(explain::Args),
+    /// Make a cluster's CQs equal to those in .sql files
+    Apply(apply::Apply),
+    /// Print a cluster's CQs as a file for `apply`
+    Dump(apply::Connection),
     /// Stand in front of a ConfigNode and run its cluster's CQs
     Serve(Box<serve::Args>),
     /// Check a running shim and its cluster
@@ -48,7 +54,7 @@ enum Command {
     Resume(operate::Resume),
     /// Run a CQ's windows of the past
     Backfill(operate::Backfill),
-    /// Have a CQ wait for others, or keep its open window up to date
+    /// Have a CQ wait for others or for late points, or keep its open window up to date
     Set(operate::Set),
     /// Accept a CQ's missing rows, so that it is ok again and others stop waiting for them
     Acknowledge(operate::Acknowledge),
@@ -70,10 +76,10 @@ enum Command {
     Generate(generate::Command),
 }
 
-/// The `cq-shim` program. Exit status: 0 done, 1 refused or failed, 2 bad usage.
+/// The `cq-shim` program. Exit status: 0 done, 1 refused or failed, 2 bad usage, 3 differs.
 pub fn main() -> ExitCode {
     match run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", output::printable(&format!("{error:#}")));
@@ -82,8 +88,10 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run() -> anyhow::Result<()> {
+fn run() -> anyhow::Result<ExitCode> {
     match Cli::parse().command {
+        Command::Apply(args) => return apply::apply(args),
+        Command::Dump(args) => apply::dump(args),
         Command::Demo(args) => demo::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Serve(args) => serve::run(*args),
@@ -102,7 +110,8 @@ fn run() -> anyhow::Result<()> {
         Command::Rehearse(args) => rehearse::run(args),
         Command::Snapshot(command) => snapshot::run(command),
         Command::Generate(command) => generate::run(command),
-    }
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Standard output: text, tables and JSON.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{Cell, Color, ContentArrangement, Table, presets};
 use serde::Serialize;
@@ -19,6 +19,14 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 pub fn line(text: impl Display) -> anyhow::Result<()> {
     write(&printable(&text.to_string()))
+}
+
+/// For text that a program reads back. Only on a terminal are control characters escaped.
+pub fn verbatim(text: &str) -> anyhow::Result<()> {
+    match io::stdout().is_terminal() {
+        true => line(text),
+        false => write(text),
+    }
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {

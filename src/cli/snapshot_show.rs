@@ -9,7 +9,7 @@ use super::output;
 use crate::calendar::{Index, Precision, Span, Timestamp, Zone};
 use crate::cq::{Definition, Policy, State};
 use crate::snapshot::{Format, Record, RecordState, Snapshot};
-use crate::sql;
+use crate::sql::{self, Options};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -170,21 +170,20 @@ fn print_remedies(flattened: &[&Definition]) -> anyhow::Result<()> {
     }
     output::line(format_args!(
         "\n{} CQ(s) were written with months or years and run on fixed durations.\n\
-         To mend one, send its two statements to the shim's SQL port. Try the CREATE with\n\
-         `cq-shim explain` first: the calendar's rules are stricter, and now() will be later.\n\
-         Only if IoTDB is older than 2.0.12, restart the leading ConfigNode next, because it\n\
-         runs a dropped CQ once more. Then delete the old rows, and `cq-shim backfill` the\n\
-         right ones.",
+         To fix one, send its statement to the shim's SQL port. Try it with `cq-shim explain`\n\
+         first: the calendar's rules are stricter, and now() will be later. Only if IoTDB is\n\
+         older than 2.0.12, restart the leading ConfigNode next, because it runs a dropped CQ\n\
+         once more. To correct the past too, delete the old rows, and backfill with FORCE.",
         flattened.len()
     ))?;
     for cq in flattened {
-        output::line(format_args!(
-            "\nAs user {:?}, in the time zone {:?}:\nDROP CQ {};\n{};",
-            cq.user,
-            cq.zone,
-            sql::quote_id(&cq.id),
-            cq.sql.trim().trim_end_matches(';'),
-        ))?;
+        let options = Options {
+            zone: Some(cq.zone.clone()),
+            ..Options::default()
+        };
+        let statement = sql::full_statement(&cq.sql, &options, None);
+        let statement = statement.replacen("CREATE", "CREATE OR REPLACE", 1);
+        output::line(format_args!("\nAs user {:?}:\n{statement};", cq.user))?;
     }
     Ok(())
 }

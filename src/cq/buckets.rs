@@ -44,7 +44,7 @@ impl Cq {
 
 impl Buckets<'_> {
     /// Whether they have months or calendar days, and so differ in length.
-    pub fn have_months(&self) -> bool {
+    pub fn are_calendar(&self) -> bool {
         self.interval.is_calendar() || self.step.is_calendar()
     }
 
@@ -57,7 +57,7 @@ impl Buckets<'_> {
 
     /// Whether the window has few enough for each to be a call.
     pub fn are_few(&self) -> bool {
-        self.have_months() || self.fixed(BUCKETS_MAX.into()).is_none()
+        self.are_calendar() || self.fixed(BUCKETS_MAX.into()).is_none()
     }
 
     pub fn has_one_at(&self, time: Timestamp) -> bool {
@@ -66,7 +66,7 @@ impl Buckets<'_> {
 
     /// The first that starts at or after `time`.
     pub fn first_from(&self, time: Timestamp) -> Option<TimeRange> {
-        if self.have_months() {
+        if self.are_calendar() {
             return self.in_window(self.grid().first_from(time));
         }
         self.fixed(self.steps_to(time.0.into()))
@@ -74,7 +74,7 @@ impl Buckets<'_> {
 
     /// The first that ends after `time`.
     pub fn first_past(&self, time: Timestamp) -> Option<TimeRange> {
-        if self.have_months() {
+        if self.are_calendar() {
             return self.in_window(self.grid().first_past(time));
         }
         self.fixed(self.steps_to(i128::from(time.0) + 1 - i128::from(self.interval.ticks)))
@@ -82,7 +82,7 @@ impl Buckets<'_> {
 
     /// The last that starts before `time`.
     pub fn last_before(&self, time: Timestamp) -> Option<TimeRange> {
-        if self.have_months() {
+        if self.are_calendar() {
             return self.grid().last_before(time.min(self.window.end));
         }
         self.fixed(self.steps_to(time.min(self.window.end).0.into()) - 1)
@@ -93,7 +93,7 @@ impl Buckets<'_> {
         let length = |bucket: &TimeRange| bucket.end.0.abs_diff(bucket.start.0);
         if self.interval != self.step || first.end > limit || first.is_empty() {
             return None;
-        } else if !self.have_months() {
+        } else if !self.are_calendar() {
             let spare = limit.0.abs_diff(first.start.0) % length(first);
             return Some(Timestamp(limit.0.checked_sub_unsigned(spare)?));
         }
@@ -104,6 +104,14 @@ impl Buckets<'_> {
         };
         let all = std::iter::successors(Some(first.clone()), following);
         all.last().map(|last| last.end)
+    }
+
+    /// Whether a DataNode lays the same ones in a call from `start`, which is where one starts.
+    pub fn as_data_node(&self, start: Timestamp) -> bool {
+        let theirs = || self.schedule.grid_from(start, self.interval, self.step);
+        let ours = self.grid().until(self.window.end);
+        !self.are_calendar()
+            || (ours.skip_while(|one| one.start < start)).eq(theirs().until(self.window.end))
     }
 
     /// The start of the first bucket from `time` on, or else the window's end.

@@ -14,6 +14,8 @@ pub enum Invalid {
     TooManyBuckets,
     #[error("that is more than {0} windows; backfill them in parts")]
     TooManyWindows(u64),
+    #[error("the range has periods of an earlier statement, which can't run again")]
+    Closed,
     #[error("the stored GROUP BY doesn't match the query body")]
     Grouping,
 }

@@ -73,10 +73,9 @@ impl Cq {
     pub fn first_new_period(&self, window: &Occurrence) -> Timestamp {
         let covered = self.schedule().end_before(window.index);
         let covered = covered.map_or(window.start, |end| end.max(window.start));
-        match self.buckets(self.schedule(), *window) {
-            Some(buckets) => buckets.first_past(covered).map_or(covered, |one| one.start),
-            None => covered,
-        }
+        let first =
+            (self.buckets(self.schedule(), *window)).and_then(|all| all.first_past(covered));
+        (first.map_or(covered, |one| one.start)).max(self.bounds.start)
     }
 
     /// The shortest TTL under which the windows from `next` on, run on time, lose nothing.

@@ -57,6 +57,8 @@ pub enum Reason {
     Upstream,
     /// They ran by a clock that was fast.
     Clock,
+    /// They were owed when the CQ got another schedule.
+    Replace,
 }
 
 /// A run of the periods in `[from, to)`, in order.
@@ -119,6 +121,9 @@ pub struct Ledger {
     /// Apart from `periods`, since a period keeps its state until it has run again.
     #[serde(skip_serializing_if = "is_default")]
     pub to_do: Ranges<Reason>,
+    /// The periods whose rows an earlier query wrote.
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_earlier_query: Ranges<()>,
     /// Oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub backfills: Vec<Backfill>,
@@ -154,6 +159,16 @@ impl Ledger {
         self.bound();
     }
 
+    /// Notes that all rows so far are those of a query that has been replaced.
+    pub fn change_query(&mut self) {
+        self.by_earlier_query = Ranges::default();
+        let with_rows =
+            |(_, state): &(_, PeriodState)| state.has_rows() || *state == PeriodState::Partial;
+        for (range, _) in self.periods.iter().filter(with_rows) {
+            self.by_earlier_query.set(&range, ());
+        }
+    }
+
     /// The periods in one state.
     pub fn ranges(&self, state: PeriodState) -> impl Iterator<Item = TimeRange> {
         let periods = self.periods.iter();
@@ -185,6 +200,10 @@ impl Ledger {
 
     /// Stays within its size by knowing less, and always errs towards more work and more gaps.
     fn bound(&mut self) {
+        while self.by_earlier_query.len() > RANGES_MAX {
+            let oldest = Vec::from_iter(self.by_earlier_query.iter().take(2));
+            (self.by_earlier_query).set(&(oldest[0].0.start..oldest[1].0.end), ());
+        }
         while self.to_do.len() > RANGES_MAX {
             let mut oldest = self.to_do.iter();
             let joined = oldest.next().zip(oldest.next());

@@ -25,6 +25,9 @@ impl Cq {
         bound: Timestamp,
         until: Timestamp,
     ) -> Option<Work> {
+        if let Some(piece) = self.earlier_at(work.periods.start) {
+            return piece.merge_again(work, end, bound.min(piece.bounds.end), until);
+        }
         let schedule = &work.schedule;
         let wanted = schedule.last_starting_by(Timestamp(end.0.checked_sub(1)?))?;
         let last = schedule.last_ending_by(bound.min(until))?.min(wanted);
@@ -41,7 +44,7 @@ impl Cq {
     /// The furthest window up to `last` that goes on with the periods of `work`, and their length.
     fn last_alike(&self, work: &Work, last: Index) -> Option<(Occurrence, i64)> {
         let (schedule, first) = (&work.schedule, work.window);
-        if last <= first.index || !self.may_merge() {
+        if last <= first.index || first.start < self.bounds.start || !self.may_merge() {
             return None;
         }
         let length = self.period_ticks(schedule, first)?;

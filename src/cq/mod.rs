@@ -1,8 +1,10 @@
 //! The one model of a CQ, its ledger, and the planner.
 
 mod buckets;
+mod earlier;
 mod error;
 mod expiry;
+mod grid;
 mod history;
 mod ledger;
 mod merge;
@@ -21,8 +23,10 @@ mod windows;
 mod work;
 
 pub use buckets::BUCKETS_MAX;
+pub use earlier::{Earlier, Timing};
 pub use error::Invalid;
 pub use expiry::{Expiry, Ttls};
+pub use grid::GridFault;
 pub use history::{History, Run, RunKind, RunResult};
 pub use ledger::{BACKFILLS_MAX, Backfill, BackfillState, Dropped, Ledger, PeriodState, Reason};
 pub use model::{CQS_MAX, CalendarGrouping, Definition, Entry, Policy, Progress, State, Token};
@@ -32,7 +36,7 @@ pub use pattern::{Footprint, Pattern};
 pub use plan::Call;
 pub use ranges::{ALL_TIME, Ranges, TimeRange, overlap};
 pub use shape::Shape;
-pub use steering::{AFTER_MAX, Steering, find_cycle};
+pub use steering::{AFTER_MAX, DELAY_MS_MAX, Steering, find_cycle};
 pub use text::printable;
 pub use ttl::{Ttl, shortest_ttl};
 pub use valid::Cq;

@@ -5,13 +5,13 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Ledger, Steering, is_default};
+use super::{Earlier, Ledger, Steering, is_default};
 use crate::calendar::{self, Cadence, Index, Precision, Schedule, Span, Timestamp, Zone};
 
 /// The most CQs in a catalog or a snapshot.
 pub const CQS_MAX: usize = 250_000;
 
-/// Everything that is settled when a CQ is created. It is never read from `sql` again.
+/// Everything that is settled when a CQ is created or replaced. It is never read from `sql` again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Definition {
@@ -31,6 +31,9 @@ pub struct Definition {
     pub boundary: Timestamp,
     pub boundary_explicit: bool,
     pub grouping: Option<CalendarGrouping>,
+    /// The schedules that it has replaced, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: Vec<Earlier>,
 }
 
 impl Definition {

@@ -44,7 +44,11 @@ impl Cq {
     /// The next step of `work`. No call reaches past `until`.
     pub fn plan(&self, work: &Work, until: Timestamp, expiry: Expiry) -> Step {
         let (window, periods) = (&work.window, &work.periods);
-        let (from, oldest) = (periods.start.max(window.start), self.oldest(expiry));
+        if let Some(piece) = self.earlier_at(periods.start) {
+            return piece.plan(work, until.min(piece.bounds.end), expiry);
+        }
+        let window_start = window.start.max(self.bounds.start);
+        let (from, oldest) = (periods.start.max(window_start), self.oldest(expiry));
         let expired = |until: Timestamp| Step {
             expired_until: until.min(periods.end),
             call: None,
@@ -59,6 +63,22 @@ impl Cq {
         };
         let mut step = match (self.shape(), self.buckets_of(work)) {
             _ if from >= periods.end => whole(None),
+            (_, Some(buckets)) if let Some(first) = self.odd_bucket(&buckets, from) => {
+                let (end, next) = (self.end_of(&first, work, until), Timestamp(from.0 + 1));
+                let step = Step {
+                    end: buckets.edge_from(next).min(periods.end),
+                    ..whole(Some(Call {
+                        query_body: self.grouped_by_ticks(end.0.saturating_sub(from.0)),
+                        rows: from..next,
+                        ..self.call(from, end, end < first.end)
+                    }))
+                };
+                if from < oldest {
+                    expired(step.end)
+                } else {
+                    step
+                }
+            }
             (_, Some(buckets)) => match buckets.first_from(from) {
                 Some(first) if first.start >= periods.end => whole(None),
                 None => whole(None),
@@ -70,9 +90,9 @@ impl Cq {
             },
             (Shape::Points, _) if from < oldest => expired(oldest),
             (Shape::Points, _) => whole(Some(self.call(from, periods.end.min(until), false))),
-            _ if window.start < oldest => expired(periods.end),
+            _ if window_start < oldest => expired(periods.end),
             _ => whole(Some(self.call(
-                window.start,
+                window_start,
                 window.end.min(until),
                 until < window.end,
             ))),
@@ -99,6 +119,19 @@ impl Cq {
         calls
     }
 
+    /// A bucket at `time` that needs a call of its own: the short one that leads to a new
+    /// schedule, or one from which a DataNode would count other months.
+    fn odd_bucket(&self, buckets: &Buckets, time: Timestamp) -> Option<TimeRange> {
+        if time == self.bounds.start && !buckets.slide() {
+            let cut = buckets.first_past(time).filter(|one| one.start < time);
+            if let Some(cut) = cut {
+                return Some(time..cut.end);
+            }
+        }
+        let misleads = |one: &TimeRange| one.start == time && !buckets.as_data_node(time);
+        (self.needs_neighbours().then(|| buckets.first_from(time))?).filter(misleads)
+    }
+
     /// A DataNode counts GROUP BY's months from the call's start, which loses the day of the month
     /// after a short one. So such buckets are grouped by their exact length, and only neighbours
     /// of one length share a call.
@@ -114,7 +147,7 @@ impl Cq {
         let last_end = self.end_of(&last, work, until);
         // One query cuts all the buckets that reach its end, and lays more than were asked for.
         let would_cut = buckets.slide() && (last_end > window_end || wanted_end < window_end);
-        let (call, end) = if buckets.have_months() || (would_cut && buckets.are_few()) {
+        let (call, end) = if buckets.are_calendar() || (would_cut && buckets.are_few()) {
             let first_end = self.end_of(&first, work, until);
             let span = work.span_ticks_max.unwrap_or(i64::MAX);
             let limit = Timestamp(first.start.0.saturating_add(span));
@@ -166,7 +199,15 @@ impl Cq {
     ) -> Step {
         let (window, periods) = (&work.window, &work.periods);
         let end = window.end.min(until);
-        let first = buckets.first_from(oldest).filter(|one| one.start < end);
+        let first_from = |time| {
+            let first = buckets.first_from(time)?;
+            match buckets.as_data_node(first.start) {
+                true => Some(first),
+                false => buckets.first_from(Timestamp(first.start.0 + 1)),
+            }
+        };
+        let whole_first = first_from(self.bounds.start);
+        let first = first_from(oldest.max(self.bounds.start)).filter(|one| one.start < end);
         let call = first
             .as_ref()
             .zip(buckets.last_before(end))
@@ -192,8 +233,9 @@ impl Cq {
         let second = second
             .unwrap_or(periods.end)
             .clamp(periods.start, periods.end);
-        let is_intact = first.is_some_and(|one| one.start == window.start);
-        let overlaps = (work.schedule.end_before(window.index)).is_ok_and(|end| end > window.start);
+        let is_intact = first.is_some() && first == whole_first;
+        let covered = work.schedule.end_before(window.index);
+        let overlaps = first.is_some_and(|one| covered.is_ok_and(|end| end > one.start));
         Step {
             expired_until: if is_intact { periods.start } else { second },
             call,

@@ -9,6 +9,7 @@ use crate::calendar::Timestamp;
 
 /// The most CQs that one can wait for.
 pub const AFTER_MAX: usize = 32;
+pub const DELAY_MS_MAX: u64 = 366 * 86_400_000;
 
 /// A new option is a new field, which is left out of the JSON while it has its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +37,18 @@ pub struct Steering {
     /// IoTDB's number for the owner, which a renamed user keeps. It holds in one cluster only.
     #[serde(skip_serializing_if = "is_default")]
     pub user_id: Option<i64>,
+    /// It replaces a CQ that the ConfigNode may still have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_taking_over: bool,
+}
+
+impl Steering {
+    /// Copies what `set` can change.
+    pub fn take_options(&mut self, other: &Self) {
+        self.after.clone_from(&other.after);
+        (self.no_inferred, self.since) = (other.no_inferred, other.since);
+        (self.refresh_ms, self.delay_ms) = (other.refresh_ms, other.delay_ms);
+    }
 }
 
 /// A chain of CQs that leads from `id` back to it, given whom each waits for.

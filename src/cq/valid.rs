@@ -1,13 +1,17 @@
 //! A CQ that is known to be able to run.
 
-use super::{BUCKETS_MAX, Definition, Invalid, Shape};
+use super::{ALL_TIME, BUCKETS_MAX, Definition, Invalid, Shape, TimeRange};
 use crate::calendar::{Precision, Schedule};
 
 #[derive(Clone, Debug)]
 pub struct Cq {
-    definition: Definition,
-    schedule: Schedule,
-    shape: Shape,
+    pub(super) definition: Definition,
+    pub(super) schedule: Schedule,
+    pub(super) shape: Shape,
+    /// The time that its own schedule has.
+    pub(super) bounds: TimeRange,
+    /// The same query on the schedules that have the time before.
+    pub(super) earlier: Box<[Cq]>,
 }
 
 impl Cq {
@@ -39,6 +43,8 @@ impl Cq {
             definition,
             schedule,
             shape,
+            bounds: ALL_TIME,
+            earlier: Box::default(),
         })
     }
 
@@ -60,6 +66,11 @@ impl Cq {
 
     pub fn precision(&self) -> Precision {
         self.schedule.precision()
+    }
+
+    pub fn set_delay(&mut self, ms: Option<u64>) {
+        self.schedule.set_delay(ms.unwrap_or(0));
+        (self.earlier.iter_mut()).for_each(|piece| piece.set_delay(ms));
     }
 
     /// Follows its owner's new name.

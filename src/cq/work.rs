@@ -1,7 +1,7 @@
 //! Which window computes which periods: on time, again, or ahead of time.
 
-use super::{Cq, Shape, TimeRange};
-use crate::calendar::{Index, Occurrence, Schedule, Timestamp};
+use super::{Cq, Shape, TimeRange, overlap};
+use crate::calendar::{Index, Occurrence, Schedule, Timestamp, Zone};
 
 /// Some periods of one window.
 #[derive(Clone, Debug)]
@@ -33,13 +33,18 @@ impl Work {
             span_ticks_max: None,
         }
     }
+
+    pub fn zone(&self) -> &Zone {
+        self.schedule.zone()
+    }
 }
 
 impl Cq {
     /// A live window. It takes in any gap before it, so that the ledger's ranges join up.
     pub fn scheduled(&self, window: Occurrence) -> Work {
         let covered = self.schedule().end_before(window.index);
-        let periods = covered.map_or(window.start, |end| end.min(window.start))..window.end;
+        let start = covered.map_or(window.start, |end| end.min(window.start));
+        let periods = start.max(self.bounds.start).min(window.end)..window.end;
         Work::new(self.schedule().clone(), window, periods.clone(), periods)
     }
 
@@ -51,20 +56,25 @@ impl Cq {
         let mut windows = indexes.flat_map(|index| self.schedule().occurrence(index));
         let window = windows.find(|window| window.execution > now && window.start < now)?;
         let mut work = self.scheduled(window);
-        work.periods = window.start..window.end.min(now);
-        Some(work)
+        work.periods = window.start.max(self.bounds.start)..window.end.min(now);
+        Some(work).filter(|work| !work.periods.is_empty())
     }
 
     /// The first work in running `periods` again, or `None` if no window that ends by `until` has
     /// them. A period goes to the last window that has it, as it did when they ran in order.
     pub fn again(&self, periods: &TimeRange, until: Timestamp) -> Option<Work> {
+        if periods.start < self.bounds.start {
+            return self.earlier_at(periods.start)?.again(periods, until);
+        }
+        let periods = periods.start..periods.end.min(self.bounds.end);
         let schedule = self.schedule().reaching_back_to(periods.start.min(until));
-        let latest = schedule.last_ending_by(until)?;
+        let latest = schedule.last_ending_by(self.own_until(until)?)?;
         let (window, following) = match self.shape() {
             // Every window writes the same row.
             Shape::Total => (schedule.occurrence(latest).ok()?, None),
             _ => windows_around(&schedule, periods.start, latest)?,
         };
+        let window = cut(window, &(window.start..self.bounds.end));
         let end = following.unwrap_or(window.end).min(periods.end);
         let settles = Some(periods.start..end).filter(|range| !range.is_empty())?;
         let buckets = self.buckets(&schedule, window);
@@ -82,6 +92,16 @@ impl Cq {
 
     /// The periods whose rows depend on the points in `times`. `None` if no window reads any.
     pub fn periods_holding(&self, times: &TimeRange) -> Option<TimeRange> {
+        let parts = self.pieces().filter_map(|piece| {
+            let periods = piece.own_periods_holding(&overlap(times, &piece.bounds)?)?;
+            overlap(&periods, &piece.bounds)
+        });
+        let parts = overlap(times, &self.closed()).into_iter().chain(parts);
+        parts.reduce(|first, last| first.start..last.end)
+    }
+
+    /// The same, as if it had always had its own schedule.
+    pub(super) fn own_periods_holding(&self, times: &TimeRange) -> Option<TimeRange> {
         let schedule = self.schedule().reaching_back_to(times.start);
         let first_holding = |time| schedule.occurrence(schedule.first_ending_after(time)?).ok();
         let first = first_holding(times.start).filter(|window| window.start < times.end)?;
@@ -130,6 +150,19 @@ impl Cq {
     /// Whether a call can compute some of a window's rows and leave the others.
     pub(super) fn has_separate_periods(&self) -> bool {
         matches!(self.shape(), Shape::Points | Shape::Buckets { .. }) && !self.needs_neighbours()
+    }
+}
+
+/// The part of a window inside `bounds`. It is due as long after its end as the whole one is.
+pub(super) fn cut(window: Occurrence, bounds: &TimeRange) -> Occurrence {
+    let end = window.end.min(bounds.end);
+    Occurrence {
+        execution: Timestamp(
+            (window.execution.0).saturating_sub(window.end.0.saturating_sub(end.0)),
+        ),
+        start: window.start.max(bounds.start).min(end),
+        end,
+        ..window
     }
 }
 

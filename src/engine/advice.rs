@@ -40,6 +40,12 @@ impl Edge {
                 ". Give a later --from, or add --force to write them anyway",
                 ". Begin later, or run BACKFILL CQ with FORCE to write them anyway",
             ),
+            Refusal::OtherPeriods(_) => self.pick(
+                ". Delete the CQ's rows up to and including that time, and then backfill with \
+                 --force, which also writes periods that a TTL has cut into",
+                ". Delete the CQ's rows up to and including that time, and then run BACKFILL CQ \
+                 with FORCE, which also writes periods that a TTL has cut into",
+            ),
             Refusal::ResumeExpired(_) => self.pick(
                 ". Raise the TTL, or add --force to go on without them",
                 ". Raise the TTL, or add FORCE to go on without them",
@@ -148,4 +154,23 @@ pub fn describe_gap(cq: &CqStatus, gap: &Gap) -> String {
         local(gap.start),
         local(gap.end)
     )
+}
+
+/// Which of a CQ's rows are those of a statement that has been replaced.
+pub fn describe_past(cq: &CqStatus) -> impl Iterator<Item = String> {
+    let zone = || Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
+    let local = move |time: Timestamp| zone().format(time, cq.precision);
+    let schedule = cq.schedule_from.map(|time| {
+        format!(
+            "its rows before {} have the periods of an earlier schedule",
+            local(time)
+        )
+    });
+    let query = cq.by_earlier_query.iter().map(move |range| {
+        let (start, end) = (local(range.start), local(range.end));
+        format!(
+            "its rows in [{start}, {end}) are those of an earlier query, until they are backfilled"
+        )
+    });
+    schedule.into_iter().chain(query)
 }

@@ -12,7 +12,7 @@ mod refusal;
 mod report;
 mod request;
 
-pub use self::advice::{Edge, describe_gap};
+pub use self::advice::{Edge, describe_gap, describe_past};
 pub use self::clock::{Clock, SystemClock};
 pub use self::core::{Settings, show_bytes};
 #[cfg(feature = "testing")]

@@ -30,6 +30,11 @@ pub enum Refusal {
     Broken(String, String),
     #[error("{0}; running them would write figures that are too small, even over right ones")]
     BackfillExpired(String),
+    #[error(
+        "the rows before {0} have the periods of an earlier statement, and new ones among them \
+         would count time twice"
+    )]
+    OtherPeriods(String),
     #[error("{0}; they won't be run")]
     ResumeExpired(String),
     #[error("can't tell whether a TTL has cut into the source ({0})")]

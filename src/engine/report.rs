@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Occurrence, Precision, Span, Timestamp};
-use crate::cq::{Backfill, BackfillState, PeriodState, Policy, Reason, Run, State};
+use crate::cq::{Backfill, BackfillState, PeriodState, Policy, Reason, Run, State, TimeRange};
 
 /// The one judgement of a CQ that every command, page and metric shows. The worst comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -70,6 +70,8 @@ pub struct CqStatus {
     pub every: Span,
     pub start_offset: Span,
     pub end_offset: Span,
+    /// If one was written.
+    pub boundary: Option<Timestamp>,
     pub next_index: u64,
     /// When the first occurrence that hasn't succeeded is, or was, due.
     pub next_execution: Option<Timestamp>,
@@ -103,6 +105,10 @@ pub struct CqStatus {
     pub backfills: Vec<BackfillStatus>,
     pub gaps: Vec<Gap>,
     pub to_do: Vec<ToDo>,
+    /// The periods whose rows were written by a query that has been replaced.
+    pub by_earlier_query: Vec<TimeRange>,
+    /// The rows before this have the periods of an earlier schedule.
+    pub schedule_from: Option<Timestamp>,
     /// Why its coming rows will be missing or wrong.
     pub risk: Option<String>,
     /// Another CQ that may write a series that this one writes.

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::calendar::Timestamp;
 use crate::cq::{Definition, Entry, State, TimeRange, Token};
+use crate::sql::Options;
 
 /// Each says what its reply is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -153,8 +154,11 @@ pub struct NewCq {
     pub definition: Definition,
     pub token: Token,
     pub created: Timestamp,
-    pub options: CqOptions,
+    /// Those of WITH. A CQ that is replaced keeps the others.
+    pub options: Set,
     pub if_exists: IfExists,
+    /// It is only checked.
+    pub is_dry_run: bool,
 }
 
 impl NewCq {
@@ -164,32 +168,24 @@ impl NewCq {
             definition,
             token,
             created,
-            options: CqOptions::default(),
+            options: Set::default(),
             if_exists: IfExists::Refuse,
+            is_dry_run: false,
         }
     }
 }
 
 /// What a CREATE does if its id is taken.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IfExists {
-    #[default]
     Refuse,
     /// IF NOT EXISTS.
     Keep,
     /// OR REPLACE.
     Replace,
-}
-
-/// The options of a CREATE, which mean what they do in [`Set`]. What is left out is unset.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CqOptions {
-    pub after: Option<Vec<String>>,
-    pub infer: Option<bool>,
-    pub refresh_ms: Option<u64>,
-    pub delay_ms: Option<u64>,
-    pub since: Option<String>,
+    /// The same where the ConfigNode has the id, with its CQ if that can be read.
+    TakeOver(Option<Box<Definition>>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -227,6 +223,19 @@ pub struct Set {
     pub since: Option<String>,
 }
 
+impl Set {
+    pub fn of(id: String, options: Options) -> Self {
+        Self {
+            id,
+            after: options.after,
+            infer: options.infer,
+            refresh_ms: options.refresh_ms,
+            delay_ms: options.delay_ms,
+            since: options.since,
+        }
+    }
+}
+
 /// Accepts the gaps in a range. Without a range it accepts all, and that other CQs are gone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -245,7 +254,8 @@ pub struct BackfillRequest {
     pub to: Option<String>,
     pub last: Option<u64>,
     pub touching: Option<String>,
-    /// Run even periods that a TTL on the source has cut into.
+    /// Run even periods that a TTL on the source has cut into, or that can't run on the schedule
+    /// that wrote them.
     #[serde(default)]
     pub force: bool,
     /// Don't continue an unfinished backfill that began with the same window.

@@ -56,7 +56,8 @@ pub(super) fn decode(data: &TSQueryDataSet, columns: &[Column]) -> Option<Vec<Ro
             values: Vec::new(),
         })
         .collect();
-    for column in columns {
+    // A batch without rows need have no columns.
+    for column in columns.iter().filter(|_| !times.is_empty()) {
         let mut bytes = data.value_list.get(column.position)?.as_slice();
         let bitmap = data.bitmap_list.get(column.position)?;
         for (number, row) in rows.iter_mut().enumerate() {

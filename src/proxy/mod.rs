@@ -5,6 +5,7 @@
 mod caller;
 mod config_port;
 mod connection;
+mod create;
 mod listener;
 mod port;
 mod relay;

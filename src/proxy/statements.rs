@@ -8,23 +8,16 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+use super::create::Taken;
 use crate::calendar::Timestamp;
-use crate::cq::Token;
-use crate::engine::{
-    self, Clock, CqHistory, Listed, NewCq, OneCq, Refusal, SystemClock, show_bytes,
-};
+use crate::engine::{self, Clock, Edge, Listed, Refusal, SystemClock, show_bytes};
 use crate::iotdb::{Cluster, ClusterError, StockCall};
-use crate::leader::{Gate, Leader, Mode, View};
+use crate::leader::{Leader, Mode, View};
 use crate::store::Binding;
-use crate::wire::{
-    self, LegacyCalendar, Request, Response, Rules, TCQEntry, TCreateCQReq, TSStatus, TShowCQResp,
-    code,
-};
+use crate::wire::{self, LegacyCalendar, Request, Response, TCQEntry, TSStatus, TShowCQResp, code};
 
 /// How long a statement waits for a shim that has only just started.
 const START_WAIT: Duration = Duration::from_secs(5);
-/// How long a CQ for the ConfigNode waits for the leader to say whether its id is free.
-const LOOKUP_LIMIT: Duration = Duration::from_secs(6);
 /// The frame limit of a DataNode with a heap of 256 MiB.
 const SMALL_HEAP_FRAME_BYTES_MAX: usize = 4 << 20;
 
@@ -48,7 +41,7 @@ pub struct Options {
 pub struct Cqs {
     pub leader: Arc<Leader>,
     pub(super) cluster: Arc<Cluster>,
-    options: Options,
+    pub(super) options: Options,
     /// One adopt, handback or import at a time.
     pub(super) transfers: Mutex<()>,
     /// How many the last search found.
@@ -56,7 +49,7 @@ pub struct Cqs {
 }
 
 /// A statement's failure, as its user gets it.
-struct Failure(Box<TSStatus>);
+pub(super) struct Failure(Box<TSStatus>);
 
 impl Cqs {
     pub fn new(cluster: Arc<Cluster>, leader: Arc<Leader>, options: Options) -> Arc<Self> {
@@ -111,43 +104,6 @@ impl Cqs {
             .map_or(Ok(()), |cause| Err(Refusal::Gate(cause.to_owned())))
     }
 
-    async fn create(&self, request: &TCreateCQReq) -> Result<Taken, Failure> {
-        let stock = self.stock_cqs().await?;
-        let legacy_calendar = self.options.legacy_calendar;
-        let gate = self.leader.gate().await;
-        let may_relay = self.options.manage == Manage::Calendar || matches!(gate, Gate::Closed(_));
-        if may_relay && !wire::is_calendar(request, legacy_calendar)? {
-            // The cluster's own CQs don't wait for a shim that is down. A clash shows as a stray.
-            let id = request.cq_id.clone();
-            let lookup = self.leader.submit(engine::Request::History(OneCq { id }));
-            if let Ok(Ok(CqHistory { cq, .. })) = timeout(LOOKUP_LIMIT, lookup).await {
-                return Err(Refusal::Exists(cq.id).into());
-            }
-            return Ok(Taken::ByConfigNode);
-        }
-
-        let (binding, now) = self.binding_and_time()?;
-        let rules = Rules {
-            legacy_calendar,
-            precision: binding.precision,
-            min_every: self.options.min_every,
-            now,
-            counts_months_in_request_zone: self.cluster.release().counts_months_in_request_zone(),
-        };
-        let definition = wire::normalize(request, &rules)?;
-        if stock.iter().any(|entry| entry.cq_id == definition.id) {
-            return Err(Refusal::Exists(definition.id).into());
-        }
-        if let Some(cause) = gate.cause() {
-            return Err(Refusal::Gate(cause.to_owned()).into());
-        }
-        let new = NewCq::new(definition, Token::fresh(), now);
-        self.leader
-            .submit::<()>(engine::Request::Create(Box::new(new)))
-            .await?;
-        Ok(Taken::ByShim)
-    }
-
     async fn drop_cq(&self, id: String) -> Result<(), Failure> {
         let is_stock = self
             .stock_cqs()
@@ -188,7 +144,7 @@ impl Cqs {
     }
 
     /// Only the shim in front of the Raft leader gets past this; the others pass on the redirect.
-    async fn stock_cqs(&self) -> Result<Vec<TCQEntry>, Failure> {
+    pub(super) async fn stock_cqs(&self) -> Result<Vec<TCQEntry>, Failure> {
         let stock = self.ask_own(StockCall::Show).await?;
         match self.leader.peers.read(View::mixed_releases) {
             Some(cause) => Err(Refusal::Unavailable(cause).into()),
@@ -231,11 +187,6 @@ impl Cqs {
     }
 }
 
-enum Taken {
-    ByShim,
-    ByConfigNode,
-}
-
 /// The one mapping from a refusal to IoTDB's status codes.
 pub fn status_of(refusal: &Refusal) -> TSStatus {
     use Refusal::*;
@@ -248,6 +199,7 @@ pub fn status_of(refusal: &Refusal) -> TSStatus {
         | Broken(..)
         | BackfillExpired(_)
         | ResumeExpired(_)
+        | OtherPeriods(_)
         | TtlsUnknown(_)
         | TooManyBackfills(..)
         | RefreshTooFrequent(_)
@@ -256,7 +208,7 @@ pub fn status_of(refusal: &Refusal) -> TSStatus {
         // The DataNode tries again, and elsewhere.
         NotLeading(_) => code::REDIRECT,
     };
-    TSStatus::of(code, refusal.to_string())
+    TSStatus::of(code, Edge::Sql.refusal(refusal))
 }
 
 impl From<Refusal> for Failure {

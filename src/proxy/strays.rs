@@ -38,9 +38,9 @@ impl StrayKind {
     pub fn remedy(self, release: Release) -> &'static str {
         match self {
             Self::Flattened if release.dropped_cqs_fire_again() => {
-                "drop it, restart the leading ConfigNode, and create it again"
+                "send it to the SQL port as CREATE OR REPLACE CQ, and restart the leading ConfigNode"
             }
-            Self::Flattened => "drop it, and create it again",
+            Self::Flattened => "send it to the SQL port as CREATE OR REPLACE CQ",
             Self::Wrapped => "drop it, and repeat the CREATE on the SQL port",
             Self::OnBothSides => "drop it, which removes both, and create it again",
             Self::HalfAdopted => "run `cq-shim adopt` again",
@@ -78,12 +78,21 @@ impl Cqs {
         self.stray_count.load(Ordering::Relaxed)
     }
 
-    /// Logs each stray once, while this shim leads. Never returns.
+    /// Finishes takeovers and logs each other stray once, while this shim leads. Never returns.
     pub async fn keep_reporting_strays(&self) {
         let mut reported = BTreeSet::new();
         loop {
             self.leader.until_this_shim_leads().await;
-            if let Ok(strays) = self.find_strays().await {
+            let mut found = self.find_strays().await;
+            let is_half_done = |stray: &Stray| stray.kind == StrayKind::HalfAdopted;
+            if found
+                .as_ref()
+                .is_ok_and(|strays| strays.iter().any(is_half_done))
+                && self.finish_takeovers().await.is_ok()
+            {
+                found = self.find_strays().await;
+            }
+            if let Ok(strays) = found {
                 for Stray { id, kind } in strays.iter().filter(|stray| !reported.contains(*stray)) {
                     warn!(cq = ?id, "stray: this CQ {kind}; {}", kind.remedy(self.cluster.release()));
                 }

@@ -129,7 +129,7 @@ impl Cqs {
         self.warn_of_last_run(id);
         Ok(
             if sql::flattened_months(&entry.definition.sql) && !entry.definition.is_calendar() {
-                "adopted; it keeps its 30-day months until it is dropped and created again"
+                "adopted; it keeps its 30-day months until CREATE OR REPLACE CQ replaces it"
             } else {
                 "adopted"
             }
@@ -142,7 +142,7 @@ impl Cqs {
         (snapshot.restore(&binding.cluster_id, binding.precision)).map_err(Refusal::invalid)
     }
 
-    async fn move_to(&self, entry: &Entry, state: State) -> Result<CqStatus, Refusal> {
+    pub(super) async fn move_to(&self, entry: &Entry, state: State) -> Result<CqStatus, Refusal> {
         let id = entry.definition.id.clone();
         self.leader
             .submit(Request::Move(id, entry.token, state))
@@ -220,9 +220,16 @@ impl Cqs {
             )));
         }
         let steering = &entry.steering;
-        if !steering.after.is_empty() || steering.refresh_ms.is_some() {
+        if !steering.after.is_empty() || steering.refresh_ms.or(steering.delay_ms).is_some() {
             return Err(Refusal::invalid(
-                "a ConfigNode knows neither --after nor --refresh; clear them with `cq-shim set`",
+                "a ConfigNode knows no --after, --delay or --refresh; clear them with `cq-shim set`",
+            ));
+        }
+        if entry.definition.earlier.last().is_some_and(|earlier| {
+            (entry.progress.ledger.written_until()).is_none_or(|written| written <= earlier.until)
+        }) {
+            return Err(Refusal::invalid(
+                "it has a new schedule, whose first period must run here; try again after that",
             ));
         }
         let follows = |other: &&Entry| other.steering.after.iter().any(|after| after == id);
@@ -284,7 +291,11 @@ impl Cqs {
     }
 
     /// `already_done` is the code by which the ConfigNode says that an earlier attempt did it.
-    async fn ask_stock_once(&self, call: StockCall, already_done: i32) -> Result<(), Refusal> {
+    pub(super) async fn ask_stock_once(
+        &self,
+        call: StockCall,
+        already_done: i32,
+    ) -> Result<(), Refusal> {
         match self.cluster.ask_stock(call).await {
             Err(ClusterError::Refused(status)) if status.code == already_done => Ok(()),
             result => Ok(result.map(drop)?),

@@ -12,7 +12,9 @@ pub enum SnapshotError {
     Entry { id: String, cause: String },
     #[error("the legacy format can't hold months or calendar days, which these CQs have: {0:?}")]
     CalendarCqs(Vec<String>),
-    #[error("the v1 format can't hold all the options of these CQs, so use v2: {0:?}")]
+    #[error(
+        "the v1 format can't hold all the options or earlier schedules of these CQs, so use v2: {0:?}"
+    )]
     NewerOptions(Vec<String>),
     #[error("the v1 format can't hold `day` or `week`, which these CQs have, so use v2: {0:?}")]
     Days(Vec<String>),

@@ -28,6 +28,7 @@ pub fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotEr
             boundary: Timestamp(reader.i64("BOUNDARY")?),
             boundary_explicit: reader.choice("the BOUNDARY flag", &BOOLEANS)?,
             grouping: read_grouping(reader, &query_body)?,
+            earlier: Vec::new(),
             id,
             sql,
             query_body,
@@ -86,7 +87,9 @@ fn read_span(reader: &mut Reader, field: &str) -> Result<Span, SnapshotError> {
 }
 
 pub fn write(precision: Precision, entries: &[Entry]) -> Result<Vec<u8>, SnapshotError> {
-    let unfit = entries.iter().filter(|entry| !holds(&entry.steering));
+    let unfit = entries
+        .iter()
+        .filter(|entry| !holds(&entry.steering) || !entry.definition.earlier.is_empty());
     let unfit_ids = Vec::from_iter(unfit.map(|entry| entry.definition.id.clone()));
     if !unfit_ids.is_empty() {
         return Err(SnapshotError::NewerOptions(unfit_ids));
@@ -131,6 +134,7 @@ fn write_entry(writer: &mut Writer, entry: &Entry) -> Result<(), SnapshotError> 
         boundary,
         boundary_explicit,
         grouping,
+        earlier: _,
     } = &entry.definition;
     for text in [id, sql, query_body, zone, user] {
         writer.text(text)?;

@@ -47,6 +47,7 @@ fn is_sound(ledger: &Ledger) -> bool {
     let unfinished = ledger.backfills.iter().filter(|one| !one.is_finished());
     is_in_order(&ledger.periods)
         && is_in_order(&ledger.to_do)
+        && is_in_order(&ledger.by_earlier_query)
         && ledger.dropped.iter().all(|one| is_in_order(&one.owed))
         && unfinished.count() <= BACKFILLS_MAX
 }

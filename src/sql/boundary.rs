@@ -1,11 +1,15 @@
 //! The value of BOUNDARY.
 
+use std::ops::Range;
+
 use super::ReadError;
 use super::lexer::Lexer;
 use crate::calendar::{self, DateTimeLiteral, Precision, SpanLiteral, Timestamp, Zone};
 
 #[derive(Clone, Debug)]
 pub(super) struct Boundary {
+    /// Its bytes in the statement.
+    pub at: Range<usize>,
     origin: Origin,
     /// Durations with their signs, 1 or -1, in the order in which they apply.
     terms: Vec<(i64, SpanLiteral)>,
@@ -20,6 +24,7 @@ enum Origin {
 
 impl Boundary {
     pub fn read(lexer: &mut Lexer<'_>) -> Result<Self, ReadError> {
+        let start = lexer.peek()?.start;
         let origin = if let Some(literal) = DateTimeLiteral::scan(lexer.rest()) {
             lexer.skip(literal.text().len());
             refuse_tail(lexer)?;
@@ -42,12 +47,29 @@ impl Boundary {
         {
             terms.push((sign, lexer.duration()?));
         }
-        Ok(Self { origin, terms })
+        let at = start..lexer.offset();
+        Ok(Self { at, origin, terms })
     }
 
     /// Whether it is a date-time without an offset.
     pub fn is_local(&self) -> bool {
         matches!(&self.origin, Origin::DateTime(literal) if !literal.has_offset())
+    }
+
+    pub fn is_now(&self) -> bool {
+        matches!(self.origin, Origin::Now)
+    }
+
+    /// `None` if it depends on the time of creation.
+    pub fn value(&self, zone: &Zone, precision: Precision) -> Option<Timestamp> {
+        let value_of = |literal: &SpanLiteral| literal.value(false, precision);
+        (self.resolve(Timestamp(0), zone, precision, value_of).ok()).filter(|_| !self.is_now())
+    }
+
+    /// The local time that it names, as if in UTC.
+    pub fn local_time(&self, precision: Precision) -> Option<Timestamp> {
+        self.is_local()
+            .then(|| self.value(&Zone::utc(), precision))?
     }
 
     /// Whether it is a date alone, and shorter than `2024-01-01`.

@@ -150,3 +150,15 @@ pub(super) fn tidy(sql: &str, left_out: &[Range<usize>]) -> String {
     }
     tidy
 }
+
+/// The same, on one line.
+pub(super) fn one_line(sql: &str) -> String {
+    let tidy = tidy(sql, &[]);
+    let mut lexer = Lexer::new(&tidy, 0..tidy.len());
+    let (mut line, mut gap_start) = (String::new(), 0);
+    while let Some(next) = lexer.take().ok().filter(|next| next.kind != Kind::End) {
+        line.extend([if next.start > gap_start { " " } else { "" }, next.text]);
+        gap_start = next.end();
+    }
+    line
+}

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Error, Statement, id, wrapper};
+use super::into::Target;
+use super::lexer::{Kind, Lexer};
+use super::query::Query;
+use super::tokens::Tokens;
+use super::{Error, ReadError, Statement, id, wrapper};
 use crate::calendar::{Precision, Span, SpanLiteral, Timestamp, Zone, excerpt};
 use crate::cq::Definition;
 
@@ -21,6 +25,10 @@ pub struct Creation<'a> {
 impl Statement {
     /// The valid CQ that this statement creates.
     pub fn define(&self, creation: &Creation<'_>) -> Result<Definition, Error> {
+        self.draft(creation)?.admit(creation)
+    }
+
+    fn draft(&self, creation: &Creation<'_>) -> Result<Definition, Error> {
         let (precision, is_calendar) = (creation.precision, self.is_calendar());
         let value_of = |literal: &SpanLiteral| literal.value(is_calendar, precision);
         let value_or =
@@ -33,12 +41,8 @@ impl Statement {
             )
         })?)?;
         let zone_id = self.options().zone.as_deref().unwrap_or(creation.zone);
-        let zone = Zone::load(zone_id)?;
-        let boundary = match &self.resample.boundary {
-            Some(boundary) => boundary.resolve(creation.now, &zone, precision, value_of)?,
-            None => Timestamp(0),
-        };
-        let draft = Definition {
+        let boundary = self.boundary(creation)?;
+        Ok(Definition {
             id: self.id().to_owned(),
             sql: self.stored_sql(),
             query_body: self.query_body().to_owned(),
@@ -51,8 +55,21 @@ impl Statement {
             boundary,
             boundary_explicit: self.has_boundary(),
             grouping: None,
-        };
-        draft.admit(creation)
+            earlier: Vec::new(),
+        })
+    }
+
+    /// 0 where none is written.
+    pub fn boundary(&self, creation: &Creation<'_>) -> Result<Timestamp, Error> {
+        let zone = Zone::load(self.options().zone.as_deref().unwrap_or(creation.zone))?;
+        let value_of =
+            |literal: &SpanLiteral| literal.value(self.is_calendar(), creation.precision);
+        Ok(match &self.resample.boundary {
+            Some(boundary) => {
+                boundary.resolve(creation.now, &zone, creation.precision, value_of)?
+            }
+            None => Timestamp(0),
+        })
     }
 
     /// What a DataNode checks of an id, for a statement whose id no DataNode has seen.
@@ -66,9 +83,38 @@ impl Statement {
         }
     }
 
-    /// That the body has INTO and no time filter, for a statement that no DataNode will see.
+    /// That the body has INTO and FROM and no time filter, for a statement that no DataNode will see.
     pub fn check_body(&self) -> Result<(), Error> {
-        self.body.check_like_data_node()
+        self.body.check_like_data_node()?;
+        self.mistake_in_body()
+            .map_or(Ok(()), |mistake| Err(mistake.into()))
+    }
+
+    /// A mistake in INTO, or in the FROM after it.
+    pub fn mistake_in_body(&self) -> Option<ReadError> {
+        if Query::read(self.query_body()).is_some() {
+            return None;
+        }
+        let mut tokens = Tokens::new(self.query_body());
+        let mut previous = tokens.take();
+        loop {
+            let word = tokens.take_if(|next| next.kind != Kind::End)?;
+            if word.is("INTO") && !previous.is(".") && !tokens.peek(0).is("INTO") {
+                break;
+            }
+            previous = word;
+        }
+        let expected = match Target::read_all(&mut tokens) {
+            None => "a device with its measurements in brackets, as in INTO root.db.d(total)",
+            Some(_) if tokens.peek(0).is("FROM") => return None,
+            Some(_) => "FROM",
+        };
+        let at = match tokens.peek(0) {
+            end if end.kind == Kind::End => self.end_at,
+            next => self.body_at.start + next.start,
+        };
+        let error = Lexer::new(&self.blanked, at..self.blanked.len()).expected(expected);
+        Some(error.moved(&self.blanked, self.sql(), 0))
     }
 
     /// The interval and step of GROUP BY time, of either kind.
@@ -89,12 +135,24 @@ impl Statement {
 impl Definition {
     /// The CQ that root gets for `sql` at the start of 2024, with no lower limit on EVERY.
     pub fn from_sql(sql: &str, zone: &str, precision: Precision) -> Result<Self, Error> {
-        Statement::read(sql)?.define(&Creation {
-            zone,
-            user: "root",
-            precision,
-            now: Timestamp(1_704_067_200 * precision.ticks_per_second()),
-            min_every: None,
-        })
+        Statement::read(sql)?.define(&in_2024(zone, precision))
+    }
+
+    /// The same in release 0.1.0, which took windows that don't agree on their buckets.
+    #[cfg(test)]
+    pub fn stored(sql: &str, zone: &str, precision: Precision) -> Result<Self, Error> {
+        let creation = in_2024(zone, precision);
+        Statement::read(sql)?.draft(&creation)?.check(&creation)
+    }
+}
+
+#[cfg(any(test, feature = "testing"))]
+fn in_2024(zone: &str, precision: Precision) -> Creation<'_> {
+    Creation {
+        zone,
+        user: "root",
+        precision,
+        now: Timestamp(1_704_067_200 * precision.ticks_per_second()),
+        min_every: None,
     }
 }

@@ -98,6 +98,11 @@ pub enum Error {
          see the unfinished period as well, add WITH (refresh = 1h) on cq-shim's SQL port"
     )]
     NoWholeBucket { interval: String, range: String },
+    #[error("{fault}. {advice}")]
+    Grid {
+        fault: cq::GridFault,
+        advice: String,
+    },
 }
 
 impl Error {

@@ -1,6 +1,6 @@
 //! A valid statement with its next runs, for `explain`.
 
-use super::Statement;
+use super::{Creation, Error, Statement};
 use crate::calendar::{Index, Occurrence, Precision, Schedule, Span, Timestamp, Zone};
 use crate::cq::Cq;
 
@@ -13,6 +13,21 @@ pub struct Explanation {
 }
 
 impl Explanation {
+    /// Checks a statement that no DataNode has seen, and finds up to `count` of its runs.
+    pub fn of(statement: Statement, creation: &Creation<'_>, count: usize) -> Result<Self, Error> {
+        statement.check_id()?;
+        let definition = statement.define(creation)?;
+        statement.check_body()?;
+        let mut cq = definition.to_cq(creation.precision)?;
+        cq.set_delay(statement.options().delay_ms);
+        Ok(Self {
+            runs: Vec::from_iter(runs_from(cq.schedule(), creation.now).take(count)),
+            statement,
+            cq,
+            created: creation.now,
+        })
+    }
+
     pub fn precision(&self) -> Precision {
         self.cq.schedule().precision()
     }

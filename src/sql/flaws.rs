@@ -1,22 +1,27 @@
 //! Statements that can only write wrong rows.
 
-use super::Error;
 use super::body::Body;
 use super::path::{Path, spell, unquoted};
 use super::query::Query;
+use super::validate::stored_since;
+use super::{Error, IfExists};
 use crate::calendar::{Precision, Span};
-use crate::cq::{Definition, Pattern, Shape};
+use crate::cq::{Cq, Definition, Pattern, Shape};
 
 /// How many sources, and how many targets, are compared with each other.
 const COMPARED_MAX: usize = 256;
 
-/// Why a stored CQ writes wrong rows although its runs succeed, and what to type instead.
-pub(super) fn flaw(
-    definition: &Definition,
-    query: Option<&Query<'_>>,
-    shape: &Shape,
-    precision: Precision,
-) -> Option<String> {
+/// Why a stored CQ writes wrong rows although its runs succeed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    /// With what to type instead.
+    pub cause: String,
+    /// A period that runs again would count its own results.
+    pub reads_own_rows: bool,
+}
+
+pub(super) fn flaw(cq: &Cq, query: Option<&Query<'_>>) -> Option<Flaw> {
+    let (definition, shape, precision) = (cq.definition(), cq.shape(), cq.precision());
     let split_wrongly = || match (&definition.grouping, query) {
         (Some(grouping), Some(query)) if !grouping.one_call && query.needs_neighbours() => {
             definition.fits_one_call(grouping, precision).map(drop)
@@ -29,8 +34,13 @@ pub(super) fn flaw(
         Shape::Window => typed_interval(&definition.query_body, precision),
         Shape::Points | Shape::Total => None,
     };
-    let checked = check(definition, query, interval, precision).and_then(|()| split_wrongly());
-    checked.err().map(|error| error.to_string())
+    let checked = check(definition, query, interval, precision)
+        .and_then(|()| split_wrongly())
+        .and_then(|()| cq.check_grid(stored_since(precision), IfExists::Replace));
+    checked.err().map(|error| Flaw {
+        reads_own_rows: matches!(error, Error::WritesSource(_)),
+        cause: error.to_string(),
+    })
 }
 
 pub(super) fn check(

@@ -36,6 +36,11 @@ impl<'a> Target<'a> {
         Some(targets)
     }
 
+    /// Without the first level, which is `root` in any letter case.
+    pub fn names(&self) -> Vec<&'a str> {
+        [&self.device[1..], &self.measurements].concat()
+    }
+
     /// Whether the series of `measurement` depends on the source.
     pub fn has_placeholder(&self, measurement: &str) -> bool {
         (self.device.iter().chain([&measurement])).any(|name| *name == SAME || name.contains("${"))

@@ -1,32 +1,88 @@
 //! Reads a stored CQ's query once, for all that running it needs.
 
-use super::flaws::flaw;
+use super::body::Body;
+use super::flaws::{Flaw, flaw};
 use super::footprint::footprint_of;
 use super::query::Query;
 use super::shape::shape;
-use crate::calendar::Precision;
-use crate::cq::{Cq, Definition, Footprint, Invalid};
+use crate::calendar::{Precision, Span};
+use crate::cq::{Cq, Definition, Footprint, Invalid, Timing};
 
 pub struct Loaded {
     pub cq: Cq,
     pub footprint: Footprint,
-    /// Why it writes wrong rows although its runs succeed, and what to type instead.
-    pub flaw: Option<String>,
+    pub flaw: Option<Flaw>,
 }
 
 impl Definition {
     pub fn load(&self, precision: Precision) -> Result<Loaded, Invalid> {
         let query = Query::read(&self.query_body);
-        let shape = shape(self, query.as_ref(), precision);
+        let cq = self.cq_of(query.as_ref(), precision)?;
         Ok(Loaded {
-            flaw: flaw(self, query.as_ref(), &shape, precision),
+            flaw: flaw(&cq, query.as_ref()),
             footprint: footprint_of(&self.query_body, query.as_ref()),
-            cq: Cq::new(self.clone(), shape, precision)?,
+            cq,
         })
     }
 
     /// Makes it ready to run.
     pub fn to_cq(&self, precision: Precision) -> Result<Cq, Invalid> {
-        Ok(self.load(precision)?.cq)
+        self.cq_of(Query::read(&self.query_body).as_ref(), precision)
+    }
+
+    fn cq_of(&self, query: Option<&Query<'_>>, precision: Precision) -> Result<Cq, Invalid> {
+        let earlier = self.earlier.iter().map(|earlier| {
+            let timing = earlier.schedule.as_ref();
+            let piece = timing.and_then(|timing| self.piece(timing, precision));
+            (piece, earlier.until)
+        });
+        let cq = Cq::new(self.clone(), shape(self, query, precision), precision)?;
+        Ok(cq.with_earlier(earlier))
+    }
+
+    /// Its query on an earlier schedule, if that gives right rows with the periods of that one.
+    pub fn piece(&self, timing: &Timing, precision: Precision) -> Option<Cq> {
+        let Loaded { cq, flaw, .. } = self.with_timing(timing, precision)?.load(precision).ok()?;
+        (flaw.is_none() && !cq.has_sliding_buckets() && cq.timing() == *timing).then_some(cq)
+    }
+
+    /// The same query on another schedule, with no statement and no past.
+    pub(super) fn with_timing(&self, timing: &Timing, precision: Precision) -> Option<Self> {
+        let read = |query_body: &str| Body::read(query_body, 0..query_body.len()).ok();
+        let mut query_body = self.query_body.clone();
+        if let Some(durations) = timing.durations(precision) {
+            let clause = read(&query_body)?.group_by_time?;
+            query_body.replace_range(clause.durations_at, &durations);
+        }
+        Some(Self {
+            id: self.id.clone(),
+            sql: String::new(),
+            grouping: read(&query_body)?.calendar_grouping(precision).ok()?,
+            query_body,
+            zone: timing.zone.clone(),
+            user: self.user.clone(),
+            policy: self.policy,
+            every: timing.every,
+            start_offset: timing.start_offset,
+            end_offset: timing.end_offset,
+            boundary: timing.boundary,
+            boundary_explicit: timing.boundary_explicit,
+            earlier: Vec::new(),
+        })
+    }
+}
+
+impl Timing {
+    /// What stands in the brackets of GROUP BY. Elapsed days are hours, which says that they are.
+    pub(super) fn durations(&self, precision: Precision) -> Option<String> {
+        let hour = precision.ticks_per_day() / 24;
+        let show = |span: Span| match span.is_calendar() || span.ticks % hour != 0 {
+            true => span.display(precision).to_string(),
+            false => format!("{}h", span.ticks / hour),
+        };
+        Some(match self.group_by? {
+            [interval, step] if interval == step => show(step),
+            [interval, step] => format!("{}, {}", show(interval), show(step)),
+        })
     }
 }

@@ -101,6 +101,16 @@ impl Options {
         Ok(())
     }
 
+    /// The `WITH` clause that also unsets every option that has its default.
+    pub fn in_full(&self) -> String {
+        let written = self.written();
+        let pairs = NAMES.map(|name| match written.iter().find(|(one, _)| *one == name) {
+            Some((_, value)) => format!("{name} = {value}"),
+            None => format!("{name} = DEFAULT"),
+        });
+        format!("WITH ({})", pairs.join(", "))
+    }
+
     /// Each option that has another value than its default, as `WITH` spells it.
     pub fn written(&self) -> Vec<(&'static str, String)> {
         let text = |text: &Option<String>| {

@@ -1,7 +1,21 @@
 //! A statement written out again: as it is stored, and with a CQ's options of today.
 
-use super::comments::tidy;
+use std::fmt::Display;
+
+use super::comments::{one_line, tidy};
 use super::{IfExists, Options, Statement};
+use crate::calendar::{Precision, Timestamp, Zone};
+
+impl IfExists {
+    /// The words before a statement's id.
+    pub(super) fn create(self) -> &'static str {
+        match self {
+            Self::Refuse => "CREATE CQ",
+            Self::Keep => "CREATE CQ IF NOT EXISTS",
+            Self::Replace => "CREATE OR REPLACE CQ",
+        }
+    }
+}
 
 impl Statement {
     /// What a definition keeps for SHOW CQS and for a ConfigNode: the text as typed, or, where
@@ -14,18 +28,13 @@ impl Statement {
     }
 
     /// The same CQ with these options in place of its own, with no comments and no final `;`.
-    pub fn rewritten(&self, if_exists: IfExists, options: &Options) -> String {
+    pub fn rewritten(&self, if_exists: IfExists, options: &impl Display) -> String {
         let part = |start: usize, end: usize| {
             let outside = [0..start, end..usize::MAX];
             tidy(&self.blanked, &[&outside[..], &self.extensions_at].concat())
         };
-        let create = match if_exists {
-            IfExists::Refuse => "CREATE CQ",
-            IfExists::Keep => "CREATE CQ IF NOT EXISTS",
-            IfExists::Replace => "CREATE OR REPLACE CQ",
-        };
         let mut lines = vec![
-            format!("{create} {}", super::quote_id(self.id())),
+            format!("{} {}", if_exists.create(), super::quote_id(self.id())),
             part(self.schedule_at.start, self.schedule_at.end),
             options.to_string(),
             "BEGIN".to_owned(),
@@ -37,11 +46,26 @@ impl Statement {
     }
 }
 
-/// A CQ as it now is: its stored statement as `CREATE CQ … WITH (…)`. A statement that can't be
+/// A CQ as it now is: its stored statement as `CREATE CQ … WITH (…)`, on one line. One that can't be
 /// read, which only another program can have stored, comes back as it is.
-pub fn full_statement(stored_sql: &str, options: &Options) -> String {
-    Statement::read_stock(stored_sql).map_or_else(
-        |_| stored_sql.to_owned(),
-        |statement| statement.rewritten(IfExists::Refuse, options),
-    )
+pub fn full_statement(
+    stored_sql: &str,
+    options: &Options,
+    boundary: Option<(Timestamp, Precision)>,
+) -> String {
+    let Ok(statement) = Statement::read_stock(stored_sql) else {
+        return stored_sql.to_owned();
+    };
+    // `now()`, or a date that a DataNode has read in its own way, would give another schedule.
+    let pinned = || {
+        let (typed, (time, precision)) = (statement.resample.boundary.as_ref()?, boundary?);
+        let zone = Zone::load(options.zone.as_deref()?).ok()?;
+        let mut sql = stored_sql.to_owned();
+        sql.replace_range(
+            typed.at.clone(),
+            &format!("{} ", zone.literal(time, precision)),
+        );
+        (typed.value(&zone, precision) != Some(time)).then(|| Statement::read_stock(&sql).ok())?
+    };
+    one_line(&(pinned().as_ref().unwrap_or(&statement)).rewritten(IfExists::Refuse, options))
 }

@@ -23,6 +23,7 @@ pub struct Statement {
     id: String,
     pub(super) id_is_quoted: bool,
     if_exists: IfExists,
+    is_explained: bool,
     pub(super) resample: Resample,
     pub(super) policy: Policy,
     options: Options,
@@ -136,6 +137,7 @@ impl Statement {
             id,
             id_is_quoted,
             if_exists,
+            is_explained,
             resample,
             policy,
             options,
@@ -156,7 +158,12 @@ impl Statement {
 
     /// Whether it has comments, OR REPLACE, IF NOT EXISTS or WITH, which no DataNode knows.
     pub fn is_extended(&self) -> bool {
-        self.has_comments() || !self.extensions_at.is_empty()
+        self.has_comments() || self.has_extensions()
+    }
+
+    /// The same, apart from comments.
+    pub fn has_extensions(&self) -> bool {
+        !self.extensions_at.is_empty()
     }
 
     /// The statement exactly as typed, comments and all.
@@ -166,6 +173,10 @@ impl Statement {
 
     pub fn if_exists(&self) -> IfExists {
         self.if_exists
+    }
+
+    pub fn is_explained(&self) -> bool {
+        self.is_explained
     }
 
     /// Those of WITH.

@@ -5,22 +5,33 @@ use std::time::Duration;
 use super::body::Body;
 use super::flaws;
 use super::query::Query;
-use super::{Creation, Error};
+use super::{Creation, Error, IfExists};
 use crate::calendar::{Index, Precision, Schedule, Span, Timestamp, Zone};
 use crate::cq::{BUCKETS_MAX, CalendarGrouping, Definition, Invalid};
 
 /// Dates and weekdays repeat after 28 years, and so do the dates of clock changes.
 const CYCLE_MONTHS: u64 = 28 * 12;
 
-/// The Unix time from which a stored CQ's schedule is checked: 2026, when the first were stored.
-const STORED_SINCE_SECONDS: i64 = 1_767_225_600;
-
 /// Each call of a window has its own copy of the query, and all are held while the window runs.
 const WINDOW_QUERY_BYTES_MAX: usize = 16 << 20;
 
+/// The time from which a stored CQ's schedule is checked: 2026, when the first were stored.
+pub(super) fn stored_since(precision: Precision) -> Timestamp {
+    Timestamp(1_767_225_600 * precision.ticks_per_second())
+}
+
 impl Definition {
     /// Reads the GROUP BY of `query_body` into `grouping`, and checks everything.
-    pub fn admit(mut self, creation: &Creation<'_>) -> Result<Self, Error> {
+    pub fn admit(self, creation: &Creation<'_>) -> Result<Self, Error> {
+        let definition = self.check(creation)?;
+        if definition.is_calendar() {
+            (definition.to_cq(creation.precision)?).check_grid(creation.now, IfExists::Refuse)?;
+        }
+        Ok(definition)
+    }
+
+    /// All but whether its windows agree on their buckets.
+    pub(super) fn check(mut self, creation: &Creation<'_>) -> Result<Self, Error> {
         let precision = creation.precision;
         let body = Body::read(&self.query_body, 0..self.query_body.len())?;
         self.grouping = body.calendar_grouping(precision)?;
@@ -95,8 +106,7 @@ impl Definition {
             return Ok(false);
         }
         let schedule = self.schedule(precision)?;
-        let since = Timestamp(STORED_SINCE_SECONDS * precision.ticks_per_second());
-        let first = schedule.first_not_before(since)?;
+        let first = schedule.first_not_before(stored_since(precision))?;
         self.check_one_call(grouping, &schedule, first)?;
         Ok(true)
     }
@@ -116,7 +126,9 @@ impl Definition {
             ));
         }
         if self.has_days() {
-            return Err(Error::NeedsNeighbours("a DataNode has no calendar days"));
+            return Err(Error::NeedsNeighbours(
+                "a DataNode has no calendar days: write 24h for each day in GROUP BY",
+            ));
         }
         // A DataNode gets the zone's offset in whole minutes.
         let (zone, precision) = (schedule.zone(), schedule.precision());

@@ -28,7 +28,7 @@ impl Explanation {
             );
         }
         if !self.statement.is_calendar() {
-            warnings.extend(fixed_boundary(self));
+            warnings.extend(fixed_boundary(self).filter(|_| !self.statement.is_extended()));
             warnings.extend(reads_own_results(self));
         }
         warnings
@@ -63,6 +63,10 @@ fn sql_port(explanation: &Explanation) -> Vec<String> {
             format!("this will be refused, as a DataNode {fault}: {remedy}")
         }
     };
+    if explanation.statement.has_extensions() {
+        // They take any statement to the SQL port, where the rest is no obstacle.
+        return vec!["this needs the SQL port, as a DataNode doesn't know OR REPLACE, IF NOT EXISTS and WITH".to_owned()];
+    }
     obstacles.into_iter().map(describe).map(warn).collect()
 }
 
@@ -111,8 +115,8 @@ fn days_across_clock_change(explanation: &Explanation, [_, step]: [Span; 2]) -> 
     }
     let moved = other_offset(explanation, start, start)?;
     Some(format!(
-        "a day in GROUP BY is always 24 hours, so buckets leave their local time at a clock \
-         change: whole days after {} comes {}",
+        "these buckets are whole days of 24 hours, so they leave their local time at a clock \
+         change, as from {} to {}; 1day follows the calendar",
         explanation.time(start),
         explanation.time(moved),
     ))

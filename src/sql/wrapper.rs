@@ -33,7 +33,8 @@ pub struct Wrapped {
 /// Wraps the CREATE of a calendar CQ, or one with clauses or comments that no DataNode knows.
 /// `None` for any other text.
 pub fn wrap(sql: &str) -> Option<Wrapped> {
-    let typed = Statement::read(sql).ok()?;
+    let typed = Statement::read(sql).or_else(|_| Statement::read_explained(sql));
+    let typed = typed.ok()?;
     (typed.is_calendar() || typed.is_extended()).then(|| Wrapped::new(typed))
 }
 
@@ -90,6 +91,10 @@ impl Wrapped {
             typed,
             id,
         }
+    }
+
+    pub fn typed(&self) -> &Statement {
+        &self.typed
     }
 
     /// What to send to the DataNode.

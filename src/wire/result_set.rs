@@ -75,7 +75,9 @@ impl ResultSet {
     /// About the size of the frame that holds it.
     pub fn bytes(&self) -> usize {
         let columns = self.columns.iter();
-        let cells: usize = columns.map(|one| one.values.len() + one.present.len()).sum();
+        let cells: usize = columns
+            .map(|one| one.values.len() + one.present.len())
+            .sum();
         cells + self.row_count * size_of::<i64>()
     }
 
@@ -115,7 +117,8 @@ impl ResultSet {
         let (status, no_rows) = (TSStatus::bare(code::SUCCESS), Self::new([]).into_data_set());
         let reply = TSFetchResultsResp::new(status, false, true, no_rows, Vec::new(), false);
         let result_value = Some(reply);
-        call.reply(&SqlFetchResultsResult { result_value }).map(Some)
+        call.reply(&SqlFetchResultsResult { result_value })
+            .map(Some)
     }
 
     fn times(&self) -> Vec<u8> {
@@ -139,7 +142,12 @@ impl ResultSet {
         let mut block = Vec::from((self.columns.len() as u32).to_be_bytes());
         block.extend(codes.clone().map(|[data_type, _]| data_type));
         block.extend((self.row_count as u32).to_be_bytes());
-        block.extend([INT64].into_iter().chain(codes).map(|[_, encoding]| encoding));
+        block.extend(
+            [INT64]
+                .into_iter()
+                .chain(codes)
+                .map(|[_, encoding]| encoding),
+        );
         block.push(false.into());
         block.extend(self.times());
         for column in self.columns {

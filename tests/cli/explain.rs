@@ -66,15 +66,15 @@ fn warns_of_each_surprise_and_only_then() {
     let berlin = "Europe/Berlin";
     #[rustfmt::skip]
     let cases = [
-        ("EVERY 1mo", "GROUP BY(1d)", berlin, "comes 2024-04-01 01:00:00 +02:00"),
+        ("EVERY 1mo", "GROUP BY(24h)", berlin, "to 2024-04-01 01:00:00 +02:00"),
         ("EVERY 1h", "GROUP BY(20m, 10m)", "UTC", "sliding buckets are cut"),
         ("EVERY 3mo", "GROUP BY(2mo, 1mo)", "UTC", "sliding buckets are cut"),
         ("EVERY 1mo", "GROUP BY(1w)", "UTC", "partial one, shorter than 7d"),
         ("EVERY 1d BOUNDARY 2024-1-1", "GROUP BY(1d)", "UTC", "will be refused"),
         ("EVERY 1mo", "", "UTC", "no GROUP BY"),
         ("EVERY 1mo", "GROUP BY LEVEL = 1, 2", "UTC", "written at time 0"),
-        ("EVERY 1d", "GROUP BY(1d)", berlin, "always 24 hours"),
-        ("EVERY 1mo", "GROUP BY(31d)", berlin, "shorter than 31d"),
+        ("EVERY 1d", "GROUP BY(1d)", berlin, "days of 24 hours"),
+        ("EVERY 1mo", "GROUP BY(744h)", berlin, "shorter than 31d"),
         ("EVERY 1mo", "GROUP BY(1mo)", "UTC", "GROUP BY(32d)"),
         ("EVERY 1y", "GROUP BY(1y)", berlin, "GROUP BY(367d)"),
         ("EVERY 3mo", "GROUP BY(1mo)", "UTC", "before its source series"),

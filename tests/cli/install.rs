@@ -4,6 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::store::{Backend, Binding, SqliteBackend, Write};
@@ -67,6 +68,9 @@ impl Home {
 
     fn install(&self, run: fn(&[&str]) -> String, flags: &[&str]) -> String {
         let [home, data_dir] = ["", "shim"].map(|name| self.path(name).display().to_string());
+        // It tries a port by listening on it, and all tests have the same.
+        static PORT: Mutex<()> = Mutex::new(());
+        let _turn = PORT.lock();
         run(&[&["install", &home, "--data-dir", &data_dir], flags].concat())
     }
 

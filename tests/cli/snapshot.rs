@@ -82,15 +82,15 @@ fn flattened_cqs_are_marked_and_come_with_their_remedy() {
     for id in ["thirty_days", "1mo", "a`b EVERY 2mo", "ticker"] {
         assert!(!is_marked(id), "{id}");
     }
-    assert_eq!(text.matches("DROP CQ ").count(), 13);
+    assert_eq!(text.matches("CREATE OR REPLACE CQ ").count(), 13);
     assert!(text.contains("restart the leading ConfigNode"));
     assert!(text.contains(
-        "As user \"analyst\", in the time zone \"+05:45\":\n\
-         DROP CQ quarterly;\n\
-         CREATE CQ quarterly RESAMPLE EVERY 3mo TIMEOUT POLICY DISCARD BEGIN SELECT avg(kwh) \
+        "As user \"analyst\":\n\
+         CREATE OR REPLACE CQ quarterly RESAMPLE EVERY 3mo TIMEOUT POLICY DISCARD \
+         WITH (zone = '+05:45') BEGIN SELECT avg(kwh) \
          INTO root.rollup.m1(q) FROM root.plant.m1 GROUP BY(3mo, 1mo) END;\n"
     ));
-    assert!(!succeeds(&show(&fixture("v1"))).contains("DROP"));
+    assert!(!succeeds(&show(&fixture("v1"))).contains("REPLACE"));
 }
 
 #[test]

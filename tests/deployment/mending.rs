@@ -31,7 +31,15 @@ pub fn create_on_stock(cluster: &Cluster) {
 
 /// Backfills the first quarter, and returns each row as its day of the year and its count.
 fn first_quarter(cluster: &Cluster, shim: &Shim) -> Vec<(i64, i64)> {
-    let backfill = ["backfill", ID, "--from", "2024-01-01", "--to", "2024-04-01"];
+    let backfill = [
+        "backfill",
+        ID,
+        "--from",
+        "2024-01-01",
+        "--to",
+        "2024-04-01",
+        "--force",
+    ];
     shim.run(&backfill).unwrap();
     let select = "SELECT days FROM root.plant.months WHERE time < 2024-04-01T00:00:00";
     let rows = session(cluster, ZONE).execute(select).unwrap().into_iter();
@@ -63,15 +71,14 @@ pub fn mend_as_snapshot_show_says(cluster: &Cluster, shim: &Shim) {
     show.args(["snapshot", "show"]);
     let printed = show.arg(cluster.config_nodes[0].home()).output().unwrap();
     let printed = String::from_utf8(printed.stdout).unwrap();
-    let heading = format!("As user \"root\", in the time zone {ZONE:?}:\n");
-    let (_, statements) = printed.split_once(&heading).expect(&printed);
+    let (_, statements) = printed.split_once("As user \"root\":\n").expect(&printed);
 
-    let mut session = Session::open(shim.sql_endpoint(), &cluster.root(ZONE)).unwrap();
+    let mut session = Session::open(shim.sql_endpoint(), &cluster.root("UTC")).unwrap();
     for statement in statements.lines() {
         session.execute(statement).unwrap();
     }
     assert!(is_calendar(shim));
-    let delete = "DELETE FROM root.plant.months.days WHERE time >= 2024-01-01T00:00:00";
+    let delete = "DELETE FROM root.plant.months.days WHERE time >= 2024-01-01T00:00:00+08:00";
     session.execute(delete).unwrap();
     assert_eq!(first_quarter(cluster, shim), [(0, 31), (31, 29), (60, 31)]);
 }

@@ -40,6 +40,11 @@ fn the_statement_properties_hold_for_damaged_bodies() {
 }
 
 #[test]
+fn the_command_properties_hold_for_their_seeds() {
+    holds_for(seeds::command(), properties::command);
+}
+
+#[test]
 fn the_wrapper_properties_hold_for_their_seeds() {
     holds_for(seeds::wrapper(), properties::wrapper);
 }

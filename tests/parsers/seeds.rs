@@ -64,6 +64,33 @@ pub fn statement() -> Vec<Vec<u8>> {
     statements().into_iter().map(String::into_bytes).collect()
 }
 
+pub fn command() -> Vec<Vec<u8>> {
+    const COMMANDS: [&str; 9] = [
+        "ALTER CQ `a``b` SET (delay = 6h, refresh = DEFAULT, after = ONLY (a, 'b'), since = '2024-01')",
+        "/* why */ ALTER CONTINUOUS QUERY a RESET (after, since);",
+        "DROP CQ IF EXISTS a -- gone",
+        "PAUSE CQ a",
+        "RESUME CQ a FROM 2024-03-01 06:00 FORCE",
+        "BACKFILL CQ a FROM 2024-01 TO now() FORCE",
+        "BACKFILL CQ a LAST 3",
+        "SHOW CQS DETAILS",
+        "SHOW CQ a HISTORY",
+    ];
+    let clauses = "RESAMPLE EVERY 1week BOUNDARY 2024-01-01 + 1day RANGE 14day, 1h \
+                   WITH (zone = 'Europe/Berlin', after = (a, b), since = 2024-01-01)";
+    let creates = BODIES.into_iter().flat_map(|body| {
+        let create = format!("CREATE OR REPLACE CQ q {clauses} BEGIN {body} -- c\r\nEND;");
+        let second = format!("/* 月 */ create cq if not exists r begin {body} end");
+        [
+            format!("EXPLAIN {create}"),
+            format!("\u{feff}{create}\n{second}"),
+            create,
+        ]
+    });
+    let all = COMMANDS.map(String::from).into_iter().chain(creates);
+    all.map(String::into_bytes).collect()
+}
+
 /// Query bodies with one piece left out or replaced by another, in every way.
 pub fn damaged_bodies() -> impl Iterator<Item = String> {
     const PIECES: [&str; 9] = ["", "*", "**", "::", "`${9}.`", "a${1}", "1", "not", "("];

@@ -14,7 +14,7 @@ use crate::support::{BINARY, PATIENCE, wait_until};
 
 /// The longest silence: a step on a loaded machine.
 const LINE_LIMIT: Duration = PATIENCE.saturating_mul(3);
-const VERDICT: &str = "24 of 24 rows";
+const VERDICT: &str = "30 of 30 rows";
 
 struct Demo {
     process: Process,
@@ -81,6 +81,14 @@ impl Demo {
 fn the_demo_finds_every_row_right() {
     let _room = room_for_a_cluster();
     let demo = Demo::start(&[]);
+    assert_eq!(
+        demo.read_until("2024-03-31 00:00:00 +01:00  23 hours"),
+        "ok"
+    );
+    assert_eq!(
+        demo.read_until("2024-10-27 00:00:00 +02:00  25 hours"),
+        "ok"
+    );
     demo.read_until(VERDICT);
     assert_eq!(demo.finish(), Some(0));
 }
@@ -110,7 +118,7 @@ fn keep_serves_clients_until_ctrl_c() {
     };
     assert_eq!(
         ok(ok(Session::open(&endpoint, &login)).execute("SHOW CQS")).len(),
-        3
+        4
     );
     demo.process.signal(Signal::INT);
     assert_eq!(demo.finish(), Some(0));

@@ -24,7 +24,9 @@ const SERVER_ZONE: &str = "Australia/Adelaide";
 /// and lowest value of a bucket tell where it began and ended.
 pub const METER: &str = "root.db.device";
 
-/// Two CQs that the ConfigNode got before there was a shim. The first never runs.
+/// CQs that the ConfigNode got before there was a shim. Only the last runs, and no test drops the first.
+pub const STOCK_KEPT: &str = "CREATE CQ stock_kept RESAMPLE EVERY 1d BOUNDARY 9000000000000 \
+    BEGIN SELECT count(s) INTO root.out.stock_kept(n) FROM root.db.device END";
 pub const STOCK_IDLE: &str = "CREATE CQ stock_idle RESAMPLE EVERY 1d BOUNDARY 9000000000000 \
     BEGIN SELECT count(s) INTO root.out.stock_idle(n) FROM root.db.device END";
 pub const STOCK_TICKER: &str = "CREATE CQ stock_ticker RESAMPLE EVERY 2s BOUNDARY 700 RANGE 3500ms, 500ms \
@@ -43,7 +45,10 @@ pub struct Deployment {
 
 /// Never dropped: the lab ends it when the test process ends.
 static SHARED: LazyLock<RwLock<Deployment>> = LazyLock::new(|| {
-    let deployment = Deployment::start(ClusterOptions::default(), &[STOCK_IDLE, STOCK_TICKER]);
+    let deployment = Deployment::start(
+        ClusterOptions::default(),
+        &[STOCK_KEPT, STOCK_IDLE, STOCK_TICKER],
+    );
     deployment.load_meter("2019-12-30", "2025-03-03");
     RwLock::new(deployment)
 });

@@ -3,12 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod apply;
 mod bodies;
 mod catalog;
 mod chains;
 mod clients;
 mod crashes;
 mod cut_periods;
+mod days;
 mod demo;
 mod errors;
 mod expiry;
@@ -24,6 +26,7 @@ mod owners;
 mod readings;
 mod recipe_page;
 mod recipes;
+mod replacing;
 mod schedules;
 mod session;
 mod settings;

@@ -2,6 +2,7 @@
 
 use std::sync::Once;
 
+use crate::days::dates;
 use crate::fixture::{Deployment, hour, shared};
 use crate::operator::Rewound;
 use crate::readings::{await_rows, firsts, hours, load, rows, sum, sums};
@@ -32,6 +33,67 @@ fn months_quarters_and_years() {
     check(23, 7, 1);
     deployment.skip_to("2025-01-01T00:10:00+01:00");
     check(24, 8, 2);
+}
+
+#[test]
+fn local_days_weeks_and_peaks() {
+    let deployment = Rewound::to("2024-04-02T12:10:00+02:00");
+    load_line(&deployment);
+    Recipe::titled("Local days").follow(&deployment);
+    Recipe::titled("ISO weeks").follow(&deployment);
+    Recipe::titled("The month's peak and its time").follow(&deployment);
+    deployment.skip_to("2024-04-08T00:10:00+02:00");
+    for (series, first, step) in [("daily", "2024-03-01", 1), ("weekly", "2024-01-01", 7)] {
+        let expected = sums(BERLIN, &dates([first, "2024-04-08"], step));
+        await_rows(
+            &deployment,
+            &format!("root.report.line.{series}"),
+            &expected,
+        );
+    }
+    wait_until("the peaks", || {
+        rows(&deployment, "root.report.line.peak_time").len() == 3
+    });
+    let peaks = deployment.select("SELECT peak, peak_time FROM root.report.line");
+    for ((time, values), month) in peaks.iter().zip(firsts(2024, 1, 3).windows(2)) {
+        let month = hours(BERLIN, &month[0], &month[1]);
+        let kwh = |hour| sum(hour..hour + 1).1[0];
+        let peak_hour = values[1] as i64 / deployment.ticks(1);
+        assert_eq!(*time, deployment.ticks(month.start));
+        assert!(month.contains(&peak_hour) && kwh(peak_hour) == values[0]);
+        assert_eq!(month.map(kwh).reduce(f64::max), Some(values[0]));
+    }
+}
+
+/// A DataNode judges a TTL by the real clock, so the month lies in the future.
+#[test]
+fn raw_data_with_a_ttl() {
+    let deployment = Rewound::to("2096-10-01T00:10:00+02:00");
+    let october = ["2096-10-01", "2096-11-01"];
+    load(
+        &deployment,
+        "root.plant.fast",
+        hours(BERLIN, "2096-09-29", "2096-11-03"),
+    );
+    Recipe::titled("Raw data with a TTL").follow(&deployment);
+    let days = dates(october, 1);
+    for count in (5..days.len()).step_by(5).chain([days.len() - 1]) {
+        deployment
+            .clock
+            .set(deployment.ticks(hour(BERLIN, &days[count])) + 600_000);
+        await_rows(
+            &deployment,
+            "root.report.fast.daily",
+            &sums(BERLIN, &days[..=count]),
+        );
+    }
+    await_rows(
+        &deployment,
+        "root.report.fast.monthly",
+        &sums(BERLIN, &october),
+    );
+    deployment.await_all_well();
+    deployment.execute("UNSET TTL FROM root.plant.fast.**");
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn nanoseconds() {
 #[test]
 fn the_compact_protocol() {
     check(Precision::Ms, Protocol::Compact, |deployment| {
- check_listings(deployment);
- check_a_long_listing(deployment);
-});
+        check_listings(deployment);
+        check_a_long_listing(deployment);
+    });
 }

@@ -48,7 +48,8 @@ impl Connection {
     }
 
     fn execute(&mut self, [session, statement]: [i64; 2], sql: &str) -> TSExecuteStatementResp {
-        let req = TSExecuteStatementReq::new(session, sql.into(), statement, None, None, None, None);
+        let req =
+            TSExecuteStatementReq::new(session, sql.into(), statement, None, None, None, None);
         let args = SqlExecuteStatementArgs { req };
         let result: SqlExecuteStatementResult = self.call("executeStatementV2", &args);
         result.result_value.unwrap()
@@ -126,7 +127,12 @@ fn without_the_privilege_or_an_open_session_nothing_is_changed_or_seen() {
     twice.is_refused(second_ids, &all, 803, "");
 
     roots.is_refused(own_ids, &all, 802, "log in");
-    assert!(roots.execute(roots_ids, "SHOW CQS DETAILS").columns.is_some());
+    assert!(
+        roots
+            .execute(roots_ids, "SHOW CQS DETAILS")
+            .columns
+            .is_some()
+    );
     let req = TSCloseSessionReq::new(roots_ids[0]);
     let _: SqlCloseSessionResult = roots.call("closeSession", &SqlCloseSessionArgs { req });
     roots.is_refused(roots_ids, &all, 802, "log in");
@@ -151,7 +157,10 @@ fn a_replacement_belongs_to_its_sender_whom_the_log_names() {
         ok(steward.execute(sql));
     }
     let row = details(&mut root, "handed_over");
-    assert!(row.starts_with("|handed_over|cq-shim|steward|"), "{row}");
+    assert!(
+        row.starts_with("|handed_over|cq-shim|calendar|steward|"),
+        "{row}"
+    );
 
     // An open session loses the privilege at once.
     ok(root.execute(&format!("REVOKE {privilege} ON root.** FROM USER steward")));
@@ -165,7 +174,12 @@ fn a_replacement_belongs_to_its_sender_whom_the_log_names() {
         deployment.shim.log().contains(&entry("DROP CQ", 803))
     });
     let log = deployment.shim.log();
-    for statement in ["CREATE OR REPLACE CQ", "ALTER CQ", "PAUSE CQ", "BACKFILL CQ"] {
+    for statement in [
+        "CREATE OR REPLACE CQ",
+        "ALTER CQ",
+        "PAUSE CQ",
+        "BACKFILL CQ",
+    ] {
         assert!(log.contains(&entry(statement, 200)), "{statement}\n{log}");
     }
     assert!(!log.contains(&login.password));

@@ -6,7 +6,9 @@ use iotdb_cq_shim::internals::cq::{Definition, Entry, Progress, State, Steering,
 use iotdb_cq_shim::internals::lab::{Session, Value};
 use iotdb_cq_shim::internals::snapshot::{self, Format};
 
-use crate::fixture::{Deployment, NEW_YORK, SHANGHAI, STOCK_IDLE, UTC, create, ok, refusal, shared};
+use crate::fixture::{
+    Deployment, NEW_YORK, SHANGHAI, STOCK_KEPT, UTC, create, ok, refusal, shared,
+};
 use crate::java_clients::through_jdbc;
 use crate::support::wait_until;
 
@@ -85,9 +87,12 @@ pub fn check_client(deployment: &Deployment, id: &str, client: impl FnOnce(&[&st
         &[
             &format!("|Zone|{SHANGHAI}|"),
             &format!("|Writes|root.out.{plain}.high, root.out.{plain}.low|"),
-            &format!("|{id}|cq-shim|root|{NEW_YORK}|paused|"),
-            &format!("|null|6h|null|({plain})|null|CREATE CQ {id}\nRESAMPLE EVERY 1mo\nWITH ("),
-            &format!("|stock_idle|ConfigNode|{}{STOCK_IDLE}|", "null|".repeat(12)),
+            &format!("|{id}|cq-shim|calendar|root|{NEW_YORK}|paused|"),
+            &format!("|null|6h|null|({plain})|null|CREATE CQ {id} RESAMPLE EVERY 1mo WITH ("),
+            &format!(
+                "|stock_kept|ConfigNode|fixed|{}{STOCK_KEPT}|",
+                "null|".repeat(12)
+            ),
             "|2024-01-01 00:00:00 -05:00|2024-02-01 00:00:00 -05:00|backfill|succeeded|1|",
             "700: line 1, column 17: expected delay, refresh, after or since",
             &format!("|{plain}|{plain_create}|ACTIVE|"),
@@ -116,10 +121,13 @@ pub fn check_listings(deployment: &Deployment) {
     assert_eq!(lines(&mut session, "SHOW CQ listed HISTORY"), [""; 0]);
 
     let row = details(&mut session, "listed");
-    let next_run = row.split('|').nth(6).unwrap();
+    let next_run = row.split('|').nth(7).unwrap();
     assert_has(next_run, &["-01 06:00:00 -0"]);
     assert_has(&explained.concat(), &[&format!("|Run|{next_run} for [")]);
-    assert_has(&row, &[&format!("|cq-shim|root|{NEW_YORK}|"), "|6h|"]);
+    assert_has(
+        &row,
+        &[&format!("|cq-shim|calendar|root|{NEW_YORK}|"), "|6h|"],
+    );
 
     deployment.backfill("listed", EDGES[1], EDGES[2]);
     let history = lines(&mut session, "SHOW CQ listed HISTORY");
@@ -131,7 +139,11 @@ pub fn check_listings(deployment: &Deployment) {
 pub fn check_a_long_listing(deployment: &Deployment) {
     let ids = Vec::from_iter((0..10_000).map(|number| format!("many_{number:05}")));
     let entry = |id: &String| {
-        let sql = create(id, "RESAMPLE EVERY 1mo BOUNDARY 2200-01-01", "GROUP BY(1mo)");
+        let sql = create(
+            id,
+            "RESAMPLE EVERY 1mo BOUNDARY 2200-01-01",
+            "GROUP BY(1mo)",
+        );
         Entry {
             definition: Definition::from_sql(&sql, UTC, Precision::Ms).unwrap(),
             token: Token::fresh(),
@@ -150,7 +162,7 @@ pub fn check_a_long_listing(deployment: &Deployment) {
         let rows = Vec::from_iter(listing.split("|many_").skip(1));
         assert_eq!(rows.len(), ids.len());
         for (row, id) in rows.iter().zip(&ids) {
-            assert_has(row, &[&format!("INTO root.out.{id}(high, low)"), "\nEND|"]);
+            assert_has(row, &[&format!("INTO root.out.{id}(high, low)"), " END|"]);
         }
     }
 }
@@ -187,14 +199,14 @@ fn a_fixed_cq_takes_a_zone_and_loads_its_history() {
 fn a_cq_of_the_config_node_is_kept_and_its_steering_is_refused_with_advice() {
     let deployment = shared();
     let mut session = deployment.sql_port(UTC);
-    for sql in ["PAUSE CQ stock_idle", "SHOW CQ stock_idle HISTORY"] {
+    for sql in ["PAUSE CQ stock_kept", "SHOW CQ stock_kept HISTORY"] {
         let (code, message) = refusal(&mut session, sql);
         assert_eq!(code, 701, "{message}");
         assert_has(&message, &["CREATE OR REPLACE CQ"]);
     }
-    ok(session.execute(&monthly("CREATE CQ IF NOT EXISTS", "stock_idle", "")));
-    assert_has(&details(&mut session, "stock_idle"), &["|ConfigNode|"]);
-    let taken = refusal(&mut session, &monthly("CREATE CQ", "stock_idle", ""));
+    ok(session.execute(&monthly("CREATE CQ IF NOT EXISTS", "stock_kept", "")));
+    assert_has(&details(&mut session, "stock_kept"), &["|ConfigNode|"]);
+    let taken = refusal(&mut session, &monthly("CREATE CQ", "stock_kept", ""));
     assert_eq!(taken.0, 1402);
     assert_eq!(refusal(&mut session, "PAUSE CQ missing").0, 1400);
 }

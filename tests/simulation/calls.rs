@@ -75,13 +75,16 @@ impl World {
         let is_owner = |id| cq.was_resumed || cq.owner.is_none_or(|owner| owner == id);
         let may_read = user.is_some_and(|user| user.may_read && is_owner(user.id));
         let may_read = may_read || self.users_changed >= decision.knows_until;
+        let has_moved = self.moved_from[query.target].is_some();
         let is_due = times.end
-            <= if cq.refreshes {
+            <= if cq.refreshes || has_moved {
                 wall
             } else {
                 kind.last_end(wall)
             };
-        let is_own = times.start >= kind.first_start(cq.new.created.0) || self.may_reach_back(cq);
+        let is_own = times.start >= kind.first_start(cq.new.created.0)
+            || self.may_reach_back(cq)
+            || has_moved;
         let (is_dropped, is_repeat) = (cq.is_dropped, cq.confirmed.contains(&times));
         let is_current = decision.term == self.term;
 
@@ -193,9 +196,14 @@ impl World {
     fn write(&mut self, call: &Call, bucket: &Times, row: Option<Row>, is_cut: bool) {
         let (query, number, now) = (&call.query, call.decision.number, self.now());
         let (kind, id) = (self.kinds[query.target], SERIES[query.target]);
-        let whole = kind.bucket(bucket.start);
+        let (whole, has_moved) = (
+            kind.bucket(bucket.start),
+            self.moved_from[query.target].is_some(),
+        );
         self.require(
-            kind.body == Body::Copy || (whole.start == bucket.start && bucket.end <= whole.end),
+            kind.body == Body::Copy
+                || has_moved
+                || (whole.start == bucket.start && bucket.end <= whole.end),
             format_args!("call {number} computed {bucket:?}, which is no bucket of {id}"),
         );
         let has_worse_source = query.source != RAW && {
@@ -214,7 +222,8 @@ impl World {
         if row.is_some() || !query.fills || !was_early {
             cell.early_until = early_until;
         }
-        cell.is_excused |= is_cut;
+        cell.is_excused |= is_cut || (call.is_rogue && has_moved);
+        cell.computed_until = bucket.end;
         let Some(new) = row else { return };
         let old = cell.row.replace(new).filter(|old| !old.is_filled);
         cell.best = cell.best.max(new.value);
@@ -240,6 +249,7 @@ impl World {
         // from its store how far rows were computed.
         let is_for_a_while = is_overtaken
             || has_worse_source
+            || (has_moved && old.until > bucket.end)
             || ((call.decision.is_clock_slow || was_early) && old.until > self.recorded_until(id))
             || (old.is_provisional && has_refresh_ended);
         self.require(

@@ -7,7 +7,7 @@ use iotdb_cq_shim::internals::cq::{Entry, State};
 use iotdb_cq_shim::internals::engine::{CqStatus, Engine, Health, Refusal, Reply, Request};
 use tokio_util::sync::CancellationToken;
 
-use crate::cqs::Caller;
+use crate::cqs::{Caller, number};
 use crate::process::Process;
 use crate::world::{Shared, World};
 
@@ -146,7 +146,9 @@ impl World {
                 !self.stored.contains_key(id)
             }
             (_, Err(_)) => true,
-            (Request::Create(new), _) => stored(&new.definition.id, &|one| one.token == new.token),
+            (Request::Create(new), _) => stored(&new.definition.id, &|one| {
+                number(one.token) == number(new.token)
+            }),
             (Request::Insert(all), _) => all
                 .iter()
                 .all(|new| stored(&new.definition.id, &|one| one.token == new.token)),

@@ -145,6 +145,8 @@ impl World {
                 ));
                 self.advance(&id, entry.progress.clone());
                 let old = self.stored.insert(id.clone(), (*entry).clone());
+                old.iter()
+                    .for_each(|old| self.note_replacement(old, &entry));
                 let is_same = old.is_some_and(|old| old.token == entry.token);
                 self.require(is_same, format_args!("an update replaced another CQ {id}"));
             }
@@ -192,7 +194,8 @@ impl World {
             std::mem::replace(&mut entry.progress, new),
             &self.cqs[number(entry.token)],
         );
-        if cq.was_moved || (next, skipped) == (old.next.0, old.skipped) {
+        let has_moved = cq.was_moved || self.moved_from[cq.series].is_some();
+        if has_moved || (next, skipped) == (old.next.0, old.skipped) {
             return;
         }
         let ran = |end: &i64| {

@@ -10,6 +10,7 @@ mod kinds;
 mod operator;
 mod oracle;
 mod process;
+mod replacing;
 mod rows;
 mod story;
 mod world;
@@ -72,6 +73,9 @@ const EVENTS: &[&str] = &[
     "backfill succeeded",
     "backfill gave up",
     "refreshed",
+    "query replaced",
+    "schedule replaced",
+    "rows of several schedules tile",
     "right row",
     "right row of a chain",
     "right row with a late point",

@@ -97,7 +97,11 @@ impl Client {
             ..Set::default()
         };
         let time = |units| Some(self.ago(units).to_string());
-        let request = match self.world.below(20) {
+        let request = match self.world.below(22) {
+            20.. => Request::Set(Set {
+                delay_ms: Some(900 * self.world.below(4) as u64),
+                ..set
+            }),
             0..3 => Request::Pause(OneCq { id }),
             3..7 => Request::Resume(Resume {
                 id,

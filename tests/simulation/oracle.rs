@@ -56,6 +56,10 @@ impl World {
             let cq = &self.cqs[number(self.stored[&status.id].token)];
             let kind = self.kinds[cq.series];
             self.check_gaps(cq, status)?;
+            if self.moved_from[cq.series].is_some() {
+                met.push(self.audit_moved(status, horizon)?);
+                continue;
+            }
             let live = (kind.last_end(cq.new.created.0 - 1)..horizon, i64::MIN);
             for (times, late_until) in cq.promises.iter().chain([&live]) {
                 let times = times.start..times.end.min(kind.last_end(horizon));

@@ -21,6 +21,8 @@ pub struct Row {
 pub struct Cell {
     pub row: Option<Row>,
     pub flushed: Option<Row>,
+    /// How far the last call computed it, whether or not that found a point.
+    pub computed_until: i64,
     /// The highest value that it has had.
     pub best: i64,
     /// It was last computed up to this time, which had not come.

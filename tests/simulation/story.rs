@@ -28,6 +28,7 @@ pub struct Story {
     leaders: Vec<Client>,
     backup: Arc<Mutex<Vec<Entry>>>,
     concurrency: usize,
+    replaces: bool,
 }
 
 pub async fn tell(seed: u64, traced: bool) -> Verdict {
@@ -37,9 +38,14 @@ pub async fn tell(seed: u64, traced: bool) -> Verdict {
         leaders: Vec::new(),
         backup: Arc::default(),
         concurrency: 1 + world.below(4),
+        replaces: world.below(4) == 0,
     };
     // Each story leaves out some kinds of event, so that those can't hide what the others do.
-    let left_out = [(); 10].map(|()| world.below(3) == 0);
+    let mut left_out = [(); 10].map(|()| world.below(3) == 0);
+    // A CQ that is dropped or restored after it has had another schedule lays other periods.
+    if story.replaces {
+        (left_out[0], left_out[3]) = (true, true);
+    }
     story.ensure_leader().await;
     (0..RAW).for_each(|series| story.spawn(|client| client.create(SERIES[series].to_owned())));
     for _ in 0..EVENTS {
@@ -76,6 +82,10 @@ impl Story {
         match self.world.below(40) {
             choice if !is_stored && choice < 4 => self.spawn(|client| client.adopt(id)),
             choice if !is_stored && choice < 30 => self.spawn(|client| client.create(id)),
+            choice if self.replaces && choice % 4 == 0 => {
+                let moves = self.world.below(3) > 0;
+                self.spawn(|client| client.replace(id, moves))
+            }
             36 if !left_out[0] => self.spawn(|client| client.hand_back(id)),
             1..3 if !left_out[0] => self.spawn(|client| client.drop_cq(id)),
             3..6 if !left_out[0] => {

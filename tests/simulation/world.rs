@@ -43,6 +43,8 @@ pub struct World {
     pub cqs: Vec<Cq>,
     pub callers: Vec<Caller>,
     pub restores: u32,
+    /// By series, once another schedule has been asked for: the time from which rows are owed.
+    pub moved_from: [Option<i64>; 4],
     pub rows: Rows,
     pub users: Vec<User>,
     /// These three are uptimes.
@@ -83,6 +85,7 @@ impl Shared {
             cqs: Vec::new(),
             callers: Vec::new(),
             restores: 0,
+            moved_from: [None; 4],
             rows: Rows::new(unit_ms),
             users: (0..).zip(["root", "ann", "bob"]).map(user).collect(),
             users_changed: Duration::ZERO,

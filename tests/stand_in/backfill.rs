@@ -71,7 +71,10 @@ fn a_range_with_nothing_to_run_is_refused_with_the_cause() {
     let range = backfill("2024-02-01", "2024-05-01");
     assert_says(shim.refuses(&range), "CQ cq doesn't exist");
     shim.create(hourly("cq"));
-    assert_says(shim.refuses(&backfill("0", "2024-01-01")), "in parts");
+    assert_says(
+        shim.refuses(&backfill("-400000000000000", "2024-01-01")),
+        "in parts",
+    );
     assert!(rig.data_nodes.calls().is_empty());
 }
 

@@ -9,7 +9,7 @@ use iotdb_cq_shim::internals::store::{Backend, Binding, Contents, Store, StoreEr
 
 use crate::samples::{
     advance, cluster, entries, entry, format_2_contents, history, insert, ledger, only, remove,
-    steering, step,
+    replaced, steering, step,
 };
 
 pub trait Place {
@@ -98,7 +98,12 @@ pub async fn every_field_and_any_id_comes_back(place: &impl Place) {
         "'; DROP TABLE progress; --",
         "\u{10ffff}",
     ];
-    let mut all = [format_2_contents().entries, odd_ids.map(entry).into()].concat();
+    let mut all = [
+        format_2_contents().entries,
+        odd_ids.map(entry).into(),
+        vec![replaced()],
+    ]
+    .concat();
     store.write(insert(&all)).await.unwrap();
     store.write(insert(&[])).await.unwrap();
     store.resign().await;

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use iotdb_cq_shim::calendar::{Index, Precision, Span, Timestamp};
 use iotdb_cq_shim::internals::cq::{
-    Backfill, BackfillState, CalendarGrouping, Definition, Dropped, Entry, History, Ledger,
-    PeriodState, Policy, Progress, Ranges, Reason, Run, RunKind, RunResult, State, Steering, Token,
+    Backfill, BackfillState, CalendarGrouping, Definition, Dropped, Earlier, Entry, History,
+    Ledger, PeriodState, Policy, Progress, Ranges, Reason, Run, RunKind, RunResult, State,
+    Steering, Timing, Token,
 };
 use iotdb_cq_shim::internals::store::{Binding, Contents, Write};
 use uuid::Uuid;
@@ -41,12 +42,39 @@ pub fn entry(id: &str) -> Entry {
                 durations_at: 68..71,
                 one_call: false,
             }),
+            earlier: Vec::new(),
         },
         token: Token::fresh(),
         state: State::Active,
         progress: Progress::at(Index(650)),
         steering: Steering::default(),
     }
+}
+
+/// Has what replacing, `day` and the options of WITH add.
+pub fn replaced() -> Entry {
+    let (mut entry, day) = (entry("replaced"), Span::new(0, 1, 0));
+    let timing = Timing {
+        zone: "Europe/Berlin".into(),
+        every: day,
+        start_offset: day,
+        end_offset: Span::ZERO,
+        boundary: Timestamp(0),
+        boundary_explicit: false,
+        group_by: Some([day; 2]),
+    };
+    let earlier = [(10, None), (20, Some(timing))];
+    entry.definition.earlier = Vec::from(earlier.map(|(until, schedule)| Earlier {
+        until: Timestamp(until),
+        schedule,
+    }));
+    (entry.steering.delay_ms, entry.steering.since) = (Some(1), Some(Timestamp(5)));
+    entry.steering.is_taking_over = true;
+    let (ledger, periods) = (&mut entry.progress.ledger, Timestamp(10)..Timestamp(30));
+    ledger.by_earlier_query.set(&periods, ());
+    ledger.to_do.set(&periods, Reason::Replace);
+    ledger.periods.set(&periods, PeriodState::Partial);
+    entry
 }
 
 /// Sorted by id.
@@ -85,7 +113,7 @@ pub fn step(entries: &mut [Entry]) -> Write {
     Write::Progress(advance(entries))
 }
 
-/// Has every option.
+/// Has every option that the samples have.
 pub fn steering() -> Steering {
     Steering {
         after: vec!["monthly".into(), "月报 \"a/b\"".into()],

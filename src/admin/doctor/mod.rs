@@ -11,7 +11,7 @@ pub use self::finding::Verdict;
 use self::finding::{Check, Finding, accepts, check, fail, some_of};
 use super::Client;
 use crate::calendar::{Precision, Zone};
-use crate::engine::{Edge, CqStatus, Health};
+use crate::engine::{CqStatus, Edge, Health};
 use crate::iotdb::Release;
 use crate::leader::{Front, Mode, NodeStatus, Status};
 use crate::proxy::Stray;
@@ -245,7 +245,10 @@ fn strays(strays: &[Stray], release: Release) -> Finding {
 
 fn cqs(cqs: &[CqStatus]) -> Finding {
     let running = || cqs.iter().filter(|cq| cq.state.runs());
-    let unwell = Vec::from_iter(cqs.iter().filter_map(|cq| Some((cq, Edge::CommandLine.remark(cq)?))));
+    let unwell = Vec::from_iter(
+        cqs.iter()
+            .filter_map(|cq| Some((cq, Edge::CommandLine.remark(cq)?))),
+    );
     let named =
         (unwell.iter()).map(|(cq, why)| format!("{:?} is {} ({why})", cq.id, cq.health.name()));
     if let Some(found) = some_of(named) {
@@ -281,7 +284,10 @@ fn cqs(cqs: &[CqStatus]) -> Finding {
         .filter(|cq| !cq.calendar && sql::flattened_months(&cq.sql))
         .map(|cq| format!("{:?} runs with 30-day months", cq.id));
     if let Some(found) = some_of(flattened) {
-        return Finding::Warn(found, "drop it and create it again".to_owned());
+        return Finding::Warn(
+            found,
+            "send it to the SQL port as CREATE OR REPLACE CQ".to_owned(),
+        );
     }
     let running = running().count();
     Finding::Ok(format!("{running} on time, {} paused", cqs.len() - running))

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{text, timeline};
 use crate::calendar::{Precision, Span, Zone};
 use crate::cq::{Policy, RunKind, RunResult};
-use crate::engine::{Edge, CqHistory, CqStatus, Health};
+use crate::engine::{CqHistory, CqStatus, Edge, Health};
 
 const RUNS_MAX: usize = 15;
 

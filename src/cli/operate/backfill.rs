@@ -50,7 +50,7 @@ pub struct Backfill {
     #[arg(long)]
     dry_run: bool,
 
-    /// Run even windows that a TTL on the source has cut into
+    /// Run even windows that a TTL on the source has cut into, or that an earlier statement had
     #[arg(long)]
     force: bool,
 

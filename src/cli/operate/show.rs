@@ -6,7 +6,7 @@ use super::Listing;
 use super::words::{self, LocalTime};
 use crate::cli::output::{self, cell, one_line};
 use crate::cq::{Reason, Run, RunKind, RunResult, State};
-use crate::engine::{Edge, describe_gap, CqHistory, CqStatus, Health};
+use crate::engine::{CqHistory, CqStatus, Edge, Health, describe_gap, describe_past};
 
 const UNFINISHED: &str = "repeat the command to continue it, or use --cancel";
 
@@ -117,21 +117,25 @@ fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
         format!("the backfill of {range}, at {done} of {total} windows, {state}")
     });
     let to_do = cq.to_do.iter().map(|periods| {
+        let range = LocalTime::of(cq).window(periods.start, periods.end);
         let reason = match periods.reason {
             Reason::LateCall => "an earlier call could still write over the final rows",
             Reason::Resume => "it was resumed or created again",
             Reason::Upstream => "a CQ that it reads has written there again",
             Reason::Crash => "a DataNode may have lost the rows",
             Reason::Clock => "it ran there too early",
+            Reason::Replace => return format!("will run {range}, which leads to its new schedule"),
         };
-        let range = LocalTime::of(cq).window(periods.start, periods.end);
         format!("will run {range} again, because {reason}")
     });
-    let notes = [Edge::CommandLine.remark(cq), last_error, skipped].into_iter().flatten();
+    let notes = [Edge::CommandLine.remark(cq), last_error, skipped]
+        .into_iter()
+        .flatten();
     notes
         .chain(gaps.map(|gap| describe_gap(cq, gap)))
         .chain(backfills)
         .chain(to_do)
+        .chain(describe_past(cq))
         .chain(words::options(cq))
 }
 

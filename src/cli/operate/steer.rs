@@ -8,7 +8,7 @@ use super::OneCq;
 use super::words::{self, LocalTime};
 use crate::cli::output::{self, one_line};
 use crate::cli::serve::positive_duration;
-use crate::engine::{Edge, describe_gap, self, Gap, Health, ToDo};
+use crate::engine::{self, Edge, Gap, Health, ToDo, describe_gap};
 
 #[derive(clap::Args)]
 pub struct Resume {
@@ -103,7 +103,9 @@ pub fn resume(Resume { cq, from, force }: Resume) -> anyhow::Result<()> {
             ))?;
         }
     }
-    let remark = Edge::CommandLine.remark(&status).filter(|_| status.health == Health::Incomplete);
+    let remark = Edge::CommandLine
+        .remark(&status)
+        .filter(|_| status.health == Health::Incomplete);
     remark.map_or(Ok(()), |remark| {
         output::line(one_line(&format!("{}: {remark}", status.id)))
     })

@@ -57,10 +57,11 @@ fn sliding_buckets_are_cut_and_gaps_are_left() {
 
 #[test]
 fn a_trailing_window_counts_from_its_execution_and_a_fixed_one_from_its_start() {
-    let trailing = define("UTC", "EVERY 1d RANGE 2mo", "GROUP BY(1mo)").unwrap();
+    let stored = |clause| Definition::stored(&sql(clause, "GROUP BY(1mo)"), "UTC", Ms).unwrap();
+    let trailing = stored("EVERY 1d RANGE 2mo");
     let calls = [["2024-06-30", "2024-08-31", "GROUP BY(2678400000ms)"]];
     assert_calls(&trailing, "2024-08-31", &calls);
-    let fixed = define("UTC", "EVERY 1d RANGE 32d", "GROUP BY(1mo)").unwrap();
+    let fixed = stored("EVERY 1d RANGE 32d");
     let calls = [
         ["2024-06-30", "2024-07-30", "GROUP BY(2592000000ms)"],
         ["2024-07-30", "2024-08-01", "GROUP BY(172800000ms)"],
@@ -70,7 +71,7 @@ fn a_trailing_window_counts_from_its_execution_and_a_fixed_one_from_its_start() 
 
 #[test]
 fn any_other_body_goes_as_typed() {
-    let tail = "GROUP BY(1d) FILL(LINEAR)";
+    let tail = "GROUP BY(24h) FILL(LINEAR)";
     let definition = define("Europe/Berlin", "EVERY 1mo", tail).unwrap();
     assert_calls(&definition, "2024-04", &[["2024-03", "2024-04", tail]]);
 }
@@ -97,7 +98,6 @@ fn fill_goes_in_one_call_where_a_data_node_agrees() {
     let month_end = "EVERY 3mo BOUNDARY 2024-01-31";
     let grace = "EVERY 3mo BOUNDARY 2024-01-01T06:00:00 RANGE 3mo6h, 6h";
     assert_eq!(one_call("UTC", grace, linear), Ok(true));
-    assert_eq!(one_call("UTC", "EVERY 1d RANGE 90d", linear), Ok(true));
     assert_eq!(
         one_call("UTC", month_end, "GROUP BY(1mo) FILL(0)"),
         Ok(false)

@@ -12,7 +12,10 @@ const ZONES: [&str; 4] = [
     "Australia/Lord_Howe",
 ];
 /// With whether any of its windows can share a call.
-const SCHEDULES: [(&str, &str, bool); 14] = [
+const SCHEDULES: [(&str, &str, bool); 17] = [
+    ("EVERY 1day", "1day)", true),
+    ("EVERY 1week RANGE 2week", "1day)", true),
+    ("EVERY 1day RANGE 1mo", "1day)", false),
     ("EVERY 6h", "6h)", true),
     ("EVERY 1d RANGE 3d, 1d", "12h)", true),
     ("EVERY 1d BOUNDARY 1234 RANGE 2d", "8h) FILL(0)", true),

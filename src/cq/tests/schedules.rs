@@ -17,8 +17,9 @@ fn agrees_with_java_time() {
         from: Timestamp,
         runs: Vec<serde_json::Value>,
     }
-    let lines = include_str!("../../../compat-fixtures/calendar.jsonl").lines();
-    assert_eq!(lines.clone().count(), 300);
+    let months = include_str!("../../../compat-fixtures/calendar.jsonl").lines();
+    let lines = months.chain(include_str!("../../../compat-fixtures/calendar-days.jsonl").lines());
+    assert_eq!(lines.clone().count(), 300 + 432);
     for line in lines {
         let case: Case = serde_json::from_str(line).unwrap();
         let sql = format!("CREATE CQ c {} BEGIN {} END", case.clause, body(""));
@@ -31,6 +32,27 @@ fn agrees_with_java_time() {
                 "end": run.end, "timeout_ms": run.timeout_ms})
         });
         assert_eq!(runs.collect::<Vec<_>>(), case.runs, "{line}");
+    }
+}
+
+#[test]
+fn windows_of_days_and_weeks_tile() {
+    let zones = "Europe/Berlin America/Santiago America/Havana Australia/Lord_Howe Asia/Kathmandu Pacific/Apia";
+    for zone in zones.split_whitespace() {
+        for clause in [
+            "EVERY 1day",
+            "EVERY 1week",
+            "EVERY 1mo3day6h",
+            "EVERY 1day BOUNDARY 1980-01-01T02:15:00",
+        ] {
+            let cq = define(zone, clause, "").unwrap().to_cq(Ms).unwrap();
+            let windows = (0..).map(|index| cq.schedule().occurrence(Index(index)).unwrap());
+            let windows = Vec::from_iter(windows.take_while(|one| one.end.0 < 1_800_000_000_000));
+            assert!(
+                windows.windows(2).all(|pair| pair[0].end == pair[1].start),
+                "{zone} {clause}"
+            );
+        }
     }
 }
 

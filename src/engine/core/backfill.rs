@@ -6,11 +6,11 @@ use super::Core;
 use super::decide::{Decision, read_time};
 use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{
-    BACKFILLS_MAX, Backfill, BackfillState, Cq, PeriodState, Reason, RunKind, TimeRange,
+    BACKFILLS_MAX, Backfill, BackfillState, Invalid, PeriodState, Reason, RunKind, TimeRange,
     WINDOWS_MAX, Windows, overlap,
 };
 use crate::engine::clock::Now;
-use crate::engine::job::{Change, Hold, Job};
+use crate::engine::job::{Change, Hold, Job, Replacement};
 use crate::engine::queues::JobKey;
 use crate::engine::{
     BackfillEvent, BackfillPlan, BackfillRequest, BackfillStatus, Refusal, Watch, Window,
@@ -20,13 +20,44 @@ use crate::engine::{
 const FOLLOWER_FAILURES_MAX: u32 = 6;
 
 impl Core {
-    pub(super) fn plan_backfill(
+    /// With the statement that the CQ gets first, if the backfill is forced over closed periods.
+    fn plan_backfill(
         &self,
         request: &BackfillRequest,
         now: Now,
-    ) -> Result<(Backfill, BackfillPlan), Refusal> {
+    ) -> Result<(Backfill, BackfillPlan, Windows, Option<Replacement>), Refusal> {
         let (key, job) = self.find(&request.id)?;
-        let (windows, not_ended) = windows(&job.cq, request, now)?;
+        let (mut found, mut reopened) = (windows(job, request, now), None);
+        if request.force && matches!(found, Err(Refusal::OtherPeriods(_))) {
+            let (replacement, job) = self.reopen(job)?;
+            (found, reopened) = (windows(&job, request, now), Some((replacement, job)));
+        }
+        let ((windows, not_ended), (replacement, reopened)) = (found?, reopened.unzip());
+        self.require_owner(job, false)?;
+        let job = reopened.as_ref().unwrap_or(job);
+        let backfill =
+            self.backfill_of(job, windows.clone(), request.force, request.restart, now)?;
+        let plan = BackfillPlan {
+            zone: job.cq.definition().zone.clone(),
+            precision: self.precision,
+            windows: Vec::new(),
+            total: backfill.total,
+            done_before: backfill.done,
+            not_ended,
+            followers: self.ids(&self.graph.followers(key)),
+        };
+        Ok((backfill, plan, windows, replacement))
+    }
+
+    /// Checks that these windows can be run rightly.
+    pub(super) fn backfill_of(
+        &self,
+        job: &Job,
+        windows: Windows,
+        force: bool,
+        restart: bool,
+        now: Now,
+    ) -> Result<Backfill, Refusal> {
         let TimeRange {
             start: from,
             end: to,
@@ -36,11 +67,19 @@ impl Core {
         // The same request may reach further by now, as one that ends at `now` does.
         let continued = (job.record.progress.ledger.backfills.iter())
             .filter(|old| old.from == from && old.to <= to && old.done < total)
-            .rfind(|old| !old.is_finished() && !request.restart);
+            .rfind(|old| !old.is_finished() && !restart);
         let first = job.cq.with_neighbours(from..to).start;
         let (at, done) = continued.map_or((first, 0), |old| (old.at, old.done));
-        self.require_owner(job, false)?;
-        if let Some(cause) = self.surveys.why_no_ttls()?.filter(|_| !request.force) {
+        // CREATE has looked only ahead. A CQ that is wrong there too says so already.
+        let fault = job.cq.past_grid_fault(&(from..to));
+        if let Some(fault) = fault.filter(|_| job.notes().flaw.is_none()) {
+            return Err(Refusal::Invalid(format!(
+                "in {}, {fault}; backfill the time before and after that zone's clock changes, or \
+                 use a CQ without this fault for the rest",
+                job.describe(&(from..to))
+            )));
+        }
+        if let Some(cause) = self.surveys.why_no_ttls()?.filter(|_| !force) {
             return Err(Refusal::TtlsUnknown(cause.clone()));
         }
         let left = windows.without_first(done);
@@ -51,29 +90,19 @@ impl Core {
                 "{cut}; IoTDB takes no rows that old"
             )));
         }
-        if let Some(cut) = self.cut_by_ttl(job, older, request.force, now) {
+        if let Some(cut) = self.cut_by_ttl(job, older, force, now) {
             return Err(Refusal::BackfillExpired(cut));
         }
-        let backfill = Backfill {
+        Ok(Backfill {
             from,
             to,
             at,
             total,
             done,
-            force: request.force,
+            force,
             state: BackfillState::Running,
             is_detached: false,
-        };
-        let plan = BackfillPlan {
-            zone: job.cq.definition().zone.clone(),
-            precision: self.precision,
-            windows: Vec::new(),
-            total,
-            done_before: done,
-            not_ended,
-            followers: self.ids(&self.graph.followers(key)),
-        };
-        Ok((backfill, plan))
+        })
     }
 
     /// The plan with its windows, for a dry run.
@@ -82,8 +111,7 @@ impl Core {
         request: &BackfillRequest,
         now: Now,
     ) -> Result<BackfillPlan, Refusal> {
-        let (_, mut plan) = self.plan_backfill(request, now)?;
-        let (windows, _) = windows(&self.find(&request.id)?.1.cq, request, now)?;
+        let (_, mut plan, windows, _) = self.plan_backfill(request, now)?;
         let listed = windows.iter().take(WINDOWS_MAX as usize);
         plan.windows = listed.map(Window::from).collect();
         Ok(plan)
@@ -95,7 +123,7 @@ impl Core {
         watcher: Option<Uuid>,
         now: Now,
     ) -> Result<Decision, Refusal> {
-        let (mut new, plan) = self.plan_backfill(request, now)?;
+        let (mut new, plan, _, reopened) = self.plan_backfill(request, now)?;
         new.is_detached = watcher.is_none();
         let (key, job) = self.find(&request.id)?;
         let (range, backfills) = (new.range(), &job.record.progress.ledger.backfills);
@@ -132,10 +160,15 @@ impl Core {
             }
             None => event.into(),
         };
-        Ok(match joins {
-            true => Decision::Reply(reply),
-            false => Decision::Change(key, Change::StartBackfill(new, replaced), Some(reply)),
-        })
+        let change = match reopened {
+            Some(reopened) => Change::Replace(Box::new(Replacement {
+                backfill: Some(new),
+                ..reopened
+            })),
+            None if joins => return Ok(Decision::Reply(reply)),
+            None => Change::StartBackfill(new, replaced),
+        };
+        Ok(Decision::Change(key, change, Some(reply)))
     }
 
     fn find_watched(&self, watch: &Watch) -> Result<(JobKey, &Job, &Backfill), Refusal> {
@@ -312,18 +345,15 @@ impl Core {
 }
 
 /// The requested windows that have ended, and how many have not.
-fn windows(cq: &Cq, request: &BackfillRequest, now: Now) -> Result<(Windows, u64), Refusal> {
+fn windows(job: &Job, request: &BackfillRequest, now: Now) -> Result<(Windows, u64), Refusal> {
+    let (cq, refuse) = (&job.cq, |cause| job.refusal_of(cause));
     let describe = |start, end| cq.schedule().describe(start, end);
     let (from, to) = match (&request.from, &request.to, request.last, &request.touching) {
         (Some(from), Some(to), None, None) => (read_time(cq, from, now)?, read_time(cq, to, now)?),
         (None, None, Some(count), None) => {
-            return Ok((
-                cq.latest_windows(count, now.wall)
-                    .map_err(Refusal::invalid)?,
-                0,
-            ));
+            return Ok((cq.latest_windows(count, now.wall).map_err(refuse)?, 0));
         }
-        (None, None, None, Some(date)) => return touching(cq, date, now),
+        (None, None, None, Some(date)) => return touching(job, date, now),
         _ => {
             return Err(Refusal::invalid(
                 "give one of `from` with `to`, `last` and `touching`",
@@ -334,12 +364,12 @@ fn windows(cq: &Cq, request: &BackfillRequest, now: Now) -> Result<(Windows, u64
     if from >= to {
         return Err(Refusal::Invalid(format!("the range {range} is empty")));
     }
-    let within = |to| cq.windows_within(from, to).map_err(Refusal::invalid);
+    let within = |to| cq.windows_within(from, to).map_err(refuse);
     let in_range = within(to)?.count();
     // A partial window would write a row that looks final.
     let windows = within(to.min(now.wall))?;
     if windows.count() == 0 {
-        let latest = cq.latest_windows(1, now.wall).map_err(Refusal::invalid)?;
+        let latest = cq.latest_windows(1, now.wall).map_err(refuse)?;
         let latest = String::from_iter(latest.iter().map(|one| describe(one.start, one.end)));
         return Err(Refusal::Invalid(format!(
             "no window that has ended lies wholly inside {range}; the latest is {latest}"
@@ -350,8 +380,11 @@ fn windows(cq: &Cq, request: &BackfillRequest, now: Now) -> Result<(Windows, u64
 }
 
 /// The periods that hold a time, a day or a month, as if they were one window.
-fn touching(cq: &Cq, date: &str, now: Now) -> Result<(Windows, u64), Refusal> {
-    let start = read_time(cq, date, now)?;
+fn touching(job: &Job, date: &str, now: Now) -> Result<(Windows, u64), Refusal> {
+    let (cq, start) = (&job.cq, read_time(&job.cq, date, now)?);
+    if cq.closed().contains(&start) {
+        return Err(job.refusal_of(Invalid::Closed));
+    }
     let times = start
         ..cq.schedule()
             .zone()

@@ -3,6 +3,7 @@
 use tracing::error;
 
 use super::Core;
+use super::decide::NewJob;
 use crate::cq::{CQS_MAX, Definition, Entry, Footprint, History, Invalid};
 use crate::engine::Refusal;
 use crate::engine::clock::Now;
@@ -31,7 +32,7 @@ impl Core {
         for entry in contents.entries {
             let history = contents.histories.remove(&entry.definition.id);
             match self.job_of(&entry, history.unwrap_or_default()) {
-                Ok((job, footprint)) => self.add(job, &footprint, now),
+                Ok((job, footprint)) => self.add(Box::new(job), &footprint, now),
                 Err(cause) => {
                     let (id, cause) = (entry.definition.id.clone(), cause.to_string());
                     self.broken.insert(
@@ -79,15 +80,16 @@ impl Core {
             progress: entry.progress.clone(),
         };
         let Loaded {
-            cq,
+            mut cq,
             footprint,
             flaw,
         } = entry.definition.load(self.precision)?;
+        cq.set_delay(entry.steering.delay_ms);
         Ok((Job::new(cq, flaw, entry.token, record, history), footprint))
     }
 
     /// Schedules a CQ that is in the store.
-    pub(super) fn add(&mut self, job: Job, footprint: &Footprint, now: Now) {
+    pub(super) fn add(&mut self, job: NewJob, footprint: &Footprint, now: Now) {
         self.last_key.0 += 1;
         let (key, steering) = (self.last_key, &job.record.steering);
         self.keys.insert(job.id().to_owned(), key);
@@ -98,7 +100,7 @@ impl Core {
             .include(&job.cq.definition().user, steering.user_id);
         self.creditors
             .extend((!job.record.progress.ledger.dropped.is_empty()).then_some(key));
-        self.jobs.insert(key, Box::new(job));
+        self.jobs.insert(key, job);
         self.share_histories();
         self.assess(key);
         self.take_over(key, now);

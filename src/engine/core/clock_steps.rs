@@ -44,6 +44,10 @@ impl Core {
         if step > 0 {
             let (since, ticks) = ahead.unwrap_or((last.wall, 0));
             self.clock_steps.ahead = Some((since, ticks.saturating_add(step)));
+            // A step back that was too large to believe may have been right in part.
+            for key in Vec::from_iter(self.jobs.keys().copied()) {
+                self.notice_fast_past(key, now);
+            }
             return;
         }
         let back = step.saturating_neg();
@@ -62,7 +66,7 @@ impl Core {
     /// The same for a step that came between two terms.
     pub(super) fn notice_fast_past(&mut self, key: JobKey, now: Now) {
         let job = &self.jobs[&key];
-        let ran = job.ahead(-1).map(|window| window.execution);
+        let ran = job.last_due();
         let latest = ran.max(job.history.0.last().map(|run| run.finished));
         let back = latest.map_or(0, |latest| latest.0.saturating_sub(now.wall.0));
         if back > STEP_MIN_S * self.precision.ticks_per_second() {

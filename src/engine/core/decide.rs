@@ -1,32 +1,28 @@
 //! What each request comes to.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-
 use super::Core;
-use super::catalog::text_bytes;
 use crate::calendar::{Index, Timestamp};
-use crate::cq::{
-    AFTER_MAX, ALL_TIME, Cq, Entry, History, Policy, Progress, State, Steering, Token, WINDOWS_MAX,
-    Windows, find_cycle,
-};
+use crate::cq::{ALL_TIME, Cq, Policy, State, Token, WINDOWS_MAX, Windows};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job};
 use crate::engine::queues::JobKey;
-use crate::engine::{Acknowledge, NewCq, Refusal, Reply, Request, Resume, Set};
+use crate::engine::{Acknowledge, Refusal, Reply, Request, Resume};
 
-const STEADY: &[State] = &[State::Active, State::Paused];
+pub(super) const STEADY: &[State] = &[State::Active, State::Paused];
+
+/// Boxed from the start, or a large import would hold each job twice.
+pub(super) type NewJob = Box<Job>;
 
 pub(super) enum Decision {
     Reply(Reply),
-    Insert(Vec<Job>),
+    Insert(Vec<NewJob>),
     /// Without a reply of its own, it is answered with the CQ's status.
     Change(JobKey, Change, Option<Reply>),
     /// With whether its dependants are to wait for what it has not written.
     Remove(String, bool),
 }
 
-fn reply(value: impl Into<Reply>) -> Decision {
+pub(super) fn reply(value: impl Into<Reply>) -> Decision {
     Decision::Reply(value.into())
 }
 
@@ -34,7 +30,7 @@ impl Core {
     pub(super) fn decide(&mut self, request: &Request, now: Now) -> Result<Decision, Refusal> {
         let change = |key, change| Decision::Change(key, change, None);
         Ok(match request {
-            Request::Create(new) => self.create(new)?,
+            Request::Create(new) => self.create(new, now)?,
             Request::Insert(entries) => self.insert(entries)?,
             Request::Drop(id) if self.broken.contains_key(id) => Decision::Remove(id.clone(), true),
             Request::Drop(id) => self.find(id).map(|_| Decision::Remove(id.clone(), true))?,
@@ -57,7 +53,7 @@ impl Core {
                 change(key, Change::State(State::Paused))
             }
             Request::Resume(resume) => self.resume(resume, now)?,
-            Request::Set(set) => self.set(set)?,
+            Request::Set(set) => self.set(set, now)?,
             Request::Acknowledge(acknowledge) => self.acknowledge(acknowledge, now)?,
             Request::CancelBackfills(cq) => change(self.find(&cq.id)?.0, Change::CancelBackfills),
             Request::PlanBackfill(backfill) => reply(self.list_backfill(backfill, now)?),
@@ -82,66 +78,6 @@ impl Core {
     pub(super) fn find_exact(&self, id: &str, token: Token) -> Result<(JobKey, &Job), Refusal> {
         let found = Some(self.find(id)?).filter(|(_, job)| job.token == token);
         found.ok_or_else(|| Refusal::NoSuchCq(id.to_owned()))
-    }
-
-    fn create(&self, new: &NewCq) -> Result<Decision, Refusal> {
-        let schedule = new
-            .definition
-            .schedule(self.precision)
-            .map_err(Refusal::invalid)?;
-        let next = schedule
-            .first_not_before(new.created)
-            .map_err(Refusal::invalid)?;
-        let decision = self.insert(&[Entry {
-            definition: new.definition.clone(),
-            token: new.token,
-            state: State::Active,
-            progress: Progress::new(next),
-            steering: Steering::default(),
-        }])?;
-        if let Decision::Insert(jobs) = &decision {
-            jobs.iter().try_for_each(|job| self.vet(job))?;
-        }
-        Ok(decision)
-    }
-
-    fn insert(&self, entries: &[Entry]) -> Result<Decision, Refusal> {
-        if (entries.iter()).all(|entry| self.find_exact(&entry.definition.id, entry.token).is_ok())
-        {
-            return Ok(reply(()));
-        }
-        let mut after = BTreeMap::new();
-        for Entry {
-            definition,
-            steering,
-            ..
-        } in entries
-        {
-            let id = &definition.id;
-            let is_taken = self.keys.contains_key(id) || self.broken.contains_key(id);
-            if is_taken || after.insert(id.as_str(), &steering.after[..]).is_some() {
-                return Err(Refusal::Exists(id.clone()));
-            }
-        }
-        let bytes = entries.iter().map(|entry| text_bytes(&entry.definition));
-        self.require_room(entries.len(), bytes.sum())?;
-        let mut jobs = Vec::with_capacity(entries.len());
-        for entry in entries {
-            let id = &entry.definition.id;
-            // The catalog may hold CQs that wait for this one already.
-            refuse_cycle(id, |of| {
-                after.get(of).copied().unwrap_or_else(|| self.after(of))
-            })?;
-            let job = self.job_of(entry, History::default());
-            let (mut job, _) =
-                job.map_err(|cause| Refusal::Invalid(format!("CQ {id}: {cause}")))?;
-            if let Some(owner) = self.surveys.owner_of(&job) {
-                job.record.steering.user_id = owner.id;
-            }
-            self.inherit_debt(&mut job);
-            jobs.push(job);
-        }
-        Ok(Decision::Insert(jobs))
     }
 
     fn resume(&self, request: &Resume, now: Now) -> Result<Decision, Refusal> {
@@ -176,44 +112,6 @@ impl Core {
         ))
     }
 
-    fn set(&self, request: &Set) -> Result<Decision, Refusal> {
-        let (key, job) = require_state(self.find(&request.id)?, STEADY)?;
-        let (old, min_every) = (&job.record.steering, self.settings.min_every);
-        if (request.refresh_ms).is_some_and(|ms| ms > 0 && Duration::from_millis(ms) < min_every) {
-            return Err(Refusal::RefreshTooFrequent(min_every.as_millis() as u64));
-        }
-        let after = (request.after.as_ref())
-            .map(|ids| Vec::from_iter(BTreeSet::from_iter(ids.iter().cloned())));
-        if let Some(after) = &after {
-            self.check_after(&request.id, after)?;
-        }
-        let infer = request.infer.or(after.as_ref().map(|ids| !ids.is_empty()));
-        let options = Change::Options {
-            no_inferred: infer.map_or(old.no_inferred, |infer| !infer),
-            after: after.unwrap_or_else(|| old.after.clone()),
-            refresh_ms: request.refresh_ms.or(old.refresh_ms).filter(|ms| *ms > 0),
-        };
-        Ok(Decision::Change(key, options, None))
-    }
-
-    fn check_after(&self, id: &str, after: &[String]) -> Result<(), Refusal> {
-        if after.len() > AFTER_MAX {
-            return Err(Refusal::Invalid(format!(
-                "a CQ can run after {AFTER_MAX} others at most"
-            )));
-        }
-        if let Some(unknown) = after.iter().find(|other| !self.keys.contains_key(*other)) {
-            return Err(Refusal::Invalid(format!(
-                "the shim runs no CQ {unknown}, and can't wait for one that the ConfigNode runs"
-            )));
-        }
-        refuse_cycle(id, |of| if of == id { after } else { self.after(of) })
-    }
-
-    fn after(&self, id: &str) -> &[String] {
-        self.job(id).map_or(&[], |job| &job.record.steering.after)
-    }
-
     fn acknowledge(&self, request: &Acknowledge, now: Now) -> Result<Decision, Refusal> {
         let (key, job) = self.find(&request.id)?;
         let read = |text: &Option<String>, or| {
@@ -242,22 +140,13 @@ fn check_move(from: &str, next: Index, pending: Index, not_due: Index) -> Result
     Err(Refusal::Invalid(format!("{from} {cause}")))
 }
 
-fn refuse_cycle<'a>(id: &'a str, after: impl Fn(&str) -> &'a [String]) -> Result<(), Refusal> {
-    find_cycle(id, after).map_or(Ok(()), |cycle| {
-        let cycle = cycle.join(" after ");
-        Err(Refusal::Invalid(format!(
-            "that would be a cycle, in which nothing runs: {cycle}"
-        )))
-    })
-}
-
 /// An integer, a date-time in the CQ's zone, or `now`.
 pub(super) fn read_time(cq: &Cq, text: &str, now: Now) -> Result<Timestamp, Refusal> {
     let time = (cq.schedule().zone()).parse_flag_time(text, cq.precision(), now.wall);
     time.map_err(Refusal::invalid)
 }
 
-fn require_state<'a>(
+pub(super) fn require_state<'a>(
     found: (JobKey, &'a Job),
     allowed: &[State],
 ) -> Result<(JobKey, &'a Job), Refusal> {

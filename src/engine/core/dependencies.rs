@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Core;
-use crate::calendar::Timestamp;
+use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{ALL_TIME, Dropped, PeriodState, Ranges, Reason, RunKind, TimeRange, overlap};
 use crate::engine::clock::Now;
 use crate::engine::job::{Blocker, Hold, Job};
@@ -50,6 +50,21 @@ impl Core {
         now: Now,
     ) -> Option<Blocker<'a>> {
         (job.wants_to_read(now)).find_map(|times| self.blocker(key, job, &times))
+    }
+
+    /// When a window is due, or the last that it needs of the CQs below it, which may have a delay.
+    pub(super) fn can_run_at(&self, key: JobKey, window: &Occurrence) -> Timestamp {
+        let (mut due, mut seen, mut keys) = (window.execution, BTreeSet::new(), vec![key]);
+        while let Some((key, job)) = keys.pop().and_then(|key| Some((key, self.jobs.get(&key)?))) {
+            for other in self.upstream(key, job) {
+                let schedule = other.cq.schedule();
+                let needed = schedule.last_ending_by(window.end);
+                let needed = needed.and_then(|index| schedule.occurrence(index).ok());
+                due = needed.map_or(due, |needed| needed.execution.max(due));
+                keys.extend(self.keys.get(other.id()).filter(|key| seen.insert(**key)));
+            }
+        }
+        due
     }
 
     pub(super) fn neighbours(&self, query: &Query) -> Result<Neighbours, Refusal> {
@@ -132,7 +147,13 @@ impl Core {
     }
 
     /// A chain that is created in the middle of a month has only a part of that month.
-    pub(super) fn note_partial(&mut self, key: JobKey, kind: RunKind, periods: &TimeRange) {
+    pub(super) fn note_partial(
+        &mut self,
+        key: JobKey,
+        kind: RunKind,
+        periods: &TimeRange,
+        acknowledged: &[TimeRange],
+    ) {
         // On a stock ConfigNode that is ordinary, and whoever backfills vouches for the source.
         let is_watched = |job: &&Job| {
             job.cq.definition().is_calendar() && matches!(kind, RunKind::Scheduled | RunKind::Rerun)
@@ -145,7 +166,11 @@ impl Core {
         let partial = Vec::from_iter(upstream.flat_map(|other| lacking(job, other, periods)));
         if let Some(job) = self.jobs.get_mut(&key) {
             let ledger = &mut job.record.progress.ledger;
-            (partial.iter()).for_each(|one| ledger.record(one, PeriodState::Partial));
+            for one in &partial {
+                ledger.record(one, PeriodState::Partial);
+                let accepted = acknowledged.iter().filter_map(|old| overlap(old, one));
+                accepted.for_each(|one| ledger.record(&one, PeriodState::Acknowledged));
+            }
         }
     }
 
@@ -227,6 +252,16 @@ fn lacking(job: &Job, upstream: &Job, periods: &TimeRange) -> Vec<TimeRange> {
 fn hold(upstream: &Job, is_behind: bool, times: &TimeRange) -> Option<Hold> {
     let ledger = &upstream.record.progress.ledger;
     let is_in_the_way = |periods: &TimeRange| overlap(periods, times).is_some();
+    let is_awaited = |(periods, reason): (TimeRange, Reason)| {
+        // As with a live window, nobody waits for one that ends later.
+        let has_ended = || {
+            let first = upstream.cq.again(&periods, upstream.covered_until());
+            first.is_some_and(|work| work.window.end <= times.end)
+        };
+        is_in_the_way(&periods)
+            && reason != Reason::LateCall
+            && (reason != Reason::Replace || has_ended())
+    };
     let unfinished = ledger.backfills.iter().filter(|one| !one.is_finished());
     let mut backfills = unfinished.filter(|one| is_in_the_way(&(one.at..one.to)));
     let gap = ledger.gaps().find(|(periods, _)| is_in_the_way(periods));
@@ -236,7 +271,7 @@ fn hold(upstream: &Job, is_behind: bool, times: &TimeRange) -> Option<Hold> {
         } else {
             Hold::Stopped
         })
-    } else if is_behind || ledger.out_of_date().any(|periods| is_in_the_way(&periods)) {
+    } else if is_behind || ledger.to_do.iter().any(is_awaited) {
         Some(if upstream.record.state.runs() {
             Hold::Running
         } else {

@@ -63,7 +63,13 @@ impl Flushes {
 
     /// Nothing would write a dropped CQ's rows again.
     pub fn adopt_rows(&mut self, key: JobKey, footprint: &Footprint, now: Now) {
-        if self.written.remove(&key) {
+        self.keep_targets(key, footprint, now);
+        self.written.remove(&key);
+    }
+
+    /// The rows that a replaced statement has written may be elsewhere than the new one's.
+    pub fn keep_targets(&mut self, key: JobKey, footprint: &Footprint, now: Now) {
+        if self.written.contains(&key) {
             self.orphans.extend(prefixes(footprint));
             self.want_soon(now);
         }

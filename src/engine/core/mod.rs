@@ -3,11 +3,14 @@
 mod backfill;
 mod catalog;
 mod clock_steps;
+mod create;
 mod decide;
 mod dependencies;
 mod flush;
 mod journal;
+mod options;
 mod owners;
+mod replace;
 mod reports;
 mod runs;
 mod survey;
@@ -221,6 +224,10 @@ impl Core {
     /// Why progress can't be written at present.
     pub fn write_error(&self) -> Option<&String> {
         self.writer.error.as_ref()
+    }
+
+    fn has(&self, id: &str) -> bool {
+        self.keys.contains_key(id) || self.broken.contains_key(id)
     }
 
     fn job(&self, id: &str) -> Option<&Job> {

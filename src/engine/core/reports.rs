@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Core;
 use super::catalog::Broken;
 use crate::calendar::Span;
-use crate::cq::{Entry, Policy, RunKind, State};
+use crate::cq::{ALL_TIME, Entry, Policy, RunKind, State};
 use crate::engine::clock::Now;
 use crate::engine::job::{Condition, Hold, Job};
 use crate::engine::queues::JobKey;
@@ -79,12 +79,18 @@ impl Core {
 
     pub(super) fn history(&self, id: &str, now: Now) -> Result<CqHistory, Refusal> {
         let job = self.job(id);
+        let first_period = job.map_or(ALL_TIME.start, |job| job.cq.first_period());
         let coming = (0..COMING_WINDOWS).map_while(|by| job?.ahead(by));
         Ok(CqHistory {
             cq: (self.status_of(id, now)).ok_or_else(|| Refusal::NoSuchCq(id.to_owned()))?,
             now: now.wall,
             runs: job.map_or_else(Vec::new, |job| job.history.0.clone()),
-            coming: coming.map(Window::from).collect(),
+            coming: coming
+                .map(|window| Window {
+                    start: window.start.max(first_period),
+                    ..window.into()
+                })
+                .collect(),
         })
     }
 
@@ -187,7 +193,14 @@ impl Core {
 
     fn condition(&self, key: JobKey, job: &Job, now: Now) -> Condition {
         let hold = self.blocker_now(key, job, now).map(|blocker| blocker.hold);
-        job.condition(self.outage(), hold, self.gone(job).next().is_some(), now)
+        let can_run_at = |window: &_| self.can_run_at(key, window);
+        job.condition(
+            self.outage(),
+            hold,
+            self.gone(job).next().is_some(),
+            can_run_at,
+            now,
+        )
     }
 
     fn status_of(&self, id: &str, now: Now) -> Option<CqStatus> {
@@ -239,6 +252,7 @@ impl Core {
             every: Span::ZERO,
             start_offset: Span::ZERO,
             end_offset: Span::ZERO,
+            boundary: None,
             next_index: 0,
             next_execution: None,
             due: 0,
@@ -261,6 +275,8 @@ impl Core {
             backfills: Vec::new(),
             gaps: Vec::new(),
             to_do: Vec::new(),
+            by_earlier_query: Vec::new(),
+            schedule_from: None,
             risk: None,
             shares_target_with: None,
         };
@@ -276,6 +292,11 @@ impl Core {
             let unfinished = ledger.backfills.iter().filter(|one| !one.is_finished());
             status = CqStatus {
                 calendar: cq.is_calendar(),
+                boundary: cq.boundary_explicit.then_some(cq.boundary),
+                schedule_from: cq.earlier.last().map(|earlier| earlier.until),
+                by_earlier_query: (ledger.by_earlier_query.iter())
+                    .map(|(range, ())| range)
+                    .collect(),
                 sql: cq.sql,
                 zone: cq.zone,
                 user: cq.user,

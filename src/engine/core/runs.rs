@@ -131,7 +131,7 @@ impl Core {
         }
         if let Some((kind, periods, rows)) = progressed.wrote {
             self.expect_flush(key, kind, &periods, now);
-            self.note_partial(key, kind, &periods);
+            self.note_partial(key, kind, &periods, &progressed.acknowledged);
             self.invalidate_dependants(key, kind, &rows);
         }
         self.changed(key);

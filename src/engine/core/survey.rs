@@ -178,6 +178,6 @@ impl Core {
                 .denial(job)
                 .map_or(Ok(()), |cause| Err(Refusal::Denied(cause)))?,
         }
-        (surveys.judge_ttls(job).1).map_or(Ok(()), |cause| Err(Refusal::Invalid(cause)))
+        (job.notes().short_ttl.clone()).map_or(Ok(()), |cause| Err(Refusal::Invalid(cause)))
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use tracing::{error, info};
 
 use super::catalog::text_bytes;
-use super::decide::Decision;
+use super::decide::{Decision, NewJob};
 use super::{Action, Caller, Core, TICK};
 use crate::cq::{Dropped, RunKind};
 use crate::engine::clock::Now;
-use crate::engine::job::{Change, Job};
+use crate::engine::job::Change;
 use crate::engine::queues::JobKey;
 use crate::engine::{Needs, Refusal, Reply, Request};
 use crate::store::Write;
@@ -29,7 +29,7 @@ pub(super) struct Waiting {
 }
 
 enum Writing {
-    Insert(Vec<(Waiting, Vec<Job>)>),
+    Insert(Vec<(Waiting, Vec<NewJob>)>),
     Change(Caller, JobKey, Change, Option<Reply>),
     Remove(Caller, String, Option<(Dropped, Vec<JobKey>)>),
     Progress(BTreeSet<JobKey>),
@@ -147,10 +147,14 @@ impl Core {
                 self.write_progress()
             }
             Decision::Change(key, change, reply) => {
+                if let Change::Replace(_) = change {
+                    (self.jobs.get_mut(&key)?).expect_live_call(self.settings.min_timeout, now);
+                    self.set_leaving(Some(key), true);
+                }
                 let job = self.jobs.get(&key)?;
-                let mut record = job.record.clone();
-                record.apply(&job.cq, &change);
-                let write = Write::Update(Box::new(record.into_entry(&job.cq, job.token)));
+                let (mut record, cq) = (job.record.clone(), change.cq().unwrap_or(&job.cq));
+                record.apply(cq, &change);
+                let write = Write::Update(Box::new(record.into_entry(cq, job.token)));
                 Some((write, Writing::Change(waiting.caller, key, change, reply)))
             }
             Decision::Remove(id, leaves_debt) => {
@@ -202,7 +206,7 @@ impl Core {
     fn insert_with_others(
         &mut self,
         mut first: Waiting,
-        jobs: Vec<Job>,
+        jobs: Vec<NewJob>,
         now: Now,
     ) -> Option<(Write, Writing)> {
         // An import is never decided again, and may be very large.
@@ -224,6 +228,7 @@ impl Core {
                 .front()
                 .filter(|next| self.is_ready(next))
             && let Some((id, more)) = shareable(next)
+            && !self.has(&id)
             && self.require_room(ids.len() + 1, *bytes + more).is_ok()
             && ids.insert(id)
         {
@@ -231,16 +236,19 @@ impl Core {
             let next = self.writer.waiting.pop_front()?;
             match self.decide_for(next, now) {
                 Some((next, Decision::Insert(jobs))) => group.push((next, jobs)),
-                // It is a repeat of one that succeeded.
+                // It is only checked.
                 Some((next, _)) => drop(next.caller.send(Ok(().into()))),
                 None => {}
             }
         }
-        let entries = group.iter().flat_map(|(_, jobs)| jobs).map(Job::entry);
+        let entries = group
+            .iter()
+            .flat_map(|(_, jobs)| jobs)
+            .map(|job| job.entry());
         Some((Write::Insert(entries.collect()), Writing::Insert(group)))
     }
 
-    /// Stops a CQ while its removal is being written, or starts it again if that failed.
+    /// Stops a CQ while its removal or replacement is being written, or starts it again.
     fn set_leaving(&mut self, key: Option<JobKey>, is_leaving: bool) {
         if let Some((key, job)) = key.and_then(|key| Some((key, self.jobs.get_mut(&key)?))) {
             job.is_leaving = is_leaving;
@@ -274,7 +282,10 @@ impl Core {
                 let status = || Some(self.status(key, self.jobs.get(&key)?, now).into());
                 reply.or_else(status).map(|reply| caller.send(Ok(reply)));
             }
-            (Some(Writing::Change(caller, ..)), Err(cause)) => refuse(caller, cause),
+            (Some(Writing::Change(caller, key, change, _)), Err(cause)) => {
+                self.set_leaving(change.cq().map(|_| key), false);
+                refuse(caller, cause);
+            }
             (Some(Writing::Remove(caller, id, debt)), Ok(())) => {
                 info!(cq = ?id, "dropped");
                 self.remove(&id, now);
@@ -319,7 +330,7 @@ impl Core {
         self.writer.error = result.err();
     }
 
-    fn admit(&mut self, job: Job, now: Now) {
+    fn admit(&mut self, job: NewJob, now: Now) {
         let (cq, user) = (job.id(), &job.cq.definition().user);
         let (zone, next) = (job.cq.schedule().zone(), job.pending());
         let first_run = next.map(|window| zone.format(window.execution, self.precision));
@@ -330,13 +341,21 @@ impl Core {
     }
 
     fn apply(&mut self, key: JobKey, change: &Change, now: Now) {
+        if let Change::Replace(new) = change {
+            self.set_leaving(Some(key), false);
+            self.swap_statement(key, new, now);
+        }
         let Some(job) = self.jobs.get_mut(&key) else {
             return;
         };
         change.log(job);
         let (next, pace) = (job.record.progress.next, job.record.steering.refresh_ms);
         job.record.apply(&job.cq, change);
-        let (steering, skip) = (&job.record.steering, job.skipped_since(next, now));
+        job.cq.set_delay(job.record.steering.delay_ms);
+        let skip = job
+            .skipped_since(next, now)
+            .filter(|_| change.cq().is_none());
+        let steering = &job.record.steering;
         self.graph.steer(key, &steering.after, steering.no_inferred);
         let has_moved = job.record.progress.next != next;
         let restarted = [

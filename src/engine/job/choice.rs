@@ -95,6 +95,8 @@ impl Job {
                             due.map(|one| one.execution),
                             answered.filter(|at| *at > now.uptime),
                         );
+                        let early = self.first_works(kind, now).filter(|one| one.is_early(now));
+                        alarm.add(early.map(|one| one.work.window.execution).min(), None);
                     }
                 },
             }
@@ -114,6 +116,10 @@ impl Job {
 
     /// The first work of each backfill, or of each range that is to do, if its time has come.
     pub(super) fn possible(&self, kind: RunKind, now: Now) -> impl Iterator<Item = Attempt> {
+        (self.first_works(kind, now)).filter(move |attempt| !attempt.is_early(now))
+    }
+
+    fn first_works(&self, kind: RunKind, now: Now) -> impl Iterator<Item = Attempt> {
         let ledger = &self.record.progress.ledger;
         let may_be_late =
             (self.notes().unanswered.as_ref()).is_some_and(|(_, until)| *until > now.uptime);
@@ -126,9 +132,7 @@ impl Job {
         let backfills = backfills.map(|one| (Task::Backfill(one.range()), one.at..one.to));
         to_do.chain(backfills).filter_map(move |(task, periods)| {
             let work = self.cq.again(&periods, self.until(&task, now))?;
-            let is_early =
-                matches!(task, Task::Rerun(Reason::Clock, _)) && work.window.execution > now.wall;
-            (!is_early).then(|| Attempt::new(task, work))
+            Some(Attempt::new(task, work))
         })
     }
 
@@ -206,7 +210,8 @@ impl Job {
             .0
             .checked_sub(first.0)
             .filter(|count| *count > 0)?;
-        let periods = self.cq.schedule().occurrence(first).ok()?.start..self.covered_until();
+        let start = self.cq.schedule().occurrence(first).ok()?.start;
+        let periods = start.max(self.cq.first_period())..self.covered_until();
         Some(Run {
             windows,
             ..Run::without_call(RunKind::Scheduled, RunResult::Skipped, &periods, now.wall)

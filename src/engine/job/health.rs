@@ -66,15 +66,17 @@ impl Job {
         self.notes()
             .short_ttl
             .as_ref()
-            .or(self.notes().flaw.as_ref())
+            .or(self.notes().flaw.as_ref().map(|flaw| &flaw.cause))
     }
 
-    /// `has_lost_upstream` says whether a CQ that it depends on is gone.
+    /// `has_lost_upstream` says whether a CQ that it depends on is gone. `can_run_at` gives
+    /// the time by which the CQs that it depends on are due to have covered a window.
     pub fn condition(
         &self,
         outage: Option<&str>,
         hold: Option<Hold>,
         has_lost_upstream: bool,
+        can_run_at: impl FnOnce(&Occurrence) -> Timestamp,
         now: Now,
     ) -> Condition {
         let ticks_per_ms = self.cq.precision().ticks_per_second() / 1_000;
@@ -82,13 +84,13 @@ impl Job {
             (to.0.saturating_sub(from.0).max(0) / ticks_per_ms).unsigned_abs()
         };
         let ledger = &self.record.progress.ledger;
-        let live_lag_ms = (self.pending()).map_or(0, |one| ms_between(one.execution, now.wall));
+        let due = self.pending().filter(|one| one.execution <= now.wall);
+        let live_lag_ms = due.map_or(0, |one| ms_between(can_run_at(&one), now.wall));
         let to_do_since = self.notes().to_do_since.unwrap_or(now.uptime);
         let lag_ms = live_lag_ms.max(now.uptime.saturating_sub(to_do_since).as_millis() as u64);
         let gave_up =
             (ledger.backfills.iter()).any(|one| matches!(one.state, BackfillState::GaveUp(_)));
-        let is_ahead =
-            (self.ahead(-1)).is_some_and(|last| ms_between(now.wall, last.execution) > SLACK_MS);
+        let is_ahead = (self.last_due()).is_some_and(|due| ms_between(now.wall, due) > SLACK_MS);
         let waits = hold.is_some_and(|hold| hold != Hold::Running || lag_ms > SLACK_MS);
         let health = if !self.record.state.runs() {
             Health::Paused

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::calendar::Timestamp;
 use crate::cq::{Reason, RunKind, TimeRange, Work};
+use crate::engine::clock::Now;
 use crate::engine::nodes::Ticket;
 
 pub const KINDS: [RunKind; 4] = [
@@ -80,5 +81,11 @@ impl Attempt {
             took: Duration::ZERO,
             is_stale: false,
         }
+    }
+
+    /// Whether it stands in for a live run that isn't due yet.
+    pub fn is_early(&self, now: Now) -> bool {
+        matches!(self.task, Task::Rerun(Reason::Clock | Reason::Replace, _))
+            && self.work.window.execution > now.wall
     }
 }

@@ -6,6 +6,7 @@ mod lane;
 mod late_calls;
 mod pace;
 mod record;
+mod replacement;
 mod run;
 
 use std::time::Duration;
@@ -17,13 +18,15 @@ pub use self::health::{Blocker, Condition, Hold};
 use self::lane::{Attempt, Flight, KINDS, Lane};
 use self::pace::Pace;
 pub use self::record::{Change, Record};
+pub use self::replacement::{Move, Replacement};
 pub use self::run::{Ending, Progressed};
 use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{
-    ALL_TIME, Cq, Entry, Footprint, History, Ranges, Reason, RunKind, TimeRange, Token, Ttls,
-    overlap,
+    ALL_TIME, Cq, Entry, Footprint, History, Invalid, Ranges, Reason, RunKind, TimeRange, Token,
+    Ttls, overlap,
 };
-use crate::sql;
+use crate::engine::Refusal;
+use crate::sql::{self, Flaw};
 use crate::wire::Endpoint;
 
 /// A CQ whose windows are at least this far apart is a rare one.
@@ -44,12 +47,14 @@ pub struct Job {
     pub history: History,
     /// `None` while it is queued.
     pub alarm: Option<Alarm>,
-    /// It is being dropped, and sends nothing more.
+    /// It is being dropped or replaced, and sends nothing meanwhile.
     pub is_leaving: bool,
     /// By [`RunKind`].
     lanes: [Option<Box<Lane>>; 4],
     is_slow: Option<bool>,
     pace: Pace,
+    /// The furthest that a call of this term has reached, with or without an answer.
+    sent_until: Timestamp,
     notes: Option<Box<Notes>>,
 }
 
@@ -60,7 +65,7 @@ pub struct Notes {
     /// Why nothing may be sent for its owner.
     pub denial: Option<String>,
     pub short_ttl: Option<String>,
-    pub flaw: Option<String>,
+    pub flaw: Option<Flaw>,
     /// Where its last call failed.
     pub avoid: Option<Endpoint>,
     /// The rows that a call without an answer may still write, and the uptime until which it may.
@@ -73,13 +78,7 @@ pub struct Notes {
 static NO_NOTES: std::sync::LazyLock<Notes> = std::sync::LazyLock::new(Notes::default);
 
 impl Job {
-    pub fn new(
-        cq: Cq,
-        flaw: Option<String>,
-        token: Token,
-        record: Record,
-        history: History,
-    ) -> Self {
+    pub fn new(cq: Cq, flaw: Option<Flaw>, token: Token, record: Record, history: History) -> Self {
         let mut job = Self {
             cq,
             token,
@@ -90,6 +89,7 @@ impl Job {
             lanes: Default::default(),
             is_slow: None,
             pace: Pace::default(),
+            sent_until: ALL_TIME.start,
             notes: None,
         };
         if flaw.is_some() {
@@ -163,6 +163,28 @@ impl Job {
         self.cq.schedule().occurrence(index).ok()
     }
 
+    /// The earliest that its last live window can have run, whatever its delay was then.
+    pub fn last_due(&self) -> Option<Timestamp> {
+        let due = self.ahead(-1)?.execution;
+        let due = Timestamp(due.0.saturating_sub(self.cq.schedule().delay_ticks()));
+        // A new schedule has run no window before its first period.
+        Some(due).filter(|_| self.cq.first_period() < self.covered_until())
+    }
+
+    pub fn refusal_of(&self, cause: Invalid) -> Refusal {
+        match cause {
+            Invalid::Closed => {
+                let schedule = self.cq.schedule();
+                Refusal::OtherPeriods(
+                    schedule
+                        .zone()
+                        .format(self.cq.closed().end, schedule.precision()),
+                )
+            }
+            cause => Refusal::invalid(cause),
+        }
+    }
+
     /// The first occurrence that isn't due at `time`.
     pub fn first_after(&self, time: Timestamp) -> Option<Index> {
         let later = Timestamp(time.0.saturating_add(1));
@@ -181,6 +203,7 @@ impl Job {
         let recorded = ledger.periods.iter().next().map(|(range, _)| range.start);
         let to_do = ledger.to_do.iter().next().map(|(range, _)| range.start);
         let pending = self.pending().map_or(self.covered_until(), |one| one.start);
+        let pending = pending.max(self.cq.first_period());
         recorded
             .into_iter()
             .chain(to_do)
@@ -188,12 +211,12 @@ impl Job {
     }
 
     pub fn mark(&mut self, periods: TimeRange, reason: Reason) {
-        // It may read its own rows, and would then count them.
-        if self.notes().flaw.is_some() && reason != Reason::Resume {
+        let reads_own_rows = (self.notes().flaw.as_ref()).is_some_and(|flaw| flaw.reads_own_rows);
+        if reads_own_rows && reason != Reason::Resume {
             return;
         }
         let periods = self.cq.with_neighbours(periods);
-        self.record.progress.ledger.mark(&periods, reason);
+        self.record.mark(&self.cq, periods.clone(), reason);
         // It may have read the points already.
         let rerun = self.lanes[RunKind::Rerun as usize].as_mut();
         if let Some(attempt) = rerun.and_then(|lane| lane.attempt.as_mut()) {
@@ -228,6 +251,7 @@ impl Job {
     pub fn unknown_past(&self, start: Timestamp) -> Ranges<()> {
         let ledger = &self.record.progress.ledger;
         let end = self.pending().map_or(ALL_TIME.end, |one| one.start);
+        let end = end.max(self.cq.first_period());
         let mut unknown = Ranges::default();
         unknown.set(&(start..end.min(self.covered_until())), ());
         (ledger.periods.iter()).for_each(|(periods, _)| unknown.clear(&periods));

@@ -6,7 +6,7 @@ use super::Job;
 use super::choice::reads;
 use super::lane::{Attempt, Task};
 use crate::calendar::Timestamp;
-use crate::cq::{Reason, TimeRange};
+use crate::cq::TimeRange;
 use crate::engine::clock::Now;
 
 /// Short enough that other CQs soon get the slot, and that little is lost when a call fails.
@@ -66,16 +66,14 @@ impl Job {
             let merged = match task {
                 Task::Scheduled => self.cq.merge_scheduled(work, bound.min(due)),
                 Task::Backfill(range) => self.cq.merge_again(work, range.end, bound, until),
-                Task::Rerun(Reason::Clock, end) => {
-                    self.cq.merge_again(work, *end, bound.min(due), until)
-                }
                 Task::Rerun(_, end) => self.cq.merge_again(work, *end, bound, until),
                 Task::Refresh => None,
             }?;
-            if !must_wait(&reads(&merged)) {
-                return Some(Attempt::new(task.clone(), merged));
+            let merged = Attempt::new(task.clone(), merged);
+            if !must_wait(&reads(&merged.work)) && !merged.is_early(now) {
+                return Some(merged);
             }
-            span_ticks = merged.window.end.0.saturating_sub(from.0) / 2;
+            span_ticks = merged.work.window.end.0.saturating_sub(from.0) / 2;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use tracing::info;
 
-use super::Job;
+use super::{Job, Replacement};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{
     ALL_TIME, Backfill, BackfillState, Cq, Entry, PeriodState, Progress, Reason, State, Steering,
@@ -25,11 +25,9 @@ pub enum Change {
         /// The run to go on with, and the first that isn't due.
         from: Option<(Index, Index)>,
     },
-    Options {
-        after: Vec<String>,
-        no_inferred: bool,
-        refresh_ms: Option<u64>,
-    },
+    /// With the backfill that a new `since` asks for.
+    Options(Box<Steering>, Option<Backfill>),
+    Replace(Box<Replacement>),
     Acknowledge(TimeRange),
     /// With the backfills that it replaces.
     StartBackfill(Backfill, Vec<TimeRange>),
@@ -40,6 +38,14 @@ pub enum Change {
 }
 
 impl Change {
+    /// The statement that it brings.
+    pub fn cq(&self) -> Option<&Cq> {
+        match self {
+            Self::Replace(new) => Some(&new.cq),
+            _ => None,
+        }
+    }
+
     pub fn log(&self, job: &Job) {
         let cq = job.id();
         match self {
@@ -47,11 +53,28 @@ impl Change {
             Self::Resume { from, .. } => {
                 info!(?cq, index = from.map(|(next, _)| next.0), "resumed")
             }
-            Self::Options {
-                after,
-                no_inferred,
-                refresh_ms,
-            } => info!(?cq, ?after, no_inferred, refresh_ms, "set"),
+            Self::Options(new, _) => {
+                let Steering {
+                    after,
+                    no_inferred,
+                    refresh_ms,
+                    delay_ms,
+                    since,
+                    ..
+                } = &**new;
+                let since = since.map(|time| time.0);
+                info!(?cq, ?after, no_inferred, refresh_ms, delay_ms, since, "set")
+            }
+            Self::Replace(new) => {
+                let (user, new_schedule) = (&new.cq.definition().user, new.moved.is_some());
+                info!(
+                    ?cq,
+                    ?user,
+                    new_query = new.has_new_query,
+                    new_schedule,
+                    "replaced"
+                )
+            }
             Self::Acknowledge(_) => info!(?cq, "its gaps were acknowledged"),
             Self::StartBackfill(one, _) => {
                 info!(?cq, periods = %job.describe(&one.range()), force = one.force, "backfilling")
@@ -76,7 +99,23 @@ impl Record {
 
     pub fn covered_until(&self, cq: &Cq) -> Timestamp {
         let end = cq.schedule().end_before(self.progress.next);
-        end.unwrap_or(ALL_TIME.start)
+        end.unwrap_or(ALL_TIME.start).max(cq.first_period())
+    }
+
+    /// Periods that can't run again become a gap instead.
+    pub(super) fn mark(&mut self, cq: &Cq, periods: TimeRange, reason: Reason) {
+        let (ledger, closed) = (&mut self.progress.ledger, cq.closed());
+        if let Some(lost) = overlap(&periods, &closed).filter(|_| reason != Reason::LateCall) {
+            ledger.record(&lost, PeriodState::Skipped);
+        }
+        ledger.mark(&(periods.start.max(closed.end)..periods.end), reason);
+    }
+
+    /// It takes the place of one with the same range, and of those that have finished.
+    pub(super) fn add_backfill(&mut self, new: &Backfill) {
+        let backfills = &mut self.progress.ledger.backfills;
+        backfills.retain(|old| old.range() != new.range() && !old.is_finished());
+        backfills.push(new.clone());
     }
 
     pub fn backfill(&self, range: &TimeRange) -> Option<&Backfill> {
@@ -93,7 +132,11 @@ impl Record {
         let ledger = &mut self.progress.ledger;
         match change {
             Change::Nothing => {}
-            Change::State(state) => self.state = *state,
+            Change::State(state) => {
+                self.state = *state;
+                self.steering.is_taking_over &= *state == State::Adopting;
+            }
+            Change::Replace(new) => self.replace(new),
             Change::Resume { user_id, from } => {
                 self.state = State::Active;
                 (self.steering.pause_cause, self.steering.user_id) = (None, *user_id);
@@ -101,16 +144,12 @@ impl Record {
                     self.go_on_from(cq, next, not_due);
                 }
             }
-            Change::Options {
-                after,
-                no_inferred,
-                refresh_ms,
-            } => {
-                ledger
-                    .dropped
-                    .retain(|one| !no_inferred || after.contains(&one.id));
-                self.steering.after.clone_from(after);
-                (self.steering.no_inferred, self.steering.refresh_ms) = (*no_inferred, *refresh_ms);
+            Change::Options(new, history) => {
+                (ledger.dropped).retain(|one| !new.no_inferred || new.after.contains(&one.id));
+                self.steering.take_options(new);
+                history
+                    .iter()
+                    .for_each(|backfill| self.add_backfill(backfill));
             }
             Change::Acknowledge(range) => {
                 let accept = |old: PeriodState| {
@@ -165,7 +204,7 @@ impl Record {
             && next < self.progress.next
         {
             let periods = cq.with_neighbours(window.start..self.covered_until(cq));
-            self.progress.ledger.mark(&periods, Reason::Resume);
+            self.mark(cq, periods, Reason::Resume);
         }
     }
 

@@ -43,6 +43,8 @@ pub struct Progressed {
     pub ended: Option<Run>,
     /// The kind of run, the periods and the rows' times of a call that succeeded.
     pub wrote: Option<(RunKind, TimeRange, TimeRange)>,
+    /// Those of its periods that had been acknowledged as a gap.
+    pub acknowledged: Vec<TimeRange>,
 }
 
 impl Job {
@@ -50,8 +52,8 @@ impl Job {
         let mut ttls = self.notes().ttls;
         ttls.source_ms.take_if(|_| force);
         // A clock that has stepped back doesn't bring expired points back.
-        let ran = (ttls != Ttls::default()).then(|| self.ahead(-1)).flatten();
-        let now = ran.map_or(now.wall, |window| window.execution.max(now.wall));
+        let ran = (ttls != Ttls::default()).then(|| self.last_due()).flatten();
+        let now = ran.map_or(now.wall, |due| due.max(now.wall));
         Expiry { ttls, now }
     }
 
@@ -85,7 +87,8 @@ impl Job {
             return (progressed, None);
         };
         let until = match &attempt.task {
-            Task::Refresh => attempt.periods.end,
+            // Also in a window that has ended, whose sliding buckets the open one takes further.
+            Task::Refresh => now.wall,
             task => self.until(task, now),
         };
         // A retry keeps its window, even if the clock or the ledger has gone back since.
@@ -114,6 +117,7 @@ impl Job {
         if self.cq.has_sliding_buckets() && call.end > self.covered_until() {
             self.record.progress.ledger.reach = reach.max(Some(call.end));
         }
+        self.sent_until = self.sent_until.max(call.end);
         attempt.flight = Some(Flight {
             ticket,
             periods,
@@ -125,6 +129,7 @@ impl Job {
             may_be_undone,
             deadline: now.uptime.saturating_add(timeout),
         });
+        let zone_id = attempt.work.zone().wire_id().to_owned();
         self.lane_mut(kind).attempt = Some(attempt);
         let definition = self.cq.definition();
         let request = TExecuteCQ {
@@ -132,7 +137,7 @@ impl Job {
             start_time: call.start.0,
             end_time: call.end.0,
             timeout: i64::try_from(timeout.as_millis()).unwrap_or(i64::MAX),
-            zone_id: self.cq.schedule().zone().wire_id().to_owned(),
+            zone_id,
             cq_id: definition.id.clone(),
             username: definition.user.clone(),
         };
@@ -248,6 +253,14 @@ impl Job {
         if let Some(notes) = &mut self.notes {
             notes.avoid = None;
         }
+        let acknowledged = self
+            .record
+            .progress
+            .ledger
+            .ranges(PeriodState::Acknowledged);
+        let acknowledged = acknowledged
+            .filter_map(|one| overlap(&one, &flight.periods))
+            .collect();
         if kind != RunKind::Refresh {
             self.record_rows(kind, &flight);
             // A refresh that was held up must not overwrite these rows with older figures.
@@ -268,6 +281,7 @@ impl Job {
             expired: None,
             ended,
             wrote: Some((kind, flight.periods, flight.rows)),
+            acknowledged,
         })
     }
 
@@ -292,6 +306,7 @@ impl Job {
         let done =
             |old: Option<PeriodState>| old.filter(|old| old.has_rows()).or(Some(PeriodState::Done));
         ledger.periods.change(&(rows_end..end), done);
+        ledger.by_earlier_query.clear(&(start..end));
         ledger.record(&(start..rows_end), PeriodState::Written);
     }
 

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::expected::{DAY_MS, Meter};
+use super::expected::{HOUR_MS, Meter};
 use crate::lab::{Row, Value};
 
 /// One time at which IoTDB has a row, or should have.
 pub struct Comparison {
     pub time: i64,
     /// The length of the window. `None` if no row should be here.
-    pub days: Option<i64>,
+    pub hours: Option<i64>,
     pub stored: Vec<f64>,
     pub expected: Vec<f64>,
 }
 
 impl Comparison {
     pub fn matches(&self) -> bool {
-        self.days.is_some() && self.stored == self.expected
+        self.hours.is_some() && self.stored == self.expected
     }
 }
 
@@ -33,7 +33,7 @@ pub fn compare(meter: &Meter, windows: &[Range<i64>], rows: &[Row]) -> Vec<Compa
             .flat_map(|row| &row.values);
         Comparison {
             time,
-            days: window.map(|window| (window.end - window.start) / DAY_MS),
+            hours: window.map(|window| (window.end - window.start) / HOUR_MS),
             stored: values.filter_map(Value::number).collect(),
             expected: window
                 .map(|window| meter.max_and_min(window))
@@ -45,7 +45,7 @@ pub fn compare(meter: &Meter, windows: &[Range<i64>], rows: &[Row]) -> Vec<Compa
 
 #[cfg(test)]
 mod tests {
-    use super::super::expected::{months_of_2024, year_2024};
+    use super::super::expected::{DAY_MS, months_of_2024, year_2024};
     use super::*;
 
     #[test]

@@ -54,6 +54,19 @@ pub fn months_of_2024(day: i64) -> Vec<Range<i64>> {
         .collect()
 }
 
+/// The zone of [`days_of_clock_changes`].
+pub const DAILY_ZONE: &str = "Europe/Berlin";
+
+/// Berlin's March 31 and October 27 of 2024, each with the days beside it.
+pub fn days_of_clock_changes() -> [Vec<Range<i64>>; 2] {
+    // A month, its first day here, and the hours east of UTC at four midnights.
+    [(2, 30, [1, 1, 2, 2]), (9, 26, [2, 2, 1, 1])].map(|(month, day, offsets)| {
+        let in_utc = midnight(JANUARY_2024 + month, day) + ZONE_OFFSET_MS;
+        let edge = |n: usize| in_utc + n as i64 * DAY_MS - offsets[n] * HOUR_MS;
+        (0..3).map(|n| edge(n)..edge(n + 1)).collect()
+    })
+}
+
 /// From the same day and time a month earlier, up to `end`.
 pub fn month_before(end: i64) -> Range<i64> {
     let mut month = 0;

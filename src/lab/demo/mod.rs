@@ -1,4 +1,4 @@
-//! Monthly CQs on a real, unmodified IoTDB, checked against plain day counting.
+//! Monthly and daily CQs on a real, unmodified IoTDB, checked against plain day counting.
 
 mod compare;
 mod expected;
@@ -9,7 +9,10 @@ use std::time::{Duration, SystemTime};
 
 pub use self::compare::Comparison;
 use self::compare::compare;
-use self::expected::{DAY_MS, HOUR_MS, Meter, ZONE, month_before, months_of_2024, year_2024};
+use self::expected::{
+    DAILY_ZONE, DAY_MS, HOUR_MS, Meter, ZONE, days_of_clock_changes, month_before, months_of_2024,
+    year_2024,
+};
 use super::{
     Cluster, ClusterOptions, LabError, Login, Row, Session, Shim, ShimOptions, Value, poll,
 };
@@ -23,7 +26,6 @@ const LIVE_WAIT_LIMIT: Duration = Duration::from_secs(120);
 /// A demo that has run. Its nodes and its shim run on until it is dropped.
 pub struct Demo {
     pub results: Vec<CqResult>,
-    pub zone: Zone,
     pub login: Login,
     pub shim: Shim,
     pub cluster: Cluster,
@@ -33,6 +35,7 @@ pub struct Demo {
 pub struct CqResult {
     pub title: &'static str,
     pub statement: String,
+    pub zone: Zone,
     pub rows: Vec<Comparison>,
 }
 
@@ -41,6 +44,8 @@ struct Example<'a> {
     title: &'static str,
     id: &'static str,
     resample: String,
+    group_by: &'static str,
+    zone: &'static str,
     /// It writes to `{target}_max` and `{target}_min`.
     target: &'static str,
     meter: &'a Meter,
@@ -52,6 +57,7 @@ impl Example<'_> {
         let Self {
             id,
             resample,
+            group_by,
             target,
             meter: Meter { device, .. },
             ..
@@ -63,7 +69,7 @@ impl Example<'_> {
                SELECT max_value(s), min_value(s)\n  \
                INTO {device}({target}_max, {target}_min)\n  \
                FROM {device}\n  \
-               GROUP BY(1mo)\n\
+               GROUP BY({group_by})\n\
              END"
         )
     }
@@ -86,6 +92,7 @@ impl Example<'_> {
         Ok(CqResult {
             title: self.title,
             statement: self.statement(),
+            zone: load_zone(self.zone)?,
             rows: compare(self.meter, &self.windows, &self.rows(session)?),
         })
     }
@@ -96,8 +103,6 @@ impl Demo {
 
     /// `binary` is the `cq-shim` program. `step` is told the number and the text of each step.
     pub fn run(binary: PathBuf, step: impl Fn(usize, &str)) -> Result<Self, LabError> {
-        let zone = Zone::load(ZONE).map_err(|error| LabError::Setup(error.to_string()))?;
-
         step(1, "Starting a stock IoTDB: one ConfigNode and one DataNode");
         let mut cluster = Cluster::start(&ClusterOptions::default())?;
 
@@ -131,30 +136,37 @@ impl Demo {
 
         step(
             4,
-            "Creating two monthly CQs through the shim's SQL port, and backfilling 2024",
+            "Creating two monthly CQs and a daily one through the shim's SQL port, and backfilling 2024",
         );
         let mut examples = Vec::from(backfilled_examples(&year));
-        let (from, to) = (year.period.start.to_string(), year.period.end.to_string());
+        examples.push(daily_example(&year));
         for example in &examples {
             example.create(&mut session)?;
-            shim.run(&["backfill", example.id, "--from", &from, "--to", &to])?;
+            for windows in example.windows.chunk_by(|a, b| a.end == b.start) {
+                let [from, to] =
+                    [windows[0].start, windows[windows.len() - 1].end].map(|ms| ms.to_string());
+                shim.run(&["backfill", example.id, "--from", &from, "--to", &to])?;
+            }
         }
 
         step(
             5,
-            "Creating a third that is due in a few seconds, and waiting for the scheduler",
+            "Creating one that is due in a few seconds, and waiting for the scheduler",
         );
-        examples.push(run_live(&recent, &zone, &mut session)?);
+        examples.push(run_live(&recent, &load_zone(ZONE)?, &mut session)?);
 
         let results = examples.iter().map(|example| example.check(&mut session));
         Ok(Self {
             results: results.collect::<Result<_, _>>()?,
-            zone,
             login,
             shim,
             cluster,
         })
     }
+}
+
+fn load_zone(id: &str) -> Result<Zone, LabError> {
+    Zone::load(id).map_err(|error| LabError::Setup(error.to_string()))
 }
 
 fn now_ms() -> i64 {
@@ -167,6 +179,8 @@ fn backfilled_examples(meter: &Meter) -> [Example<'_>; 2] {
             title: "One row for each calendar month. Stock IoTDB counts every month as 30 days.",
             id: "cq_monthly_spread",
             resample: "EVERY 1mo RANGE 1mo".into(),
+            group_by: "1mo",
+            zone: ZONE,
             target: "monthly",
             meter,
             windows: months_of_2024(1),
@@ -175,11 +189,26 @@ fn backfilled_examples(meter: &Meter) -> [Example<'_>; 2] {
             title: "Anchored on the 31st: a shorter month ends on its last day, and the 31st returns.",
             id: "cq_month_end",
             resample: "EVERY 1mo BOUNDARY 2024-01-31T00:00:00+08:00".into(),
+            group_by: "1mo",
+            zone: ZONE,
             target: "month_end",
             meter,
             windows: months_of_2024(31),
         },
     ]
+}
+
+fn daily_example(meter: &Meter) -> Example<'_> {
+    Example {
+        title: "Local days. When Berlin's clocks change, a day has 23 or 25 hours.",
+        id: "cq_daily",
+        resample: format!("EVERY 1day WITH (zone = '{DAILY_ZONE}')"),
+        group_by: "1day",
+        zone: DAILY_ZONE,
+        target: "daily",
+        meter,
+        windows: days_of_clock_changes().concat(),
+    }
 }
 
 /// Returns once the scheduler has written the row, or should have long ago.
@@ -190,14 +219,13 @@ fn run_live<'a>(
 ) -> Result<Example<'a>, LabError> {
     for lead_ms in LIVE_LEADS_MS {
         let due = (now_ms() / 1_000 + 1) * 1_000 + lead_ms;
-        let boundary = zone
-            .format(Timestamp(due), Precision::Ms)
-            .replacen(' ', "T", 1)
-            .replace(' ', "");
+        let boundary = zone.literal(Timestamp(due), Precision::Ms);
         let example = Example {
             title: "Run by the scheduler just now, over the month that ended at its BOUNDARY.",
             id: "cq_live",
             resample: format!("EVERY 1mo BOUNDARY {boundary}"),
+            group_by: "1mo",
+            zone: ZONE,
             target: "live",
             meter,
             windows: vec![month_before(due)],

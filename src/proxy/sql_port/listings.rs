@@ -2,7 +2,7 @@
 
 use crate::calendar::{Timestamp, Zone};
 use crate::cq::{Pattern, Policy, RunKind, RunResult, State};
-use crate::engine::{CqHistory, CqStatus, Edge, Health, Neighbours, Refusal};
+use crate::engine::{CqHistory, CqStatus, Edge, Health, Neighbours, Refusal, describe_past};
 use crate::sql::{self, Explanation, Options, quote_id, wrapper};
 use crate::wire::ColumnType::{Int64, Text};
 use crate::wire::{Cell, ColumnType, ResultSet, TCQEntry};
@@ -10,9 +10,10 @@ use crate::wire::{Cell, ColumnType, ResultSet, TCQEntry};
 /// A listing is one frame, and IoTDB's Java clients take 64 MiB by default.
 const BYTES_MAX: usize = 60 << 20;
 
-const DETAILS: [(&str, ColumnType); 15] = [
+const DETAILS: [(&str, ColumnType); 16] = [
     ("CQId", Text),
     ("RunBy", Text),
+    ("Kind", Text),
     ("Owner", Text),
     ("Zone", Text),
     ("Health", Text),
@@ -87,6 +88,7 @@ fn shim_details(cq: &CqStatus) -> Details {
     [
         text(&cq.id),
         text("cq-shim"),
+        text(if cq.calendar { "calendar" } else { "fixed" }),
         text(&cq.user),
         text(&cq.zone),
         text(cq.health.name()),
@@ -99,7 +101,11 @@ fn shim_details(cq: &CqStatus) -> Details {
         option("refresh"),
         option("after"),
         options.since.as_ref().and_then(text),
-        text(sql::full_statement(&cq.sql, &options)),
+        text(sql::full_statement(
+            &cq.sql,
+            &options,
+            cq.boundary.map(|time| (time, cq.precision)),
+        )),
     ]
 }
 
@@ -121,7 +127,7 @@ fn note(cq: &CqStatus) -> Option<String> {
         let (done, total) = (backfill.done, backfill.total);
         format!("a backfill {state} at {done} of {total} windows")
     });
-    let notes = Vec::from_iter(remark.into_iter().chain(backfills));
+    let notes = Vec::from_iter(remark.into_iter().chain(backfills).chain(describe_past(cq)));
     (!notes.is_empty()).then(|| notes.join("; "))
 }
 
@@ -137,6 +143,7 @@ fn stock_details(cq: &TCQEntry) -> Details {
     DETAILS.map(|(column, _)| match column {
         "CQId" => text(&cq.cq_id),
         "RunBy" => text("ConfigNode"),
+        "Kind" => text("fixed"),
         "Note" => note.clone(),
         "Definition" => text(&cq.sql),
         _ => None,
@@ -192,11 +199,9 @@ pub(super) fn explanation(explained: &Explanation, neighbours: &Neighbours) -> R
     for (name, value) in options.written().iter().filter(|(name, _)| *name != "zone") {
         add("Option", &format!("{name} = {value}"));
     }
-    let ticks_per_ms = explained.precision().ticks_per_second() / 1_000;
-    let delay = ticks_per_ms.saturating_mul(options.delay_ms.unwrap_or(0) as i64);
     for run in &explained.runs {
-        let due = Timestamp(run.execution.0.saturating_add(delay));
-        let [due, start, end] = [due, run.start, run.end].map(|time| explained.time(time));
+        let [due, start, end] =
+            [run.execution, run.start, run.end].map(|time| explained.time(time));
         add("Run", &format!("{due} for [{start}, {end})"));
     }
     let footprint = sql::footprint(&cq.query_body);

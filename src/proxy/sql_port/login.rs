@@ -87,13 +87,14 @@ pub(super) async fn check_privilege(
     data_node: &mut Side,
 ) -> Result<Option<TSStatus>, WireError> {
     let id = wrapper::probe_id(Uuid::new_v4());
-    let probe = statement.replaced_by(&format!("DROP CQ {}", quote_id(&id)))?;
-    let reply = ask(data_node, &probe).await?;
-    let SqlExecuteStatementResult { result_value } = Message::read(&reply)?.decode()?;
-    let mut status = required(result_value)?.status;
+    let probe = format!("DROP CQ {}", quote_id(&id));
+    let mut status = try_instead(statement, &probe, data_node).await?;
     // A shim answers 200, and a stock ConfigNode that it lacks this very id. The DataNode asks
     // neither before its check has passed.
-    let names_id = status.message.as_ref().is_some_and(|text| text.contains(&id));
+    let names_id = status
+        .message
+        .as_ref()
+        .is_some_and(|text| text.contains(&id));
     if status.is_success() || (status.code == code::NO_SUCH_CQ && names_id) {
         return Ok(None);
     }
@@ -105,6 +106,17 @@ pub(super) async fn check_privilege(
         status.message = Some(format!("IoTDB could not check your privilege: {cause}"));
     }
     Ok(Some(status))
+}
+
+/// The DataNode's answer to `sql`, sent in the place of `statement`.
+pub(super) async fn try_instead(
+    statement: &TextField<'_>,
+    sql: &str,
+    data_node: &mut Side,
+) -> Result<TSStatus, WireError> {
+    let reply = ask(data_node, &statement.replaced_by(sql)?).await?;
+    let SqlExecuteStatementResult { result_value } = Message::read(&reply)?.decode()?;
+    Ok(required(result_value)?.status)
 }
 
 /// Makes a call that the client doesn't see, on the client's own connection to the DataNode.

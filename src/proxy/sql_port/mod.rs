@@ -125,7 +125,12 @@ impl SqlPort {
         let login = state.login();
         let audit = Audit::of(&command, login.as_ref());
         if !self.needs_shim(&command) {
-            return Ok(Verdict::Observe(Rewording::None.restate(audit)));
+            let mistake = match &command {
+                Command::Create(create) => create.mistake_in_body(),
+                _ => None,
+            };
+            let rewording = mistake.map_or(Rewording::None, Rewording::Mistake);
+            return Ok(Verdict::Observe(rewording.restate(audit)));
         }
         let execute = Execute {
             call,
@@ -140,7 +145,9 @@ impl SqlPort {
         }
 
         // A DataNode goes by the connection alone, and would take a forged or closed session id.
-        let session_id = call.decode().map(|SqlExecuteStatementArgs { req }| req.session_id);
+        let session_id = call
+            .decode()
+            .map(|SqlExecuteStatementArgs { req }| req.session_id);
         let login = login.filter(|login| session_id.is_ok_and(|id| id == login.session_id));
         let Some((login, data_node)) = login.zip(data_node) else {
             let cause = "this session is not open on this connection; log in again";
@@ -168,6 +175,11 @@ impl SqlPort {
         if let Some(refusal) = login::check_privilege(&execute.statement, data_node).await? {
             return execute.answer(refusal);
         }
+        if let Task::Explain { statement, .. } = &task
+            && let Some(refusal) = self.try_create(&execute, statement, data_node).await?
+        {
+            return execute.answer(refusal);
+        }
         if client.has_gone() {
             return Ok(Verdict::Abandon);
         }
@@ -181,13 +193,34 @@ impl SqlPort {
         }
     }
 
-    async fn create(&self, execute: Execute<'_>, create: &Statement) -> Result<Verdict, WireError> {
+    async fn admit(&self, create: &Statement) -> Result<(), TSStatus> {
         if create.is_calendar() && !self.upgrades {
             let cause = "this cq-shim is set not to run CQs by the calendar: use fixed \
                          durations, or ask its operator";
-            return execute.answer(TSStatus::of(code::SEMANTIC_ERROR, cause));
+            return Err(TSStatus::of(code::SEMANTIC_ERROR, cause));
         }
-        if let Err(refusal) = self.route.admit_wrapper().await {
+        self.route.admit_wrapper().await
+    }
+
+    /// Takes an explained statement the whole way of a CREATE, on which it changes nothing.
+    async fn try_create(
+        &self,
+        execute: &Execute<'_>,
+        explained: &Statement,
+        data_node: &mut Side,
+    ) -> Result<Option<TSStatus>, WireError> {
+        if let Err(refusal) = self.admit(explained).await {
+            return Ok(Some(refusal));
+        }
+        let wrapped = wrapper::Wrapped::new(explained.clone());
+        let mut status = login::try_instead(&execute.statement, wrapped.sql(), data_node).await?;
+        status.message = status.message.map(|message| wrapped.restate(&message));
+        let rewording = Rewording::Wrapper(Box::new(wrapped));
+        Ok((!status.is_success()).then(|| rewording.status_for(&status).unwrap_or(status)))
+    }
+
+    async fn create(&self, execute: Execute<'_>, create: &Statement) -> Result<Verdict, WireError> {
+        if let Err(refusal) = self.admit(create).await {
             return execute.answer(refusal);
         }
         if execute.client.has_gone() {
@@ -204,9 +237,7 @@ impl SqlPort {
         let Ok(SqlExecuteBatchStatementArgs { req }) = call.decode() else {
             return Ok(Verdict::Forward);
         };
-        let needs_shim = |sql: &String| {
-            matches!(Command::read(sql), Some(Ok(command)) if self.needs_shim(&command))
-        };
+        let needs_shim = |sql: &String| matches!(Command::read(sql), Some(Ok(command)) if self.needs_shim(&command));
         let Some(position) = req.statements.iter().position(needs_shim) else {
             return Ok(Verdict::Forward);
         };

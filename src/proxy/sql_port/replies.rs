@@ -32,7 +32,10 @@ pub(super) fn with_status(call: &Message, mut status: TSStatus) -> Result<Vec<u8
 /// The refusal for a table-model session, if that is what a DataNode's answer to a CQ statement
 /// comes from. Only that model's parser words its errors this way.
 pub(super) fn wrong_model(status: &TSStatus) -> Option<TSStatus> {
-    let (_, problem) = status.message.as_ref()?.split_once(": mismatched input '")?;
+    let (_, problem) = status
+        .message
+        .as_ref()?
+        .split_once(": mismatched input '")?;
     let (word, _) = problem.split_once("'. Expecting: ")?;
     let cause = "CQs are for the tree model, and this session uses the table model: \
                  connect with sql_dialect=tree";
@@ -78,7 +81,13 @@ impl Audit {
         let is_denial = [code::NO_PERMISSION, code::NOT_LOGIN].contains(&status.code);
         if let Some(user) = self.user.as_ref().filter(|_| self.changes || is_denial) {
             let (statement, cq) = (self.statement, self.cq.as_ref().map(tracing::field::debug));
-            info!(?user, statement, cq, status = status.code, "a SQL statement");
+            info!(
+                ?user,
+                statement,
+                cq,
+                status = status.code,
+                "a SQL statement"
+            );
         }
     }
 }
@@ -117,9 +126,13 @@ impl Rewording {
         })
     }
 
-    fn status_for(&self, status: &TSStatus) -> Option<TSStatus> {
+    pub(super) fn status_for(&self, status: &TSStatus) -> Option<TSStatus> {
         match (self, status.code) {
             (Self::Mistake(mistake), code::SQL_PARSE_ERROR) => {
+                Some(TSStatus::of(code::SQL_PARSE_ERROR, mistake.to_string()))
+            }
+            (Self::Wrapper(wrapped), code::SQL_PARSE_ERROR) => {
+                let mistake = wrapped.typed().mistake_in_body()?;
                 Some(TSStatus::of(code::SQL_PARSE_ERROR, mistake.to_string()))
             }
             (Self::Drop { if_exists: true }, code::NO_SUCH_CQ) => {

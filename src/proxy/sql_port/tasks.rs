@@ -10,7 +10,7 @@ use crate::engine::{
 };
 use crate::iotdb::StockCall;
 use crate::proxy::Cqs;
-use crate::sql::{self, Creation, Explanation, Options, Periods, Statement, runs_from};
+use crate::sql::{Creation, Explanation, Options, Periods, Statement};
 use crate::wire::ResultSet;
 
 /// How many runs EXPLAIN shows.
@@ -32,15 +32,7 @@ pub enum Task {
 
 impl Task {
     pub(super) fn alter(id: String, options: Options) -> Self {
-        let set = Set {
-            id: id.clone(),
-            after: options.after,
-            infer: options.infer,
-            refresh_ms: options.refresh_ms,
-            delay_ms: options.delay_ms,
-            since: options.since,
-        };
-        Self::Steer(id, Request::Set(set))
+        Self::Steer(id.clone(), Request::Set(Set::of(id, options)))
     }
 
     pub(super) fn pause(id: String) -> Self {
@@ -82,7 +74,7 @@ impl Cqs {
                 statement,
                 zone,
                 user,
-            } => self.explain(*statement, &zone, &user).await?,
+            } => self.explain(*statement, zone, &user).await?,
         }))
     }
 
@@ -112,18 +104,20 @@ impl Cqs {
     async fn explain(
         &self,
         statement: Statement,
-        zone: &str,
+        zone: String,
         user: &str,
     ) -> Result<ResultSet, Refusal> {
         let (binding, now) = self.binding_and_time()?;
+        let zone = self.zone_for(&statement, zone).await?;
         let creation = Creation {
-            zone,
+            zone: &zone,
             user,
             precision: binding.precision,
             now,
             min_every: Some(self.options.min_every),
         };
-        let explanation = explanation(statement, &creation).map_err(Refusal::invalid)?;
+        let explanation = Explanation::of(statement, &creation, RUNS_SHOWN);
+        let explanation = explanation.map_err(Refusal::invalid)?;
         let definition = explanation.cq.definition();
         let query = Query {
             id: definition.id.clone(),
@@ -132,17 +126,4 @@ impl Cqs {
         let neighbours = self.leader.submit(Request::Neighbours(query)).await?;
         Ok(listings::explanation(&explanation, &neighbours))
     }
-}
-
-fn explanation(statement: Statement, creation: &Creation) -> Result<Explanation, sql::Error> {
-    statement.check_id()?;
-    let definition = statement.define(creation)?;
-    statement.check_body()?;
-    let cq = definition.to_cq(creation.precision)?;
-    Ok(Explanation {
-        runs: Vec::from_iter(runs_from(cq.schedule(), creation.now).take(RUNS_SHOWN)),
-        statement,
-        cq,
-        created: creation.now,
-    })
 }

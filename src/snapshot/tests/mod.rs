@@ -277,6 +277,7 @@ prop_compose! {
                 boundary: Timestamp(boundary),
                 boundary_explicit: boundary != 0,
                 grouping: None,
+earlier: Vec::new(),
             },
             token: Token(Uuid::nil()),
             state,

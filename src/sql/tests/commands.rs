@@ -160,12 +160,12 @@ fn a_stored_statement_is_written_with_its_options() {
         zone: Some("+08:00".to_owned()),
         ..altered("SET (delay = 1h)")
     };
-    let full = full_statement(stored, &options);
+    let full = full_statement(stored, &options, None);
     assert_eq!(
         full,
-        "CREATE CQ c\nresample every 1d\nWITH (zone = '+08:00', delay = 1h)\nBEGIN\n  \
-         select a - - b\n, */ * into root.a(t, u) from root.b\nEND"
+        "CREATE CQ c resample every 1d WITH (zone = '+08:00', delay = 1h) BEGIN \
+         select a - - b , */ * into root.a(t, u) from root.b END"
     );
     assert_eq!(Statement::read(&full).unwrap().options(), &options);
-    assert_eq!(full_statement("?", &options), "?");
+    assert_eq!(full_statement("?", &options, None), "?");
 }

@@ -88,7 +88,7 @@ fn a_window_must_be_able_to_hold_a_monthly_bucket() {
     for (clause, group_by) in [
         ("EVERY 1mo", "32d"),
         ("EVERY 1d", "30d"),
-        ("EVERY 1d RANGE 1mo", "1mo"),
+        ("EVERY 1w RANGE 1mo", "1mo"),
         ("EVERY 1d RANGE 28d", "1mo"),
         ("EVERY 1mo RANGE 1mo6h, 6h", "1mo"),
         ("EVERY 1mo RANGE 3mo", "3mo, 1mo"),

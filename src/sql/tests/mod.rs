@@ -1,7 +1,9 @@
 mod commands;
 mod comments;
+mod files;
 mod flaws;
 mod footprint;
+mod one_grid;
 mod patterns;
 mod reader;
 mod shape;

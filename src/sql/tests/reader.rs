@@ -72,7 +72,7 @@ fn group_by_time_is_found_in_each_form() {
     ] {
         let body = body(tail);
         let read = Body::read(&body, 0..body.len()).expect(tail);
-        let grouping = read.monthly_grouping(Ms).expect(tail);
+        let grouping = read.calendar_grouping(Ms).expect(tail);
         assert_eq!(grouping.map(|g| &body[g.durations_at]), durations);
     }
 }
@@ -104,7 +104,7 @@ fn errors_point_at_the_place() {
         ("CREATE CQ c BEGIN SELECT s FROM root.end", 1, 41, "expected END"),
         ("CREATE CQ c BEGIN SELECT s; END", 1, 27, "expected END"),
         ("CREATE CQ c BEGIN SELECT s END; SHOW CQS", 1, 33, "nothing after"),
-        ("CREATE CQ c BEGIN\nSELECT s GROUP BY(1week) END", 2, 19, "\"1week\""),
+        ("CREATE CQ c BEGIN\nSELECT s GROUP BY(2weeks) END", 2, 19, "\"2weeks\""),
         ("CREATE CQ c BEGIN SELECT s GROUP BY 1mo END", 1, 37, "GROUP BY(1mo), found \"1mo\""),
         ("CREATE CQ c BEGIN SELECT s GROUP BY（1mo） END", 1, 36, "found \"（\""),
         ("CREATE CQ c BEGIN SELECT s GROUP BY(1d), (1mo) END", 1, 42, "second time"),

@@ -9,7 +9,11 @@ fn shape(definition: &Definition, precision: Precision) -> Shape {
 }
 
 pub(super) fn flaw(definition: &Definition, precision: Precision) -> Option<String> {
-    definition.load(precision).unwrap().flaw
+    definition
+        .load(precision)
+        .unwrap()
+        .flaw
+        .map(|flaw| flaw.cause)
 }
 
 /// A CQ that was stored with this body, and never passed today's checks.

@@ -31,7 +31,7 @@ fn nothing_else_is_wrapped() {
     for other in [
         "SELECT avg(s) FROM root.a GROUP BY([0, 9), 1mo)",
         &sql("EVERY 30d BOUNDARY now() - 1mo", ""),
-        &sql("EVERY 1mo", "GROUP BY(1week)"),
+        &sql("EVERY 1mo", "GROUP BY(2weeks)"),
         wrapper.sql(),
     ] {
         assert!(wrap(other).is_none(), "{other}");

@@ -21,10 +21,11 @@ pub fn can_be_run(definition: &Definition, precision: Precision) {
     if let Some(before) = first.0.checked_sub(1) {
         assert!(schedule.occurrence(Index(before)).unwrap().execution < now(precision));
     }
-    assert!(window.start < window.end && window.timeout_ms > 0);
+    assert!(window.start <= window.end && window.timeout_ms > 0);
 
     let calls = cq.calls(&window);
-    assert_eq!(calls[0].start, window.start);
+    let start = calls.first().map_or(window.end, |call| call.start);
+    assert_eq!(start, window.start);
     assert!(calls.is_sorted_by(|earlier, later| earlier.start < later.start));
     for call in calls {
         assert!(call.start < call.end && call.end <= window.end);

@@ -1,5 +1,6 @@
 //! What holds for any bytes, one function to a parser. Each tells whether its input was accepted.
 
+mod command;
 mod definition;
 mod frame;
 mod query;
@@ -9,6 +10,7 @@ mod statement;
 mod wrapper;
 mod zone;
 
+pub use command::command;
 pub use frame::frame;
 pub use request::request;
 pub use snapshot::snapshot;

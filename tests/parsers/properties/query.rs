@@ -26,7 +26,10 @@ pub fn any_text_is_read(text: &str) {
     // Loading checks the buckets.
     let loaded = stored.load(Precision::Ms).unwrap();
     assert_eq!(loaded.footprint.sources, found.sources);
-    loaded.flaw.iter().for_each(assert_brief);
+    loaded
+        .flaw
+        .iter()
+        .for_each(|flaw| assert_brief(&flaw.cause));
 }
 
 pub fn shape_agrees_with_creation(accepted: &Definition, precision: Precision) {

@@ -3,6 +3,7 @@
 mod dependencies;
 mod merging;
 mod policies;
+mod replacing;
 mod rows;
 
 use super::*;
@@ -99,7 +100,7 @@ impl Bench {
 
     fn create(&mut self, id: &str, clauses: &str, body: &str) -> Result<Reply, Refusal> {
         let sql = format!("CREATE CQ {id} RESAMPLE {clauses} BEGIN {body} END");
-        let definition = Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap();
+        let definition = Definition::stored(&sql, "UTC", Precision::Ms).unwrap();
         let new = NewCq::new(definition, Token::fresh(), self.now.wall);
         self.submit(Request::Create(Box::new(new)))
     }

@@ -251,7 +251,7 @@ fn sliding_buckets_do_not_shrink_when_the_clock_steps_back() {
     let mut bench = Bench::new(1);
     let body = SUM.replace("1mo", "3d, 1d");
     bench.create("cq", "EVERY 1d RANGE 3d", &body).unwrap();
-    let (id, refresh_ms) = ("cq".to_owned(), Some(86_400_000));
+    let (id, refresh_ms) = ("cq".to_owned(), Some(3_600_000));
     let set = Set {
         id,
         refresh_ms,

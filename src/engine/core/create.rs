@@ -1,0 +1,129 @@
+//! CREATE, and CQs that come from elsewhere.
+
+use std::collections::BTreeMap;
+
+use super::Core;
+use super::catalog::text_bytes;
+use super::decide::{Decision, reply};
+use super::options::refuse_cycle;
+use crate::calendar::Index;
+use crate::cq::{Definition, Entry, History, Progress, State, Steering};
+use crate::engine::clock::Now;
+use crate::engine::job::{Change, Job};
+use crate::engine::{IfExists, NewCq, Refusal};
+
+impl Core {
+    pub(super) fn create(&self, new: &NewCq, now: Now) -> Result<Decision, Refusal> {
+        let decision = match (&new.if_exists, self.find(&new.definition.id)) {
+            (_, Err(Refusal::NoSuchCq(_))) => {
+                Decision::Insert(vec![Box::new(self.new_job(new, now)?)])
+            }
+            (IfExists::Keep, _) => reply(()),
+            // It is a repeat of one that succeeded.
+            (_, Ok((_, job))) if job.token == new.token => reply(()),
+            (IfExists::Refuse, _) => return Err(Refusal::Exists(new.definition.id.clone())),
+            (IfExists::Replace | IfExists::TakeOver(_), found) => {
+                let (key, old) = found?;
+                let replacement = Box::new(self.replacement(old, new, now)?);
+                Decision::Change(key, Change::Replace(replacement), Some(().into()))
+            }
+        };
+        Ok(if new.is_dry_run { reply(()) } else { decision })
+    }
+
+    fn new_job(&self, new: &NewCq, now: Now) -> Result<Job, Refusal> {
+        let mut job = match &new.if_exists {
+            IfExists::TakeOver(Some(stock)) => {
+                let stock = self.first_job(stock, new, Progress::at)?;
+                let replacement = self.replacement(&stock, new, now)?;
+                self.draft(&replacement.applied_to(&stock))?
+            }
+            _ => {
+                let plain = self.first_job(&new.definition, new, Progress::new)?;
+                let steering = self.steering(&plain, &new.options, now)?;
+                let mut entry = Entry {
+                    steering,
+                    ..plain.entry()
+                };
+                let mut cq = plain.cq;
+                cq.set_delay(entry.steering.delay_ms);
+                let next = cq.schedule().first_not_before(new.created);
+                entry.progress.next = next.map_err(Refusal::invalid)?;
+                let mut job = self.draft(&entry)?;
+                self.require_room(1, text_bytes(&entry.definition))?;
+                self.vet(&job)?;
+                let history = self.history_backfill(&job, None, now)?;
+                job.record.progress.ledger.backfills.extend(history);
+                job
+            }
+        };
+        if let IfExists::TakeOver(_) = new.if_exists {
+            (job.record.state, job.record.steering.is_taking_over) = (State::Adopting, true);
+        }
+        self.inherit_debt(&mut job);
+        Ok(job)
+    }
+
+    /// A CQ without options, whose next run is the first after `new` was sent.
+    fn first_job(
+        &self,
+        definition: &Definition,
+        new: &NewCq,
+        progress: fn(Index) -> Progress,
+    ) -> Result<Job, Refusal> {
+        let schedule = definition.schedule(self.precision);
+        let next = schedule.and_then(|schedule| schedule.first_not_before(new.created));
+        self.draft(&Entry {
+            definition: definition.clone(),
+            token: new.token,
+            state: State::Active,
+            progress: progress(next.map_err(Refusal::invalid)?),
+            steering: Steering::default(),
+        })
+    }
+
+    /// A job that is not in the catalog, with its owner's id and its TTLs.
+    pub(super) fn draft(&self, entry: &Entry) -> Result<Job, Refusal> {
+        let invalid = |cause| Refusal::Invalid(format!("CQ {}: {cause}", entry.definition.id));
+        let (mut job, _) = self.job_of(entry, History::default()).map_err(invalid)?;
+        if let Some(owner) = self.surveys.owner_of(&job) {
+            job.record.steering.user_id = owner.id;
+        }
+        let (ttls, short_ttl) = self.surveys.judge_ttls(&job);
+        if ttls != job.notes().ttls {
+            (job.notes_mut().ttls, job.notes_mut().short_ttl) = (ttls, short_ttl);
+        }
+        Ok(job)
+    }
+
+    pub(super) fn insert(&self, entries: &[Entry]) -> Result<Decision, Refusal> {
+        if (entries.iter()).all(|entry| self.find_exact(&entry.definition.id, entry.token).is_ok())
+        {
+            return Ok(reply(()));
+        }
+        let mut after = BTreeMap::new();
+        for entry in entries {
+            let id = &entry.definition.id;
+            if self.has(id)
+                || after
+                    .insert(id.as_str(), &entry.steering.after[..])
+                    .is_some()
+            {
+                return Err(Refusal::Exists(id.clone()));
+            }
+        }
+        let bytes = entries.iter().map(|entry| text_bytes(&entry.definition));
+        self.require_room(entries.len(), bytes.sum())?;
+        let mut jobs = Vec::with_capacity(entries.len());
+        for entry in entries {
+            // The catalog may hold CQs that wait for this one already.
+            refuse_cycle(&entry.definition.id, |of| {
+                after.get(of).copied().unwrap_or_else(|| self.after(of))
+            })?;
+            let mut job = self.draft(entry)?;
+            self.inherit_debt(&mut job);
+            jobs.push(Box::new(job));
+        }
+        Ok(Decision::Insert(jobs))
+    }
+}

@@ -1,0 +1,156 @@
+//! CREATE as a DataNode sends it, which may replace a CQ of the shim or of the ConfigNode.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tracing::info;
+
+use super::statements::Failure;
+use super::{Cqs, Manage};
+use crate::calendar::Span;
+use crate::cq::{Definition, Entry, State, Token};
+use crate::engine::{CqHistory, CqStatus, IfExists, NewCq, OneCq, Refusal, Request, Set};
+use crate::iotdb::StockCall;
+use crate::leader::Gate;
+use crate::sql::{self, Creation, Statement, wrapper};
+use crate::test_hooks::crash_point;
+use crate::wire::{self, Rules, TCQEntry, TCreateCQReq, code};
+
+/// How long a CQ for the ConfigNode waits for the leader to say whether its id is free.
+const LOOKUP_LIMIT: Duration = Duration::from_secs(6);
+
+pub(super) enum Taken {
+    ByShim,
+    ByConfigNode,
+}
+
+impl Cqs {
+    pub(super) async fn create(&self, request: &TCreateCQReq) -> Result<Taken, Failure> {
+        let stock = self.stock_cqs().await?;
+        let legacy_calendar = self.options.legacy_calendar;
+        let gate = self.leader.gate().await;
+        let is_wrapped = wrapper::is_wrapped_id(&request.cq_id);
+        let may_relay = self.options.manage == Manage::Calendar || matches!(gate, Gate::Closed(_));
+        if may_relay && !is_wrapped && !wire::is_calendar(request, legacy_calendar)? {
+            // The cluster's own CQs don't wait for a shim that is down. A clash shows as a stray.
+            let id = request.cq_id.clone();
+            let lookup = self.leader.submit(Request::History(OneCq { id }));
+            if let Ok(Ok(CqHistory { cq, .. })) = timeout(LOOKUP_LIMIT, lookup).await {
+                return Err(Refusal::Exists(cq.id).into());
+            }
+            return Ok(Taken::ByConfigNode);
+        }
+
+        let typed = is_wrapped.then(|| wrapper::unwrap(&request.cq_id, &request.sql).ok());
+        let (typed, mut request) = (typed.flatten(), request.clone());
+        if let Some(typed) = &typed {
+            request.zone_id = self.zone_for(typed, request.zone_id).await?;
+        }
+        let (binding, now) = self.binding_and_time()?;
+        let rules = Rules {
+            legacy_calendar,
+            precision: binding.precision,
+            min_every: self.options.min_every,
+            now,
+            counts_months_in_request_zone: self.cluster.release().counts_months_in_request_zone(),
+        };
+        let mut new = NewCq::new(wire::normalize(&request, &rules)?, Token::fresh(), now);
+        let id = new.definition.id.clone();
+        if let Some(typed) = typed {
+            new.options = Set::of(id.clone(), typed.options().clone());
+            new.is_dry_run = typed.is_explained();
+            new.if_exists = match typed.if_exists() {
+                sql::IfExists::Refuse if !new.is_dry_run => IfExists::Refuse,
+                sql::IfExists::Keep if !new.is_dry_run => IfExists::Keep,
+                _ => IfExists::Replace,
+            };
+        }
+        let replaces = matches!(new.if_exists, IfExists::Replace) && !new.is_dry_run;
+        let stock = stock.iter().find(|entry| entry.cq_id == id);
+        match (stock, &new.if_exists) {
+            (None, _) => {}
+            (Some(_), IfExists::Refuse) => return Err(Refusal::Exists(id).into()),
+            (Some(_), IfExists::Keep) => return Ok(Taken::ByShim),
+            (Some(stock), _) => {
+                let stock = stock_definition(stock, &new.definition, &rules);
+                new.if_exists = IfExists::TakeOver(stock.map(Box::new));
+            }
+        }
+        if let Some(cause) = gate.cause() {
+            return Err(Refusal::Gate(cause.to_owned()).into());
+        }
+        let create = Request::Create(Box::new(new));
+        self.leader.submit::<()>(create).await?;
+        if replaces && stock.is_some() {
+            crash_point("takeover-stored");
+            self.drop_stock(&id).await?;
+            self.warn_of_last_run(&id);
+            crash_point("takeover-dropped");
+        }
+        // Also where an earlier attempt has dropped the ConfigNode's CQ.
+        if replaces {
+            let status: CqStatus = self.leader.submit(Request::Status(id)).await?;
+            if status.state == State::Adopting {
+                self.finish_takeovers().await?;
+            }
+        }
+        Ok(Taken::ByShim)
+    }
+
+    /// The zone for a statement that names none. A CQ that is replaced keeps its own.
+    pub(super) async fn zone_for(
+        &self,
+        typed: &Statement,
+        session: String,
+    ) -> Result<String, Refusal> {
+        if typed.if_exists() != sql::IfExists::Replace || typed.options().zone.is_some() {
+            return Ok(session);
+        }
+        let status = self.leader.submit(Request::Status(typed.id().to_owned()));
+        match status.await {
+            Ok(CqStatus { zone, .. }) if !zone.is_empty() => Ok(zone),
+            Ok(_) | Err(Refusal::NoSuchCq(_)) => Ok(session),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// Starts the CQs that replace one of the ConfigNode, once that is gone.
+    pub(super) async fn finish_takeovers(&self) -> Result<(), Refusal> {
+        let entries: Vec<Entry> = self.leader.submit(Request::Entries).await?;
+        for entry in entries.iter().filter(|one| one.steering.is_taking_over) {
+            self.drop_stock(&entry.definition.id).await?;
+            self.move_to(entry, State::Active).await?;
+            info!(cq = ?entry.definition.id, "taken over from the ConfigNode");
+        }
+        Ok(())
+    }
+
+    async fn drop_stock(&self, id: &str) -> Result<(), Refusal> {
+        let drop = StockCall::Drop(id.to_owned());
+        self.ask_stock_once(drop, code::NO_SUCH_CQ).await
+    }
+}
+
+/// A ConfigNode's CQ as it runs there. Only its text is known, so its zone is taken to be the new one's.
+fn stock_definition(stock: &TCQEntry, new: &Definition, rules: &Rules) -> Option<Definition> {
+    let statement = Statement::read_stock(&stock.sql).ok()?;
+    let [start_offset, end_offset] = statement.stock_offsets(rules.precision)?.map(Span::fixed);
+    let boundary = statement.boundary(&Creation {
+        zone: &new.zone,
+        user: &new.user,
+        precision: rules.precision,
+        now: rules.now,
+        min_every: None,
+    });
+    Some(Definition {
+        sql: stock.sql.clone(),
+        query_body: statement.query_body().to_owned(),
+        every: Span::fixed(statement.stock_every(rules.precision)?),
+        start_offset,
+        end_offset,
+        boundary: boundary.ok()?,
+        boundary_explicit: statement.has_boundary(),
+        grouping: None,
+        ..new.clone()
+    })
+}

@@ -1,0 +1,153 @@
+//! `apply` and `dump`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use iotdb_cq_shim::internals::lab::ClusterOptions;
+
+use crate::fixture::{Deployment, SHANGHAI, UTC, create, room_for_a_cluster};
+use crate::operator::Rewound;
+use crate::support::stand_in::Running;
+use crate::support::{BINARY, wait_until};
+
+const MONTHS: [&str; 4] = ["2024-01-01", "2024-02-01", "2024-03-01", "2024-04-01"];
+
+/// Standard output and standard error of a command that must end with `status`.
+#[track_caller]
+fn run(deployment: &Deployment, args: &[&str], status: i32) -> (String, String) {
+    let login = deployment.cluster.root(UTC);
+    let password = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&password, format!("{}\r\n", login.password)).unwrap();
+    let mut command = Command::new(BINARY);
+    command
+        .args(args)
+        .args(["--user", &login.user, "--password-file"]);
+    let endpoint = deployment.shim.sql_endpoint().to_string();
+    Running::spawn(command.arg(password.path()).args(["--connect", &endpoint])).output(status)
+}
+
+/// Readers come before their sources, so that the order of the files would fail.
+fn thirty() -> Vec<String> {
+    let since = "since = 2024-01-01";
+    let quarter = format!(
+        "CREATE CQ quarter RESAMPLE EVERY 3mo WITH (after = (m0), {since}) BEGIN SELECT \
+         max_value(high), min_value(low) INTO root.out.quarter(high, low) FROM root.out.m0 GROUP BY(3mo) END"
+    );
+    let others = (0..29).map(|number| {
+        let (clauses, grouping) = match number % 6 {
+            0 => (format!("EVERY 1mo WITH ({since})"), "1mo"),
+            1 => (
+                "EVERY 1day WITH (zone = 'Europe/Berlin', delay = 6h)".to_owned(),
+                "1day",
+            ),
+            2 => (
+                "EVERY 1week RANGE 2week TIMEOUT POLICY DISCARD".to_owned(),
+                "1day",
+            ),
+            3 => ("EVERY 10d BOUNDARY now()".to_owned(), "1d"),
+            4 => (
+                "EVERY 1y BOUNDARY 2024-04-01 WITH (after = NONE)".to_owned(),
+                "1y",
+            ),
+            _ => ("EVERY 1mo WITH (refresh = 12h)".to_owned(), "1mo"),
+        };
+        create(
+            &format!("m{number}"),
+            &format!("RESAMPLE {clauses}"),
+            &format!("GROUP BY({grouping})"),
+        )
+    });
+    [quarter].into_iter().chain(others).collect()
+}
+
+fn check_rows(deployment: &Deployment) {
+    let months = deployment.expected(SHANGHAI, &MONTHS);
+    let quarter = deployment.expected(SHANGHAI, &[MONTHS[0], MONTHS[3]]);
+    wait_until("the history", || {
+        deployment.rows_of("m24").starts_with(&months)
+            && deployment.rows_of("quarter").starts_with(&quarter)
+    });
+}
+
+fn ours(dump: &str) -> Vec<&str> {
+    let statements = dump.split_inclusive(";\n\n");
+    statements.filter(|one| !one.starts_with("--")).collect()
+}
+
+#[test]
+fn thirty_cqs_are_applied_dumped_and_applied_to_a_second_cluster() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().to_str().unwrap();
+    let save = |name: &str, text: &str| fs::write(Path::new(path).join(name), text).unwrap();
+    let apply = ["apply", path, "--zone", SHANGHAI];
+    let with = |flag| [&apply[..], &[flag]].concat();
+    let statements = thirty();
+    save("a.sql", &statements[..20].join(";\n"));
+    save("notes.txt", "not SQL");
+
+    let dump = {
+        let first = Rewound::to("2024-04-10T00:10:00Z");
+        let wrong = statements[20].replace(", low)", ")");
+        for (second, cause) in [
+            (&*wrong, "number of source columns"),
+            ("CREATE CQ", "line 1, column 10"),
+        ] {
+            save("b.SQL", second);
+            let (_, error) = run(&first, &apply, 1);
+            assert!(
+                error.contains("b.SQL: line 1") && error.contains(cause),
+                "{error}"
+            );
+        }
+        save("b.SQL", &statements[20..].join(";\n"));
+        assert!(run(&first, &apply[..2], 1).1.contains("need a time zone"));
+        assert!(
+            run(&first, &with("--dry-run"), 3)
+                .0
+                .contains("30 to create")
+        );
+        assert!(!first.lists("m0"));
+        run(&first, &apply, 0);
+        check_rows(&first);
+
+        let respelt = statements[..20]
+            .join("; -- next\r\n")
+            .replace("BEGIN SELECT", "begin /* */\r\n\tselect");
+        save("a.sql", &format!("\u{feff}{respelt};\r\n"));
+        assert!(
+            run(&first, &with("--dry-run"), 0)
+                .0
+                .contains("30 unchanged")
+        );
+        run(&first, &["dump"], 0).0
+    };
+
+    let _room = room_for_a_cluster();
+    let second = Deployment::start(ClusterOptions::default(), &[]);
+    second.load_meter("2023-12-30", "2024-04-03");
+    let dumped = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&dumped, ours(&dump).concat()).unwrap();
+    run(&second, &["apply", dumped.path().to_str().unwrap()], 0);
+    assert_eq!(ours(&run(&second, &["dump"], 0).0), ours(&dump));
+    assert_eq!(ours(&dump).len(), 30);
+    check_rows(&second);
+
+    save(
+        "b.SQL",
+        &statements[21..]
+            .join(";\n")
+            .replace(" WITH (refresh = 12h)", ""),
+    );
+    let (plan, _) = run(&second, &with("--prune"), 0);
+    assert!(
+        plan.contains("refresh: 12h -> none") && plan.contains("drop       m19"),
+        "{plan}"
+    );
+    assert!(
+        run(&second, &with("--dry-run"), 0)
+            .0
+            .contains("29 unchanged")
+    );
+    assert_eq!(second.show_cqs().len(), 29);
+}
