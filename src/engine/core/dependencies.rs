@@ -260,7 +260,7 @@ fn hold(upstream: &Job, is_behind: bool, times: &TimeRange) -> Option<Hold> {
         };
         is_in_the_way(&periods)
             && reason != Reason::LateCall
-            && (reason != Reason::Replace || has_ended())
+            && (!matches!(reason, Reason::Clock | Reason::Replace) || has_ended())
     };
     let unfinished = ledger.backfills.iter().filter(|one| !one.is_finished());
     let mut backfills = unfinished.filter(|one| is_in_the_way(&(one.at..one.to)));

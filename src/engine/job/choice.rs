@@ -95,8 +95,8 @@ impl Job {
                             due.map(|one| one.execution),
                             answered.filter(|at| *at > now.uptime),
                         );
-                        let early = self.first_works(kind, now).filter(|one| one.is_early(now));
-                        alarm.add(early.map(|one| one.work.window.execution).min(), None);
+                        let early = self.first_works(kind, now);
+                        alarm.add(early.filter_map(|one| one.waits_until(now)).min(), None);
                     }
                 },
             }

@@ -50,7 +50,14 @@ impl Job {
     /// What keeps it from running now, if that has not shown in a failed call.
     pub fn error<'a>(&'a self, outage: Option<&'a str>, now: Now) -> Option<&'a str> {
         let failed = [RunKind::Scheduled, RunKind::Rerun, RunKind::Refresh].into_iter();
-        let mut failed = failed.filter_map(|kind| self.lane(kind)?.error.as_deref());
+        // The periods whose call has failed may be waiting out a late call by now.
+        let has_work = |kind: &RunKind| {
+            *kind != RunKind::Rerun
+                || self.attempt(*kind).is_some()
+                || self.possible(*kind, now).next().is_some()
+        };
+        let mut failed =
+            (failed.filter(has_work)).filter_map(|kind| self.lane(kind)?.error.as_deref());
         let endless = "its schedule has reached the end of time";
         (self.notes().denial.as_deref())
             .or(outage.filter(|_| self.wants_to_read(now).next().is_some()))

@@ -83,9 +83,17 @@ impl Attempt {
         }
     }
 
-    /// Whether it stands in for a live run that isn't due yet.
+    /// When it may run, if that is yet to come. A backfill may have been chosen by a fast clock.
+    pub fn waits_until(&self, now: Now) -> Option<Timestamp> {
+        let at = match self.task {
+            Task::Rerun(Reason::Clock | Reason::Replace, _) => self.work.window.execution,
+            Task::Backfill(_) => self.work.settles.end,
+            _ => return None,
+        };
+        Some(at).filter(|at| *at > now.wall)
+    }
+
     pub fn is_early(&self, now: Now) -> bool {
-        matches!(self.task, Task::Rerun(Reason::Clock | Reason::Replace, _))
-            && self.work.window.execution > now.wall
+        self.waits_until(now).is_some()
     }
 }

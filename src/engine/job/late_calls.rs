@@ -43,8 +43,11 @@ impl Job {
             Task::Scheduled => {
                 work.window.index == record.progress.next && work.window.execution <= now.wall
             }
-            Task::Backfill(range) => (record.backfill(range))
-                .is_some_and(|one| one.is_running() && one.at == work.settles.start),
+            Task::Backfill(range) => {
+                (record.backfill(range))
+                    .is_some_and(|one| one.is_running() && one.at == work.settles.start)
+                    && !attempt.is_early(now)
+            }
             Task::Rerun(..) => record
                 .progress
                 .ledger
