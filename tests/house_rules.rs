@@ -1,4 +1,4 @@
-//! The layering that docs/architecture.md describes.
+//! The layering that docs/internals/architecture.md describes, and the manual's links.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -100,6 +100,38 @@ fn confined_crates_stay_in_their_module() {
                     "{path:?} names {name}"
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let files = ["", "docs", "docs/internals"].map(|folder| entries(&root.join(folder)));
+    let is_page = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "md");
+    let anchor = |heading: &str| {
+        let text = heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-");
+        text.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    for page in files.into_iter().flatten().filter(is_page) {
+        for rest in fs::read_to_string(&page).unwrap().split("](").skip(1) {
+            let link = rest.split(')').next().unwrap();
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
+            let text = fs::read(target).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            let has_heading = |text: String| {
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                heading.is_empty() || headings.any(|line| anchor(line) == heading)
+            };
+            assert!(text.is_ok_and(has_heading), "{page:?} links to {link}");
         }
     }
 }

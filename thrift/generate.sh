@@ -23,20 +23,20 @@ fi
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-mkdir "$work/raw" "$work/mended"
+mkdir "$work/raw" "$work/fixed"
 
-echo "//! Written by thrift/generate.sh. Edit the IDL, not these files." >"$work/mended/mod.rs"
-echo >>"$work/mended/mod.rs"
+echo "//! Written by thrift/generate.sh. Edit the IDL, not these files." >"$work/fixed/mod.rs"
+echo >>"$work/fixed/mod.rs"
 for idl in "$here"/*.thrift; do
   name=$(basename "$idl" .thrift)
   "$thrift" -nowarn --allow-neg-keys --gen rs -out "$work/raw" "$idl"
-  awk -f "$here/mend.awk" "$work/raw/$name.rs" >"$work/mended/$name.rs"
-  echo "pub mod $name;" >>"$work/mended/mod.rs"
+  awk -f "$here/fix.awk" "$work/raw/$name.rs" >"$work/fixed/$name.rs"
+  echo "pub mod $name;" >>"$work/fixed/mod.rs"
 done
 
 if [[ $* == --check ]]; then
-  diff -ru "$committed" "$work/mended"
+  diff -ru "$committed" "$work/fixed"
 else
   rm -rf "$committed"
-  cp -r "$work/mended" "$committed"
+  cp -r "$work/fixed" "$committed"
 fi

@@ -48,7 +48,7 @@ pub struct Trial {
 }
 
 impl Period {
-    fn meters(self) -> &'static Meters {
+    pub fn meters(self) -> &'static Meters {
         match self {
             Self::Minute => &FAST_METER,
             _ => &HOURLY_METERS,
@@ -56,7 +56,7 @@ impl Period {
     }
 
     /// IoTDB has no local day, so the hand-written query gets the nearest thing.
-    fn spelling(self, side: Side) -> &'static str {
+    pub fn spelling(self, side: Side) -> &'static str {
         match (self, side) {
             (Self::Minute, _) => "1m",
             (Self::Hour, _) => "1h",

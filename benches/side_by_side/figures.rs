@@ -54,34 +54,33 @@ impl Figure {
         quantile(self.ours(), 0.5) / quantile(self.theirs(), 0.5)
     }
 
-    fn verdict(&self) -> String {
+    pub fn missed_target(&self) -> Option<String> {
         let (ours, theirs) = (quantile(self.ours(), 0.5), quantile(self.theirs(), 0.5));
         let (target, is_met) = match self.target {
-            Target::None => return String::new(),
-            Target::RatioAtLeast(_) if theirs == 0.0 => return "the peer did nothing".to_owned(),
+            Target::None => return None,
+            Target::RatioAtLeast(_) if theirs == 0.0 => {
+                ("a peer that does something".to_owned(), false)
+            }
             Target::RatioAtMost(most) => (format!("ratio ≤ {most}"), self.ratio() <= most),
             Target::RatioAtLeast(least) => (format!("ratio ≥ {least}"), self.ratio() >= least),
             Target::Under(limit) => (format!("< {limit}"), ours < limit),
             Target::AtLeast(least) => (format!("≥ {least}"), ours >= least),
             Target::AbovePeerByUnder(gap) => (format!("< peer + {gap}"), ours < theirs + gap),
         };
-        format!("{target}: {}", if is_met { "met" } else { "**missed**" })
+        (!is_met).then_some(target)
     }
 }
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "| Work | cq-shim | Peer | | Ratio | Target |")?;
-        writeln!(f, "|---|--:|---|--:|--:|---|")?;
+        writeln!(f, "| Work | cq-shim | Peer | | Ratio |")?;
+        writeln!(f, "|---|--:|---|--:|--:|")?;
         for figure in &self.0 {
             let Figure { work, peer, .. } = figure;
             let (ours, theirs) = (spread(figure.ours()), spread(figure.theirs()));
             let ratio = Some(figure.ratio()).filter(|ratio| ratio.is_normal() && *ratio > 0.0);
-            let (ratio, verdict) = (ratio.map(round).unwrap_or_default(), figure.verdict());
-            writeln!(
-                f,
-                "| {work} | {ours} | {peer} | {theirs} | {ratio} | {verdict} |"
-            )?;
+            let ratio = ratio.map(round).unwrap_or_default();
+            writeln!(f, "| {work} | {ours} | {peer} | {theirs} | {ratio} |")?;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! The shim beside haproxy, a real ConfigNode and hand-written queries.
-//! docs/performance.md has the method.
+//! docs/internals/benchmarks.md has the method.
 //!
 //! `cargo bench` runs every part, and `cargo bench -- relay create` the named ones.
 
@@ -21,6 +21,7 @@ mod scale;
 mod schedule;
 mod stage;
 mod usage;
+mod verify;
 mod year;
 
 use std::path::Path;
@@ -32,7 +33,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -40,6 +41,7 @@ const PARTS: [(&str, Part); 13] = [
     ("months", backfill::months),
     ("live", live::run),
     ("minutes", backfill::minutes),
+    ("verify", verify::run),
     ("relay", relay::beside_haproxy),
     ("busy", relay::while_cqs_fire),
     ("steady", schedule::steady),
@@ -71,6 +73,11 @@ fn main() {
         }
     }
     println!("{figures}");
+    for figure in &figures.0 {
+        if let Some(target) = figure.missed_target() {
+            eprintln!("Missed: {} ({target})", figure.work);
+        }
+    }
     let chart = Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
     fs::write(&chart, chart::draw(&figures)).unwrap();
     eprintln!("The chart is in {}", chart.display());

@@ -40,7 +40,9 @@ impl Meters {
     /// The query that sums each meter into its namesake in `target`.
     pub fn sums(&self, target: &str, group_by: &str) -> String {
         let source = self.database;
-        format!("SELECT sum(s) INTO {target}.${{2}}(total) FROM {source}.* GROUP BY({group_by})")
+        format!(
+            "SELECT sum(s) INTO {target}.${{2}}(total) FROM {source}.* GROUP BY({group_by}) ALIGN BY DEVICE"
+        )
     }
 
     /// Makes a fresh `target` with its regions and series, from the reading before `from_ms`.

@@ -13,10 +13,10 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use super::contact::{Contact, read_token};
 use super::problem::Problem;
-use super::routes::Imported;
+use super::routes::{Imported, LoginStatus};
 use crate::engine::{
     Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, CqHistory, CqStatus, Neighbours,
-    OneCq, Query, Resume, Set,
+    OneCq, Query, Resume, Set, Settle, Settling, Verified, Verify,
 };
 use crate::leader::Status;
 use crate::proxy::{Stray, Transfer};
@@ -108,6 +108,18 @@ impl Client {
 
     pub fn neighbours(&self, query: &Query) -> Result<Neighbours, ClientError> {
         self.command("neighbours", query)
+    }
+
+    pub fn login(&self) -> Result<LoginStatus, ClientError> {
+        self.json(self.get("login").call())
+    }
+
+    pub fn verify(&self, request: &Verify) -> Result<Verified, ClientError> {
+        self.command("verify", request)
+    }
+
+    pub fn settle(&self, request: &Settle) -> Result<Settling, ClientError> {
+        self.command("settle", request)
     }
 
     pub fn plan_backfill(&self, request: BackfillRequest) -> Result<BackfillPlan, ClientError> {

@@ -79,6 +79,11 @@ fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {
             "Windows that were skipped, or that had expired",
             totals.skips,
         ),
+        (
+            "corrections",
+            "Repairs and deletions of rows that were out of date",
+            totals.corrections,
+        ),
     ] {
         registry.register(name, help, ConstCounter::new(count));
     }

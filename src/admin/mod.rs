@@ -12,6 +12,7 @@ mod monitoring;
 mod page;
 mod problem;
 mod routes;
+pub(crate) mod words;
 
 pub use client::{Client, ClientError};
 pub use contact::{Contact, load_token};

@@ -1,4 +1,4 @@
-//! The HTTP API's routes. They are listed in docs/command-line.md.
+//! The HTTP API's routes. They are listed in docs/internals/api.md.
 
 use std::sync::Arc;
 
@@ -15,7 +15,11 @@ use tokio::net::TcpListener;
 
 use super::problem::Problem;
 use super::{backfill, listener, monitoring};
-use crate::engine::{BackfillPlan, CqHistory, CqStatus, Edge, Neighbours, Refusal, Reply, Request};
+use crate::engine::{
+    BackfillPlan, CqHistory, CqStatus, Edge, Neighbours, Refusal, Reply, Request, Settling,
+    Verified,
+};
+use crate::iotdb::Reader;
 use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format};
 use crate::wire::code;
@@ -23,6 +27,13 @@ use crate::wire::code;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Imported {
     pub imported: usize,
+}
+
+/// This shim's login, and why it doesn't work.
+#[derive(Serialize, Deserialize)]
+pub struct LoginStatus {
+    pub user: Option<String>,
+    pub error: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +46,12 @@ type Shim = State<Arc<Cqs>>;
 type Ids = Query<Vec<(String, String)>>;
 
 /// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, shim: Arc<Cqs>, token: String) {
+pub async fn serve(
+    listener: TcpListener,
+    shim: Arc<Cqs>,
+    reader: Option<Arc<Reader>>,
+    token: String,
+) {
     let takes_snapshot = (
         middleware::from_fn(refuse_oversized_snapshot),
         DefaultBodyLimit::max(snapshot::FILE_BYTES_MAX),
@@ -68,6 +84,9 @@ pub async fn serve(listener: TcpListener, shim: Arc<Cqs>, token: String) {
             "/v1/neighbours",
             command::<_, Neighbours>(Request::Neighbours),
         )
+        .route("/v1/verify", command::<_, Verified>(Request::Verify))
+        .route("/v1/settle", command::<_, Settling>(Request::Settle))
+        .route("/v1/login", get(move || try_login(reader.clone())))
         .route("/v1/backfill", post(backfill::start))
         .route(
             "/v1/backfill/plan",
@@ -90,6 +109,15 @@ pub async fn serve(listener: TcpListener, shim: Arc<Cqs>, token: String) {
 
 async fn ask<T: TryFrom<Reply>>(State(shim): Shim, request: Request) -> Result<Json<T>, Refusal> {
     shim.leader.submit(request).await.map(Json)
+}
+
+async fn try_login(reader: Option<Arc<Reader>>) -> Json<LoginStatus> {
+    let mut error = None;
+    if let Some(reader) = &reader {
+        error = reader.log_in("UTC").await.err();
+    }
+    let user = reader.map(|reader| reader.user.clone());
+    Json(LoginStatus { user, error })
 }
 
 /// A route that takes a request's arguments, and gives its reply `T`.

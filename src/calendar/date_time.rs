@@ -148,6 +148,17 @@ impl Zone {
         text
     }
 
+    /// `time` as local time, by a `strftime` pattern. `None` if it is beyond the calendar.
+    pub(crate) fn format_as(
+        &self,
+        pattern: &str,
+        time: Timestamp,
+        precision: Precision,
+    ) -> Option<String> {
+        let local = self.to_local(time.0.div_euclid(precision.ticks_per_second()))?;
+        Some(local.format(pattern).to_string())
+    }
+
     /// `time` as BOUNDARY spells it.
     pub(crate) fn literal(&self, time: Timestamp, precision: Precision) -> String {
         // SQL has no offsets with seconds.

@@ -57,7 +57,12 @@ fn print_results(demo: &Demo) -> anyhow::Result<usize> {
          The readings rise by one each hour, so MAX and MIN mark each window's edges.",
         total - differing
     ))?;
-    Ok(differing)
+    output::line(format_args!(
+        "\nA reading of 9999 arrives late, for June 2024.\n\n    cq-shim verify --repair\n\n{}\nJune before and after:\n",
+        demo.repair
+    ))?;
+    print_rows(&demo.late_month, &demo.results[0].zone)?;
+    Ok(differing + usize::from(!demo.late_month[1].matches()))
 }
 
 fn print_rows(comparisons: &[Comparison], zone: &Zone) -> anyhow::Result<()> {

@@ -54,7 +54,9 @@ enum Command {
     Resume(operate::Resume),
     /// Run a CQ's windows of the past
     Backfill(operate::Backfill),
-    /// Have a CQ wait for others or for late points, or keep its open window up to date
+    /// Compare the stored rows with what the CQs' queries give now, and repair them
+    Verify(operate::Verify),
+    /// Have a CQ wait for others or for late points, keep its open window up to date, or repair itself
     Set(operate::Set),
     /// Accept a CQ's missing rows, so that it is ok again and others stop waiting for them
     Acknowledge(operate::Acknowledge),
@@ -103,6 +105,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Acknowledge(args) => operate::acknowledge(args),
         Command::Resume(cq) => operate::resume(cq),
         Command::Backfill(args) => operate::backfill(args),
+        Command::Verify(args) => operate::verify(args),
         Command::Adopt(args) => transfer::adopt(args),
         Command::Handback(args) => transfer::handback(args),
         Command::Install(args) => install::install(args),

@@ -18,19 +18,19 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 pub fn line(text: impl Display) -> anyhow::Result<()> {
-    write(&printable(&text.to_string()))
+    raw(&printable(&text.to_string()))
 }
 
 /// For text that a program reads back. Only on a terminal are control characters escaped.
 pub fn verbatim(text: &str) -> anyhow::Result<()> {
     match io::stdout().is_terminal() {
         true => line(text),
-        false => write(text),
+        false => raw(text),
     }
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
-    write(&serde_json::to_string_pretty(value)?)
+    raw(&serde_json::to_string_pretty(value)?)
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> {
@@ -66,10 +66,11 @@ pub fn table_of_cells(
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    write(&table.trim_fmt())
+    raw(&table.trim_fmt())
 }
 
-fn write(text: &str) -> anyhow::Result<()> {
+/// A line as it is, which the caller has made safe.
+pub fn raw(text: &str) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{text}").map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => ClosedPipe.into(),
         _ => error.into(),

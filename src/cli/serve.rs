@@ -39,7 +39,7 @@ pub struct Args {
     )]
     admin: Endpoint,
 
-    /// What to do with a statement whose months a DataNode has flattened to 30 days
+    /// What to do with a statement whose months a DataNode has turned into 30 days
     #[arg(
         long,
         env = "CQ_SHIM_LEGACY_CALENDAR",
@@ -59,6 +59,24 @@ pub struct Args {
     /// Allow a --sql-listen address other than loopback
     #[arg(long, env = "CQ_SHIM_SQL_ALLOW_REMOTE", value_parser = FalseyValueParser::new())]
     sql_allow_remote: bool,
+
+    /// An IoTDB user with which the shim reads and deletes rows, for `verify` and `recheck`
+    #[arg(
+        long,
+        env = "CQ_SHIM_IOTDB_USER",
+        value_name = "U",
+        requires = "iotdb_password_file"
+    )]
+    iotdb_user: Option<String>,
+
+    /// A file whose first line is that user's password. It is read again at each login
+    #[arg(
+        long,
+        env = "CQ_SHIM_IOTDB_PASSWORD_FILE",
+        value_name = "F",
+        requires = "iotdb_user"
+    )]
+    iotdb_password_file: Option<PathBuf>,
 
     /// Calls at a time on each DataNode
     #[arg(
@@ -146,6 +164,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         data_dir: args.data_dir,
         mode,
         etcd: args.etcd,
+        login: args.iotdb_user.zip(args.iotdb_password_file),
         statements: Options {
             legacy_calendar: args.legacy_calendar,
             manage: args.manage.unwrap_or(manage),

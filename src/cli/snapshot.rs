@@ -6,7 +6,7 @@ use super::{snapshot_show, transfer};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List the CQs in a snapshot, and say how to mend those with flattened months
+    /// List the CQs in a snapshot, and say how to fix those with 30-day months
     Show(snapshot_show::Args),
     /// Write the shim's CQs and their progress to a file
     Export(transfer::Export),

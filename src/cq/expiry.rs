@@ -30,6 +30,12 @@ impl Expiry {
         },
         now: Timestamp(0),
     };
+
+    /// The earliest time whose points a TTL of this length is sure to have left.
+    pub fn oldest(self, ttl_ms: i64, precision: Precision) -> Timestamp {
+        let kept = ticks(ttl_ms - margin_ms(ttl_ms), precision);
+        Timestamp(self.now.0.saturating_sub(kept))
+    }
 }
 
 /// What is left of a TTL for a call to run in, and for clocks to differ by.
@@ -56,8 +62,7 @@ impl Cq {
         }
         self.limiting_ttl_ms(expiry.ttls)
             .map_or(Timestamp(i64::MIN), |ms| {
-                let kept = ticks(ms - margin_ms(ms), self.precision());
-                Timestamp(expiry.now.0.saturating_sub(kept))
+                expiry.oldest(ms, self.precision())
             })
     }
 

@@ -12,7 +12,7 @@ const STEADY_DAYS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GridFault {
-    #[error("its windows overlap but lay different GROUP BY buckets, so time is counted twice")]
+    #[error("its windows overlap but have different GROUP BY buckets, so time is counted twice")]
     TwoGrids,
     #[error("some of its windows start at the same time, so their runs share one row")]
     SharedRow,
@@ -28,8 +28,8 @@ pub enum GridFault {
     )]
     SkippedBoundary,
     #[error(
-        "a DataNode lays other months than the calendar's after a skipped hour, and FILL, DIFF \
-         and the like need it to lay them"
+        "a DataNode's months differ from the calendar's after a skipped hour, and FILL, DIFF \
+         and the like have to use its months"
     )]
     DataNodeDiffers,
 }

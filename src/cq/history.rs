@@ -29,6 +29,17 @@ pub enum RunResult {
     Skipped,
     /// Not run, because a TTL had removed points that it needed.
     Expired,
+    /// No run: its rows were found to differ from what the query gives.
+    Outdated,
+    /// No run: rows that the query no longer gives were deleted.
+    Deleted,
+}
+
+impl RunResult {
+    /// Whether it tells of figures that have changed since they were final.
+    pub fn is_correction(self) -> bool {
+        matches!(self, Self::Outdated | Self::Deleted)
+    }
 }
 
 /// All attempts at one window or at several that share a call, or one skip.
@@ -48,6 +59,9 @@ pub struct Run {
     pub duration_ms: u64,
     /// Of the last attempt that failed.
     pub error: Option<Box<str>>,
+    /// What a correction found or did. It has no values, since not every reader may see them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<Box<str>>,
 }
 
 impl Run {
@@ -68,6 +82,7 @@ impl Run {
             attempts: 0,
             duration_ms: 0,
             error: None,
+            note: None,
         }
     }
 }
@@ -79,8 +94,8 @@ pub struct History(pub Vec<Run>);
 impl History {
     /// Adds one attempt. Returns whether it tells more than that a retry or a refresh took place.
     pub fn record(&mut self, mut run: Run, runs_max: usize) -> bool {
-        if let Some(error) = &mut run.error {
-            *error = error[..error.floor_char_boundary(ERROR_BYTES_MAX)].into();
+        for text in run.error.iter_mut().chain(&mut run.note) {
+            *text = text[..text.floor_char_boundary(ERROR_BYTES_MAX)].into();
         }
         let mut is_news = run.kind != RunKind::Refresh;
         if let Some(position) = self.0.iter().rposition(|old| old.kind == run.kind) {
@@ -103,10 +118,14 @@ impl History {
         is_news
     }
 
-    /// Forgets the oldest runs. Returns whether there were too many.
+    /// Forgets the oldest runs, but corrections only beyond half of them. Returns whether it did.
     pub fn trim(&mut self, runs_max: usize) -> bool {
         let excess = self.0.len().saturating_sub(runs_max);
-        self.0.drain(..excess);
+        for _ in 0..excess {
+            let is_plain = |run: &Run| !run.result.is_correction();
+            let oldest = self.0.iter().take(runs_max / 2 + 1).position(is_plain);
+            self.0.remove(oldest.unwrap_or(0));
+        }
         self.0.shrink_to(runs_max + 1);
         excess > 0
     }

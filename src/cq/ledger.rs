@@ -55,6 +55,8 @@ pub enum Reason {
     Crash,
     /// A CQ that it reads has written rows again.
     Upstream,
+    /// Their rows differ from what the query gives now.
+    Repair,
     /// They ran by a clock that was fast.
     Clock,
     /// They were owed when the CQ got another schedule.
@@ -124,6 +126,15 @@ pub struct Ledger {
     /// The periods whose rows an earlier query wrote.
     #[serde(skip_serializing_if = "is_default")]
     pub by_earlier_query: Ranges<()>,
+    /// The periods that have run again, and may still have rows that the query no longer gives.
+    #[serde(skip_serializing_if = "is_default")]
+    pub to_sweep: Ranges<()>,
+    /// The TTL on the source when it was last looked at.
+    #[serde(skip_serializing_if = "is_default")]
+    pub source_ttl_ms: Option<i64>,
+    /// A TTL that has since been raised may have removed the source's points before this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cut_before: Option<Timestamp>,
     /// Oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub backfills: Vec<Backfill>,
@@ -156,6 +167,11 @@ impl Ledger {
     /// Of two reasons the later in [`Reason`] stays, since it is the graver.
     pub fn mark(&mut self, range: &TimeRange, reason: Reason) {
         self.to_do.change(range, |old| old.max(Some(reason)));
+        self.bound();
+    }
+
+    pub fn expect_sweep(&mut self, range: &TimeRange) {
+        self.to_sweep.set(range, ());
         self.bound();
     }
 
@@ -200,18 +216,9 @@ impl Ledger {
 
     /// Stays within its size by knowing less, and always errs towards more work and more gaps.
     fn bound(&mut self) {
-        while self.by_earlier_query.len() > RANGES_MAX {
-            let oldest = Vec::from_iter(self.by_earlier_query.iter().take(2));
-            (self.by_earlier_query).set(&(oldest[0].0.start..oldest[1].0.end), ());
-        }
-        while self.to_do.len() > RANGES_MAX {
-            let mut oldest = self.to_do.iter();
-            let joined = oldest.next().zip(oldest.next());
-            drop(oldest);
-            if let Some(((first, _), (second, reason))) = joined {
-                self.to_do.set(&(first.start..second.end), reason);
-            }
-        }
+        self.by_earlier_query.join_closest(RANGES_MAX);
+        self.to_sweep.join_closest(RANGES_MAX);
+        self.to_do.join_closest(RANGES_MAX);
         while self.periods.len() > RANGES_MAX {
             let mut oldest = self.periods.iter();
             let joined = oldest.next().zip(oldest.next());
@@ -220,7 +227,10 @@ impl Ledger {
                 return;
             };
             let both = first.start..second.end;
-            if older == PeriodState::Written || newer == PeriodState::Written {
+            if older.has_rows() && newer.has_rows() && first.end == second.start {
+                self.periods.set(&both, PeriodState::Written);
+                continue;
+            } else if older == PeriodState::Written || newer == PeriodState::Written {
                 self.to_do.set(&both, Reason::Crash);
             }
             match [older, newer].into_iter().find(|state| state.is_gap()) {

@@ -1,6 +1,7 @@
 //! The one model of a CQ, its ledger, and the planner.
 
 mod buckets;
+mod check;
 mod earlier;
 mod error;
 mod expiry;
@@ -23,6 +24,7 @@ mod windows;
 mod work;
 
 pub use buckets::BUCKETS_MAX;
+pub use check::{Check, CheckQuery};
 pub use earlier::{Earlier, Timing};
 pub use error::Invalid;
 pub use expiry::{Expiry, Ttls};
@@ -32,7 +34,6 @@ pub use ledger::{BACKFILLS_MAX, Backfill, BackfillState, Dropped, Ledger, Period
 pub use model::{CQS_MAX, CalendarGrouping, Definition, Entry, Policy, Progress, State, Token};
 pub(crate) use pattern::{ANY_LEVELS, is_wildcard};
 pub use pattern::{Footprint, Pattern};
-#[cfg(any(test, feature = "testing"))]
 pub use plan::Call;
 pub use ranges::{ALL_TIME, Ranges, TimeRange, overlap};
 pub use shape::Shape;

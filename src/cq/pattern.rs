@@ -57,6 +57,13 @@ impl Pattern {
         &self.0[..length.saturating_sub(1)]
     }
 
+    /// The device and the measurement.
+    pub fn split_last(&self) -> (&str, &str) {
+        let last = Levels::of(&self.0).next_back().unwrap_or_default();
+        let device = &self.0[..self.0.len() - last.len()];
+        (device.strip_suffix('.').unwrap_or(device), last)
+    }
+
     /// Whether it is one series.
     pub fn is_literal(&self) -> bool {
         !self.levels().any(is_wildcard)

@@ -42,6 +42,11 @@ impl<T: Copy + PartialEq> Ranges<T> {
             .map(|&(start, end, value)| (start..end, value))
     }
 
+    /// From the first start to the last end.
+    pub fn hull(&self) -> Option<TimeRange> {
+        Some(self.0.first()?.0..self.0.last()?.1)
+    }
+
     /// Those inside `range`, cut to fit.
     pub fn within(&self, range: &TimeRange) -> impl Iterator<Item = (TimeRange, T)> {
         (self.iter()).filter_map(|(own, value)| Some((overlap(&own, range)?, value)))
@@ -76,6 +81,19 @@ impl<T: Copy + PartialEq> Ranges<T> {
         }
         self.push(unchanged_from, range.end, change(None));
         self.0.shrink_to_fit();
+    }
+
+    /// Fills the smallest holes, each with the greater value beside it, until `most` are left.
+    pub fn join_closest(&mut self, most: usize)
+    where
+        T: Ord,
+    {
+        while self.len() > most
+            && let Some(pair) =
+                (self.0.windows(2)).min_by_key(|pair| pair[1].0.0.abs_diff(pair[0].1.0))
+        {
+            self.set(&(pair[0].0..pair[1].1), pair[0].2.max(pair[1].2));
+        }
     }
 
     fn push(&mut self, start: Timestamp, end: Timestamp, value: Option<T>) {

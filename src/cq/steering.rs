@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use crate::calendar::Timestamp;
+use crate::calendar::{Span, Timestamp};
 
 /// The most CQs that one can wait for.
 pub const AFTER_MAX: usize = 32;
@@ -31,6 +31,9 @@ pub struct Steering {
     /// From when its history is to be loaded.
     #[serde(skip_serializing_if = "is_default")]
     pub since: Option<Timestamp>,
+    /// How far back it verifies and repairs its rows by itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recheck: Option<Span>,
     /// Why the shim paused the CQ of its own accord.
     #[serde(skip_serializing_if = "is_default")]
     pub pause_cause: Option<String>,
@@ -48,6 +51,7 @@ impl Steering {
         self.after.clone_from(&other.after);
         (self.no_inferred, self.since) = (other.no_inferred, other.since);
         (self.refresh_ms, self.delay_ms) = (other.refresh_ms, other.delay_ms);
+        self.recheck = other.recheck;
     }
 }
 

@@ -43,10 +43,7 @@ pub fn shortest_ttl<'a>(patterns: &[Pattern], ttls: &'a [Ttl]) -> Option<&'a Ttl
 
 /// A final `**` is the measurement alone, or further levels of the device as well.
 fn devices(series: &Pattern) -> impl Iterator<Item = &str> {
-    let path = series.as_str();
-    let last = Levels::of(path).next_back().unwrap_or_default();
-    let parent = path[..path.len() - last.len()].strip_suffix('.');
-    parent
-        .into_iter()
-        .chain((last == ANY_LEVELS).then_some(path))
+    let (device, last) = series.split_last();
+    (Some(device).filter(|device| !device.is_empty()).into_iter())
+        .chain((last == ANY_LEVELS).then_some(series.as_str()))
 }

@@ -150,6 +150,26 @@ impl Cq {
         }
     }
 
+    /// The windows from the one that holds `time` back to the oldest, each without the time
+    /// that the one before it had. `count` of them can be relied on.
+    pub fn windows_back(&self, time: Timestamp, count: u64) -> impl Iterator<Item = Occurrence> {
+        let pieces = self.pieces().rev();
+        (pieces.filter(move |piece| piece.bounds.start <= time)).flat_map(move |piece| {
+            let time = time.min(Timestamp(piece.bounds.end.0 - 1));
+            let schedule = piece.schedule().reaching_back_to(time).with_earlier(count);
+            let last = schedule.first_ending_after(time).map_or(0, |index| index.0);
+            let windows = (1..=last)
+                .rev()
+                .take(count as usize)
+                .map_while(move |index| {
+                    let mut window = schedule.occurrence(Index(index)).ok()?;
+                    window.start = window.start.max(schedule.end_before(window.index).ok()?);
+                    (window.end > piece.bounds.start).then(|| cut(window, &piece.bounds))
+                });
+            windows.filter(|window| window.start < window.end)
+        })
+    }
+
     /// The start of the first window that ends after `time`.
     fn start_of_window_at(&self, time: Timestamp) -> Option<Timestamp> {
         let schedule = self.schedule().reaching_back_to(time);

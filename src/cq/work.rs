@@ -147,6 +147,12 @@ impl Cq {
         Some(window.ok()?.start.min(oldest))
     }
 
+    /// Whether every window that has a period gives it the same row.
+    pub fn has_one_grid(&self) -> bool {
+        self.has_separate_periods()
+            && (self.definition().is_calendar() || *self.shape() == Shape::Points)
+    }
+
     /// Whether a call can compute some of a window's rows and leave the others.
     pub(super) fn has_separate_periods(&self) -> bool {
         matches!(self.shape(), Shape::Points | Shape::Buckets { .. }) && !self.needs_neighbours()

@@ -42,22 +42,26 @@ impl Edge {
             ),
             Refusal::OtherPeriods(_) => self.pick(
                 ". Delete the CQ's rows up to and including that time, and then backfill with \
-                 --force, which also writes periods that a TTL has cut into",
+                 --force",
                 ". Delete the CQ's rows up to and including that time, and then run BACKFILL CQ \
-                 with FORCE, which also writes periods that a TTL has cut into",
+                 with FORCE",
             ),
             Refusal::ResumeExpired(_) => self.pick(
                 ". Raise the TTL, or add --force to go on without them",
                 ". Raise the TTL, or add FORCE to go on without them",
             ),
             Refusal::TtlsUnknown(_) => self.pick(
-                "; add --force to go on",
+                "; try again, or add --force to go on",
                 "; try again, or add FORCE to RESUME CQ or BACKFILL CQ",
             ),
             Refusal::TooManyBackfills(..) => {
                 self.pick("; wait for one, or use --cancel", "; wait for one")
             }
             Refusal::RefreshTooFrequent(_) => self.pick(", the shim's --min-every", ""),
+            Refusal::NoLogin => self.pick(
+                "; start it with --iotdb-user and --iotdb-password-file",
+                "; ask its operator to give it one",
+            ),
             Refusal::TooLongToShow(_) => self.pick("", "; an operator can use `cq-shim list`"),
             _ => "",
         };
@@ -72,7 +76,10 @@ impl Edge {
                 "{}; drop it and create it again",
                 cq.error.as_deref().unwrap_or_default()
             )),
-            Health::Failing => cq.error.clone(),
+            Health::Failing => match (&cq.error, &cq.risk) {
+                (Some(error), Some(risk)) => Some(format!("{risk}; the last error is {error}")),
+                (error, _) => error.clone(),
+            },
             Health::Ahead if cq.to_do.is_empty() => Some(format!(
                 "its progress is ahead of the clock, so the windows before its next run won't be \
                  run; fix that with {from_now}"

@@ -17,12 +17,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::checks::{CheckError, Checker, Found, Sql};
 use super::clock::{Clock, Now};
-use super::core::{Action, Caller, Core, Event, Settings};
+use super::core::{Action, Caller, CheckId, Core, Event, Settings};
 use super::nodes::Ticket;
 use super::{Refusal, Reply, Request};
 use crate::calendar::Precision;
-use crate::iotdb::{Cluster, DataNodes, Outcome, Owner, Survey};
+use crate::iotdb::{Cluster, DataNodes, Outcome, Owner, ReadError, Survey};
 use crate::store::{Store, StoreError, Write};
 use crate::test_hooks::crash_point;
 use crate::wire::{Endpoint, TExecuteCQ};
@@ -64,6 +65,8 @@ pub struct Surroundings {
     pub settings: Settings,
     pub clock: Arc<dyn Clock>,
     pub iotdb: Arc<dyn Iotdb>,
+    /// Only with a login.
+    pub sql: Option<Arc<dyn Sql>>,
     pub data_nodes: watch::Receiver<DataNodes>,
     /// For the jitter of retries.
     pub seed: u64,
@@ -108,6 +111,7 @@ impl Engine {
                 precision,
                 surroundings.seed,
                 contents,
+                surroundings.sql.is_some(),
                 now,
             ),
             store: Arc::clone(&store),
@@ -118,6 +122,8 @@ impl Engine {
             vitals: watch::Sender::default(),
             calls: FuturesUnordered::new(),
             aborts: BTreeMap::new(),
+            checks: FuturesUnordered::new(),
+            check_aborts: BTreeMap::new(),
             errands: FuturesUnordered::new(),
         };
         driver.publish();
@@ -145,6 +151,8 @@ impl Engine {
     }
 }
 
+type Checked = Result<Found, CheckError>;
+
 pub struct Driver {
     core: Core,
     store: Arc<dyn Store>,
@@ -155,6 +163,8 @@ pub struct Driver {
     vitals: watch::Sender<Vitals>,
     calls: FuturesUnordered<BoxFuture<'static, Result<(Ticket, Outcome), Aborted>>>,
     aborts: BTreeMap<Ticket, AbortHandle>,
+    checks: FuturesUnordered<BoxFuture<'static, Result<(CheckId, Checked), Aborted>>>,
+    check_aborts: BTreeMap<CheckId, AbortHandle>,
     /// Writes, surveys and flushes. An error is the end of the term.
     errands: FuturesUnordered<BoxFuture<'static, Result<Event, String>>>,
 }
@@ -193,6 +203,11 @@ impl Driver {
                     self.aborts.remove(&ticket);
                     Event::Answered(ticket, outcome)
                 }
+                Some(check) = self.checks.next() => {
+                    let Ok((id, result)) = check else { continue };
+                    self.check_aborts.remove(&id);
+                    Event::Checked(id, Box::new(result))
+                }
                 () = sleep(self.core.sleep(now)) => continue,
             };
             let is_write = matches!(event, Event::Written(_));
@@ -225,7 +240,8 @@ impl Driver {
         );
         match action {
             Action::Send(ticket, node, request) => {
-                let call = execute_while_leading(iotdb, store, node, request);
+                let call = async move { iotdb.execute(&node, request).await };
+                let call = while_leading(store, call, Outcome::Unreachable);
                 let (call, abort) = abortable(call.map(move |outcome| (ticket, outcome)));
                 self.aborts.insert(ticket, abort);
                 self.calls.push(call.boxed());
@@ -233,6 +249,22 @@ impl Driver {
             Action::Abandon(ticket) => {
                 if let Some(call) = self.aborts.remove(&ticket) {
                     call.abort();
+                }
+            }
+            Action::Check(id, errand) => {
+                let Some(sql) = self.surroundings.sql.clone() else {
+                    return;
+                };
+                let check = Checker { sql, iotdb }.carry_out(*errand);
+                let check =
+                    while_leading(store, check, |cause| Err(ReadError::Unusable(cause).into()));
+                let (check, abort) = abortable(check.map(move |result| (id, result)));
+                self.check_aborts.insert(id, abort);
+                self.checks.push(check.boxed());
+            }
+            Action::AbandonCheck(id) => {
+                if let Some(check) = self.check_aborts.remove(&id) {
+                    check.abort();
                 }
             }
             Action::Write(change) => self.errands.push(write(store, change).boxed()),
@@ -266,21 +298,15 @@ async fn write(store: Arc<dyn Store>, write: Write) -> Result<Event, String> {
 }
 
 /// Asks for the lease at every step, since the process may have been frozen since the last one.
-async fn execute_while_leading(
-    iotdb: Arc<dyn Iotdb>,
+async fn while_leading<T>(
     store: Arc<dyn Store>,
-    node: Endpoint,
-    request: TExecuteCQ,
-) -> Outcome {
-    let mut call = iotdb.execute(&node, request);
-    poll_fn(|context| {
-        if store.holds_lease() {
-            call.as_mut().poll(context)
-        } else {
-            Poll::Ready(Outcome::Unreachable(
-                "the leader's lease is in doubt".to_owned(),
-            ))
-        }
+    work: impl Future<Output = T>,
+    fail: fn(String) -> T,
+) -> T {
+    let mut work = std::pin::pin!(work);
+    poll_fn(|context| match store.holds_lease() {
+        true => work.as_mut().poll(context),
+        false => Poll::Ready(fail("the leader's lease is in doubt".to_owned())),
     })
     .await
 }

@@ -1,6 +1,7 @@
 //! Decides everything about CQs: a core without I/O, and a driver that carries out its actions.
 
 mod advice;
+mod checks;
 mod clock;
 mod core;
 mod driver;
@@ -11,8 +12,10 @@ mod queues;
 mod refusal;
 mod report;
 mod request;
+mod verification;
 
 pub use self::advice::{Edge, describe_gap, describe_past};
+pub use self::checks::Sql;
 pub use self::clock::{Clock, SystemClock};
 pub use self::core::{Settings, show_bytes};
 #[cfg(feature = "testing")]
@@ -21,3 +24,4 @@ pub use self::driver::{Engine, Surroundings};
 pub use self::refusal::Refusal;
 pub use self::report::*;
 pub use self::request::*;
+pub use self::verification::*;

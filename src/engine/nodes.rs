@@ -105,6 +105,16 @@ impl Nodes {
         self.nodes.values().any(|node| node.running)
     }
 
+    pub fn all_running(&self) -> bool {
+        self.any_running() && self.nodes.values().all(|node| node.running)
+    }
+
+    /// Whether any call is under way but the quick ones that are on time.
+    pub fn has_late_calls(&self) -> bool {
+        let mut flights = self.nodes.values().flat_map(|node| &node.flights);
+        flights.any(|flight| flight.class != Class::Punctual)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.nodes.values().all(|node| node.flights.is_empty())
     }

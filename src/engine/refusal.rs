@@ -37,7 +37,7 @@ pub enum Refusal {
     OtherPeriods(String),
     #[error("{0}; they won't be run")]
     ResumeExpired(String),
-    #[error("can't tell whether a TTL has cut into the source ({0})")]
+    #[error("can't tell whether a TTL has removed source points ({0})")]
     TtlsUnknown(String),
     #[error("CQ {0} has {1} unfinished backfills, which is the limit")]
     TooManyBackfills(String, usize),
@@ -45,6 +45,10 @@ pub enum Refusal {
     RefreshTooFrequent(u64),
     #[error("the list of CQs is longer than the limit of {0} MiB for SHOW CQS")]
     TooLongToShow(usize),
+    #[error("cq-shim has no IoTDB login, and can't read rows without one")]
+    NoLogin,
+    #[error("can't verify CQ {0}: {1}")]
+    Unverifiable(String, String),
     #[error("cq-shim takes no new CQ for now: {0}")]
     Gate(String),
     /// Another shim may be able to do it.

@@ -16,7 +16,7 @@ pub enum Health {
     Failing,
     /// Its progress has passed windows that aren't due, as after a clock that was fast.
     Ahead,
-    /// A TTL will cut a coming run, or its statement writes wrong rows.
+    /// A TTL will cut a coming run, its statement writes wrong rows or none, or a wrong row stays.
     AtRisk,
     /// It has a gap that nobody has acknowledged, or a backfill that gave up.
     Incomplete,
@@ -98,6 +98,8 @@ pub struct CqStatus {
     pub delay_ms: Option<u64>,
     /// From when its history is to be loaded.
     pub since: Option<Timestamp>,
+    /// How far back it verifies and repairs its rows by itself.
+    pub recheck: Option<Span>,
     pub pause_cause: Option<String>,
     /// The latest one.
     pub backfill: Option<BackfillStatus>,
@@ -107,6 +109,10 @@ pub struct CqStatus {
     pub to_do: Vec<ToDo>,
     /// The periods whose rows were written by a query that has been replaced.
     pub by_earlier_query: Vec<TimeRange>,
+    /// The periods that have run again, and may have rows that are yet to be deleted.
+    pub to_sweep: Vec<TimeRange>,
+    /// Why the shim's login can't check this CQ.
+    pub check_error: Option<String>,
     /// The rows before this have the periods of an earlier schedule.
     pub schedule_from: Option<Timestamp>,
     /// Why its coming rows will be missing or wrong.
@@ -235,9 +241,59 @@ pub struct CqHistory {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overview {
-    pub total: usize,
+    /// Of all CQs, whatever was searched for.
+    pub tally: BTreeMap<Health, usize>,
     pub matching: usize,
-    pub cqs: Vec<CqHistory>,
+    pub cqs: Vec<(CqStatus, Calendar)>,
+}
+
+/// All about one CQ.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Details {
+    pub history: CqHistory,
+    pub calendar: Calendar,
+    /// The CQs that run after it.
+    pub feeds: Vec<String>,
+}
+
+/// What the ledger says of some neighbouring windows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Calendar {
+    /// Oldest first.
+    pub cells: Vec<Cell>,
+    pub has_earlier: bool,
+}
+
+/// The time that one window adds to those before it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cell {
+    pub times: TimeRange,
+    pub outcome: Outcome,
+    /// Whether the present lies in it.
+    pub is_open: bool,
+}
+
+/// Where several apply to a cell, the first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Failed,
+    Paused,
+    Waiting,
+    Backfilling,
+    OutOfDate,
+    Expired,
+    Skipped,
+    Partial,
+    Due,
+    Accepted,
+    EarlierQuery,
+    /// It has rows that a later run will add to.
+    SoFar,
+    Coming,
+    Filled,
+    NotRun,
+    Unknown,
 }
 
 /// The CQs that write what a query reads, and those that read what it writes.
@@ -259,6 +315,8 @@ pub struct Totals {
     /// Attempts that failed.
     pub failures: u64,
     pub skips: u64,
+    /// Ranges of periods that were found out of date, and deletions.
+    pub corrections: u64,
 }
 
 /// The whole catalog in a bounded number of figures.

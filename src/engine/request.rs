@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    BackfillEvent, BackfillPlan, CqHistory, CqStatus, Listed, Neighbours, Overview, Summary,
+    BackfillEvent, BackfillPlan, CqHistory, CqStatus, Details, Health, Listed, Neighbours,
+    Overview, Settle, Settling, Summary, Verified, Verify,
 };
 use crate::calendar::Timestamp;
 use crate::cq::{Definition, Entry, State, TimeRange, Token};
@@ -42,6 +43,10 @@ pub enum Request {
     Watch(Watch),
     /// Interrupts the backfill, unless it has another watcher. [`CqStatus`].
     Leave(Watch),
+    /// [`Verified`].
+    Verify(Verify),
+    /// [`Settling`].
+    Settle(Settle),
     /// For SHOW CQS. `Vec<`[`Listed`]`>`.
     Show,
     /// `Vec<`[`CqStatus`]`>`, sorted by id.
@@ -52,6 +57,8 @@ pub enum Request {
     History(OneCq),
     /// [`Overview`].
     Overview(OverviewQuery),
+    /// [`Details`].
+    Details(DetailsQuery),
     /// [`Summary`].
     Summary,
     /// How a CQ with this query would stand among the others. [`Neighbours`].
@@ -82,6 +89,7 @@ impl Request {
             | Self::Set(_)
             | Self::PlanBackfill(_)
             | Self::StartBackfill(_)
+            | Self::Verify(_)
             | Self::Backfill(..) => Needs::Survey,
             Self::Drop(_)
             | Self::Move(..)
@@ -96,7 +104,9 @@ impl Request {
             | Self::Status(_)
             | Self::History(_)
             | Self::Overview(_)
+            | Self::Details(_)
             | Self::Summary
+            | Self::Settle(_)
             | Self::Neighbours(_)
             | Self::States(_)
             | Self::Entries => Needs::Nothing,
@@ -139,9 +149,12 @@ replies! {
     Plan(BackfillPlan),
     Started((Watch, BackfillEvent)),
     Event(BackfillEvent),
+    Verified(Verified),
+    Settling(Settling),
     Listed(Vec<Listed>),
     History(CqHistory),
     Overview(Overview),
+    Details(Details),
     Summary(Summary),
     Neighbours(Neighbours),
     States(Vec<(String, State)>),
@@ -221,6 +234,8 @@ pub struct Set {
     pub delay_ms: Option<u64>,
     /// Loads the history from this time, which is read in the CQ's zone. An empty text unsets it.
     pub since: Option<String>,
+    /// How far back it verifies and repairs by itself, such as `3mo`. An empty text ends that.
+    pub recheck: Option<String>,
 }
 
 impl Set {
@@ -232,6 +247,7 @@ impl Set {
             refresh_ms: options.refresh_ms,
             delay_ms: options.delay_ms,
             since: options.since,
+            recheck: options.recheck,
         }
     }
 }
@@ -279,10 +295,20 @@ pub struct Watch {
     pub watcher: Uuid,
 }
 
-/// A page of the CQs whose id or statement holds `search` in any letter case, the worst first.
+/// A page of the CQs whose id or statement holds `search` in any letter case.
+///
+/// The one whose id it is comes first, and then the worst.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OverviewQuery {
     pub search: String,
+    pub health: Option<Health>,
     pub offset: usize,
     pub limit: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DetailsQuery {
+    pub id: String,
+    /// The calendar ends with the window that holds this time, which is read in the CQ's zone.
+    pub until: Option<String>,
 }

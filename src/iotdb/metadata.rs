@@ -1,14 +1,12 @@
 //! What a ConfigNode tells about users, databases and TTLs.
 
 use super::inquiries::argument;
-use super::{User, pattern_tree};
+use super::{Privilege, User, pattern_tree};
 use crate::cq::Ttl;
 use crate::wire::{Client, Fields, TSStatus, Value, WireError};
 
 /// IoTDB's `AuthorType.LIST_USER`.
 const LIST_USER: i32 = 11;
-/// IoTDB's `PrivilegeType.READ_DATA`.
-const READ_DATA: i32 = 0;
 
 /// Only the Raft leader answers these. The inner error is the refusal of any other node.
 impl Client {
@@ -28,17 +26,21 @@ impl Client {
             .await
     }
 
-    /// The patterns on which a user or one of the user's roles may read data. It is the call with
-    /// which a DataNode limits a SELECT.
-    pub(super) async fn readable(
+    /// The patterns on which a user or one of the user's roles has a privilege. It is the call
+    /// with which a DataNode limits a SELECT.
+    pub(super) async fn granted(
         &mut self,
         user: &str,
+        privilege: Privilege,
     ) -> Result<Result<Vec<String>, TSStatus>, WireError> {
         // After 2.0.1-beta the fields moved. A release skips those whose type it doesn't expect.
-        let earlier = [(2, Value::Bytes(vec![0; 4])), (3, Value::I32(READ_DATA))];
+        let earlier = [
+            (2, Value::Bytes(vec![0; 4])),
+            (3, Value::I32(privilege as i32)),
+        ];
         let later = [
             (2, Value::I32(0)),
-            (6, Value::I32(READ_DATA)),
+            (6, Value::I32(privilege as i32)),
             (7, Value::Bool(false)),
         ];
         let request = argument([&[(1, user.into())], &earlier[..], &later[..]].concat());

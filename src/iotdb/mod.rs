@@ -10,6 +10,7 @@ mod link;
 mod metadata;
 mod node;
 mod pattern_tree;
+mod reader;
 mod release;
 mod rows;
 mod session;
@@ -31,11 +32,14 @@ pub use self::discovery::{Facts, Topology};
 pub use self::execute::Outcome;
 use self::link::Link;
 pub use self::node::{DataNodes, Members, Node, NodeState};
+pub use self::reader::{Read, ReadError, Reader};
 pub use self::release::Release;
-pub use self::rows::{Row, Value};
+#[cfg(feature = "testing")]
+pub use self::rows::Column;
+pub use self::rows::{Row, Table, Value};
 pub use self::session::{Login, Session, SessionError};
 pub use self::stock::{ClusterError, StockCall};
-pub use self::survey::{Owner, Readable, Survey, User};
+pub use self::survey::{Owner, Privilege, Readable, Survey, User};
 use crate::wire::{Client, Dialer, Endpoint, Protocol, WireError};
 
 /// The way to a ConfigNode.

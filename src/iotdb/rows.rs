@@ -40,10 +40,28 @@ pub struct Row {
     pub values: Vec<Value>,
 }
 
-/// One column of a result, and which of the data set's columns holds it.
-pub(super) struct Column {
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
     pub data_type: String,
+    /// Which of the data set's columns holds it.
     pub position: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
+}
+
+impl Table {
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    pub fn cells(&self) -> usize {
+        self.rows.len() * self.columns.len()
+    }
 }
 
 /// `None` if the data doesn't fit the columns.
@@ -53,7 +71,7 @@ pub(super) fn decode(data: &TSQueryDataSet, columns: &[Column]) -> Option<Vec<Ro
         .iter()
         .map(|&time| Row {
             time: i64::from_be_bytes(time),
-            values: Vec::new(),
+            values: Vec::with_capacity(columns.len()),
         })
         .collect();
     // A batch without rows need have no columns.

@@ -1,12 +1,14 @@
 //! A SQL client, for a DataNode's client port.
 
-use super::rows::{Column, Row, decode};
+use std::time::Duration;
+
+use super::rows::{Column, Row, Table, decode};
 use crate::wire::{
     Client, Dialer, Endpoint, Protocol, SqlExecuteStatementArgs, SqlExecuteStatementResult,
     SqlFetchResultsArgs, SqlFetchResultsResult, SqlOpenSessionArgs, SqlOpenSessionResult,
     SqlRequestStatementIdArgs, SqlRequestStatementIdResult, TSExecuteStatementReq,
-    TSExecuteStatementResp, TSFetchResultsReq, TSFetchResultsResp, TSOpenSessionReq, TSStatus,
-    WireError, code,
+    TSExecuteStatementResp, TSFetchResultsReq, TSFetchResultsResp, TSOpenSessionReq,
+    TSQueryDataSet, TSStatus, WireError, code,
 };
 
 const CLIENT_PROTOCOL_V3: i32 = 2;
@@ -31,6 +33,9 @@ pub enum SessionError {
     /// IoTDB's own answer, in the form that its clients show. The session is still good.
     #[error("{code}: {message}")]
     Refused { code: i32, message: String },
+    /// The query is still open. Close the session.
+    #[error("the result is too large to hold")]
+    TooLarge,
 }
 
 /// One connection, to a DataNode or to a shim's SQL port. It never retries or reconnects.
@@ -73,12 +78,23 @@ impl Session {
 
     /// Runs any statement. It returns all the rows or an error, never a part of them.
     pub async fn execute(&mut self, sql: &str) -> Result<Vec<Row>, SessionError> {
+        Ok(self.query(sql, None, usize::MAX).await?.rows)
+    }
+
+    /// The same with its columns, and within bounds. The default timeout is the DataNode's.
+    pub async fn query(
+        &mut self,
+        sql: &str,
+        timeout: Option<Duration>,
+        cells_max: usize,
+    ) -> Result<Table, SessionError> {
+        let timeout_ms = timeout.map(|timeout| timeout.as_millis() as i64);
         let req = TSExecuteStatementReq::new(
             self.session_id,
             sql.into(),
             self.statement_id,
             BATCH_ROWS as i32,
-            None,
+            timeout_ms,
             None,
             None,
         );
@@ -87,10 +103,19 @@ impl Session {
         let reply = required(result.result_value)?;
         check(&reply.status)?;
         let (Some(data), Some(query_id)) = (&reply.query_data_set, reply.query_id) else {
-            return Ok(Vec::new());
+            let (columns, rows) = (columns(&reply).unwrap_or_default(), Vec::new());
+            return Ok(Table { columns, rows });
         };
         let columns = required(columns(&reply))?;
-        let mut rows = required(decode(data, &columns))?;
+        let decode = |data: &TSQueryDataSet, held: usize| match (held
+            + data.time.len() / size_of::<i64>())
+            * columns.len()
+            <= cells_max
+        {
+            true => Ok(required(decode(data, &columns))?),
+            false => Err(SessionError::TooLarge),
+        };
+        let mut rows = decode(data, 0)?;
         let (mut is_short, mut more_data) = (rows.len() < BATCH_ROWS, reply.more_data);
 
         // `moreData` alone can't mark the end, since 2.0.1 inverts it in fetchResults. Nor can an
@@ -98,7 +123,7 @@ impl Session {
         while !(is_short && more_data == Some(false)) {
             let reply = self.fetch(sql, query_id).await?;
             let batch = match &reply.query_data_set {
-                Some(data) => required(decode(data, &columns))?,
+                Some(data) => decode(data, rows.len())?,
                 None if is_short => break,
                 // This is how 2.0.1 answers for a query that was killed or has timed out.
                 None => {
@@ -114,7 +139,7 @@ impl Session {
             (is_short, more_data) = (batch.len() < BATCH_ROWS, reply.more_data);
             rows.extend(batch);
         }
-        Ok(rows)
+        Ok(Table { columns, rows })
     }
 
     async fn fetch(
@@ -170,6 +195,7 @@ fn columns(reply: &TSExecuteStatementResp) -> Option<Vec<Column>> {
                 .and_then(|map| map.get(name));
             let position = mapped.map_or(Some(number), |&position| position.try_into().ok())?;
             Some(Column {
+                name: name.clone(),
                 data_type: data_type.clone(),
                 position,
             })

@@ -46,6 +46,24 @@ pub enum Readable {
     Paths(Vec<String>),
 }
 
+/// With IoTDB's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    ReadData = 0,
+    WriteData = 1,
+    ReadSchema = 2,
+}
+
+impl std::fmt::Display for Privilege {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::ReadData => "READ_DATA",
+            Self::WriteData => "WRITE_DATA",
+            Self::ReadSchema => "READ_SCHEMA",
+        })
+    }
+}
+
 impl User {
     fn is_administrator(&self) -> bool {
         self.id
@@ -97,13 +115,38 @@ impl Cluster {
         let readable = if user.is_administrator() {
             Some(Readable::All)
         } else {
-            let paths = self.look_up(|client| {
-                let name = user.name.clone();
-                async move { client.readable(&name).await }.boxed()
-            });
-            paths.await?.ok().map(Readable::Paths)
+            let paths = self.granted(&user.name, Privilege::ReadData).await?;
+            paths.ok().map(Readable::Paths)
         };
         Ok(User { readable, ..user })
+    }
+
+    /// The patterns on which a user has a privilege. A user who doesn't exist has none.
+    pub async fn grants(&self, name: &str, privilege: Privilege) -> Result<Vec<String>, String> {
+        let unknown = "this IoTDB can't list its users' privileges";
+        let users = self.users(&[]).await.map_err(|error| error.to_string())?;
+        match users.ok_or(unknown)?.iter().find(|user| user.name == name) {
+            None => Ok(Vec::new()),
+            Some(user) if user.is_administrator() => Ok(vec!["root.**".to_owned()]),
+            Some(_) => {
+                let paths = self.granted(name, privilege).await;
+                paths
+                    .map_err(|error| error.to_string())?
+                    .map_err(|_| unknown.to_owned())
+            }
+        }
+    }
+
+    async fn granted(
+        &self,
+        name: &str,
+        privilege: Privilege,
+    ) -> Result<Result<Vec<String>, WireError>, ClusterError> {
+        let paths = self.look_up(|client| {
+            let name = name.to_owned();
+            async move { client.granted(&name, privilege).await }.boxed()
+        });
+        paths.await
     }
 
     /// The inner error means that this release and the shim don't understand each other.

@@ -63,6 +63,7 @@ fn answer<T: Send>(
             return Err(LabError::Refused { code, message });
         }
         Some(Err(SessionError::Wire(cause))) => cause,
+        Some(Err(error @ SessionError::TooLarge)) => io::Error::other(error).into(),
         None => io::Error::from(io::ErrorKind::TimedOut).into(),
     };
     let endpoint = endpoint.clone();

@@ -1,7 +1,7 @@
 //! `cq-shim serve` as a child process.
 
 use std::env;
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -85,6 +85,17 @@ impl Shim {
         // A killed shim leaves its file behind.
         self.service
             .wait_until(|| Contact::read(&data_dir).is_ok_and(|contact| contact.pid == pid))
+    }
+
+    /// Gives the shim a login from its next start on, and returns the password's file.
+    pub fn set_login(&mut self, user: &str, password: &str) -> Result<PathBuf, LabError> {
+        let file = self.scratch.path().join("iotdb.password");
+        fs::write(&file, password).map_err(LabError::io("write the password"))?;
+        let args = &mut self.options.args;
+        args.retain(|arg| !arg.starts_with("--iotdb-"));
+        args.push(format!("--iotdb-user={user}"));
+        args.push(format!("--iotdb-password-file={}", file.display()));
+        Ok(file)
     }
 
     /// Waits until the shim takes calendar CQs: its gate is open, and some shim leads.

@@ -20,6 +20,8 @@ const LEADER_RETRY_PAUSE: Duration = Duration::from_millis(100);
 const STATEMENT_LIMIT: Duration = Duration::from_secs(6);
 /// The leader may have to wait for a ConfigNode that is warming up.
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
+/// One window's query may take as long as its run.
+const VERIFY_LIMIT: Duration = Duration::from_secs(3_600);
 const READ_LIMIT: Duration = Duration::from_secs(30);
 /// A longer request goes in parts, so that each fits the port's limit for a call.
 const PART_BYTES: usize = 3 << 20;
@@ -29,7 +31,11 @@ impl Leader {
     pub async fn submit<T: TryFrom<Reply>>(&self, request: Request) -> Result<T, Refusal> {
         let is_listing = matches!(
             request,
-            Request::List | Request::History(_) | Request::Overview(_) | Request::States(_)
+            Request::List
+                | Request::History(_)
+                | Request::Overview(_)
+                | Request::Details(_)
+                | Request::States(_)
         );
         let deadline = Instant::now() + LEADER_WAIT;
         let reply = loop {
@@ -96,6 +102,7 @@ impl Leader {
         note_addition();
         let limit = match request {
             Request::Create(_) | Request::Drop(_) => STATEMENT_LIMIT,
+            Request::Verify(_) => VERIFY_LIMIT,
             _ if request.needs() == Needs::Nothing => READ_LIMIT,
             _ => COMMAND_LIMIT,
         };
@@ -128,7 +135,7 @@ impl Leader {
         };
         let reply = tokio::select! {
             reply = within(limit, call) => reply.map_err(|error| error.to_string()),
-            () = fell_silent, if matches!(request, Request::Show) => Err("no answer".to_owned()),
+            () = fell_silent, if matches!(request, Request::Show | Request::Verify(_)) => Err("no answer".to_owned()),
         };
         // A greeting may have overtaken it, and found the catalog still empty.
         note_addition();

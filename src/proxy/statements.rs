@@ -203,8 +203,11 @@ pub fn status_of(refusal: &Refusal) -> TSStatus {
         | TtlsUnknown(_)
         | TooManyBackfills(..)
         | RefreshTooFrequent(_)
+        | NoLogin
         | TooLongToShow(_) => code::SEMANTIC_ERROR,
-        Gate(_) | Unavailable(_) | Cluster(_) | Store(_) => code::EXECUTE_STATEMENT_ERROR,
+        Gate(_) | Unavailable(_) | Cluster(_) | Store(_) | Unverifiable(..) => {
+            code::EXECUTE_STATEMENT_ERROR
+        }
         // The DataNode tries again, and elsewhere.
         NotLeading(_) => code::REDIRECT,
     };

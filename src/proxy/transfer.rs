@@ -220,9 +220,12 @@ impl Cqs {
             )));
         }
         let steering = &entry.steering;
-        if !steering.after.is_empty() || steering.refresh_ms.or(steering.delay_ms).is_some() {
+        if !steering.after.is_empty()
+            || steering.recheck.is_some()
+            || steering.refresh_ms.or(steering.delay_ms).is_some()
+        {
             return Err(Refusal::invalid(
-                "a ConfigNode knows no --after, --delay or --refresh; clear them with `cq-shim set`",
+                "a ConfigNode knows no --after, --delay, --refresh or --recheck; clear them with `cq-shim set`",
             ));
         }
         if entry.definition.earlier.last().is_some_and(|earlier| {

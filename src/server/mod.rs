@@ -29,8 +29,8 @@ pub use self::ports::Addresses;
 use self::ports::Ports;
 use crate::admin::{self, Contact};
 use crate::deploy::{INTERCEPT_MARK, Intercept, InterceptError};
-use crate::engine::{Settings, Surroundings, SystemClock};
-use crate::iotdb::Cluster;
+use crate::engine::{Settings, Sql, Surroundings, SystemClock};
+use crate::iotdb::{Cluster, Reader};
 use crate::leader::{Leader, Mode, Peers, catalog_was_in_use};
 use crate::proxy::{self, Cqs, Options};
 use crate::store::{self, Backend, DataDirLock, EtcdOptions, LockError, SqliteBackend, StoreError};
@@ -50,6 +50,8 @@ pub struct Config {
     pub etcd: EtcdOptions,
     pub statements: Options,
     pub engine: Settings,
+    /// An IoTDB user, and the file with that user's password.
+    pub login: Option<(String, PathBuf)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -141,7 +143,10 @@ async fn serve(
     let dialer = Dialer { mark };
     let cluster = Cluster::new(upstream.clone(), dialer);
     let peers = Peers::new(Arc::clone(&cluster), config.mode.clone(), &config.data_dir);
+    let reader =
+        (config.login.clone()).map(|(user, file)| Reader::new(Arc::clone(&cluster), user, file));
     let surroundings = Surroundings {
+        sql: reader.clone().map(|reader| reader as Arc<dyn Sql>),
         settings: config.engine,
         clock: Arc::new(SystemClock),
         iotdb: cluster.clone(),
@@ -184,7 +189,12 @@ async fn serve(
         async move { peers.run().await }
     }));
     let token = admin::load_token(&config.data_dir);
-    tokio::spawn(admin::serve(admin_port, Arc::clone(&cqs), token.clone()));
+    tokio::spawn(admin::serve(
+        admin_port,
+        Arc::clone(&cqs),
+        reader,
+        token.clone(),
+    ));
     tokio::spawn(supervise("the search for strays", move || {
         let cqs = Arc::clone(&cqs);
         async move { cqs.keep_reporting_strays().await }

@@ -1,4 +1,4 @@
-//! Codecs for `cq_info.snapshot` files. The layouts are in docs/snapshots.md.
+//! Codecs for `cq_info.snapshot` files. The layouts are in docs/internals/snapshots.md.
 
 mod bytes;
 mod contents;

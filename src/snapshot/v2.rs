@@ -48,6 +48,7 @@ fn is_sound(ledger: &Ledger) -> bool {
     is_in_order(&ledger.periods)
         && is_in_order(&ledger.to_do)
         && is_in_order(&ledger.by_earlier_query)
+        && is_in_order(&ledger.to_sweep)
         && ledger.dropped.iter().all(|one| is_in_order(&one.owed))
         && unfinished.count() <= BACKFILLS_MAX
 }

@@ -35,6 +35,12 @@ pub enum Command {
         periods: Periods,
         force: bool,
     },
+    Verify {
+        id: String,
+        from: Option<String>,
+        to: Option<String>,
+        repair: bool,
+    },
     /// Plain `SHOW CQS`.
     Show {
         has_comments: bool,
@@ -137,6 +143,12 @@ impl Command {
                 from: (lexer.accept("FROM")?.then(|| read_time(lexer))).transpose()?,
                 force: lexer.accept("FORCE")?,
             },
+            "VERIFY" => Self::Verify {
+                id,
+                from: (lexer.accept("FROM")?.then(|| read_time(lexer))).transpose()?,
+                to: (lexer.accept("TO")?.then(|| read_time(lexer))).transpose()?,
+                repair: lexer.accept("REPAIR")?,
+            },
             _ => Self::Backfill {
                 id,
                 periods: Periods::read(lexer)?,
@@ -192,8 +204,8 @@ impl<'a> Words<'a> {
 }
 
 fn is_about_cqs(text: &str) -> bool {
-    const VERBS: [&str; 7] = [
-        "CREATE", "SHOW", "DROP", "ALTER", "PAUSE", "RESUME", "BACKFILL",
+    const VERBS: [&str; 8] = [
+        "CREATE", "SHOW", "DROP", "ALTER", "PAUSE", "RESUME", "BACKFILL", "VERIFY",
     ];
     let is = |word: &str, any: &[&str]| any.iter().any(|one| word.eq_ignore_ascii_case(one));
     let mut words = Words(text);

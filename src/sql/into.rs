@@ -43,7 +43,15 @@ impl<'a> Target<'a> {
 
     /// Whether the series of `measurement` depends on the source.
     pub fn has_placeholder(&self, measurement: &str) -> bool {
-        (self.device.iter().chain([&measurement])).any(|name| *name == SAME || name.contains("${"))
+        self.has_device_placeholder() || is_placeholder(measurement)
+    }
+
+    pub fn has_device_placeholder(&self) -> bool {
+        self.device.iter().copied().any(is_placeholder)
+    }
+
+    pub fn has_measurement_placeholder(&self) -> bool {
+        self.measurements.iter().copied().any(is_placeholder)
     }
 
     /// What is written to `measurement` for the series that match `source`, whose last level is
@@ -82,6 +90,10 @@ impl<'a> Target<'a> {
         });
         series.collect()
     }
+}
+
+fn is_placeholder(name: &str) -> bool {
+    name == SAME || name.contains("${")
 }
 
 fn names<'a>(tokens: &mut Tokens<'a>, separator: &str) -> Option<Vec<&'a str>> {

@@ -7,7 +7,7 @@ use super::{ReadError, id, quote_id};
 use crate::calendar::{self, Precision, Span, Timestamp, Zone, parse_fixed_duration};
 use crate::cq::AFTER_MAX;
 
-const NAMES: [&str; 5] = ["zone", "delay", "refresh", "after", "since"];
+const NAMES: [&str; 6] = ["zone", "delay", "refresh", "recheck", "after", "since"];
 
 /// Options as they were written, with the values of the engine's requests. `None` is an option
 /// that was not named; `= DEFAULT` gives 0, or an empty text or list.
@@ -17,6 +17,8 @@ pub struct Options {
     pub zone: Option<String>,
     pub delay_ms: Option<u64>,
     pub refresh_ms: Option<u64>,
+    /// A duration, in its shortest spelling.
+    pub recheck: Option<String>,
     pub after: Option<Vec<String>>,
     /// Comes with `after`: false for `NONE` and `ONLY (…)`.
     pub infer: Option<bool>,
@@ -42,8 +44,8 @@ impl Options {
             let word = lexer.peek()?;
             let Some(name) = NAMES.into_iter().find(|name| word.is(name)) else {
                 return Err(lexer.expected(match clause {
-                    Clause::With => "zone, delay, refresh, after or since",
-                    _ => "delay, refresh, after or since",
+                    Clause::With => "zone, delay, refresh, recheck, after or since",
+                    _ => "delay, refresh, recheck, after or since",
                 }));
             };
             if named.contains(&name) {
@@ -76,6 +78,7 @@ impl Options {
             "zone" => {}
             "delay" => self.delay_ms = Some(0),
             "refresh" => self.refresh_ms = Some(0),
+            "recheck" => self.recheck = Some(String::new()),
             "after" => (self.after, self.infer) = (Some(Vec::new()), Some(true)),
             _ => self.since = Some(String::new()),
         }
@@ -92,6 +95,18 @@ impl Options {
             }
             "delay" => self.delay_ms = Some(read_ms(lexer)?),
             "refresh" => self.refresh_ms = Some(read_ms(lexer)?),
+            "recheck" => {
+                let horizon = match read_text(lexer, "a duration such as 3mo")? {
+                    zero if zero == "0" => Ok(Span::ZERO),
+                    text => Span::parse(text.trim(), Precision::Ms),
+                };
+                self.recheck = Some(
+                    match horizon.map_err(|e| lexer.error_at(start, e.to_string()))? {
+                        Span::ZERO => String::new(),
+                        horizon => horizon.display(Precision::Ms).to_string(),
+                    },
+                );
+            }
             "after" => {
                 let (ids, infer) = read_after(lexer)?;
                 (self.after, self.infer) = (Some(ids), Some(infer));
@@ -132,6 +147,7 @@ impl Options {
             text(&self.zone),
             duration(self.delay_ms),
             duration(self.refresh_ms),
+            self.recheck.clone().filter(|text| !text.is_empty()),
             after,
             text(&self.since),
         ];
@@ -217,7 +233,8 @@ fn read_text(lexer: &mut Lexer<'_>, what: &str) -> Result<String, ReadError> {
     loop {
         let next = lexer.peek()?;
         let closes = next.is(")") && !text.ends_with('(');
-        let follows = next.is_any(&[",", ";", "TO", "FORCE", "BEGIN"]) || next.is_any(&NAMES);
+        let follows =
+            next.is_any(&[",", ";", "TO", "FORCE", "REPAIR", "BEGIN"]) || next.is_any(&NAMES);
         if next.kind == Kind::End || closes || follows {
             break;
         }

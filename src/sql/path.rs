@@ -77,6 +77,13 @@ pub(super) struct Path {
 }
 
 impl Path {
+    /// This prefix with a relative path after it.
+    pub fn join(&self, path: &Self) -> Pattern {
+        let mut levels = Vec::from_iter(self.levels.iter().chain(&path.levels).map(String::as_str));
+        shorten(&mut levels);
+        Pattern::of(&levels)
+    }
+
     pub fn read(tokens: &mut Tokens<'_>) -> Option<Self> {
         let mut path = Self {
             levels: Vec::new(),

@@ -1,5 +1,7 @@
 //! Reads the clauses of a query body, as a user types it or as a DataNode prints it.
 
+use std::ops::Range;
+
 use super::expression::{Expressions, accept_literal};
 use super::into::Target;
 use super::lexer::Kind;
@@ -26,6 +28,12 @@ pub(super) struct Query<'a> {
     /// SLIMIT or SOFFSET.
     pub limits_series: bool,
     pub aligns_by_device: bool,
+    pub has_having: bool,
+    pub has_order_by: bool,
+    /// These three are in bytes: the INTO clause, the end of FROM's list, and WHERE's condition.
+    pub into_at: Range<usize>,
+    pub from_end: usize,
+    pub filter_at: Option<Range<usize>>,
 }
 
 impl<'a> Query<'a> {
@@ -36,11 +44,14 @@ impl<'a> Query<'a> {
         query.only_copies = true;
         query.list(tokens, Self::column)?;
         query.selected = query.expressions.relative.len();
+        let columns_end = tokens.offset();
         if tokens.accept("INTO") {
             query.targets = Target::read_all(tokens)?;
         }
+        query.into_at = columns_end..tokens.offset();
         tokens.expect("FROM")?;
         query.list(tokens, Self::prefix)?;
+        query.from_end = tokens.offset();
         while query.later_clause(tokens)? {}
         tokens.accept(";");
         tokens.expect_end().map(|()| query)
@@ -100,13 +111,19 @@ impl<'a> Query<'a> {
 
     /// Reads a clause that comes after FROM, and tells whether there was one.
     fn later_clause(&mut self, tokens: &mut Tokens<'a>) -> Option<bool> {
-        if tokens.accept_any(&["WHERE", "HAVING"]) {
+        if tokens.accept("WHERE") {
+            let start = tokens.offset();
+            self.expressions.read(tokens)?;
+            self.filter_at = Some(start..tokens.offset());
+        } else if tokens.accept("HAVING") {
+            self.has_having = true;
             self.expressions.read(tokens)?;
         } else if tokens.accept("GROUP") {
             self.has_group_by = true;
             tokens.expect("BY")?;
             self.list(tokens, Self::grouping_key)?;
         } else if tokens.accept("ORDER") {
+            self.has_order_by = true;
             tokens.expect("BY")?;
             self.list(tokens, Self::sort_key)?;
         } else if tokens.accept("FILL") {

@@ -35,6 +35,12 @@ impl<'a> Tokens<'a> {
         self.at
     }
 
+    /// The end of what has been taken, in bytes.
+    pub fn offset(&self) -> usize {
+        let taken = &self.lexemes[..self.at.min(self.lexemes.len())];
+        taken.last().map_or(0, Lexeme::end)
+    }
+
     pub fn take(&mut self) -> Lexeme<'a> {
         let next = self.peek(0);
         self.at += 1;

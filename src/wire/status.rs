@@ -24,6 +24,10 @@ pub mod code {
     pub const TOO_MANY_CONCURRENT_QUERIES: i32 = 717;
     /// The DataNode lacks the memory for the query just now.
     pub const QUERY_MEMORY_NOT_ENOUGH: i32 = 719;
+    /// The query ran out of time.
+    pub const QUERY_TIMEOUT: i32 = 720;
+    /// The user or the password is wrong.
+    pub const WRONG_PASSWORD: i32 = 801;
     /// The connection has no open session.
     pub const NOT_LOGIN: i32 = 802;
     /// The user lacks a privilege.

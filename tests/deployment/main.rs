@@ -3,8 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod fixing;
+mod getting_started;
 mod intercept;
-mod mending;
 mod moved_port;
 mod network;
 mod operator;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use iotdb_cq_shim::internals::lab::{Cluster, ClusterOptions, Session, Shim, ShimOptions};
 
-use crate::mending;
+use crate::fixing;
 use crate::operator::{assert_doctor_passes, failed_checks, places, transfer};
 use crate::support::{BINARY, wait_until};
 use crate::workload::{Ticker, prepared_session};
@@ -64,7 +64,7 @@ fn adopt_what_the_snapshot_vouches_for(cluster: &Cluster, shim: &Shim, home: &st
         ("newer", false, "newer than the snapshot"),
         ("replaced", false, "newer than the snapshot"),
         ("t0", true, "already in the shim"),
-        (mending::ID, true, "keeps its 30-day months"),
+        (fixing::ID, true, "keeps its 30-day months"),
     ] {
         let said = &outcome[id];
         assert!(
@@ -73,7 +73,7 @@ fn adopt_what_the_snapshot_vouches_for(cluster: &Cluster, shim: &Shim, home: &st
         );
     }
     let (ours, theirs) = places(cluster, shim);
-    assert_eq!(ours, [mending::ID, "t0", "t1", "t2", "t3"]);
+    assert_eq!(ours, [fixing::ID, "t0", "t1", "t2", "t3"]);
     assert_eq!(theirs, ["newer", "replaced"]);
 }
 
@@ -85,7 +85,7 @@ fn moves_that_are_killed_and_repeated_leave_each_cq_in_one_place_and_lose_no_win
     let tickers = ["t0", "t1", "t2", "t3"].map(|id| Ticker::create(&mut session, id));
     create_daily(&mut session, "dropped", "avg");
     create_daily(&mut session, "replaced", "avg");
-    mending::create_on_stock(&cluster);
+    fixing::create_on_stock(&cluster);
 
     // The restart writes the snapshot, and then the ConfigNode's CQs change.
     let mut options = ShimOptions::new(BINARY);
@@ -108,19 +108,19 @@ fn moves_that_are_killed_and_repeated_leave_each_cq_in_one_place_and_lose_no_win
     }
     assert_doctor_passes(&shim);
 
-    mending::assert_stays_fixed(&cluster, &shim);
-    mending::mend_as_snapshot_show_says(&cluster, &shim);
+    fixing::assert_stays_fixed(&cluster, &shim);
+    fixing::fix_as_snapshot_show_says(&cluster, &shim);
 
     for (ticker, step) in tickers.iter().zip(HANDBACK_STEPS) {
         kill_and_repeat(&mut shim, &["handback", &ticker.id], step);
     }
     let left: Vec<_> = transfer(&shim, &["handback"]).into_values().collect();
     assert!(
-        matches!(&left[..], [cq] if cq.id == mending::ID && !cq.done && cq.detail.contains("a calendar CQ")),
+        matches!(&left[..], [cq] if cq.id == fixing::ID && !cq.done && cq.detail.contains("a calendar CQ")),
         "{left:?}"
     );
     let (ours, theirs) = places(&cluster, &shim);
-    assert_eq!(ours, [mending::ID]);
+    assert_eq!(ours, [fixing::ID]);
     assert_eq!(theirs, ["newer", "replaced", "t0", "t1", "t2", "t3"]);
     for ticker in &tickers {
         ticker.assert_no_window_is_missing(&mut session);

@@ -65,7 +65,7 @@ pub fn statement() -> Vec<Vec<u8>> {
 }
 
 pub fn command() -> Vec<Vec<u8>> {
-    const COMMANDS: [&str; 9] = [
+    const COMMANDS: [&str; 11] = [
         "ALTER CQ `a``b` SET (delay = 6h, refresh = DEFAULT, after = ONLY (a, 'b'), since = '2024-01')",
         "/* why */ ALTER CONTINUOUS QUERY a RESET (after, since);",
         "DROP CQ IF EXISTS a -- gone",
@@ -73,6 +73,8 @@ pub fn command() -> Vec<Vec<u8>> {
         "RESUME CQ a FROM 2024-03-01 06:00 FORCE",
         "BACKFILL CQ a FROM 2024-01 TO now() FORCE",
         "BACKFILL CQ a LAST 3",
+        "VERIFY CQ a FROM 2024-01 TO now REPAIR",
+        "ALTER CQ a SET (recheck = 3mo)",
         "SHOW CQS DETAILS",
         "SHOW CQ a HISTORY",
     ];

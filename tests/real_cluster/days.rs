@@ -153,9 +153,6 @@ fn a_backfill_over_a_month_that_a_data_node_would_misplace_is_refused() {
     let message = deployment.refuses(&[
         "backfill", "asuncion", "--from", "2023-08", "--to", "2024-02",
     ]);
-    assert!(
-        message.contains("a DataNode lays other months"),
-        "{message}"
-    );
+    assert!(message.contains("a DataNode's months differ"), "{message}");
     assert_eq!(summed(&deployment, "asuncion"), []);
 }

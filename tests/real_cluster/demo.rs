@@ -90,6 +90,12 @@ fn the_demo_finds_every_row_right() {
         "ok"
     );
     demo.read_until(VERDICT);
+    assert_eq!(
+        demo.read_until("2024-06-01 to 2024-07-01  differs"),
+        "9999.0"
+    );
+    assert_eq!(demo.read_until("2024-06-01 00:00:00 +08:00"), "DIFFERS");
+    assert_eq!(demo.read_until("2024-06-01 00:00:00 +08:00"), "ok");
     assert_eq!(demo.finish(), Some(0));
 }
 
@@ -105,7 +111,7 @@ fn keep_serves_clients_until_ctrl_c() {
     let page = agent.get(demo.read_until("Status page")).call().unwrap();
     let page = page.into_body().read_to_string().unwrap();
     assert!(
-        page.contains("<h3>cq_month_end</h3>") && page.contains(">29 days<"),
+        page.contains(">cq_month_end</a></h3>") && page.contains(">29 days<"),
         "{page}"
     );
     let endpoint = demo.read_until("SQL port").parse().unwrap();

@@ -121,7 +121,7 @@ impl Meter {
 
 #[test]
 fn energy_use_from_a_cumulative_meter() {
-    let deployment = Rewound::to("2025-01-15T12:10:00+01:00");
+    let deployment = Rewound::with_login("2025-01-15T12:10:00+01:00");
     let mut session = deployment.data_node(BERLIN);
     for meter in meters() {
         let readings = meter.readings().into_iter();
@@ -155,4 +155,6 @@ fn energy_use_from_a_cumulative_meter() {
             await_rows(&deployment, series, &expected);
         }
     }
+    deployment.await_all_well();
+    deployment.require_no_finding();
 }

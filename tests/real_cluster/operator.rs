@@ -62,11 +62,32 @@ impl Deployment {
 
     /// The verdict and the finding of `doctor` on the CQs.
     pub fn diagnosis(&self) -> (String, String) {
+        self.diagnosis_of("cqs")
+    }
+
+    pub fn diagnosis_of(&self, name: &str) -> (String, String) {
         let output = self.shim.command(&["doctor", "--json"]).output().unwrap();
         let checks: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-        let check = checks.iter().find(|check| check["name"] == "cqs").unwrap();
+        let check = checks.iter().find(|check| check["name"] == name).unwrap();
         let text = |key: &str| check[key].as_str().unwrap().to_owned();
         (text("verdict"), text("finding"))
+    }
+
+    /// What `verify --json` says of each CQ. It must end with this status.
+    #[track_caller]
+    pub fn verify(&self, args: &[&str], code: i32) -> Vec<Value> {
+        let mut command = self.shim.command(&[&["verify", "--json"], args].concat());
+        serde_json::from_str(&Running::spawn(&mut command).output(code).0).unwrap()
+    }
+
+    /// Every CQ must have rows to compare, and all must be right.
+    #[track_caller]
+    pub fn require_no_finding(&self) {
+        let cqs = self.verify(&[], 0);
+        assert!(
+            !cqs.is_empty() && cqs.iter().all(|cq| !cq["checked"].is_null()),
+            "{cqs:#?}"
+        );
     }
 
     /// Waits for a health that `list` and `doctor` must both explain with `cause`.
@@ -107,6 +128,21 @@ pub struct Rewound {
 impl Rewound {
     pub fn to(time: &str) -> Self {
         Self::to_ms(at(time))
+    }
+
+    /// The same, and the shim has root's login.
+    pub fn with_login(time: &str) -> Self {
+        let mut rewound = Self::to(time);
+        let root = rewound.cluster.root(UTC);
+        rewound.log_in_as(&root.user, &root.password);
+        rewound
+    }
+
+    /// Returns the password's file.
+    pub fn log_in_as(&mut self, user: &str, password: &str) -> PathBuf {
+        let file = ok(self.shim.set_login(user, password));
+        self.start_shim();
+        file
     }
 
     pub fn to_ms(time_ms: i64) -> Self {
@@ -163,6 +199,7 @@ impl Drop for Rewound {
         fs::remove_dir_all(self.shim.data_dir()).unwrap();
         fs::rename(self.set_aside(), self.shim.data_dir()).unwrap();
         self.shim.options.env.clear();
+        self.shim.options.args.clear();
         self.start_shim();
     }
 }

@@ -59,7 +59,7 @@ pub fn rows(deployment: &Deployment, series: &str) -> Vec<Numbers> {
     deployment.select(&format!("SELECT {name} FROM {device}"))
 }
 
-/// Waits for as many rows as expected, and then they must be right: one that a later run mends
+/// Waits for as many rows as expected, and then they must be right: one that a later run fixes
 /// would have misled its readers meanwhile.
 #[track_caller]
 pub fn await_rows(deployment: &Deployment, series: &str, expected: &[Numbers]) {

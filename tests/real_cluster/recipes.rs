@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use crate::days::dates;
-use crate::fixture::{Deployment, hour, shared};
+use crate::fixture::{Deployment, hour};
 use crate::operator::Rewound;
 use crate::readings::{await_rows, firsts, hours, load, rows, sum, sums};
 use crate::recipe_page::{BERLIN, Recipe};
@@ -18,7 +18,7 @@ fn load_line(deployment: &Deployment) {
 
 #[test]
 fn months_quarters_and_years() {
-    let deployment = Rewound::to("2024-12-15T12:10:00+01:00");
+    let deployment = Rewound::with_login("2024-12-15T12:10:00+01:00");
     load_line(&deployment);
     let check = |months, quarters, years| {
         for (series, edges) in [
@@ -33,11 +33,12 @@ fn months_quarters_and_years() {
     check(23, 7, 1);
     deployment.skip_to("2025-01-01T00:10:00+01:00");
     check(24, 8, 2);
+    deployment.require_no_finding();
 }
 
 #[test]
 fn local_days_weeks_and_peaks() {
-    let deployment = Rewound::to("2024-04-02T12:10:00+02:00");
+    let deployment = Rewound::with_login("2024-04-02T12:10:00+02:00");
     load_line(&deployment);
     Recipe::titled("Local days").follow(&deployment);
     Recipe::titled("ISO weeks").follow(&deployment);
@@ -63,12 +64,13 @@ fn local_days_weeks_and_peaks() {
         assert!(month.contains(&peak_hour) && kwh(peak_hour) == values[0]);
         assert_eq!(month.map(kwh).reduce(f64::max), Some(values[0]));
     }
+    deployment.require_no_finding();
 }
 
 /// A DataNode judges a TTL by the real clock, so the month lies in the future.
 #[test]
 fn raw_data_with_a_ttl() {
-    let deployment = Rewound::to("2096-10-01T00:10:00+02:00");
+    let deployment = Rewound::with_login("2096-10-01T00:10:00+02:00");
     let october = ["2096-10-01", "2096-11-01"];
     load(
         &deployment,
@@ -94,22 +96,24 @@ fn raw_data_with_a_ttl() {
     );
     deployment.await_all_well();
     deployment.execute("UNSET TTL FROM root.plant.fast.**");
+    deployment.require_no_finding();
 }
 
 #[test]
 fn a_fiscal_year() {
-    let deployment = shared();
+    let deployment = Rewound::with_login("2025-04-10T12:10:00+02:00");
     load_line(&deployment);
     Recipe::titled("A fiscal year").follow(&deployment);
     assert_eq!(
         rows(&deployment, "root.report.line.fiscal"),
         sums(BERLIN, &["2023-04-01", "2024-04-01", "2025-04-01"])
     );
+    deployment.require_no_finding();
 }
 
 #[test]
 fn a_billing_day_on_the_31st() {
-    let deployment = shared();
+    let deployment = Rewound::with_login("2025-04-10T12:10:00+02:00");
     load_line(&deployment);
     Recipe::titled("A billing day on the 31st").follow(&deployment);
     let days = [
@@ -119,11 +123,12 @@ fn a_billing_day_on_the_31st() {
         rows(&deployment, "root.report.line.billed"),
         sums(BERLIN, &days.map(|day| format!("2024-{day}")))
     );
+    deployment.require_no_finding();
 }
 
 #[test]
 fn grace_for_late_points() {
-    let deployment = Rewound::to("2024-03-15T12:10:00+01:00");
+    let deployment = Rewound::with_login("2024-03-15T12:10:00+01:00");
     let (patient, revised) = ("root.report.remote.patient", "root.report.remote.revised");
     let arrive = |hours| load(&deployment, "root.plant.remote", hours);
     let [march, april, may] = ["2024-03-01", "2024-04-01", "2024-05-01"].map(|d| hour(BERLIN, d));
@@ -151,11 +156,12 @@ fn grace_for_late_points() {
     for series in [patient, revised] {
         await_rows(&deployment, series, &[sum(march..april), sum(april..may)]);
     }
+    deployment.require_no_finding();
 }
 
 #[test]
 fn month_to_date_grows_and_ends_at_the_final_figure() {
-    let deployment = Rewound::to("2024-03-10T00:10:00+01:00");
+    let deployment = Rewound::with_login("2024-03-10T00:10:00+01:00");
     load_line(&deployment);
     Recipe::titled("Month to date").follow(&deployment);
     let series = "root.report.line.to_date";
@@ -188,4 +194,5 @@ fn month_to_date_grows_and_ends_at_the_final_figure() {
         let runs = deployment.runs("kwh_to_date", "scheduled");
         runs.len() == 1 && runs[0]["end"] == deployment.ticks(april)
     });
+    deployment.require_no_finding();
 }

@@ -152,14 +152,10 @@ impl World {
         if is_cut {
             self.check_cut(call);
         }
-        let mut previous = None;
-        for bucket in buckets {
-            let inside = points.iter().filter(|(time, _)| bucket.contains(time));
-            let sum = inside.map(|(_, value)| *value).reduce(|a, b| a + b);
-            previous = sum.or(previous.filter(|_| query.fills));
-            let row = previous.map(|value| Row {
+        for (bucket, value, is_filled) in query.compute(&buckets, &points) {
+            let row = value.map(|value| Row {
                 value,
-                is_filled: sum.is_none(),
+                is_filled,
                 call: call.decision.number,
                 until: bucket.end,
                 is_provisional: query.sums
@@ -206,10 +202,7 @@ impl World {
                 || (whole.start == bucket.start && bucket.end <= whole.end),
             format_args!("call {number} computed {bucket:?}, which is no bucket of {id}"),
         );
-        let has_worse_source = query.source != RAW && {
-            let mut cells = self.rows.targets[query.source].range(bucket.clone());
-            cells.any(|(_, cell)| cell.row.map_or(0, |row| row.value) < cell.best)
-        };
+        let has_worse_source = query.source != RAW && self.has_worse_source(query.source, bucket);
         let namesakes = self.cqs.iter().filter(|cq| cq.series == query.target);
         let has_refresh_ended = { namesakes }.any(|cq| cq.has_refresh_ended);
 
@@ -256,6 +249,11 @@ impl World {
             is_for_a_while,
             format_args!("a row got worse: {id} {bucket:?} from {old:?} to {new:?}"),
         );
+    }
+
+    pub fn has_worse_source(&self, source: usize, times: &Times) -> bool {
+        let mut cells = self.rows.targets[source].range(times.clone());
+        cells.any(|(_, cell)| cell.row.map_or(0, |row| row.value) < cell.best)
     }
 
     /// A shim that meets a right clock only now can't tell that windows which are due ran early.

@@ -39,9 +39,18 @@ impl Story {
             let mut world = self.world.lock();
             world.note(format_args!("an operator repairs all"));
             world.rows.ttls_ms = [None; 5];
+            world.login_sees_source = true;
+            world.rows.zeros.clear();
             world.users.iter_mut().for_each(|user| user.may_read = true);
         }
         self.require_rows(horizon, true).await;
+        if self.world.lock().has_login {
+            let ids = Vec::from_iter(self.world.lock().stored.keys().cloned());
+            for id in ids {
+                self.require_repair(&id, horizon).await;
+            }
+            self.require_rows(horizon, true).await;
+        }
     }
 
     /// Each period must become right or be reported. A CQ may wait for an operator, until one comes.
@@ -85,7 +94,7 @@ impl Story {
     }
 
     /// Takes away each cause that needs an operator, and runs nothing again.
-    async fn repair(&self, cq: CqStatus) {
+    pub async fn repair(&self, cq: CqStatus) {
         let id = || cq.id.clone();
         let Some(token) = self
             .world

@@ -26,8 +26,8 @@ macro_rules! requests {
 
 requests! {
     Create Insert Drop Move HandBack Pause Resume Set Acknowledge CancelBackfills PlanBackfill
-    Backfill StartBackfill Watch Leave Show List Status History Overview Summary States Neighbours
-    Entries
+    Backfill StartBackfill Watch Leave Show List Status History Overview Details Summary States Neighbours
+    Entries Verify Settle
 }
 
 #[derive(Clone)]
@@ -118,7 +118,11 @@ impl World {
                 cq.has_refresh_ended |= set.refresh_ms == Some(0);
                 cq.was_detached |= set.infer == Some(false) || set.after == Some(Vec::new());
                 cq.follows_by_name |= set.after.is_some();
+                cq.was_backfilled |= set.recheck.is_some();
             }),
+            Request::Verify(verify) => {
+                (self.namesakes(&verify.id)).for_each(|cq| cq.was_backfilled |= verify.repair)
+            }
             Request::Acknowledge(one) => self
                 .namesakes(&one.id)
                 .for_each(|cq| cq.was_acknowledged = true),

@@ -7,6 +7,7 @@ mod calm;
 mod client;
 mod cqs;
 mod kinds;
+mod login;
 mod operator;
 mod oracle;
 mod process;
@@ -76,6 +77,12 @@ const EVENTS: &[&str] = &[
     "query replaced",
     "schedule replaced",
     "rows of several schedules tile",
+    "points deleted",
+    "row deleted",
+    "source out of sight",
+    "login refused",
+    "SQL reply lost",
+    "rows verified",
     "right row",
     "right row of a chain",
     "right row with a late point",

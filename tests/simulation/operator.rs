@@ -3,8 +3,8 @@
 use iotdb_cq_shim::calendar::Timestamp;
 use iotdb_cq_shim::internals::cq::{Entry, Progress, State, Steering, Token};
 use iotdb_cq_shim::internals::engine::{
-    Acknowledge, BackfillEvent, BackfillRequest, NewCq, OneCq, OverviewQuery, Query, Request,
-    Resume, Set, Watch,
+    Acknowledge, BackfillEvent, BackfillRequest, DetailsQuery, NewCq, OneCq, OverviewQuery, Query,
+    Request, Resume, Set, Watch,
 };
 use uuid::Uuid;
 
@@ -97,8 +97,16 @@ impl Client {
             ..Set::default()
         };
         let time = |units| Some(self.ago(units).to_string());
-        let request = match self.world.below(22) {
-            20.. => Request::Set(Set {
+        let (has_login, unit_ms) = {
+            let world = self.world.lock();
+            (world.has_login, world.unit_ms)
+        };
+        let request = match self.world.below(if has_login { 28 } else { 22 }) {
+            22.. => Request::Set(Set {
+                recheck: Some(format!("{}ms", 20 * unit_ms)),
+                ..set
+            }),
+            20..22 => Request::Set(Set {
                 delay_ms: Some(900 * self.world.below(4) as u64),
                 ..set
             }),
@@ -157,8 +165,10 @@ impl Client {
             1 => Request::List,
             2 => Request::Status(id),
             3 => Request::History(OneCq { id }),
+            4 if self.world.below(2) == 0 => Request::Details(DetailsQuery { id, until: None }),
             4 => Request::Overview(OverviewQuery {
                 search: id,
+                health: None,
                 offset: 0,
                 limit: 3,
             }),

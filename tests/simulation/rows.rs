@@ -1,6 +1,6 @@
 //! The DataNodes' points and rows, and a query as they read it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::kinds::{Grid, RAW, Times, series};
 
@@ -43,6 +43,8 @@ pub struct Rows {
     pub ttls_ms: [Option<i64>; 5],
     /// The source's late points, and the true time at which each came.
     pub late: BTreeMap<i64, i64>,
+    /// The source's points of 0, which may be deleted again.
+    pub zeros: BTreeSet<i64>,
     unit_ms: i64,
 }
 
@@ -52,17 +54,26 @@ impl Rows {
             targets: Default::default(),
             ttls_ms: [None; 5],
             late: BTreeMap::new(),
+            zeros: BTreeSet::new(),
             unit_ms,
         }
     }
 
     /// The source's points that come on time. They have holes, for FILL to fill.
     pub fn punctual(&self, times: &Times) -> impl Iterator<Item = i64> + use<> {
+        self.paced(times, false)
+    }
+
+    pub fn in_holes(&self, times: &Times) -> impl Iterator<Item = i64> + use<> {
+        self.paced(times, true)
+    }
+
+    fn paced(&self, times: &Times, in_hole: bool) -> impl Iterator<Item = i64> + use<> {
         let (pace, hole) = (self.unit_ms * 2 / 5, self.unit_ms * 8 / 5);
         let first = (times.start + pace - 1) / pace * pace;
         (first..times.end)
             .step_by(pace as usize)
-            .filter(move |time| time / hole % 5 != 3)
+            .filter(move |time| (time / hole % 5 == 3) == in_hole)
     }
 
     /// The points of a series at the true time `now`, with those that have expired.
@@ -75,7 +86,11 @@ impl Rows {
         }
         let punctual = self.punctual(&(times.start..times.end.min(now + 1)));
         let late = self.late.range(times.clone()).map(|(time, _)| *time);
-        punctual.chain(late).map(|time| (time, 1)).collect()
+        let zeros = self.zeros.range(times.clone()).filter(|time| **time <= now);
+        let mut points = Vec::from_iter(punctual.chain(late).map(|time| (time, 1)));
+        points.extend(zeros.map(|time| (*time, 0)));
+        points.sort_unstable();
+        points
     }
 
     pub fn has_expired(&self, series: usize, time: i64, now: i64) -> bool {
@@ -146,10 +161,27 @@ impl Query {
             number: word("v > -", ' ').unwrap().trim().parse().unwrap(),
             source: series(word("FROM root.", '.').unwrap()),
             target: series(word("INTO root.", '.').unwrap()),
-            sums: text.contains("sum(v)"),
-            fills: text.contains("FILL(PREVIOUS)"),
+            sums: text.contains("sum(v"),
+            fills: text.contains("FILL(PREVIOUS"),
             grouping,
         }
+    }
+
+    /// Each bucket's value, and whether it was filled in. FILL doesn't see the points of 0.
+    pub fn compute(
+        &self,
+        buckets: &[Times],
+        points: &[(i64, i64)],
+    ) -> Vec<(Times, Option<i64>, bool)> {
+        let mut previous = None;
+        let rows = buckets.iter().map(|bucket| {
+            let inside = points.iter().filter(|(time, _)| bucket.contains(time));
+            let sum = inside.map(|(_, value)| *value).reduce(|a, b| a + b);
+            let sum = sum.filter(|sum| *sum > 0 || !self.fills);
+            previous = sum.or(previous.filter(|_| self.fills));
+            (bucket.clone(), previous, sum.is_none())
+        });
+        rows.collect()
     }
 
     /// The times that each row comes from. A copy has a row for each point that is or will be.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::cq::Entry;
-use iotdb_cq_shim::internals::engine::{Engine, Request, Settings, Surroundings};
+use iotdb_cq_shim::internals::engine::{Engine, Request, Settings, Sql, Surroundings};
 use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -79,7 +79,11 @@ impl Story {
         let id = SERIES[self.world.below(RAW)].to_owned();
         let is_stored = self.world.lock().stored.contains_key(&id);
         let backup = Arc::clone(&self.backup);
+        let has_login = self.world.lock().has_login;
         match self.world.below(40) {
+            choice if has_login && is_stored && choice % 3 == 1 => {
+                self.spawn(|client| client.verify(id))
+            }
             choice if !is_stored && choice < 4 => self.spawn(|client| client.adopt(id)),
             choice if !is_stored && choice < 30 => self.spawn(|client| client.create(id)),
             choice if self.replaces && choice % 4 == 0 => {
@@ -109,7 +113,10 @@ impl Story {
     async fn fault(&mut self, left_out: &[bool]) {
         let world = self.world.clone();
         let is_monthly = world.lock().unit_ms > DAY_MS;
+        let has_login = world.lock().has_login;
         match world.below(40) {
+            22 if has_login && !left_out[8] => world.lock().login_sees_source = false,
+            23..28 | 39 if has_login => world.lock().change_zero_points(),
             0..2 if !left_out[4] => self.newest().process.killed.cancel(),
             2 => {
                 world.lock().saw("clean stop");
@@ -148,7 +155,7 @@ impl Story {
     async fn elect(&mut self) {
         let (term, seed, restarts) = {
             let mut world = self.world.lock();
-            world.term += 1;
+            (world.term, world.lacks_a_node) = (world.term + 1, false);
             world.saw("election");
             world.excuse_early_rows();
             (world.term, world.rng.u64(..), world.restarts)
@@ -165,6 +172,7 @@ impl Story {
             }),
             blind_until: Mutex::default(),
         });
+        let has_login = self.world.lock().has_login;
         let surroundings = Surroundings {
             settings: Settings {
                 concurrency: self.concurrency,
@@ -173,6 +181,7 @@ impl Story {
             },
             clock: Arc::new(self.world.clone()),
             iotdb: process.clone(),
+            sql: has_login.then(|| process.clone() as Arc<dyn Sql>),
             data_nodes: process.data_nodes.subscribe(),
             seed,
         };
@@ -196,6 +205,7 @@ impl Story {
     }
 
     pub fn list_nodes(&self, running: [bool; 2]) {
+        self.world.lock().lacks_a_node = running != [true; 2];
         self.world
             .lock()
             .note(format_args!("DataNodes running: {running:?}"));

@@ -61,6 +61,7 @@ async fn punctual_runs_leave_nothing_behind() {
     }];
     let (_nodes, data_nodes) = watch::channel(DataNodes { nodes, restarts: 0 });
     let surroundings = Surroundings {
+        sql: None,
         settings: Settings {
             concurrency: 4,
             min_timeout: Duration::from_secs(60),

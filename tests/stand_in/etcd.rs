@@ -75,8 +75,8 @@ impl Fleet {
         })
     }
 
-    /// Takes the leader out by `cut` in the middle of a call, and lets it back by `mend`.
-    fn assert_fenced(&mut self, cut: fn(&mut Self, usize), mend: fn(&mut Self, usize)) {
+    /// Takes the leader out by `cut` in the middle of a call, and lets it back by `fix`.
+    fn assert_fenced(&mut self, cut: fn(&mut Self, usize), fix: fn(&mut Self, usize)) {
         let held = self.hold_a_backlog(4);
         let old = sender(&held);
         self.move_raft_leader_from(old);
@@ -93,7 +93,7 @@ impl Fleet {
         let data_nodes = &self.rig.data_nodes;
         data_nodes.script(|_| Reply::Succeed);
         data_nodes.release(&data_nodes.wait_for_held(0), Reply::Succeed);
-        mend(self, old);
+        fix(self, old);
         wait_until("the old leader to follow", || {
             let status = self.shims[old].status();
             !status.leading && status.leader.is_some()

@@ -21,7 +21,7 @@ fn assert_unwell(shim: &Shim, health: Health, cause: &str) {
     let row = list.lines().find(|line| line.starts_with("cq ")).unwrap();
     assert_says(row, name);
     assert_says(finding, format!(r#""cq" is {name}"#));
-    assert_says(&page, format!(r#"<h3>cq</h3><span class="badge">{name}<"#));
+    assert_says(&page, format!(r#">cq</a></h3><span class="badge">{name}<"#));
     for view in [&list, finding, &page] {
         assert_says(view, cause);
     }
@@ -132,10 +132,7 @@ fn a_backfill_that_gave_up_shows_until_it_is_repeated() {
 fn a_cq_whose_upstream_is_gone_shows_before_its_next_run() {
     let (_rig, shim) = Rig::solo(&[]);
     shim.create(between("root.plant.m1", "root.months.m1", monthly("month")));
-    let mut reader = between("root.months.m1", "root.rollup.m1", monthly("cq"));
-    for text in [&mut reader.sql, &mut reader.query_body] {
-        *text = text.replace("avg(kwh)", "avg(mean)");
-    }
+    let reader = reading("root.months.m1", "root.rollup.m1", monthly("cq"));
     shim.create(reader);
     assert_all_well(&shim);
     shim.drop_cq("month");

@@ -31,6 +31,8 @@ mod monitoring;
 mod outages;
 mod owner;
 mod page;
+mod page_periods;
+mod page_shims;
 mod peers;
 mod progress;
 mod statements;

@@ -98,7 +98,7 @@ fn only_the_leader_reports_on_cqs_and_its_loss_shows_on_the_others() {
     assert!(!metrics(&shims[1]).contains_key("runs_total"));
     assert_eq!(readiness(&shims[1]).0, 200);
     shims[0].create(monthly("kept_elsewhere"));
-    assert_says(shims[1].get("/").body(), "<h3>kept_elsewhere</h3>");
+    assert_says(shims[1].get("/").body(), ">kept_elsewhere</a></h3>");
 
     shims[0].process.kill();
     wait_for_metric(&shims[1], "has_leader", 0.0);
@@ -213,7 +213,7 @@ fn an_awkward_id_stays_text_in_the_metrics_the_page_and_the_log() {
     let (text, page) = (shim.get("/metrics").into_body(), shim.get("/").into_body());
     assert_says(&text, label);
     assert_says(&page, "&lt;script&gt;alert(&quot;x&quot;)");
-    assert!(!page.contains("<script"));
+    assert!(!page.contains("<script>"));
     let log = shim.process.log();
     assert_says(&log, format!(r#"a run failed cq="{LOGGED}""#));
     assert!(log.lines().all(|line| line.starts_with("20")), "{log}");

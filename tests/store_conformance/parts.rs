@@ -17,7 +17,7 @@ pub trait Parts: Place {
 
 const VICTIM: &str = "cq000001";
 
-/// Changes the JSON, and gives it the checksum that docs/storage.md describes.
+/// Changes the JSON, and gives it the checksum that docs/internals/storage.md describes.
 fn rewritten(part: &str, stored: &str, old: &str, new: &str) -> Option<String> {
     let json = stored[9..].replacen(old, new, 1);
     let checksum = crc32fast::hash(format!("{part}/{VICTIM} {json}").as_bytes());

@@ -72,6 +72,12 @@ pub fn replaced() -> Entry {
     entry.steering.is_taking_over = true;
     let (ledger, periods) = (&mut entry.progress.ledger, Timestamp(10)..Timestamp(30));
     ledger.by_earlier_query.set(&periods, ());
+    ledger.to_sweep.set(&periods, ());
+    ledger
+        .to_do
+        .set(&(Timestamp(-9)..Timestamp(-5)), Reason::Repair);
+    (ledger.source_ttl_ms, ledger.cut_before) = (Some(86_400_000), Some(Timestamp(7)));
+    entry.steering.recheck = Some(Span::new(3, 0, 0));
     ledger.to_do.set(&periods, Reason::Replace);
     ledger.periods.set(&periods, PeriodState::Partial);
     entry
@@ -193,6 +199,7 @@ pub fn history() -> History {
         attempts: 6,
         duration_ms: 250,
         error: (result == RunResult::Failed).then(|| "701: type mismatch".into()),
+        note: None,
     });
     History(runs.into())
 }

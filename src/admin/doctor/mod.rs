@@ -1,6 +1,7 @@
 //! Checks a running shim and its cluster.
 
 mod finding;
+mod login;
 mod sql_port;
 
 use std::collections::BTreeSet;
@@ -33,16 +34,22 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
     };
     let leaderless = || Finding::Skip("unknown until a shim leads".to_owned());
     let unasked = |error| fail(error, "fix the failures above, and see the shim's log");
-    let (strays, cqs) = if status.leading || status.leader.is_some() {
+    let (strays, list) = if status.leading || status.leader.is_some() {
+        let found = client.strays();
         (
-            client
-                .strays()
-                .map_or_else(unasked, |found| strays(&found, status.iotdb_release())),
-            client.list().map_or_else(unasked, |list| cqs(&list)),
+            found.map_or_else(unasked, |found| strays(&found, status.iotdb_release())),
+            Some(client.list()),
         )
     } else {
-        (leaderless(), leaderless())
+        (leaderless(), None)
     };
+    let listed = list.iter().flatten().flatten();
+    let login = client
+        .login()
+        .map_or_else(unasked, |own| login::login(&own, listed));
+    let cqs = list.map_or_else(leaderless, |list| {
+        list.map_or_else(unasked, |list| cqs(&list))
+    });
     let today = Zone::utc().format(Precision::Ms.timestamp(SystemTime::now()), Precision::Ms);
     vec![
         check(
@@ -61,6 +68,7 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
             zone_data(&status.zone_source, status.zone_version.as_deref(), &today),
         ),
         check("store", store(&status, data_dir)),
+        check("login", login),
         check("strays", strays),
         check("cqs", cqs),
     ]
@@ -152,7 +160,7 @@ fn gate(status: &Status) -> Finding {
         }
         Some(cause) => fail(
             cause,
-            "put a shim before every ConfigNode, all with the same --owner or --etcd",
+            "put a shim in front of every ConfigNode, all with the same --owner or --etcd",
         ),
     }
 }

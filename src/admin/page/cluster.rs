@@ -4,26 +4,34 @@ use maud::{Markup, html};
 
 use super::text;
 use crate::leader::{Front, NodeStatus, Status};
+use crate::proxy::Stray;
 
-pub(super) fn render(status: &Status, strays: usize) -> Markup {
+const STRAYS_MAX: usize = 10;
+
+/// `has_answer` says whether a leader has just answered.
+pub(super) fn render(status: &Status, has_answer: bool, strays: &[Stray]) -> Markup {
     let notice = |tone: &str, lead: &str, cause: &Option<String>| {
         html! { @if let Some(cause) = cause { p.notice.(tone) { b { (lead) } " " (text(cause)) } } }
     };
     html! {
         section aria-label="Cluster" {
             div.tiles {
-                (gate(status))
-                (leader(status))
+                (gate(status, has_answer))
+                (leader(status, has_answer))
                 (nodes("ConfigNodes", &status.config_nodes, status))
                 (nodes("DataNodes", &status.data_nodes, status))
             }
-            (notice("bad", "No ConfigNode answers:", &status.discovery_error))
-            (notice("bad", "The catalog is in trouble:", &status.catalog_error))
-            (notice("warn", "The gate is closed:", &status.gate_cause))
-            @if strays > 0 {
-                p.notice.warn {
-                    b { (strays) " stray " @if strays == 1 { "CQ." } @else { "CQs." } }
-                    " " code { "cq-shim doctor" } " names each one and its remedy."
+            div {
+                (notice("bad", "No ConfigNode answers:", &status.discovery_error))
+                (notice("bad", "The catalog can't be used:", &status.catalog_error))
+                (notice("warn", "The gate is closed:", &status.gate_cause))
+                @for Stray { id, kind } in strays.iter().take(STRAYS_MAX) {
+                    p.notice.warn.stray {
+                        b { "Stray CQ " (text(id)) } " " (kind) "; " (kind.remedy(status.iotdb_release())) "."
+                    }
+                }
+                @if strays.len() > STRAYS_MAX {
+                    p.notice.warn { code { "cq-shim doctor" } " names all " (strays.len()) " strays." }
                 }
             }
             details.cluster {
@@ -38,18 +46,22 @@ fn tile(name: &str, tone: &str, value: &str, note: &str) -> Markup {
     html! { div.card.tile.(tone) { h2 { (name) } p.value { (value) } p.quiet { (note) } } }
 }
 
-fn gate(status: &Status) -> Markup {
+fn gate(status: &Status, has_answer: bool) -> Markup {
     match status.gate_open {
+        true if !has_answer || (status.leading && status.catalog_error.is_some()) => {
+            tile("Gate", "bad", "Blocked", "Calendar CQs are refused")
+        }
         true => tile("Gate", "good", "Open", "Calendar CQs are accepted"),
         false => tile("Gate", "warn", "Closed", "Calendar CQs are refused"),
     }
 }
 
-fn leader(status: &Status) -> Markup {
+fn leader(status: &Status, has_answer: bool) -> Markup {
     let at = (status.leader.as_ref()).map(|leader| format!("At {leader}"));
     let at = at.unwrap_or_default();
     match status.cq_count {
         None => tile("Leader", "bad", "None", "Runs are waiting"),
+        Some(_) if !has_answer => tile("Leader", "bad", "No answer", &at),
         Some(_) if status.leading => tile("Leader", "good", "This shim", &at),
         Some(_) => tile("Leader", "good", "Another shim", &at),
     }

@@ -6,8 +6,8 @@ use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::OneCq;
-use super::words::LocalTime;
 use crate::admin::Client;
+use crate::admin::words::LocalTime;
 use crate::cli::output::{self, one_line};
 use crate::engine::{BackfillEvent, BackfillPlan, BackfillRequest};
 
@@ -50,7 +50,8 @@ pub struct Backfill {
     #[arg(long)]
     dry_run: bool,
 
-    /// Run even windows that a TTL on the source has cut into, or that an earlier statement had
+    /// Write figures even where a TTL has removed source points. Or, after a change of schedule,
+    /// confirm that you have deleted the old rows
     #[arg(long)]
     force: bool,
 

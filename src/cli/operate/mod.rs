@@ -3,13 +3,14 @@
 mod backfill;
 mod show;
 mod steer;
-mod words;
+mod verify;
 
 use std::path::PathBuf;
 
 pub use self::backfill::{Backfill, backfill};
 pub use self::show::{History, history, list};
 pub use self::steer::{Acknowledge, Resume, Set, acknowledge, pause, resume, set};
+pub use self::verify::{Verify, verify};
 use crate::admin::{Client, ClientError};
 
 /// Finds a running shim.

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use clap::ArgGroup;
+use clap::builder::NonEmptyStringValueParser;
 
 use super::OneCq;
-use super::words::{self, LocalTime};
+use crate::admin::words::{self, LocalTime};
 use crate::cli::output::{self, one_line};
 use crate::cli::serve::positive_duration;
 use crate::engine::{self, Edge, Gap, Health, ToDo, describe_gap};
@@ -19,7 +20,7 @@ pub struct Resume {
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     from: Option<String>,
 
-    /// Go on although a TTL has cut into some windows, which are then recorded as expired
+    /// Go on although a TTL has removed points of some windows, which are then recorded as expired
     #[arg(long)]
     force: bool,
 }
@@ -62,6 +63,15 @@ pub struct Set {
     #[arg(long)]
     #[arg(group = "options", conflicts_with = "delay")]
     no_delay: bool,
+
+    /// Verify and repair its rows by itself, this far back, such as 3mo. The shim needs a login
+    #[arg(long, value_name = "D", group = "options", value_parser = NonEmptyStringValueParser::new())]
+    recheck: Option<String>,
+
+    /// Leave its finished rows as they are
+    #[arg(long)]
+    #[arg(group = "options", conflicts_with = "recheck")]
+    no_recheck: bool,
 }
 
 #[derive(clap::Args)]
@@ -131,8 +141,14 @@ pub fn acknowledge(Acknowledge { cq, from, to }: Acknowledge) -> anyhow::Result<
         .backfills
         .iter()
         .filter(|one| !after.backfills.contains(one));
+    let unswept = (before.to_sweep.iter()).filter(|periods| !after.to_sweep.contains(periods));
+    let unswept = unswept.map(|periods| {
+        let periods = LocalTime::of(&before).window(periods.start, periods.end);
+        format!("{periods} may keep rows that the query no longer gives")
+    });
     let accepted = Vec::from_iter(
         (gaps.map(|gap| describe_gap(&before, &gap)))
+            .chain(unswept)
             .chain(gone.map(|id| format!("CQ {id} is gone")))
             .chain(
                 given_up
@@ -157,6 +173,7 @@ pub fn set(args: Set) -> anyhow::Result<()> {
         refresh_ms: args.refresh.map(ms).or(args.no_refresh.then_some(0)),
         delay_ms: args.delay.map(ms).or(args.no_delay.then_some(0)),
         since: None,
+        recheck: args.recheck.or(args.no_recheck.then(String::new)),
     })?;
     let options = match Vec::from_iter(words::options(&status)).join(", and ") {
         none if none.is_empty() => "runs by its schedule alone".to_owned(),

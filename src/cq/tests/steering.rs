@@ -111,6 +111,7 @@ fn a_refresh_ends_at_the_present_and_keeps_each_buckets_start() {
 
 fn attempt(kind: RunKind, start: i64, error: Option<&str>) -> Run {
     Run {
+        note: None,
         kind,
         start: Timestamp(start),
         end: Timestamp(start + 1),

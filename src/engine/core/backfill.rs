@@ -35,8 +35,14 @@ impl Core {
         let ((windows, not_ended), (replacement, reopened)) = (found?, reopened.unzip());
         self.require_owner(job, false)?;
         let job = reopened.as_ref().unwrap_or(job);
-        let backfill =
-            self.backfill_of(job, windows.clone(), request.force, request.restart, now)?;
+        // Force that was asked for to replace old periods must not also write partial figures.
+        let force = request.force && reopened.is_none();
+        let backfill = match self.backfill_of(job, windows.clone(), force, request.restart, now) {
+            Err(Refusal::BackfillExpired(cut)) if request.force => {
+                Err(Refusal::Invalid(format!("{cut}; begin later")))
+            }
+            backfill => backfill,
+        }?;
         let plan = BackfillPlan {
             zone: job.cq.definition().zone.clone(),
             precision: self.precision,
@@ -203,6 +209,7 @@ impl Core {
         // What runs again after a crash would wait for the next lazy flush.
         if backfill.is_finished() && !is_over {
             self.flushes.hurry(key, now);
+            self.hurry_sweeps(&[vec![key], self.graph.followers(key)].concat());
         }
         self.note_watcher(key, watch, !is_over && event.error.is_none());
         // Success is reported only once a restart can't bring the backfill back.
@@ -240,8 +247,8 @@ impl Core {
             event.error = self.flushes.lasting_error().map(|cause| {
                 format!("the rows are written, but can't be flushed to disk: {cause}")
             });
-        } else if !is_out_of_date || !job.record.state.runs() {
-            let (running, held) = self.followers_to_run(key, range.end, now);
+        } else if !(is_out_of_date || self.will_sweep(job, range.end)) || !job.record.state.runs() {
+            let (running, held) = self.to_run(&self.graph.followers(key), range.end, now);
             event.waits_for = self.ids(&running).into_iter().next();
             event.done += u64::from(running.is_empty());
             for key in self.graph.followers(key) {
@@ -270,23 +277,19 @@ impl Core {
         (event.partly_loaded).extend(self.has_left_out(key, job, &periods).then(id));
     }
 
-    /// The followers with periods to do before `end`: those that will run them, and those that can't.
-    fn followers_to_run(
+    /// Those of `keys` with work before `end`: those that will do it, and those that can't. A CQ
+    /// comes after those that it reads.
+    pub(super) fn to_run(
         &self,
-        key: JobKey,
+        keys: &[JobKey],
         end: Timestamp,
         now: Now,
     ) -> (Vec<JobKey>, Vec<JobKey>) {
         let (mut running, mut held) = (Vec::new(), Vec::new());
-        for key in self.graph.followers(key) {
+        for &key in keys {
             let job = &self.jobs[&key];
-            if job
-                .record
-                .progress
-                .ledger
-                .out_of_date()
-                .all(|one| one.start >= end)
-            {
+            if (job.record.progress.ledger.out_of_date()).all(|one| one.start >= end) {
+                running.extend(self.will_sweep(job, end).then_some(key));
                 continue;
             }
             let blocker = self.blocker_now(key, job, now);

@@ -1,11 +1,14 @@
 //! The CQs that the core holds: how they come in, how they leave, and how many may.
 
+use std::time::Duration;
+
 use tracing::error;
 
 use super::Core;
 use super::decide::NewJob;
-use crate::cq::{CQS_MAX, Definition, Entry, Footprint, History, Invalid};
+use crate::cq::{CQS_MAX, Definition, Entry, Footprint, History, Invalid, Pattern, Reason};
 use crate::engine::Refusal;
+use crate::engine::checks::DELETE_LIMIT;
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Record};
 use crate::engine::queues::JobKey;
@@ -20,6 +23,15 @@ pub struct Broken {
     /// `None` if it is damaged.
     pub entry: Option<Entry>,
     pub cause: String,
+}
+
+impl Broken {
+    pub fn may_write(&self, series: &Pattern) -> bool {
+        self.entry.as_ref().is_none_or(|entry| {
+            let targets = crate::sql::footprint(&entry.definition.query_body).targets;
+            targets.iter().any(|target| target.overlaps(series))
+        })
+    }
 }
 
 pub(super) fn text_bytes(cq: &Definition) -> usize {
@@ -65,6 +77,13 @@ impl Core {
         if let Some((rows, until)) = self.late_calls.remove(job.id()) {
             job.expect_late_call(&rows, until);
         }
+        // The last term may have been deleting there.
+        let repairs = job.record.progress.ledger.to_do.iter();
+        for (periods, _) in Vec::from_iter(
+            repairs.filter(|(_, reason)| *reason >= Reason::Repair && self.checks.has_login),
+        ) {
+            job.expect_late_call(&periods, now.uptime + DELETE_LIMIT);
+        }
         job.expect_calls_of_last_term(self.settings.min_timeout, now);
         self.notice_fast_past(key, now);
     }
@@ -102,8 +121,11 @@ impl Core {
             .extend((!job.record.progress.ledger.dropped.is_empty()).then_some(key));
         self.jobs.insert(key, job);
         self.share_histories();
-        self.assess(key);
+        self.assess(key, now);
         self.take_over(key, now);
+        self.want_examination(key, now.uptime + Duration::from_nanos(1));
+        self.want_recheck(key, now);
+        self.want_sweep(key, now);
         self.to_recheck.insert(key);
     }
 

@@ -1,6 +1,7 @@
 //! What each request comes to.
 
 use super::Core;
+use super::verify::Verification;
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{ALL_TIME, Cq, Policy, State, Token, WINDOWS_MAX, Windows};
 use crate::engine::clock::Now;
@@ -20,6 +21,7 @@ pub(super) enum Decision {
     Change(JobKey, Change, Option<Reply>),
     /// With whether its dependants are to wait for what it has not written.
     Remove(String, bool),
+    Verify(Box<Verification>),
 }
 
 pub(super) fn reply(value: impl Into<Reply>) -> Decision {
@@ -63,11 +65,14 @@ impl Core {
             Request::StartBackfill(backfill) => self.start_backfill(backfill, None, now)?,
             Request::Watch(watch) => self.watch(watch, now)?,
             Request::Leave(watch) => self.leave(watch, now)?,
+            Request::Verify(verify) => self.verify(verify, now)?,
+            Request::Settle(settle) => reply(self.settling(settle, now)?),
             Request::Show => reply(self.show()?),
             Request::List => reply(self.list(now)),
             Request::Status(id) => reply(self.history(id, now)?.cq),
             Request::History(cq) => reply(self.history(&cq.id, now)?),
             Request::Overview(query) => reply(self.overview(query, now)),
+            Request::Details(query) => reply(self.details(query, now)?),
             Request::Summary => reply(self.summary(now)),
             Request::Neighbours(query) => reply(self.neighbours(query)?),
             Request::States(ids) => reply(self.states(ids)),

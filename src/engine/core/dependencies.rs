@@ -111,8 +111,15 @@ impl Core {
             for (partial, ()) in self.partly_loaded(other, job, &periods).iter() {
                 stale.clear(&partial);
             }
+            // Now, since a crash may take their state out of the ledger before they run.
+            let ran_before = Vec::from_iter(
+                stale
+                    .iter()
+                    .flat_map(|(periods, ())| job.ran_before(&periods)),
+            );
             if let Some(job) = self.jobs.get_mut(&other).filter(|_| !stale.is_empty()) {
                 (stale.iter()).for_each(|(periods, ())| job.mark(periods, Reason::Upstream));
+                self.expect_sweep(other, &ran_before);
                 self.changed(other);
             }
         }

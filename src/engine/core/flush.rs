@@ -184,7 +184,7 @@ impl Core {
         self.flushes.error = result.err();
     }
 
-    pub(super) fn notice_restarts(&mut self, restarts: u64) {
+    pub(super) fn notice_restarts(&mut self, restarts: u64, now: Now) {
         let flushes = &mut self.flushes;
         if flushes
             .restarts
@@ -206,6 +206,7 @@ impl Core {
             .into_iter()
             .filter(|key| self.distrust(*key))
             .count();
+        self.distrust_checks(now);
         if cqs > 0 {
             warn!(
                 cqs,

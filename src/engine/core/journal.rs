@@ -65,11 +65,13 @@ impl Core {
             RunResult::Succeeded => &mut totals.runs,
             RunResult::Failed => &mut totals.failures,
             RunResult::Skipped | RunResult::Expired => &mut totals.skips,
+            RunResult::Outdated | RunResult::Deleted => &mut totals.corrections,
         };
         *total = total.saturating_add(run.windows);
+        let is_correction = run.result.is_correction();
         let share = share(self.jobs.len());
         if let Some(job) = self.jobs.get_mut(&key) {
-            if job.history.record(run, share) && job.is_rare() {
+            if job.history.record(run, share) && (job.is_rare() || is_correction) {
                 self.journal.prompt.insert(key);
             } else {
                 self.journal.lazy.insert(key);

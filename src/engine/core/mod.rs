@@ -1,22 +1,29 @@
 //! The engine's decisions. It is told what happened and the time, and returns what to do.
 
+mod agenda;
 mod backfill;
 mod catalog;
+mod checks;
 mod clock_steps;
 mod create;
 mod decide;
 mod dependencies;
+mod examine;
 mod flush;
 mod journal;
 mod options;
+mod overview;
 mod owners;
+mod recheck;
 mod replace;
 mod reports;
 mod runs;
 mod survey;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod ttls;
+mod verify;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,12 +32,15 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use self::catalog::Broken;
+pub use self::checks::CheckId;
+use self::checks::Checks;
 use self::clock_steps::ClockSteps;
 use self::flush::Flushes;
 use self::journal::Journal;
 pub use self::reports::show_bytes;
 use self::survey::Surveys;
 use self::writer::Writer;
+use super::checks::{CheckError, Errand, Found};
 use super::clock::Now;
 use super::graph::Graph;
 use super::job::Job;
@@ -67,6 +77,7 @@ pub enum Event {
     Written(Result<(), String>),
     Surveyed(Result<Survey, String>),
     Flushed(Result<(), String>),
+    Checked(CheckId, Box<Result<Found, CheckError>>),
     /// Start no more calls, and make everything durable.
     Stop,
 }
@@ -77,6 +88,9 @@ pub enum Action {
     Send(Ticket, Endpoint, TExecuteCQ),
     /// Stop the call, whether or not it was sent yet.
     Abandon(Ticket),
+    /// Work for the login.
+    Check(CheckId, Box<Errand>),
+    AbandonCheck(CheckId),
     Write(Write),
     Survey(Vec<Owner>),
     /// Flush the databases that hold these paths.
@@ -108,6 +122,7 @@ pub struct Core {
     journal: Journal,
     surveys: Surveys,
     flushes: Flushes,
+    checks: Checks,
     clock_steps: ClockSteps,
     stopping_since: Option<Duration>,
     /// The last poll left calls that could be made at once.
@@ -121,6 +136,7 @@ impl Core {
         precision: Precision,
         seed: u64,
         contents: Contents,
+        has_login: bool,
         now: Now,
     ) -> Self {
         let mut core = Self {
@@ -144,6 +160,7 @@ impl Core {
             journal: Journal::default(),
             surveys: Surveys::default(),
             flushes: Flushes::default(),
+            checks: Checks::new(has_login),
             clock_steps: ClockSteps::new(now),
             stopping_since: None,
             has_more: false,
@@ -159,12 +176,16 @@ impl Core {
             Event::Request(request, caller) => self.take_request(request, caller, now),
             Event::DataNodes(nodes) => {
                 self.nodes.update(&nodes.nodes, now.uptime);
-                self.notice_restarts(nodes.restarts);
+                self.notice_restarts(nodes.restarts, now);
+                if !self.nodes.all_running() {
+                    self.distrust_checks(now);
+                }
             }
             Event::Answered(ticket, outcome) => self.answered(ticket, outcome, now),
             Event::Written(result) => self.written(result, now),
             Event::Surveyed(result) => self.surveyed(result, now),
             Event::Flushed(result) => self.flushed(result, now),
+            Event::Checked(id, result) => self.checked(id, *result, now),
             Event::Stop => self.stopping_since = Some(now.uptime),
         }
     }
@@ -179,6 +200,7 @@ impl Core {
                 .for_each(|key| self.stop(key));
         }
         self.start_runs(now);
+        self.start_checks(now);
         self.start_flush(now);
         self.start_write(now);
         self.start_survey(now);
@@ -212,6 +234,7 @@ impl Core {
     pub fn has_stopped(&self) -> bool {
         self.stopping_since.is_some()
             && self.nodes.is_idle()
+            && !self.checks.is_deleting()
             && self.flushes.is_idle()
             && self.writer.is_idle()
             && self.journal.is_written()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Core;
 use super::decide::{Decision, STEADY, read_time, require_state};
-use crate::calendar::Timestamp;
+use crate::calendar::{Span, Timestamp};
 use crate::cq::{AFTER_MAX, BACKFILLS_MAX, Backfill, DELAY_MS_MAX, Entry, Steering, find_cycle};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job};
@@ -54,8 +54,25 @@ impl Core {
                 Some("") => None,
                 Some(text) => Some(read_time(&job.cq, text, now)?),
             },
+            recheck: match request.recheck.as_deref().map(str::trim) {
+                None => old.recheck,
+                Some("") => None,
+                Some(text) => self.horizon(job, text, now)?,
+            },
             ..old.clone()
         })
+    }
+
+    fn horizon(&self, job: &Job, text: &str, now: Now) -> Result<Option<Span>, Refusal> {
+        let horizon = Span::parse(text, self.precision).map_err(Refusal::invalid)?;
+        let zone = job.cq.schedule().zone();
+        (zone.apply(now.wall, horizon, -1, self.precision)).map_err(Refusal::invalid)?;
+        match Some(horizon).filter(|horizon| *horizon != Span::ZERO) {
+            new @ Some(_) if !self.checks.has_login && new != job.record.steering.recheck => {
+                Err(Refusal::NoLogin)
+            }
+            new => Ok(new),
+        }
     }
 
     /// The backfill that a new `since` asks for. It ends with the last period that has never run.

@@ -122,6 +122,10 @@ impl Core {
         job.take_statement(new);
         self.text_bytes += text_bytes(job.cq.definition());
         self.graph.insert(key, &job.footprint());
+        if job.footprint().sources != footprint.sources {
+            let ledger = &mut job.record.progress.ledger;
+            (ledger.source_ttl_ms, ledger.cut_before) = (None, None);
+        }
         (self.surveys).include(&job.cq.definition().user, new.steering.user_id);
     }
 }

@@ -11,12 +11,10 @@ use crate::engine::clock::Now;
 use crate::engine::job::{Condition, Hold, Job};
 use crate::engine::queues::JobKey;
 use crate::engine::{
-    BackfillStatus, CqHistory, CqStatus, Gap, Health, Listed, Overview, OverviewQuery, Refusal,
-    Summary, ToDo, Window,
+    BackfillStatus, CqHistory, CqStatus, Gap, Health, Listed, Refusal, Summary, ToDo, Window,
 };
 
 const COMING_WINDOWS: i64 = 6;
-const OVERVIEW_CQS_MAX: usize = 100;
 const WORST_CQS_MAX: usize = 50;
 /// A list of CQs in another's status ends here.
 const NAMED_CQS_MAX: usize = 100;
@@ -94,25 +92,6 @@ impl Core {
         })
     }
 
-    pub(super) fn overview(&self, query: &OverviewQuery, now: Now) -> Overview {
-        let search = query.search.trim().to_lowercase();
-        let holds = |text: &str| search.is_empty() || text.to_lowercase().contains(&search);
-        let mut found = Vec::from_iter(
-            self.conditions(now)
-                .filter(|(id, sql, _)| holds(id) || holds(sql)),
-        );
-        found.sort_unstable_by_key(|(id, _, condition)| (condition.health, *id));
-        let page = found
-            .iter()
-            .skip(query.offset)
-            .take(query.limit.min(OVERVIEW_CQS_MAX));
-        Overview {
-            total: self.count(),
-            matching: found.len(),
-            cqs: page.flat_map(|(id, ..)| self.history(id, now)).collect(),
-        }
-    }
-
     pub(super) fn summary(&self, now: Now) -> Summary {
         let mut cqs = BTreeMap::from(Health::ALL.map(|health| (health, 0)));
         let (mut unwell, mut lag_ms_max) = (Vec::new(), 0);
@@ -169,7 +148,7 @@ impl Core {
             .collect()
     }
 
-    fn conditions(&self, now: Now) -> impl Iterator<Item = (&str, &str, Condition)> {
+    pub(super) fn conditions(&self, now: Now) -> impl Iterator<Item = (&str, &str, Condition)> {
         let jobs = self.jobs.iter().map(move |(key, job)| {
             (
                 job.id(),
@@ -203,7 +182,7 @@ impl Core {
         )
     }
 
-    fn status_of(&self, id: &str, now: Now) -> Option<CqStatus> {
+    pub(super) fn status_of(&self, id: &str, now: Now) -> Option<CqStatus> {
         if let Ok((key, job)) = self.find(id) {
             return Some(self.status(key, job, now));
         }
@@ -232,6 +211,11 @@ impl Core {
                 Hold::Running | Hold::Stopped => None,
             }),
             risk: job.risk().cloned(),
+            to_sweep: (job.to_sweep().iter())
+                .map(|(periods, ())| periods)
+                .filter(|_| self.checks.has_login)
+                .collect(),
+            check_error: self.check_error(job),
             shares_target_with: self.ids(other_writer.as_slice()).pop(),
             ..self.stored_status(job.id(), Some(job.entry()), self.condition(key, job, now))
         }
@@ -270,6 +254,9 @@ impl Core {
             refresh_ms: None,
             delay_ms: None,
             since: None,
+            recheck: None,
+            to_sweep: Vec::new(),
+            check_error: None,
             pause_cause: None,
             backfill: None,
             backfills: Vec::new(),
@@ -312,6 +299,7 @@ impl Core {
                 refresh_ms: steering.refresh_ms,
                 delay_ms: steering.delay_ms,
                 since: steering.since,
+                recheck: steering.recheck,
                 pause_cause: steering.pause_cause,
                 backfill: ledger.backfills.last().map(BackfillStatus::from),
                 backfills: unfinished.map(BackfillStatus::from).collect(),

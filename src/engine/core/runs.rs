@@ -56,7 +56,9 @@ impl Core {
             return;
         };
         job.note_to_do(now);
-        let Some(alarm) = job.alarm.take() else {
+        let alarm = job.alarm.take();
+        self.want_sweep(key, now);
+        let Some(alarm) = alarm else {
             return;
         };
         alarm.wall.map(|at| self.wall_alarms.remove(&(at, key)));
@@ -126,10 +128,19 @@ impl Core {
     }
 
     fn progressed(&mut self, key: JobKey, progressed: Progressed, now: Now) {
+        // Its schema may be the cause.
+        if (progressed.ended.as_ref()).is_some_and(|run| run.error.is_some()) {
+            self.want_examination(key, now.uptime);
+        }
         for run in progressed.expired.into_iter().chain(progressed.ended) {
             self.record(key, run);
         }
         if let Some((kind, periods, rows)) = progressed.wrote {
+            self.checks.note_write(
+                key,
+                &(periods.start.min(rows.start)..periods.end.max(rows.end)),
+            );
+            self.expect_sweep(key, &progressed.ran_before);
             self.expect_flush(key, kind, &periods, now);
             self.note_partial(key, kind, &periods, &progressed.acknowledged);
             self.invalidate_dependants(key, kind, &rows);

@@ -145,19 +145,24 @@ impl Core {
             surveys.owners.remove(&(name, id));
         }
         for key in Vec::from_iter(self.jobs.keys().copied()) {
-            self.assess(key);
+            self.assess(key, now);
             self.prune(key, now);
         }
     }
 
     /// Applies the last survey to a job.
-    pub(super) fn assess(&mut self, key: JobKey) -> Option<()> {
+    pub(super) fn assess(&mut self, key: JobKey, now: Now) -> Option<()> {
         let job = self.jobs.get_mut(&key)?;
         if self.surveys.follow_owner(job) {
             self.writer.unsaved_entries.insert(key);
             self.to_recheck.insert(key);
         }
         let ((ttls, short_ttl), denial) = (self.surveys.judge_ttls(job), self.surveys.denial(job));
+        if matches!(self.surveys.why_no_ttls(), Ok(None))
+            && job.follow_source_ttl(ttls.source_ms, now)
+        {
+            self.writer.unsaved.insert(key);
+        }
         let notes = job.notes();
         if (notes.ttls, &notes.short_ttl, &notes.denial) != (ttls, &short_ttl, &denial) {
             let notes = job.notes_mut();

@@ -31,11 +31,8 @@ impl Surveys {
         if !self.ttls().iter().any(|ttl| ttl.ms < i64::MAX) {
             return (Ttls::default(), None);
         }
-        let [source, target] = self.ttls_on(&job.footprint());
-        let ttls = Ttls {
-            source_ms: source.map(|ttl| ttl.ms),
-            target_ms: target.map(|ttl| ttl.ms),
-        };
+        let footprint = job.footprint();
+        let ([source, target], ttls) = (self.ttls_on(&footprint), ttls_of(&footprint, self.ttls()));
         let needed_ms =
             (ttls != Ttls::default()).then(|| job.cq.ttl_needed_ms(job.record.progress.next));
         let is_short = |ttl: &&Ttl| needed_ms.is_some_and(|needed| ttl.ms < needed);
@@ -86,6 +83,14 @@ impl Core {
             name(ttl),
             job.describe(&(last.start..last.end))
         ))
+    }
+}
+
+pub(super) fn ttls_of(footprint: &Footprint, all: &[Ttl]) -> Ttls {
+    let shortest_ms = |series| shortest_ttl(series, all).map(|ttl| ttl.ms);
+    Ttls {
+        source_ms: shortest_ms(&footprint.sources),
+        target_ms: shortest_ms(&footprint.targets),
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracing::{error, info};
 
+use super::agenda::URGENT;
 use super::catalog::text_bytes;
 use super::decide::{Decision, NewJob};
 use super::{Action, Caller, Core, TICK};
@@ -45,6 +46,8 @@ pub(super) struct Writer {
     pub unsaved: BTreeSet<JobKey>,
     /// Those that the core has changed otherwise, of its own accord.
     pub unsaved_entries: BTreeSet<JobKey>,
+    /// How many have begun.
+    pub progress_writes: u64,
     rests_until: Duration,
     pub error: Option<String>,
 }
@@ -96,7 +99,9 @@ impl Core {
         let jobs = keys.iter().filter_map(|key| self.jobs.get(key));
         let all =
             Vec::from_iter(jobs.map(|job| (job.id().to_owned(), job.record.progress.clone())));
-        (!all.is_empty()).then(|| (Write::Progress(all), Writing::Progress(keys)))
+        let is_wanted = !all.is_empty() || !self.checks.after_saving.is_empty();
+        self.writer.progress_writes += u64::from(is_wanted);
+        is_wanted.then(|| (Write::Progress(all), Writing::Progress(keys)))
     }
 
     fn write_entry(&mut self) -> Option<(Write, Writing)> {
@@ -128,6 +133,7 @@ impl Core {
 
     fn is_ready(&self, waiting: &Waiting) -> bool {
         (waiting.survey_since).is_none_or(|since| self.surveys.has_tried_since(since))
+            && (!matches!(waiting.request, Request::Verify(_)) || self.has_room_to_verify())
     }
 
     /// Answers a request, or gives the write that must come first.
@@ -136,6 +142,10 @@ impl Core {
         match decision {
             Decision::Reply(reply) => {
                 waiting.caller.send(Ok(reply)).ok();
+                None
+            }
+            Decision::Verify(verification) => {
+                self.start_verify(waiting.caller, *verification, now);
                 None
             }
             Decision::Insert(jobs) => self.insert_with_others(waiting, jobs, now),
@@ -149,7 +159,7 @@ impl Core {
             Decision::Change(key, change, reply) => {
                 if let Change::Replace(_) = change {
                     (self.jobs.get_mut(&key)?).expect_live_call(self.settings.min_timeout, now);
-                    self.set_leaving(Some(key), true);
+                    self.set_leaving(Some(key), true, now);
                 }
                 let job = self.jobs.get(&key)?;
                 let (mut record, cq) = (job.record.clone(), change.cq().unwrap_or(&job.cq));
@@ -159,7 +169,7 @@ impl Core {
             }
             Decision::Remove(id, leaves_debt) => {
                 let key = self.keys.get(&id).copied();
-                self.set_leaving(key, true);
+                self.set_leaving(key, true, now);
                 let debt = key
                     .filter(|_| leaves_debt)
                     .and_then(|key| self.debt_of(key));
@@ -249,10 +259,11 @@ impl Core {
     }
 
     /// Stops a CQ while its removal or replacement is being written, or starts it again.
-    fn set_leaving(&mut self, key: Option<JobKey>, is_leaving: bool) {
+    fn set_leaving(&mut self, key: Option<JobKey>, is_leaving: bool, now: Now) {
         if let Some((key, job)) = key.and_then(|key| Some((key, self.jobs.get_mut(&key)?))) {
             job.is_leaving = is_leaving;
             self.stop(key);
+            self.stop_checks(key, now);
             self.to_recheck.insert(key);
         }
     }
@@ -283,7 +294,7 @@ impl Core {
                 reply.or_else(status).map(|reply| caller.send(Ok(reply)));
             }
             (Some(Writing::Change(caller, key, change, _)), Err(cause)) => {
-                self.set_leaving(change.cq().map(|_| key), false);
+                self.set_leaving(change.cq().map(|_| key), false, now);
                 refuse(caller, cause);
             }
             (Some(Writing::Remove(caller, id, debt)), Ok(())) => {
@@ -294,13 +305,14 @@ impl Core {
                 caller.send(Ok(().into())).ok();
             }
             (Some(Writing::Remove(caller, id, _)), Err(cause)) => {
-                self.set_leaving(self.keys.get(&id).copied(), false);
+                self.set_leaving(self.keys.get(&id).copied(), false, now);
                 refuse(caller, cause);
             }
             (Some(Writing::Progress(keys)), result) => {
                 self.writer
                     .unsaved
                     .extend(keys.into_iter().filter(|_| result.is_err()));
+                self.progress_written(&result, now);
                 self.rest(result, GATHERING_TIME, now);
             }
             (Some(Writing::Entry(key)), result) => {
@@ -337,20 +349,24 @@ impl Core {
         info!(?cq, ?user, first_run = %first_run.unwrap_or_default(), "created");
         let footprint = job.footprint();
         self.add(job, &footprint, now);
+        self.want_examination(self.last_key, URGENT);
         self.forget_replaced_upstream();
     }
 
     fn apply(&mut self, key: JobKey, change: &Change, now: Now) {
         if let Change::Replace(new) = change {
-            self.set_leaving(Some(key), false);
+            self.set_leaving(Some(key), false, now);
             self.swap_statement(key, new, now);
+            self.want_examination(key, URGENT);
         }
         let Some(job) = self.jobs.get_mut(&key) else {
             return;
         };
         change.log(job);
         let (next, pace) = (job.record.progress.next, job.record.steering.refresh_ms);
+        let horizon = job.record.steering.recheck;
         job.record.apply(&job.cq, change);
+        let has_new_horizon = job.record.steering.recheck != horizon || change.cq().is_some();
         job.cq.set_delay(job.record.steering.delay_ms);
         let skip = job
             .skipped_since(next, now)
@@ -366,7 +382,10 @@ impl Core {
         let tickets = Vec::from_iter(restarted.filter_map(|(kind, _)| job.empty(kind)));
         self.abandon(tickets);
         skip.into_iter().for_each(|skip| self.record(key, skip));
-        self.assess(key);
+        self.assess(key, now);
+        if has_new_horizon {
+            self.want_recheck(key, now);
+        }
         self.prune(key, now);
         self.changed(key);
         self.to_recheck.extend(self.graph.update(&self.keys));

@@ -109,7 +109,7 @@ impl Job {
         match kind {
             RunKind::Scheduled => runs,
             RunKind::Refresh => runs && self.record.steering.refresh_ms.is_some(),
-            RunKind::Rerun => runs && !ledger.to_do.is_empty(),
+            RunKind::Rerun => runs && !ledger.to_do.is_empty() && !self.notes().is_deleting,
             RunKind::Backfill => ledger.backfills.iter().any(|one| one.is_running()),
         }
     }

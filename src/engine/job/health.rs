@@ -70,10 +70,12 @@ impl Job {
     }
 
     pub fn risk(&self) -> Option<&String> {
-        self.notes()
-            .short_ttl
-            .as_ref()
-            .or(self.notes().flaw.as_ref().map(|flaw| &flaw.cause))
+        let notes = self.notes();
+        let has_unswept = !self.record.progress.ledger.to_sweep.is_empty();
+        (notes.short_ttl.as_ref())
+            .or(notes.flaw.as_ref().map(|flaw| &flaw.cause))
+            .or(notes.schema_fault.as_ref())
+            .or(notes.undeleted.as_ref().filter(|_| has_unswept))
     }
 
     /// `has_lost_upstream` says whether a CQ that it depends on is gone. `can_run_at` gives

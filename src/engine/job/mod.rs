@@ -1,5 +1,7 @@
 //! One CQ in the engine.
 
+mod calendar;
+mod checking;
 mod choice;
 mod health;
 mod lane;
@@ -13,6 +15,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+pub use self::checking::Stretch;
 pub use self::choice::Next;
 pub use self::health::{Blocker, Condition, Hold};
 use self::lane::{Attempt, Flight, KINDS, Lane};
@@ -22,8 +25,8 @@ pub use self::replacement::{Move, Replacement};
 pub use self::run::{Ending, Progressed};
 use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{
-    ALL_TIME, Cq, Entry, Footprint, History, Invalid, Ranges, Reason, RunKind, TimeRange, Token,
-    Ttls, overlap,
+    ALL_TIME, Cq, Entry, Footprint, History, Invalid, Pattern, Ranges, Reason, RunKind, TimeRange,
+    Token, Ttls, overlap,
 };
 use crate::engine::Refusal;
 use crate::sql::{self, Flaw};
@@ -73,6 +76,25 @@ pub struct Notes {
     /// The uptime since which it has had periods to do.
     pub to_do_since: Option<Duration>,
     pub watchers: Vec<(TimeRange, Uuid)>,
+    /// Its source matches nothing, or its result doesn't fit its targets.
+    pub schema_fault: Option<String>,
+    /// Why the login can't check it.
+    pub check_error: Option<String>,
+    /// The time that one comparison may cover. It starts at none, which means one window.
+    pub check_span_ticks: i64,
+    /// The number of its recheck's pass, and how far that has come.
+    pub recheck: (usize, Option<Timestamp>),
+    /// The end of its latest repair. The sweeps before that don't wait for their turn.
+    pub repaired_until: Option<Timestamp>,
+    /// Its last sweep could not be finished. Nobody waits for the next.
+    pub is_sweep_stuck: bool,
+    pub sweeps_rest_until: Duration,
+    /// Why rows that its query no longer gives are still there.
+    pub undeleted: Option<String>,
+    /// No period runs again until the deletion has ended.
+    pub is_deleting: bool,
+    /// The first row of its last deletion, until the sweep after that.
+    pub last_deleted: Option<(Pattern, Timestamp)>,
 }
 
 static NO_NOTES: std::sync::LazyLock<Notes> = std::sync::LazyLock::new(Notes::default);

@@ -60,10 +60,20 @@ impl Change {
                     refresh_ms,
                     delay_ms,
                     since,
+                    recheck,
                     ..
                 } = &**new;
                 let since = since.map(|time| time.0);
-                info!(?cq, ?after, no_inferred, refresh_ms, delay_ms, since, "set")
+                info!(
+                    ?cq,
+                    ?after,
+                    no_inferred,
+                    refresh_ms,
+                    delay_ms,
+                    since,
+                    ?recheck,
+                    "set"
+                )
             }
             Self::Replace(new) => {
                 let (user, new_schedule) = (&new.cq.definition().user, new.moved.is_some());
@@ -160,6 +170,7 @@ impl Record {
                     }
                 };
                 ledger.periods.change(range, |old| old.map(accept));
+                ledger.to_sweep.clear(range);
                 ledger.backfills.retain(|one| {
                     !matches!(one.state, BackfillState::GaveUp(_))
                         || overlap(&(one.at..one.to), range).is_none()

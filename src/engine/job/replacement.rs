@@ -76,8 +76,14 @@ impl Record {
 impl Job {
     pub fn take_statement(&mut self, new: &Replacement) {
         (self.cq, self.pace, self.is_slow) = (new.cq.clone(), Default::default(), None);
-        if new.flaw.is_some() || self.notes().flaw.is_some() {
-            self.notes_mut().flaw.clone_from(&new.flaw);
+        if new.flaw.is_some() || self.notes.is_some() {
+            let notes = self.notes_mut();
+            notes.flaw.clone_from(&new.flaw);
+            (
+                notes.schema_fault,
+                notes.check_error,
+                notes.check_span_ticks,
+            ) = (None, None, 0);
         }
     }
 

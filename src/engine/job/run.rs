@@ -45,6 +45,8 @@ pub struct Progressed {
     pub wrote: Option<(RunKind, TimeRange, TimeRange)>,
     /// Those of its periods that had been acknowledged as a gap.
     pub acknowledged: Vec<TimeRange>,
+    /// Those that may have rows from an earlier run, which this one need not have replaced.
+    pub ran_before: Vec<TimeRange>,
 }
 
 impl Job {
@@ -199,8 +201,10 @@ impl Job {
                     until = until.max(work.settles.end);
                 }
                 let periods = from..until.min(end);
-                let is_outdated =
-                    matches!(reason, Reason::LateCall | Reason::Upstream | Reason::Clock);
+                let is_outdated = matches!(
+                    reason,
+                    Reason::LateCall | Reason::Upstream | Reason::Repair | Reason::Clock
+                );
                 (from..if is_outdated { periods.end } else { from }, periods)
             }
         };
@@ -261,6 +265,17 @@ impl Job {
         let acknowledged = acknowledged
             .filter_map(|one| overlap(&one, &flight.periods))
             .collect();
+        let ran_before = match attempt.task {
+            // A DataNode that has lost rows may have lost their points too.
+            Task::Refresh | Task::Rerun(Reason::Crash | Reason::LateCall, _) => Vec::new(),
+            Task::Rerun(Reason::Repair, _) => vec![flight.periods.clone()],
+            Task::Scheduled | Task::Rerun(Reason::Replace, _)
+                if self.record.steering.refresh_ms.is_some() =>
+            {
+                vec![flight.periods.clone()]
+            }
+            _ => self.ran_before(&flight.periods),
+        };
         if kind != RunKind::Refresh {
             self.record_rows(kind, &flight);
             // A refresh that was held up must not overwrite these rows with older figures.
@@ -282,6 +297,7 @@ impl Job {
             ended,
             wrote: Some((kind, flight.periods, flight.rows)),
             acknowledged,
+            ran_before,
         })
     }
 

@@ -21,11 +21,17 @@ use crate::calendar::{Precision, Timestamp, Zone};
 /// How far ahead the live CQ's BOUNDARY lies. The longer ones are for a machine so busy that the
 /// statement arrives after it.
 const LIVE_LEADS_MS: [i64; 3] = [3_000, 10_000, 60_000];
+/// Above every other reading.
+const LATE_READING: i64 = 9_999;
 const LIVE_WAIT_LIMIT: Duration = Duration::from_secs(120);
 
 /// A demo that has run. Its nodes and its shim run on until it is dropped.
 pub struct Demo {
     pub results: Vec<CqResult>,
+    /// What `verify --repair` said after a late reading.
+    pub repair: String,
+    /// The month of that reading, before and after the repair.
+    pub late_month: [Comparison; 2],
     pub login: Login,
     pub shim: Shim,
     pub cluster: Cluster,
@@ -99,7 +105,7 @@ impl Example<'_> {
 }
 
 impl Demo {
-    pub const STEPS: usize = 5;
+    pub const STEPS: usize = 6;
 
     /// `binary` is the `cq-shim` program. `step` is told the number and the text of each step.
     pub fn run(binary: PathBuf, step: impl Fn(usize, &str)) -> Result<Self, LabError> {
@@ -111,8 +117,10 @@ impl Demo {
             "Moving the ConfigNode's port, and putting cq-shim on the old one",
         );
         let mut shim = cluster.put_behind_shim(0, ShimOptions::new(binary))?;
-        shim.wait_for_open_gate()?;
         let login = cluster.root(ZONE);
+        shim.set_login(&login.user, &login.password)?;
+        shim.restart()?;
+        shim.wait_for_open_gate()?;
         let mut session = Session::open(shim.sql_endpoint(), &login)?;
 
         step(
@@ -156,13 +164,45 @@ impl Demo {
         examples.push(run_live(&recent, &load_zone(ZONE)?, &mut session)?);
 
         let results = examples.iter().map(|example| example.check(&mut session));
+        let results = results.collect::<Result<_, _>>()?;
+
+        step(
+            6,
+            "Adding a late reading to June 2024, and having `verify --repair` find it",
+        );
+        let (repair, late_month) = repair_late_reading(&examples[0], &shim, &mut session)?;
         Ok(Self {
-            results: results.collect::<Result<_, _>>()?,
+            results,
+            repair,
+            late_month,
             login,
             shim,
             cluster,
         })
     }
+}
+
+/// It repairs every CQ, since several read that meter.
+fn repair_late_reading(
+    example: &Example,
+    shim: &Shim,
+    session: &mut Session,
+) -> Result<(String, [Comparison; 2]), LabError> {
+    let june = &example.windows[5..6];
+    session.insert(
+        example.meter.device,
+        [(june[0].start + 10 * DAY_MS + 1, LATE_READING)],
+    )?;
+    let mut june_now = || -> Result<Comparison, LabError> {
+        let mut rows = example.rows(session)?;
+        rows.retain(|row| june[0].contains(&row.time));
+        let mut row = compare(example.meter, june, &rows).remove(0);
+        row.expected[0] = LATE_READING as f64;
+        Ok(row)
+    };
+    let before = june_now()?;
+    let said = shim.run(&["verify", "--repair"])?;
+    Ok((said, [before, june_now()?]))
 }
 
 fn load_zone(id: &str) -> Result<Zone, LabError> {

@@ -74,7 +74,7 @@ fn play(run: &mut Run) -> Result<(), Halt> {
         run.step(&name, |run| upgrade::put_shim_in(run, node))?;
     }
     run.step("stock CQs are adopted", upgrade::adopt)?;
-    run.step("a flattened CQ is re-created", upgrade::mend_flattened)?;
+    run.step("a CQ with 30-day months is fixed", upgrade::fix_flattened)?;
     run.step("the Raft leader is killed", faults::kill_raft_leader)?;
     run.step("the leading shim is killed", faults::kill_leading_shim)?;
     run.step("it is killed during a CREATE", faults::kill_during_create)?;

@@ -70,12 +70,12 @@ pub fn adopt(run: &mut Run) -> Result<(), Halt> {
         require(due == 0, || format!("{due} windows are due"))
     })?;
     run.note("the windows since the snapshot ran again".to_owned());
-    run.note("the flattened CQ is still fixed, with 180 days for its 6mo".to_owned());
+    run.note("the adopted CQ still has 180 days for its 6mo".to_owned());
     Ok(())
 }
 
 /// The same statement as before, which now gets real months.
-pub fn mend_flattened(run: &mut Run) -> Result<(), Halt> {
+pub fn fix_flattened(run: &mut Run) -> Result<(), Halt> {
     run.drop_cq(Cq::FLATTENED.id)?;
     run.create(Cq::HALF_YEAR)?;
     expect_in_catalog(run, &run.live_cqs())

@@ -1,8 +1,10 @@
-//! The rows of SHOW CQS DETAILS, SHOW CQ HISTORY and EXPLAIN CREATE CQ.
+//! The rows of SHOW CQS DETAILS, SHOW CQ HISTORY, VERIFY CQ and EXPLAIN CREATE CQ.
 
 use crate::calendar::{Timestamp, Zone};
 use crate::cq::{Pattern, Policy, RunKind, RunResult, State};
-use crate::engine::{CqHistory, CqStatus, Edge, Health, Neighbours, Refusal, describe_past};
+use crate::engine::{
+    CqHistory, CqStatus, Edge, Health, Neighbours, Refusal, Verified, describe_past, show_value,
+};
 use crate::sql::{self, Explanation, Options, quote_id, wrapper};
 use crate::wire::ColumnType::{Int64, Text};
 use crate::wire::{Cell, ColumnType, ResultSet, TCQEntry};
@@ -10,7 +12,7 @@ use crate::wire::{Cell, ColumnType, ResultSet, TCQEntry};
 /// A listing is one frame, and IoTDB's Java clients take 64 MiB by default.
 const BYTES_MAX: usize = 60 << 20;
 
-const DETAILS: [(&str, ColumnType); 16] = [
+const DETAILS: [(&str, ColumnType); 17] = [
     ("CQId", Text),
     ("RunBy", Text),
     ("Kind", Text),
@@ -24,12 +26,13 @@ const DETAILS: [(&str, ColumnType); 16] = [
     ("Note", Text),
     ("Delay", Text),
     ("Refresh", Text),
+    ("Recheck", Text),
     ("After", Text),
     ("Since", Text),
     ("Definition", Text),
 ];
 
-const HISTORY: [(&str, ColumnType); 10] = [
+const HISTORY: [(&str, ColumnType); 11] = [
     ("WindowStart", Text),
     ("WindowEnd", Text),
     ("Kind", Text),
@@ -40,7 +43,20 @@ const HISTORY: [(&str, ColumnType); 10] = [
     ("DataNode", Text),
     ("Ended", Text),
     ("Error", Text),
+    ("Note", Text),
 ];
+
+const FINDINGS: [(&str, ColumnType); 7] = [
+    ("PeriodStart", Text),
+    ("PeriodEnd", Text),
+    ("Finding", Text),
+    ("Series", Text),
+    ("Stored", Text),
+    ("Right", Text),
+    ("Note", Text),
+];
+/// Beyond this, a last row says that there are more.
+const FINDINGS_BYTES_MAX: usize = 8 << 20;
 
 type Details = [Option<Cell>; DETAILS.len()];
 
@@ -79,6 +95,9 @@ fn shim_details(cq: &CqStatus) -> Details {
         zone: Some(cq.zone.clone()),
         delay_ms: cq.delay_ms,
         refresh_ms: cq.refresh_ms,
+        recheck: cq
+            .recheck
+            .map(|horizon| horizon.display(cq.precision).to_string()),
         after: Some(cq.after.clone()),
         infer: Some(cq.infer),
         since: cq.since.map(&local),
@@ -99,6 +118,7 @@ fn shim_details(cq: &CqStatus) -> Details {
         note(cq).and_then(text),
         option("delay"),
         option("refresh"),
+        option("recheck"),
         option("after"),
         options.since.as_ref().and_then(text),
         text(sql::full_statement(
@@ -115,7 +135,7 @@ fn note(cq: &CqStatus) -> Option<String> {
         State::Adopting | State::HandingBack => {
             Some(Edge::Sql.refusal(&Refusal::WrongState(cq.id.clone(), cq.state)))
         }
-        _ if cq.health == Health::Failing => None,
+        _ if cq.health == Health::Failing => cq.risk.clone(),
         _ => Edge::Sql.remark(cq),
     };
     let backfills = cq.backfills.iter().map(|backfill| {
@@ -127,7 +147,15 @@ fn note(cq: &CqStatus) -> Option<String> {
         let (done, total) = (backfill.done, backfill.total);
         format!("a backfill {state} at {done} of {total} windows")
     });
-    let notes = Vec::from_iter(remark.into_iter().chain(backfills).chain(describe_past(cq)));
+    let unchecked =
+        (cq.check_error.as_ref()).map(|cause| format!("its rows can't be checked: {cause}"));
+    let notes = Vec::from_iter(
+        remark
+            .into_iter()
+            .chain(unchecked)
+            .chain(backfills)
+            .chain(describe_past(cq)),
+    );
     (!notes.is_empty()).then(|| notes.join("; "))
 }
 
@@ -169,6 +197,8 @@ pub(super) fn history(history: &CqHistory) -> ResultSet {
                 RunResult::Failed => "failed",
                 RunResult::Skipped => "skipped",
                 RunResult::Expired => "expired",
+                RunResult::Outdated => "outdated",
+                RunResult::Deleted => "deleted",
             }),
             number(run.windows),
             number(run.attempts),
@@ -176,9 +206,79 @@ pub(super) fn history(history: &CqHistory) -> ResultSet {
             run.node.as_deref().and_then(text),
             text(local(run.finished)),
             run.error.as_deref().and_then(text),
+            run.note.as_deref().and_then(text),
         ]);
     }
     rows
+}
+
+/// The rows of VERIFY CQ. It has none where every period is right.
+pub(super) struct Findings {
+    rows: ResultSet,
+    is_cut: bool,
+}
+
+impl Default for Findings {
+    fn default() -> Self {
+        Self {
+            rows: ResultSet::new(FINDINGS),
+            is_cut: false,
+        }
+    }
+}
+
+impl Findings {
+    pub fn is_full(&self) -> bool {
+        self.is_cut
+    }
+
+    pub fn add(&mut self, step: &Verified) {
+        let zone = Zone::load(&step.zone).unwrap_or_else(|_| Zone::utc());
+        let local = |time| text(zone.format(time, step.precision));
+        let left_out = step.left_out.iter().map(|one| {
+            [
+                local(one.start),
+                local(one.end),
+                text("not_compared"),
+                None,
+                None,
+                None,
+                text(one.reason.cause()),
+            ]
+        });
+        let findings = step.findings.iter().map(|one| {
+            let value = |value: &Option<_>| value.as_ref().map(show_value).and_then(text);
+            let is_shared = step.shared.contains(&one.series);
+            let note = is_shared
+                .then_some("another CQ may write this series too")
+                .and_then(text);
+            [
+                local(one.start),
+                local(one.end),
+                text(one.kind.name()),
+                text(&one.series),
+                value(&one.stored),
+                value(&one.right),
+                note,
+            ]
+        });
+        for row in left_out.chain(findings) {
+            self.is_cut = self.rows.bytes() > FINDINGS_BYTES_MAX;
+            if self.is_cut {
+                return;
+            }
+            self.rows.push(row);
+        }
+    }
+
+    pub fn finish(mut self) -> ResultSet {
+        if self.is_cut {
+            let note = text("there are more findings than one result holds; give a later FROM");
+            self.rows
+                .push([None, None, text("more"), None, None, None, note]);
+        }
+        self.rows
+    }
 }
 
 pub(super) fn explanation(explained: &Explanation, neighbours: &Neighbours) -> ResultSet {

@@ -20,6 +20,7 @@ pub use self::tasks::Task;
 use super::listener;
 use super::port::{Port, Verdict};
 use super::side::Side;
+use crate::engine::Verify;
 use crate::sql::{Command, STATEMENT_BYTES_MAX, Statement, quote_id, wrapper};
 use crate::wire::{
     Dialer, Endpoint, LegacyCalendar, Message, ResultSet, SqlExecuteBatchStatementArgs,
@@ -164,6 +165,19 @@ impl SqlPort {
             Command::Pause { id } => Task::pause(id),
             Command::Resume { id, from, force } => Task::resume(id, from, force),
             Command::Backfill { id, periods, force } => Task::backfill(id, periods, force),
+            Command::Verify {
+                id,
+                from,
+                to,
+                repair,
+            } => Task::Verify(Verify {
+                id,
+                from,
+                to,
+                repair,
+                at: None,
+                viewer: Some(login.user),
+            }),
             Command::ShowDetails => Task::Details,
             Command::ShowHistory { id } => Task::History(id),
             Command::Explain(statement) => Task::Explain {

@@ -64,6 +64,7 @@ impl Audit {
             Command::Pause { id } => ("PAUSE CQ", Some(&**id), true),
             Command::Resume { id, .. } => ("RESUME CQ", Some(&**id), true),
             Command::Backfill { id, .. } => ("BACKFILL CQ", Some(&**id), true),
+            Command::Verify { id, repair, .. } => ("VERIFY CQ", Some(&**id), *repair),
             Command::Explain(create) => ("EXPLAIN CREATE CQ", Some(create.id()), false),
             Command::ShowHistory { id } => ("SHOW CQ HISTORY", Some(&**id), false),
             Command::Show { .. } | Command::ShowDetails => ("SHOW CQS", None, false),

@@ -6,7 +6,7 @@ use tokio::task::spawn_blocking;
 
 use super::listings;
 use crate::engine::{
-    BackfillRequest, CqStatus, OneCq, Query, Refusal, Reply, Request, Resume, Set,
+    BackfillRequest, CqStatus, OneCq, Query, Refusal, Reply, Request, Resume, Set, Verified, Verify,
 };
 use crate::iotdb::StockCall;
 use crate::proxy::Cqs;
@@ -22,6 +22,7 @@ pub enum Task {
     Steer(String, Request),
     Details,
     History(String),
+    Verify(Verify),
     Explain {
         statement: Box<Statement>,
         /// The session's.
@@ -70,6 +71,7 @@ impl Cqs {
                 let request = Request::History(OneCq { id: id.clone() });
                 listings::history(&self.ask_about(&id, request).await?)
             }
+            Task::Verify(request) => self.verify(request).await?,
             Task::Explain {
                 statement,
                 zone,
@@ -99,6 +101,21 @@ impl Cqs {
         // Each statement is read again, which takes long in a large catalog.
         let rows = spawn_blocking(move || listings::details(&ours, &stock)).await;
         rows.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+    }
+
+    async fn verify(&self, mut request: Verify) -> Result<ResultSet, Refusal> {
+        let mut rows = listings::Findings::default();
+        loop {
+            let step: Verified = self
+                .ask_about(&request.id, Request::Verify(request.clone()))
+                .await?;
+            rows.add(&step);
+            // A repair goes on, however much of it can be listed.
+            request.at = step.next.filter(|_| request.repair || !rows.is_full());
+            if request.at.is_none() {
+                return Ok(rows.finish());
+            }
+        }
     }
 
     async fn explain(

@@ -51,6 +51,8 @@ fn each_statement_is_read() {
         ("RESUME CQ c", r#"Resume { id: "c", from: None, force: false }"#, true),
         ("RESUME CQ c FROM now ( ) FORCE", r#"Resume { id: "c", from: Some("now()"), force: true }"#, true),
         ("RESUME CQ c FROM -5;", r#"Resume { id: "c", from: Some("-5"), force: false }"#, true),
+        ("verify cq c", r#"Verify { id: "c", from: None, to: None, repair: false }"#, true),
+        ("VERIFY CQ c FROM 2024-01 TO now REPAIR;", r#"Verify { id: "c", from: Some("2024-01"), to: Some("now"), repair: true }"#, true),
         ("BACKFILL CQ c LAST 3", r#"Backfill { id: "c", periods: Last(3), force: false }"#, true),
         ("BACKFILL CQ c TOUCHING '2024-03' force", r#"Backfill { id: "c", periods: Touching("2024-03"), force: true }"#, true),
         (
@@ -68,21 +70,23 @@ fn each_statement_is_read() {
 
 #[test]
 fn options_are_set_and_unset() {
-    let set =
-        altered("SET (Delay = 6h, refresh = '90s', after = (a, `b c`, 'd'), since = 2024-01)");
-    let written = "WITH (delay = 6h, refresh = 1m30s, after = (a, `b c`, d), since = '2024-01')";
+    let set = altered(
+        "SET (Delay = 6h, refresh = '90s', recheck = 12MONTH, after = (a, `b c`, 'd'), since = 2024-01)",
+    );
+    let written = "WITH (delay = 6h, refresh = 1m30s, recheck = 1y, after = (a, `b c`, d), since = '2024-01')";
     assert_eq!((&*set.to_string(), set.infer), (written, Some(true)));
     let unset = Options {
         zone: None,
         delay_ms: Some(0),
         refresh_ms: Some(0),
+        recheck: Some(String::new()),
         after: Some(Vec::new()),
         infer: Some(true),
         since: Some(String::new()),
     };
     for list in [
-        "SET (delay = 0, refresh = NULL, after = DEFAULT, since = default)",
-        "RESET (since, after, refresh, delay)",
+        "SET (delay = 0, refresh = NULL, recheck = 0, after = DEFAULT, since = default)",
+        "RESET (since, after, recheck, refresh, delay)",
     ] {
         assert_eq!(altered(list), unset);
     }

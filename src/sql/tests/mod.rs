@@ -6,6 +6,7 @@ mod footprint;
 mod one_grid;
 mod patterns;
 mod reader;
+mod select;
 mod shape;
 mod ttl;
 mod validation;

@@ -266,12 +266,12 @@ async fn a_full_or_read_only_disk_fails_writes_until_it_is_mended() {
             "Read-only file system",
         ),
     ];
-    for (cause_trouble, mend, cause) in troubles {
+    for (cause_trouble, fix, cause) in troubles {
         cause_trouble();
         let store = disk.lead().await;
         let advance = step(&mut all[..1]);
         assert_failed(store.write(advance.clone()).await, cause);
-        mend();
+        fix();
         assert_eq!(store.write(advance).await, Ok(()));
         assert_eq!(store.load().await.unwrap(), only(&all));
     }

@@ -16,7 +16,7 @@ use iotdb_cq_shim::internals::wire::Protocol;
 pub use self::clock::{Clock, HOUR_MS, at};
 pub use self::config_nodes::ConfigNodes;
 pub use self::data_nodes::{Call, DataNodes, Flush, Reply};
-pub use self::requests::{AWKWARD, between, discarding, fixed, hourly, monthly};
+pub use self::requests::{AWKWARD, between, discarding, fixed, hourly, monthly, reading};
 pub use self::server::{Caller, Server};
 pub use self::shim::{Running, Shim};
 use super::{BINARY, wait_until};

@@ -55,3 +55,12 @@ pub fn between(source: &str, target: &str, mut request: TCreateCQReq) -> TCreate
     }
     request
 }
+
+/// The same CQ over the rows that another has written to `source`.
+pub fn reading(source: &str, target: &str, request: TCreateCQReq) -> TCreateCQReq {
+    let mut request = between(source, target, request);
+    for text in [&mut request.sql, &mut request.query_body] {
+        *text = text.replace("avg(kwh)", "avg(mean)");
+    }
+    request
+}

@@ -54,7 +54,7 @@ impl Bench {
             readable: Some(Readable::All),
         };
         let mut bench = Self {
-            core: Core::new(settings, Precision::Ms, 1, Contents::default(), now),
+            core: Core::new(settings, Precision::Ms, 1, Contents::default(), false, now),
             now,
             survey: Survey {
                 users: Some(vec![root]),
@@ -131,6 +131,7 @@ impl Bench {
         match action {
             Action::Send(ticket, node, request) => self.flying.push((ticket, node, request)),
             Action::Abandon(ticket) => self.flying.retain(|call| call.0 != ticket),
+            Action::Check(..) | Action::AbandonCheck(_) => panic!("it has no login"),
             Action::Survey(_) => return Some(Event::Surveyed(Ok(self.survey.clone()))),
             Action::Flush(_) => {
                 self.flushes += 1;

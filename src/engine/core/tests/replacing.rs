@@ -160,6 +160,12 @@ fn thirty_day_rows_are_left_alone_until_a_backfill_is_forced() {
         force: true,
         ..Default::default()
     };
+    bench.set_ttl("root.a.**", 60);
+    let refusal = bench
+        .submit(Request::StartBackfill(forced.clone()))
+        .unwrap_err();
+    assert!(refusal.to_string().ends_with("; begin later"), "{refusal}");
+    bench.set_ttl("root.a.**", 600);
     bench.submit(Request::StartBackfill(forced)).unwrap();
     let calls = std::collections::BTreeSet::from_iter(bench.run("cq"));
     assert_eq!(

@@ -1,4 +1,4 @@
-# Mends one file of the Thrift compiler's Rust output. docs/protocol.md gives the reasons.
+# Fixes one file of the Thrift compiler's Rust output. docs/internals/protocol.md gives the reasons.
 
 # The wire type that a field's first statement reads.
 function wire_type(statement) {
@@ -11,7 +11,7 @@ function wire_type(statement) {
   if (statement ~ /read_i16\(/) return "I16"
   if (statement ~ /read_i32\(/) return "I32"
   if (statement ~ /read_i64\(/) return "I64"
-  print "mend.awk: no wire type is known for:" statement > "/dev/stderr"
+  print "fix.awk: no wire type is known for:" statement > "/dev/stderr"
   exit 1
 }
 

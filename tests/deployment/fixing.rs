@@ -1,4 +1,4 @@
-//! A monthly CQ from before the shim, mended as docs/operations.md describes. These are steps of
+//! A monthly CQ from before the shim, fixed as docs/managing.md describes. These are steps of
 //! the test in `transfers`, which has the cluster for them.
 
 use iotdb_cq_shim::internals::lab::{Cluster, Session, Shim};
@@ -66,7 +66,7 @@ pub fn assert_stays_fixed(cluster: &Cluster, shim: &Shim) {
     assert_eq!(first_quarter(cluster, shim), drifting);
 }
 
-pub fn mend_as_snapshot_show_says(cluster: &Cluster, shim: &Shim) {
+pub fn fix_as_snapshot_show_says(cluster: &Cluster, shim: &Shim) {
     let mut show = std::process::Command::new(&shim.options.binary);
     show.args(["snapshot", "show"]);
     let printed = show.arg(cluster.config_nodes[0].home()).output().unwrap();

@@ -1,0 +1,327 @@
+//! `verify`.
+
+use std::collections::BTreeSet;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use super::Listing;
+use crate::admin::words::LocalTime;
+use crate::admin::{Client, ClientError};
+use crate::cli::output::{self, one_line};
+use crate::cq::TimeRange;
+use crate::engine::{self, LeftOut, Settle, Verified, show_value};
+
+const PROGRESS: &str = "{bar:30} {percent}% {wide_msg}";
+const PROGRESS_STEPS: f64 = 1_000.0;
+/// How often progress is printed where it can't be overwritten in place.
+const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(5);
+const SETTLE_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args)]
+pub struct Verify {
+    /// The CQs' ids, without back quotes [default: all]
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+
+    #[command(flatten)]
+    listing: Listing,
+
+    /// Start with the period that holds this time: a timestamp, or a date-time in the CQ's zone
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    from: Option<String>,
+
+    /// Only the periods that start before this time
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    to: Option<String>,
+
+    /// Run the wrong periods again, delete their extra rows, and wait for the CQs that read them
+    #[arg(long)]
+    repair: bool,
+}
+
+/// What became of one CQ.
+#[derive(Default, Serialize)]
+struct Outcome {
+    cq: String,
+    /// From the first period that was compared to the end of the last.
+    checked: Option<TimeRange>,
+    wrong_rows: u64,
+    wrong_periods: u64,
+    left_out: Vec<LeftOut>,
+    /// The first target with differences that another CQ may write too.
+    shared: Option<String>,
+    /// After a repair: the findings that are left, and the CQs that have yet to run again.
+    unrepaired: Option<u64>,
+    held: Vec<String>,
+    error: Option<String>,
+    #[serde(skip)]
+    wrong: Option<TimeRange>,
+    #[serde(skip)]
+    followers: Vec<String>,
+    #[serde(skip)]
+    local: Option<LocalTime>,
+}
+
+impl Outcome {
+    fn add(&mut self, step: &Verified) {
+        let widen = |all: &mut Option<TimeRange>, new: TimeRange| {
+            *all = Some(all.as_ref().map_or(new.start, |all| all.start)..new.end);
+        };
+        (step.checked.iter()).for_each(|periods| widen(&mut self.checked, periods.clone()));
+        (step.findings.iter()).for_each(|one| widen(&mut self.wrong, one.start..one.end));
+        self.left_out.extend(&step.left_out);
+        self.wrong_rows += step.findings.len() as u64;
+        self.wrong_periods +=
+            BTreeSet::from_iter(step.findings.iter().map(|one| one.start)).len() as u64;
+        self.shared = self.shared.take().or(step.shared.first().cloned());
+    }
+
+    fn is_right(&self) -> bool {
+        self.unrepaired.unwrap_or(self.wrong_rows) == 0 && self.held.is_empty()
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let (findings, periods) = (self.wrong_rows, self.wrong_periods);
+        let range = (self.local.as_ref().zip(self.checked.as_ref()))
+            .map(|(local, checked)| local.window(checked.start, checked.end));
+        let mut lines = Vec::from_iter(match (&range, findings) {
+            (None, _) => self
+                .error
+                .is_none()
+                .then(|| "has no finished period to compare.".to_owned()),
+            (Some(range), 0) => Some(format!("the rows of {range} are right.")),
+            (Some(range), _) => Some(format!(
+                "{findings} row(s) in {periods} period(s) of {range} are not right."
+            )),
+        });
+        lines.extend(self.shared.iter().map(|series| {
+            format!(
+                "another CQ may write {series} too, so no row there counts as extra or is deleted."
+            )
+        }));
+        lines.extend(
+            self.unrepaired
+                .map(|left| match (left, &self.followers[..]) {
+                    (0, []) => "repaired.".to_owned(),
+                    (0, _) if !self.held.is_empty() => "repaired.".to_owned(),
+                    (0, followers) => format!(
+                        "repaired, and these have followed: {}.",
+                        followers.join(", ")
+                    ),
+                    (left, _) => format!("{left} row(s) are still not right; see `cq-shim list`."),
+                }),
+        );
+        if !self.held.is_empty() {
+            lines.push(format!(
+                "these will run again when they can; see `cq-shim list`: {}.",
+                self.held.join(", ")
+            ));
+        }
+        lines
+    }
+}
+
+pub fn verify(args: Verify) -> anyhow::Result<()> {
+    let client = args.listing.shim.client()?;
+    let ids = match args.ids.is_empty() {
+        true => in_order(&client)?,
+        false => args.ids.clone(),
+    };
+    if ids.is_empty() {
+        return output::line(if args.listing.json {
+            "[]"
+        } else {
+            "The shim owns no CQ."
+        });
+    }
+    let (mut wrong, mut failed) = (0, 0);
+    for (number, id) in ids.iter().enumerate() {
+        // The findings are printed as they come, since there may be millions.
+        if args.listing.json {
+            output::raw(&format!(
+                "{}{{\"findings\":[",
+                if number == 0 { '[' } else { ',' }
+            ))?;
+        }
+        let mut outcome = Outcome {
+            cq: id.clone(),
+            ..Outcome::default()
+        };
+        match verify_one(&client, &args, &mut outcome).map_err(anyhow::Error::downcast) {
+            Ok(()) => {}
+            Err(Ok(ClientError::Refused(cause))) => outcome.error = Some(cause),
+            Err(Ok(error)) => return Err(error.into()),
+            Err(Err(error)) => return Err(error),
+        }
+        if args.listing.json {
+            let last = if number + 1 == ids.len() { "]" } else { "" };
+            output::raw(&format!(
+                "],{}{last}",
+                &serde_json::to_string(&outcome)?[1..]
+            ))?;
+        } else {
+            (outcome.lines().iter())
+                .try_for_each(|line| output::line(one_line(&format!("{id}: {line}"))))?;
+        }
+        match outcome.error.take() {
+            Some(cause) if ids.len() == 1 => bail!(cause),
+            Some(cause) => {
+                eprintln!("error: {}", one_line(&cause));
+                failed += 1;
+            }
+            None => wrong += usize::from(!outcome.is_right()),
+        }
+    }
+    ensure!(
+        failed == 0,
+        "{failed} CQ(s) could not be verified, and {wrong} have rows that are not right"
+    );
+    let advice = if args.repair {
+        ""
+    } else {
+        "; --repair runs those periods again"
+    };
+    ensure!(
+        wrong == 0,
+        "{wrong} CQ(s) have rows that are not right{advice}"
+    );
+    Ok(())
+}
+
+/// Every CQ, after those that it reads, whose repair may be all that it needs.
+fn in_order(client: &Client) -> Result<Vec<String>, ClientError> {
+    let (mut waiting, mut ids) = (client.list()?, Vec::new());
+    while !waiting.is_empty() {
+        let left = BTreeSet::from_iter(waiting.iter().map(|cq| cq.id.clone()));
+        let is_free = |cq: &mut engine::CqStatus| {
+            !cq.reads_from
+                .iter()
+                .chain(&cq.after)
+                .any(|id| left.contains(id))
+        };
+        let before = ids.len();
+        ids.extend(waiting.extract_if(.., is_free).map(|cq| cq.id));
+        if ids.len() == before {
+            ids.extend(waiting.drain(..).map(|cq| cq.id));
+        }
+    }
+    Ok(ids)
+}
+
+fn verify_one(client: &Client, args: &Verify, outcome: &mut Outcome) -> anyhow::Result<()> {
+    let id = outcome.cq.clone();
+    let mut request = engine::Verify {
+        id: id.clone(),
+        from: args.from.clone(),
+        to: args.to.clone(),
+        repair: args.repair,
+        ..engine::Verify::default()
+    };
+    compare(client, &request, |step| {
+        let local = LocalTime::new(&step.zone, step.precision)?;
+        match args.listing.json {
+            true => print_json(step, outcome.wrong_rows)?,
+            false => print_text(&id, step, &local)?,
+        }
+        outcome.add(step);
+        outcome.local = Some(local);
+        Ok(())
+    })?;
+    let Some(wrong) = outcome.wrong.clone().filter(|_| args.repair) else {
+        return Ok(());
+    };
+    let settled = loop {
+        let settling = client.settle(&Settle {
+            id: id.clone(),
+            until: wrong.end,
+        })?;
+        if settling.running.is_empty() {
+            break settling;
+        }
+        sleep(SETTLE_INTERVAL);
+    };
+    (outcome.held, outcome.followers) = (settled.held, settled.followers);
+    // Only the rows themselves show that they were repaired.
+    (request.from, request.to) = (
+        Some(wrong.start.0.to_string()),
+        Some(wrong.end.0.to_string()),
+    );
+    let mut left = 0;
+    request.repair = false;
+    compare(client, &request, |step| {
+        left += step.findings.len() as u64;
+        Ok(())
+    })?;
+    outcome.unrepaired = Some(left);
+    Ok(())
+}
+
+/// Goes through the request's periods, and shows how far it has come.
+fn compare(
+    client: &Client,
+    request: &engine::Verify,
+    mut on_step: impl FnMut(&Verified) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (mut request, mut printed) = (request.clone(), Instant::now());
+    let bar =
+        ProgressBar::new(PROGRESS_STEPS as u64).with_style(ProgressStyle::with_template(PROGRESS)?);
+    let bar = bar.with_finish(indicatif::ProgressFinish::AndClear);
+    bar.set_message(one_line(&request.id));
+    loop {
+        let step = client.verify(&request)?;
+        bar.suspend(|| on_step(&step))?;
+        let Some(next) = step.next else {
+            return Ok(());
+        };
+        let since_start = |time: i64| time.abs_diff(step.range.start.0) as f64;
+        let share = since_start(next.0) / since_start(step.range.end.0);
+        bar.set_position((share * PROGRESS_STEPS) as u64);
+        if bar.is_hidden() && printed.elapsed() >= PROGRESS_LINE_INTERVAL {
+            eprintln!("{}: {:.0}%", one_line(&request.id), share * 100.0);
+            printed = Instant::now();
+        }
+        request.at = Some(next);
+    }
+}
+
+fn print_json(step: &Verified, printed: u64) -> anyhow::Result<()> {
+    (printed..)
+        .zip(&step.findings)
+        .try_for_each(|(number, finding)| {
+            let comma = if number == 0 { "" } else { "," };
+            output::raw(&format!("{comma}{}", serde_json::to_string(finding)?))
+        })
+}
+
+fn print_text(cq: &str, step: &Verified, local: &LocalTime) -> anyhow::Result<()> {
+    let left_out = step.left_out.iter().map(|one| {
+        format!(
+            "{} was not compared, because {}.",
+            local.window(one.start, one.end),
+            one.reason.cause()
+        )
+    });
+    let findings = step.findings.iter().map(|one| {
+        let period = match one.end.0 - one.start.0 {
+            1 => local.short(one.time),
+            _ if one.time == one.start => local.window(one.start, one.end),
+            _ => format!(
+                "{}, row at {}",
+                local.window(one.start, one.end),
+                local.short(one.time)
+            ),
+        };
+        let [stored, right] = [&one.stored, &one.right]
+            .map(|value| value.as_ref().map_or("no row".to_owned(), show_value));
+        format!(
+            "{period}  {:7}  {}  stored {stored}, right {right}",
+            one.kind.name(),
+            one.series
+        )
+    });
+    (left_out.chain(findings)).try_for_each(|line| output::line(one_line(&format!("{cq}: {line}"))))
+}

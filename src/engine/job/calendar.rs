@@ -1,0 +1,125 @@
+//! A job's ledger, window by window.
+
+use super::Job;
+use crate::calendar::{Index, Occurrence, Timestamp};
+use crate::cq::{ALL_TIME, PeriodState, Ranges, RunKind, RunResult, overlap};
+use crate::engine::clock::Now;
+use crate::engine::{Calendar, Cell, CqStatus, Outcome};
+
+impl Job {
+    /// At most `count` windows, up to the one that holds `until` or else the one after the present.
+    pub fn calendar(
+        &self,
+        status: &CqStatus,
+        until: Option<Timestamp>,
+        count: usize,
+        now: Now,
+    ) -> Calendar {
+        let schedule = self.cq.schedule();
+        let open = schedule.first_ending_after(now.wall).unwrap_or(Index(0));
+        let last = Index(open.max(self.record.progress.next).0.saturating_add(1));
+        let latest = (schedule.occurrence(last)).map_or(now.wall, |one| Timestamp(one.end.0 - 1));
+        let asked = status.backfills.iter().map(|one| one.from);
+        let first = asked.fold(self.known_from(), Timestamp::min);
+
+        let outcomes = self.outcomes(status);
+        let windows = (self.cq).windows_back(until.unwrap_or(latest).min(latest), count as u64 + 1);
+        let cells = windows.take_while(|one| one.end > first).map(|window| {
+            let times = window.start..window.end;
+            Cell {
+                outcome: self.outcome(status, &window, &outcomes, now),
+                is_open: times.contains(&now.wall),
+                times,
+            }
+        });
+        let mut cells = Vec::from_iter(cells.take(count + 1));
+        let has_earlier = cells.len() > count;
+        cells.truncate(count);
+        cells.reverse();
+        Calendar { cells, has_earlier }
+    }
+
+    /// What applies to each time. `Coming` stands for all that a live run has yet to write.
+    fn outcomes(&self, status: &CqStatus) -> Ranges<Outcome> {
+        let (ledger, mut all) = (&self.record.progress.ledger, Ranges::default());
+        let unrecorded = match ledger.is_complete {
+            true => Outcome::NotRun,
+            false => Outcome::Unknown,
+        };
+        all.set(&ALL_TIME, unrecorded);
+        let (pending, covered) = (self.pending(), self.covered_until());
+        if let Some(window) = pending {
+            let start = window.start.min(covered).max(self.cq.first_period());
+            all.set(&(start..ALL_TIME.end), Outcome::Coming);
+        }
+        for (periods, state) in ledger.periods.iter() {
+            let outcome = match state {
+                PeriodState::Written | PeriodState::Done => Outcome::Filled,
+                PeriodState::Skipped => Outcome::Skipped,
+                PeriodState::Expired => Outcome::Expired,
+                PeriodState::Failed => Outcome::Failed,
+                PeriodState::Partial => Outcome::Partial,
+                PeriodState::Acknowledged => Outcome::Accepted,
+            };
+            all.set(&periods, outcome);
+        }
+        let mut add = |periods, outcome| all.change(&periods, |old| old.min(Some(outcome)));
+        let unless_held = |outcome| match status.waits_for {
+            _ if !status.state.runs() => Outcome::Paused,
+            Some(_) => Outcome::Waiting,
+            None => outcome,
+        };
+        if let Some(window) = pending.filter(|_| self.cq.has_sliding_buckets()) {
+            let growing = self.cq.first_new_period(&window)..ALL_TIME.end;
+            let written = ledger.periods.within(&growing);
+            written.for_each(|(periods, _)| add(periods, Outcome::SoFar));
+        }
+        (ledger.by_earlier_query.iter())
+            .for_each(|(periods, ())| add(periods, Outcome::EarlierQuery));
+        (ledger.out_of_date()).for_each(|periods| add(periods, Outcome::OutOfDate));
+        for backfill in ledger.backfills.iter().filter(|one| one.is_running()) {
+            add(backfill.at..backfill.to, unless_held(Outcome::Backfilling));
+        }
+        all
+    }
+
+    fn outcome(
+        &self,
+        status: &CqStatus,
+        window: &Occurrence,
+        outcomes: &Ranges<Outcome>,
+        now: Now,
+    ) -> Outcome {
+        let times = window.start..window.end;
+        let parts = || outcomes.within(&times).map(|(_, outcome)| outcome);
+        match parts().min().unwrap_or(Outcome::Unknown) {
+            Outcome::Filled if parts().any(|part| part != Outcome::Filled) => Outcome::Partial,
+            Outcome::Coming => self.live_outcome(status, window, now),
+            outcome => outcome,
+        }
+    }
+
+    fn live_outcome(&self, status: &CqStatus, window: &Occurrence, now: Now) -> Outcome {
+        // The first run may reach back over several cells.
+        let next = self.pending().filter(|next| window.end <= next.end);
+        let is_due = next.unwrap_or(*window).execution <= now.wall;
+        let has_failed = (self.lane(RunKind::Scheduled)).is_some_and(|lane| lane.error.is_some());
+        let is_refreshed = self.history.0.iter().any(|run| {
+            (run.kind, run.result) == (RunKind::Refresh, RunResult::Succeeded)
+                && overlap(&(run.start..run.end), &(window.start..window.end)).is_some()
+        });
+        if is_due && has_failed && next.is_some() {
+            Outcome::Failed
+        } else if !status.state.runs() {
+            Outcome::Paused
+        } else if is_due && status.waits_for.is_some() {
+            Outcome::Waiting
+        } else if is_due {
+            Outcome::Due
+        } else if is_refreshed {
+            Outcome::SoFar
+        } else {
+            Outcome::Coming
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What `verify` asks and is told. These types are the HTTP API's JSON.
+
+use serde::{Deserialize, Serialize};
+
+use crate::calendar::{Precision, Timestamp};
+use crate::cq::TimeRange;
+
+/// Compares a few periods. Repeat it with `at` set to the reply's `next`, until that is null.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Verify {
+    pub id: String,
+    /// By default, the first period that the ledger knows. Times are read in the CQ's zone.
+    pub from: Option<String>,
+    pub to: Option<String>,
+    pub at: Option<Timestamp>,
+    /// Has the periods with findings run again.
+    pub repair: bool,
+    /// The IoTDB user who gets the reply, and must be allowed to read the rows.
+    pub viewer: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verified {
+    pub zone: String,
+    pub precision: Precision,
+    /// All the finished periods that were asked for.
+    pub range: TimeRange,
+    pub next: Option<Timestamp>,
+    /// Those that this request has compared.
+    pub checked: Option<TimeRange>,
+    /// By time.
+    pub findings: Vec<Finding>,
+    pub left_out: Vec<LeftOut>,
+    /// Targets with differences that another CQ may write too. None of their rows counts as extra.
+    pub shared: Vec<String>,
+}
+
+/// One value that is not the right one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    /// The period that holds the row.
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub time: Timestamp,
+    pub series: String,
+    pub kind: FindingKind,
+    pub stored: Option<serde_json::Value>,
+    pub right: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    Differs,
+    Missing,
+    /// The query no longer gives this row.
+    Extra,
+}
+
+impl FindingKind {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Differs => "differs",
+            Self::Missing => "missing",
+            Self::Extra => "extra",
+        }
+    }
+}
+
+/// A finding's value as a person reads it.
+pub fn show_value(value: &serde_json::Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Periods that were not compared, which is no failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub reason: Unchecked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unchecked {
+    Expired,
+    EarlierStatement,
+    Acknowledged,
+    NeverRun,
+}
+
+impl Unchecked {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Expired => "a TTL has removed some of its points",
+            Self::EarlierStatement => "an earlier statement wrote it",
+            Self::Acknowledged => "it is a gap that was accepted",
+            Self::NeverRun => "the CQ has never run it",
+        }
+    }
+}
+
+/// Asks whether a CQ and those that read it have periods before `until` left to run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settle {
+    pub id: String,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settling {
+    pub running: Vec<String>,
+    /// Those that have work, and can't do it for now.
+    pub held: Vec<String>,
+    /// All the CQs that depend on it.
+    pub followers: Vec<String>,
+}

@@ -1,0 +1,179 @@
+//! The shim's own login, with which it reads and deletes rows.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::{Cluster, Login, Session, SessionError, Table};
+use crate::wire::code;
+
+const LOGIN_LIMIT: Duration = Duration::from_secs(10);
+/// How long after a statement's timeout its reply may still come.
+const REPLY_SLACK: Duration = Duration::from_secs(10);
+/// A session that has been idle for longer may have outlived its DataNode.
+const IDLE_MAX: Duration = Duration::from_secs(3);
+const IDLE_SESSIONS_MAX: usize = 4;
+/// IoTDB locks a user out after a few wrong passwords, so the same one is tried only this often.
+const REFUSED_PAUSE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    /// No statement can run for now.
+    #[error("{0}")]
+    Unusable(String),
+    /// IoTDB's answer to this statement.
+    #[error("{code}: {message}")]
+    Refused { code: i32, message: String },
+    #[error("the result is too large to hold")]
+    TooLarge,
+}
+
+impl ReadError {
+    /// Whether a statement over less time may succeed.
+    pub fn may_be_size(&self) -> bool {
+        match self {
+            Self::Unusable(_) => false,
+            Self::Refused { code, .. } => [
+                code::QUERY_TIMEOUT,
+                code::QUERY_MEMORY_NOT_ENOUGH,
+                code::QUOTA_MEM_QUERY_NOT_ENOUGH,
+            ]
+            .contains(code),
+            Self::TooLarge => true,
+        }
+    }
+}
+
+/// One statement, and its bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Read<'a> {
+    pub sql: &'a str,
+    pub zone: &'a str,
+    pub timeout: Duration,
+    pub cells_max: usize,
+}
+
+pub struct Reader {
+    pub cluster: Arc<Cluster>,
+    pub user: String,
+    /// Read for each login, so that a new password needs no restart.
+    password_file: PathBuf,
+    state: Mutex<State>,
+    /// Held during a login, or several at once would each count as a wrong one.
+    logging_in: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with its zone, and the time of its last use.
+    idle: Vec<(Session, String, Instant)>,
+    /// The password that IoTDB refused, when, and with what words.
+    refused: Option<(String, Instant, String)>,
+}
+
+impl Reader {
+    pub fn new(cluster: Arc<Cluster>, user: String, password_file: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            cluster,
+            user,
+            password_file,
+            state: Mutex::default(),
+            logging_in: tokio::sync::Mutex::default(),
+        })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn read(&self, read: Read<'_>) -> Result<Table, ReadError> {
+        let mut session = match self.take_idle(read.zone) {
+            Some(session) => session,
+            None => self.log_in(read.zone).await.map_err(ReadError::Unusable)?,
+        };
+        let query = session.query(read.sql, Some(read.timeout), read.cells_max);
+        let result = match timeout(read.timeout + REPLY_SLACK, query).await {
+            Ok(Ok(table)) => Ok(table),
+            Ok(Err(SessionError::TooLarge)) => return Err(ReadError::TooLarge),
+            Ok(Err(SessionError::Refused { code, message })) if code != code::NOT_LOGIN => {
+                Err(ReadError::Refused { code, message })
+            }
+            Ok(Err(error)) => {
+                return Err(ReadError::Unusable(format!(
+                    "its SQL session ended: {error}"
+                )));
+            }
+            Err(_) => {
+                return Err(ReadError::Unusable(
+                    "a DataNode doesn't answer its SQL".to_owned(),
+                ));
+            }
+        };
+        let mut state = self.state();
+        if state.idle.len() == IDLE_SESSIONS_MAX {
+            state.idle.remove(0);
+        }
+        state
+            .idle
+            .push((session, read.zone.to_owned(), Instant::now()));
+        result
+    }
+
+    fn take_idle(&self, zone: &str) -> Option<Session> {
+        let idle = &mut self.state().idle;
+        idle.retain(|(.., used)| used.elapsed() < IDLE_MAX);
+        let place = idle.iter().rposition(|(_, own, _)| own == zone)?;
+        Some(idle.remove(place).0)
+    }
+
+    /// Opens a new session on the first DataNode that is Running and answers.
+    pub async fn log_in(&self, zone: &str) -> Result<Session, String> {
+        let _turn = self.logging_in.lock().await;
+        let login = Login {
+            user: self.user.clone(),
+            password: self.password().await?,
+            zone: zone.to_owned(),
+            protocol: self.cluster.protocol().map_err(|error| error.to_string())?,
+        };
+        if let Some((password, at, cause)) = &self.state().refused
+            && *password == login.password
+            && at.elapsed() < REFUSED_PAUSE
+        {
+            return Err(cause.clone());
+        }
+        let nodes = self.cluster.data_nodes.borrow().nodes.clone();
+        let running = nodes.into_iter().filter(|node| node.is_running());
+        let mut cause = "no DataNode is Running".to_owned();
+        for endpoint in running.filter_map(|node| node.client) {
+            cause = match timeout(LOGIN_LIMIT, Session::open(&endpoint, &login)).await {
+                Ok(Ok(session)) => {
+                    self.state().refused = None;
+                    return Ok(session);
+                }
+                Ok(Err(refusal @ SessionError::Refused { code, .. })) => {
+                    let cause = format!("IoTDB refuses the login of {}: {refusal}", self.user);
+                    if code == code::WRONG_PASSWORD {
+                        self.state().refused =
+                            Some((login.password, Instant::now(), cause.clone()));
+                    }
+                    return Err(cause);
+                }
+                Ok(Err(error)) => format!("can't log in at {endpoint}: {error}"),
+                Err(_) => format!("{endpoint} doesn't answer a login"),
+            };
+        }
+        Err(cause)
+    }
+
+    async fn password(&self) -> Result<String, String> {
+        let file = &self.password_file;
+        let bytes = tokio::fs::read(file).await;
+        let bytes = bytes.map_err(|error| format!("can't read {}: {error}", file.display()))?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let password = text.lines().next().filter(|line| !line.is_empty());
+        (password.map(str::to_owned))
+            .ok_or_else(|| format!("{} has no password in its first line", file.display()))
+    }
+}

@@ -1,0 +1,195 @@
+//! A CQ's query as a plain SELECT, and the series to which INTO sends each of its columns.
+
+use std::collections::BTreeMap;
+
+use super::body::Body;
+use super::into::Target;
+use super::path::pattern;
+use super::query::Query;
+use crate::cq::{Pattern, TimeRange};
+
+/// The SELECT that gives the rows which executeCQ writes for `times`.
+pub fn select_of(query_body: &str, times: &TimeRange) -> Option<String> {
+    let query = Query::read(query_body)?;
+    let body = Body::read(query_body, 0..query_body.len()).ok()?;
+    let (start, end, mut sql) = (times.start.0, times.end.0, query_body.to_owned());
+    // From the back, so that the positions hold.
+    if let Some(clause) = body.group_by_time {
+        sql.insert_str(clause.durations_at.start, &format!("[{start}, {end}), "));
+    }
+    let filter = format!("time >= {start} AND time < {end}");
+    match query.filter_at {
+        Some(at) => {
+            sql.insert_str(at.end, &format!(") AND {filter} "));
+            sql.insert_str(at.start, " (");
+        }
+        None => sql.insert_str(query.from_end, &format!(" WHERE {filter} ")),
+    }
+    sql.replace_range(query.into_at, " ");
+    Some(sql)
+}
+
+/// What a query reads and writes, down to single series.
+pub struct Mapping<'a>(Query<'a>);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MappingError {
+    #[error("its query gives {found} {what}, and its INTO names {named}")]
+    Count {
+        what: &'static str,
+        found: usize,
+        named: usize,
+    },
+    #[error("cq-shim can't tell which series it writes, because {0}")]
+    Unknown(&'static str),
+}
+
+impl<'a> Mapping<'a> {
+    pub fn read(query_body: &'a str) -> Result<Self, MappingError> {
+        let query = Query::read(query_body).filter(|query| !query.expressions.is_ambiguous);
+        let query = query.ok_or(MappingError::Unknown("it can't read the query"))?;
+        let is_by_name = |one: &Target<'_>| {
+            one.has_measurement_placeholder()
+                || (one.has_device_placeholder() && !query.aligns_by_device)
+        };
+        if query.targets.is_empty() {
+            Err(MappingError::Unknown("the query has no INTO"))
+        } else if query.has_alias && query.targets.iter().any(is_by_name) {
+            Err(MappingError::Unknown(
+                "INTO has placeholders for columns with AS",
+            ))
+        } else if query.aligns_by_device && query.has_order_by && query.targets.len() > 1 {
+            Err(MappingError::Unknown(
+                "ORDER BY decides which device goes where",
+            ))
+        } else {
+            Ok(Self(query))
+        }
+    }
+
+    pub fn aligns_by_device(&self) -> bool {
+        self.0.aligns_by_device
+    }
+
+    /// Whether the devices must be known beforehand: a result may lack some, or their order counts.
+    pub fn needs_devices(&self) -> bool {
+        let query = &self.0;
+        let has_all = query.splits_window
+            && query.filter_at.is_none()
+            && !query.has_having
+            && !query.limits_rows;
+        query.aligns_by_device && !(has_all && query.targets[0].has_device_placeholder())
+    }
+
+    /// The paths of the query and of FROM that match none of `series`, each with its patterns.
+    pub fn unmatched(&self, series: &[Pattern]) -> Vec<Vec<Pattern>> {
+        let query = &self.0;
+        let paths = || {
+            query
+                .expressions
+                .relative
+                .iter()
+                .filter(|path| path.is_exact)
+        };
+        let by_path =
+            paths().map(|path| Vec::from_iter(query.prefixes.iter().map(|at| at.join(path))));
+        let by_prefix =
+            (query.prefixes.iter()).map(|at| Vec::from_iter(paths().map(|path| at.join(path))));
+        let full = query.expressions.full.iter().filter(|path| path.is_exact);
+        let groups =
+            (by_path.chain(by_prefix)).chain(full.map(|path| vec![Pattern::of(&path.levels)]));
+        let matches = |pattern: &Pattern| series.iter().any(|one| pattern.covers(one));
+        let mut unmatched =
+            Vec::from_iter(groups.filter(|all| !all.is_empty() && !all.iter().any(matches)));
+        unmatched.dedup();
+        unmatched
+    }
+
+    /// The devices of ALIGN BY DEVICE in a DataNode's order, and whether each has every series
+    /// that the query names.
+    pub fn devices(&self, series: &[Pattern]) -> BTreeMap<String, bool> {
+        let query = &self.0;
+        let mut matched = BTreeMap::<_, Vec<bool>>::new();
+        for (number, path) in query.expressions.relative.iter().enumerate() {
+            let patterns = Vec::from_iter(query.prefixes.iter().map(|at| at.join(path)));
+            for one in series
+                .iter()
+                .filter(|one| patterns.iter().any(|pattern| pattern.covers(one)))
+            {
+                let paths = matched.entry(one.split_last().0.to_owned());
+                paths.or_insert_with(|| vec![false; query.expressions.relative.len()])[number] =
+                    true;
+            }
+        }
+        matched.retain(|_, paths| paths[..query.selected].contains(&true));
+        (matched.into_iter())
+            .map(|(device, paths)| (device, !paths.contains(&false)))
+            .collect()
+    }
+
+    /// The target of each column of a result that is aligned by time.
+    pub fn targets(&self, columns: &[&str]) -> Result<Vec<Pattern>, MappingError> {
+        let all = &self.0.targets;
+        let named = all
+            .iter()
+            .flat_map(|one| one.measurements.iter().map(move |name| (one, *name)));
+        let mut named = Vec::from_iter(named);
+        if named.len() == 1 && all[0].has_measurement_placeholder() {
+            named = vec![named[0]; columns.len()];
+        }
+        require_count("column(s)", columns.len(), named.len())?;
+        let series = named.into_iter().zip(columns);
+        series
+            .map(|((target, name), column)| literal(target, name, column))
+            .collect()
+    }
+
+    /// The same for one device, which is number `place` of `count`.
+    pub fn targets_of_device(
+        &self,
+        device: &str,
+        (place, count): (usize, usize),
+        columns: &[&str],
+    ) -> Result<Vec<Pattern>, MappingError> {
+        let target = match &self.0.targets[..] {
+            [only] if only.has_device_placeholder() => only,
+            all => require_count("device(s)", count, all.len()).map(|()| &all[place])?,
+        };
+        let series = |name, column| literal(target, name, &format!("{device}.{column}"));
+        if target.has_measurement_placeholder() {
+            return columns
+                .iter()
+                .map(|column| series(target.measurements[0], *column))
+                .collect();
+        }
+        require_count("column(s)", columns.len(), target.measurements.len())?;
+        // Such a column is no series, and only its device has a part in the target.
+        target
+            .measurements
+            .iter()
+            .map(|name| series(name, "any"))
+            .collect()
+    }
+}
+
+fn require_count(what: &'static str, found: usize, named: usize) -> Result<(), MappingError> {
+    match found == named {
+        true => Ok(()),
+        false => Err(MappingError::Count { what, found, named }),
+    }
+}
+
+/// A DataNode may take `*` for a wildcard even in back quotes, which a DELETE must never have.
+fn literal(target: &Target<'_>, measurement: &str, source: &str) -> Result<Pattern, MappingError> {
+    let source = pattern(source)
+        .ok()
+        .filter(|_| target.has_placeholder(measurement));
+    let levels = Vec::from_iter(source.iter().flat_map(Pattern::levels));
+    let is_known = source.is_some() || !target.has_placeholder(measurement);
+    match &target.series(measurement, &levels)[..] {
+        [series] if is_known && !series.as_str().contains('*') => Ok(series.clone()),
+        _ => Err(MappingError::Unknown(
+            "a name in INTO has no plain spelling",
+        )),
+    }
+}
