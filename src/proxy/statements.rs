@@ -105,6 +105,10 @@ impl Cqs {
     }
 
     async fn drop_cq(&self, id: String) -> Result<(), Failure> {
+        // That the DataNode has sent it is all that the SQL port wants to know.
+        if crate::sql::wrapper::is_probe_id(&id) {
+            return Ok(());
+        }
         let is_stock = self
             .stock_cqs()
             .await?
