@@ -1,5 +1,7 @@
 // Renews the page in place, so that scrolling, open sections and typed text stay as they are.
 
+export {};
+
 const PAUSE_MS = 3_000;
 // The shim answers within 3 s even if its leader doesn't.
 const PATIENCE_MS = 6_000;
@@ -41,5 +43,3 @@ for (;;) {
   await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
   await renew().catch(() => document.body.classList.add("stale"));
 }
-
-export {};
