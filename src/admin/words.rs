@@ -121,7 +121,7 @@ pub fn options(cq: &CqStatus) -> impl Iterator<Item = String> {
     let cycle = list("doesn't wait for the CQs in a cycle with it:", &cq.cycle);
     let delay = (cq.delay_ms).map(|ms| format!("runs each window {} later", duration(ms)));
     let since = cq.since.map(|time| LocalTime::of(cq).short(time));
-    let since = since.map(|time| format!("loads its history from {time}"));
+    let since = since.map(|time| format!("has `since` set to {time}"));
     let recheck =
         (cq.recheck).map(|horizon| format!("rechecks the last {}", horizon.display(cq.precision)));
     [after, reads, cycle, delay, refresh, recheck, since]
@@ -150,7 +150,11 @@ pub fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
     let to_do = cq.to_do.iter().map(|periods| {
         let range = LocalTime::of(cq).window(periods.start, periods.end);
         let reason = match periods.reason {
-            Reason::LateCall => "an earlier call could still write over the final rows",
+            Reason::LateCall => {
+                return format!(
+                    "will run {range} once more as a precaution; its rows there are not out of date"
+                );
+            }
             Reason::Resume => "it was resumed or created again",
             Reason::Upstream => "a CQ that it reads has written there again",
             Reason::Crash => "a DataNode may have lost the rows",

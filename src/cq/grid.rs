@@ -24,6 +24,10 @@ pub enum GridFault {
     #[error("EVERY is elapsed time, so its windows don't begin with the calendar days of GROUP BY")]
     ElapsedEvery,
     #[error(
+        "its weeks would begin anew with each month, so they are cut short and leave their weekday"
+    )]
+    WeeksInMonths,
+    #[error(
         "a clock change skips the local time of its BOUNDARY, so every period starts at a later one"
     )]
     SkippedBoundary,
@@ -60,6 +64,10 @@ impl Cq {
             && typed.ends_with(['d', 'D', 'w', 'W']);
         let is_trailing = self.schedule().is_trailing();
         let is_lone = step.covers(1, offsets, precision) || step.exceeds(offsets, precision);
+        if every.months != 0 && step.months == 0 && step.days != 0 && step.days % 7 == 0 && !is_lone
+        {
+            return Some(GridFault::WeeksInMonths);
+        }
         let tiles = !is_trailing && every.covers(1, offsets, precision);
         let is_plain = (!is_trailing && (tiles || is_lone || every.is_multiple_of(*step)))
             || (*step == Span::new(0, 1, 0) && *interval == *step && every.ticks == 0 && !is_lone);

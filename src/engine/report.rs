@@ -292,6 +292,8 @@ pub enum Outcome {
     SoFar,
     Coming,
     Filled,
+    /// It has run, over a source that doesn't exist.
+    Empty,
     NotRun,
     Unknown,
 }

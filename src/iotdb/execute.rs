@@ -31,9 +31,7 @@ impl From<TSStatus> for Outcome {
     fn from(status: TSStatus) -> Self {
         match status.code {
             code::SUCCESS => Self::Succeeded,
-            code::QUERY_MEMORY_NOT_ENOUGH
-            | code::QUOTA_MEM_QUERY_NOT_ENOUGH
-            | code::TOO_MANY_CONCURRENT_QUERIES => Self::OutOfMemory(status.to_string()),
+            code if code::is_overload(code) => Self::OutOfMemory(status.to_string()),
             _ => Self::Failed(status.to_string()),
         }
     }

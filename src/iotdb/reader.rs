@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Cluster, Login, Session, SessionError, Table};
 use crate::wire::code;
@@ -14,6 +14,9 @@ const LOGIN_LIMIT: Duration = Duration::from_secs(10);
 const REPLY_SLACK: Duration = Duration::from_secs(10);
 /// A session that has been idle for longer may have outlived its DataNode.
 const IDLE_MAX: Duration = Duration::from_secs(3);
+/// A DataNode frees a query's memory only some time after its last row, so a quick series of
+/// queries can find none left.
+const BUSY_PAUSES_MS: [u64; 5] = [100, 300, 600, 1_500, 3_000];
 const IDLE_SESSIONS_MAX: usize = 4;
 /// IoTDB locks a user out after a few wrong passwords, so the same one is tried only this often.
 const REFUSED_PAUSE: Duration = Duration::from_secs(600);
@@ -88,7 +91,21 @@ impl Reader {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A DELETE is sent once, since the checks that allowed it grow old.
     pub async fn read(&self, read: Read<'_>) -> Result<Table, ReadError> {
+        let pauses = BUSY_PAUSES_MS.into_iter();
+        for pause_ms in pauses.filter(|_| !read.sql.starts_with("DELETE")) {
+            match self.read_once(read).await {
+                Err(ReadError::Refused { code, .. }) if code::is_overload(code) => {
+                    sleep(Duration::from_millis(pause_ms)).await;
+                }
+                result => return result,
+            }
+        }
+        self.read_once(read).await
+    }
+
+    async fn read_once(&self, read: Read<'_>) -> Result<Table, ReadError> {
         let mut session = match self.take_idle(read.zone) {
             Some(session) => session,
             None => self.log_in(read.zone).await.map_err(ReadError::Unusable)?,

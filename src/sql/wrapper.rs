@@ -125,7 +125,11 @@ impl Wrapped {
         for (sent, typed) in quotations {
             // The parser quotes its input with line ends and tabs escaped.
             let (sent_escaped, typed_escaped) = (escape(sent), escape(typed));
-            text = if text.contains(&sent_escaped) {
+            // The shim's own advice may have `1day` where the stand-in is `1d`.
+            let is_advice = sent.ends_with(STAND_IN) && text.contains(&format!("{sent}ay"));
+            text = if is_advice {
+                text
+            } else if text.contains(&sent_escaped) {
                 text.replace(&sent_escaped, &typed_escaped)
             } else {
                 text.replace(sent, typed)

@@ -44,6 +44,14 @@ pub mod code {
     pub const CQ_ALREADY_EXIST: i32 = 1402;
     /// What IoTDB 1.3 answers in place of 719.
     pub const QUOTA_MEM_QUERY_NOT_ENOUGH: i32 = 1707;
+
+    /// Whether a DataNode has refused a query for lack of memory, or because it runs too many.
+    pub fn is_overload(code: i32) -> bool {
+        matches!(
+            code,
+            QUERY_MEMORY_NOT_ENOUGH | QUOTA_MEM_QUERY_NOT_ENOUGH | TOO_MANY_CONCURRENT_QUERIES
+        )
+    }
 }
 
 impl TSStatus {

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::fixture::{UTC, hour, ok, refusal};
 use crate::operator::Rewound;
-use crate::readings::{firsts, hours, load, rows, summed, summing, sums};
+use crate::readings::{firsts, hours, load, rows, sum, summed, summing, sums};
 use crate::support::stand_in::HOUR_MS;
 use crate::support::wait_until;
 use iotdb_cq_shim::internals::lab::{Login, Session};
@@ -84,7 +84,7 @@ fn an_expired_or_renamed_source_a_shared_target_and_an_earlier_statement_lose_no
         "matches no series",
     );
     deployment.execute(
-        &summing("twin", "EVERY 1mo", "root.db.earlier", "1mo").replace("out.twin", "out.doubled"),
+        &summing("twin", "EVERY 1mo", "root.db.doubled", "1mo").replace("out.twin", "out.doubled"),
     );
     delete_february(&deployment, "root.db.doubled.s");
     assert_says(
@@ -264,6 +264,28 @@ fn a_source_without_series_and_a_wrong_type_show_long_before_the_first_run() {
     );
     load(&deployment, "root.db.yet_to_come", 0..1);
     deployment.await_health("early", "ok");
+    deployment.await_all_well();
+
+    // The history that a mistyped path could not load comes with the right path.
+    let january = hours(UTC, "2024-01-01", "2024-02-01");
+    load(&deployment, "root.db.spelt", january.clone());
+    let spelt = |source| {
+        summing(
+            "spelt",
+            "EVERY 1mo WITH (since = 2024-01-01)",
+            source,
+            "1mo",
+        )
+    };
+    deployment.execute(&spelt("root.db.splet"));
+    deployment.await_trouble("spelt", "at_risk", "matches no series");
+    wait_until("the empty load", || {
+        deployment.listed("spelt")["backfill"]["done"] == 3
+    });
+    deployment.execute(&spelt("root.db.spelt").replace("CREATE", "CREATE OR REPLACE"));
+    wait_until("January", || {
+        summed(&deployment, "spelt") == [sum(january.clone())]
+    });
     deployment.await_all_well();
 
     deployment.execute(&summing(

@@ -95,7 +95,7 @@ fn raw_data_with_a_ttl() {
         &sums(BERLIN, &october),
     );
     deployment.await_all_well();
-    deployment.execute("UNSET TTL FROM root.plant.fast.**");
+    deployment.execute("UNSET TTL FROM root.plant.fast");
     deployment.require_no_finding();
 }
 

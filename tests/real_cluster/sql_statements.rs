@@ -88,13 +88,13 @@ pub fn check_client(deployment: &Deployment, id: &str, client: impl FnOnce(&[&st
             &format!("|Zone|{SHANGHAI}|"),
             &format!("|Writes|root.out.{plain}.high, root.out.{plain}.low|"),
             &format!("|{id}|cq-shim|calendar|root|{NEW_YORK}|paused|"),
-            &format!("|null|6h|null|({plain})|null|CREATE CQ {id} RESAMPLE EVERY 1mo WITH ("),
+            &format!("|null|6h|null|null|({plain})|null|CREATE CQ {id} RESAMPLE EVERY 1mo WITH ("),
             &format!(
                 "|stock_kept|ConfigNode|fixed|{}{STOCK_KEPT}|",
-                "null|".repeat(12)
+                "null|".repeat(13)
             ),
             "|2024-01-01 00:00:00 -05:00|2024-02-01 00:00:00 -05:00|backfill|succeeded|1|",
-            "700: line 1, column 17: expected delay, refresh, after or since",
+            "700: line 1, column 17: expected delay, refresh, recheck, after or since",
             &format!("|{plain}|{plain_create}|ACTIVE|"),
         ],
     );

@@ -148,10 +148,10 @@ fn a_cq_whose_upstream_is_gone_shows_before_its_next_run() {
 #[test]
 fn doctor_warns_of_two_cqs_with_one_target() {
     let (_rig, shim) = Rig::solo(&[]);
-    shim.create(monthly("cq"));
-    shim.create(between("root.plant.m2", "root.rollup.m2", monthly("apart")));
+    shim.create(hourly("cq"));
+    shim.create(between("root.plant.m2", "root.rollup.m2", hourly("apart")));
     assert_all_well(&shim);
-    shim.create(between("root.plant.m2", "root.rollup.m1", monthly("twin")));
+    shim.create(between("root.plant.m2", "root.rollup.m1", hourly("twin")));
     let report = shim.succeeds(&["doctor"]);
     assert_says(&report, "warn  cqs");
     assert_says(&report, r#""cq" writes a series that "twin" may write too"#);

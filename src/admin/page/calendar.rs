@@ -41,7 +41,8 @@ impl Scale {
             27.. => ("other", "%-d %b %Y", "%Y", ""),
             22.. => ("days", "%-d %b %Y", "%B %Y", "%u"),
             _ if minutes >= 10 => ("other", "%-d %b %Y %R", "%A %-d %B %Y", ""),
-            _ => ("other", "%-d %b %Y %T", "%A %-d %B %Y, %H:00", ""),
+            _ if minutes >= 1 => ("other", "%-d %b %Y %T", "%A %-d %B %Y, %H:00", ""),
+            _ => ("other", "%-d %b %Y %T", "%A %-d %B %Y, %R", ""),
         };
         Self {
             class,
@@ -55,6 +56,7 @@ impl Scale {
 fn word_and_class(outcome: Outcome) -> (&'static str, &'static str) {
     match outcome {
         Outcome::Filled => ("filled", "good"),
+        Outcome::Empty => ("no rows", "bad"),
         Outcome::Failed => ("failed", "bad"),
         Outcome::Expired => ("expired", "bad"),
         Outcome::Skipped => ("skipped", "bad"),

@@ -15,6 +15,8 @@ const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 pub struct Examination {
     /// The paths that match no series, each with its patterns. Another CQ may be about to write one.
     pub unmatched: Vec<Vec<Pattern>>,
+    /// Whether none of its targets exists either, so that it has never written a row.
+    pub has_no_rows: bool,
     /// Why a run will fail.
     pub fault: Option<String>,
 }
@@ -29,10 +31,10 @@ impl Checker {
         let sources = self.schema(&footprint.sources).await?;
         let mut found = Examination {
             unmatched: mapping.unmatched(&sources.names()),
-            fault: None,
+            ..Examination::default()
         };
+        let targets = self.schema(&footprint.targets).await?;
         if found.unmatched.is_empty() {
-            let targets = self.schema(&footprint.targets).await?;
             found.fault = self
                 .try_query(call, zone, &mapping, [&sources, &targets])
                 .await?;
@@ -40,6 +42,7 @@ impl Checker {
             let stock = self.sql.stock_targets().await.map_err(unusable)?;
             let is_written = |source: &Pattern| stock.iter().any(|target| target.overlaps(source));
             (found.unmatched).retain(|patterns| !patterns.iter().any(is_written));
+            found.has_no_rows = targets.0.is_empty();
         }
         if !found.unmatched.is_empty() || found.fault.is_some() {
             self.require_sight(&footprint).await?;

@@ -11,6 +11,10 @@ use crate::cq::{Definition, Entry, History, Progress, State, Steering};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job};
 use crate::engine::{IfExists, NewCq, Refusal};
+use crate::sql;
+
+/// Any number of CQs may share a target, and a CREATE must stay quick.
+const WRITERS_COMPARED: usize = 8;
 
 impl Core {
     pub(super) fn create(&self, new: &NewCq, now: Now) -> Result<Decision, Refusal> {
@@ -28,7 +32,38 @@ impl Core {
                 Decision::Change(key, Change::Replace(replacement), Some(().into()))
             }
         };
+        if !matches!(decision, Decision::Reply(_)) {
+            self.refuse_taken_target(&new.definition)?;
+        }
         Ok(if new.is_dry_run { reply(()) } else { decision })
+    }
+
+    /// Two queries would overwrite each other's rows. Fixed CQs may, as on stock.
+    fn refuse_taken_target(&self, new: &Definition) -> Result<(), Refusal> {
+        let own = self.job(&new.id).map(|old| old.footprint().targets);
+        let mut targets = sql::footprint(&new.query_body).targets;
+        targets.retain(|target| target.is_literal() && !own.iter().any(|own| own.contains(target)));
+        for target in targets {
+            let writers = self.graph.writers(std::slice::from_ref(&target));
+            for other in writers
+                .take(WRITERS_COMPARED)
+                .filter_map(|key| self.jobs.get(&key))
+            {
+                let theirs = other.cq.definition();
+                if (new.is_calendar() || theirs.is_calendar())
+                    && theirs.id != new.id
+                    && !sql::is_same_query(&theirs.query_body, &new.query_body)
+                    && other.footprint().targets.contains(&target)
+                {
+                    return Err(Refusal::Invalid(format!(
+                        "CQ {} writes {target} already, and one would overwrite the other's rows: \
+                         give INTO another series, or replace or drop that CQ",
+                        theirs.id
+                    )));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn new_job(&self, new: &NewCq, now: Now) -> Result<Job, Refusal> {

@@ -55,6 +55,7 @@ impl Core {
         now: Now,
     ) {
         let is_passing = matches!(failure, Some(CheckError::Read(ReadError::Unusable(_))));
+        let has_no_rows = found.as_ref().is_some_and(|found| found.has_no_rows);
         let fault = found.and_then(|found| {
             let is_written =
                 |patterns: &&Vec<Pattern>| self.graph.writers(patterns).any(|other| other != key);
@@ -70,21 +71,21 @@ impl Core {
             });
             unmatched.or(found.fault)
         });
+        let has_no_rows = has_no_rows && fault.is_some();
         let interval = if fault.is_some() || failure.is_some() {
             SHORT_INTERVAL
         } else {
             INTERVAL
         };
         self.want_examination(key, now.uptime + interval);
-        if let Some(job) = self
-            .jobs
-            .get_mut(&key)
-            .filter(|job| !is_passing && job.notes().schema_fault != fault)
-        {
+        if let Some(job) = self.jobs.get_mut(&key).filter(|job| {
+            !is_passing
+                && (&job.notes().schema_fault, job.notes().has_no_rows) != (&fault, has_no_rows)
+        }) {
             fault
                 .iter()
                 .for_each(|cause| warn!(cq = ?job.id(), ?cause, "it can't write right rows"));
-            job.notes_mut().schema_fault = fault;
+            (job.notes_mut().schema_fault, job.notes_mut().has_no_rows) = (fault, has_no_rows);
         }
     }
 }

@@ -74,6 +74,7 @@ impl Core {
         let mut replacement = Replacement {
             has_new_query: !sql::is_same_query(&was.query_body, &new.definition.query_body)
                 && (has_same_schedule || !is_regrouped(old, &next)),
+            had_no_rows: old.notes().has_no_rows,
             moved,
             flaw: next.notes().flaw.clone(),
             cq: next.cq,
@@ -101,6 +102,7 @@ impl Core {
             flaw: job.notes().flaw.clone(),
             steering: entry.steering,
             has_new_query: false,
+            had_no_rows: false,
             moved: Some(Move {
                 next: entry.progress.next,
                 owed: bridge.filter(|bridge| bridge.end <= reopened.covered_until()),

@@ -93,6 +93,7 @@ impl Job {
         let times = window.start..window.end;
         let parts = || outcomes.within(&times).map(|(_, outcome)| outcome);
         match parts().min().unwrap_or(Outcome::Unknown) {
+            Outcome::Filled if self.notes().has_no_rows => Outcome::Empty,
             Outcome::Filled if parts().any(|part| part != Outcome::Filled) => Outcome::Partial,
             Outcome::Coming => self.live_outcome(status, window, now),
             outcome => outcome,

@@ -78,6 +78,8 @@ pub struct Notes {
     pub watchers: Vec<(TimeRange, Uuid)>,
     /// Its source matches nothing, or its result doesn't fit its targets.
     pub schema_fault: Option<String>,
+    /// Neither its source nor its targets exist, whatever its ledger says.
+    pub has_no_rows: bool,
     /// Why the login can't check it.
     pub check_error: Option<String>,
     /// The time that one comparison may cover. It starts at none, which means one window.

@@ -17,6 +17,8 @@ pub struct Replacement {
     pub flaw: Option<Flaw>,
     pub steering: Steering,
     pub has_new_query: bool,
+    /// The old query wrote nothing, so all its periods are still to do.
+    pub had_no_rows: bool,
     /// Only with another schedule.
     pub moved: Option<Move>,
     pub backfill: Option<Backfill>,
@@ -56,7 +58,12 @@ impl Record {
                 (backfill.at, backfill.done) = (new.cq.with_neighbours(backfill.range()).start, 0);
             }
         }
-        if new.has_new_query {
+        if new.had_no_rows {
+            let ran = ledger.periods.iter().filter(|(_, state)| state.has_rows());
+            for (periods, _) in Vec::from_iter(ran) {
+                ledger.mark(&periods, Reason::Repair);
+            }
+        } else if new.has_new_query {
             ledger.change_query();
         }
         let to_do = Vec::from_iter(ledger.to_do.within(&closed));
@@ -79,6 +86,7 @@ impl Job {
         if new.flaw.is_some() || self.notes.is_some() {
             let notes = self.notes_mut();
             notes.flaw.clone_from(&new.flaw);
+            notes.has_no_rows = false;
             (
                 notes.schema_fault,
                 notes.check_error,

@@ -232,7 +232,7 @@ impl Findings {
         self.is_cut
     }
 
-    pub fn add(&mut self, step: &Verified) {
+    pub fn add(&mut self, step: &Verified, repairs: bool) {
         let zone = Zone::load(&step.zone).unwrap_or_else(|_| Zone::utc());
         let local = |time| text(zone.format(time, step.precision));
         let left_out = step.left_out.iter().map(|one| {
@@ -251,6 +251,7 @@ impl Findings {
             let is_shared = step.shared.contains(&one.series);
             let note = is_shared
                 .then_some("another CQ may write this series too")
+                .or(repairs.then_some("it is being repaired"))
                 .and_then(text);
             [
                 local(one.start),

@@ -109,7 +109,7 @@ impl Cqs {
             let step: Verified = self
                 .ask_about(&request.id, Request::Verify(request.clone()))
                 .await?;
-            rows.add(&step);
+            rows.add(&step, request.repair);
             // A repair goes on, however much of it can be listed.
             request.at = step.next.filter(|_| request.repair || !rows.is_full());
             if request.at.is_none() {

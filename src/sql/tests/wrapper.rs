@@ -87,4 +87,7 @@ fn quotations_are_those_of_the_typed_statement() {
     assert_eq!(wrapped.restate(&cut_short), "CQ 月... failed");
     let untouched = "ids that begin with `cq-shim:` are reserved; RANGE 1d is short";
     assert_eq!(wrapped.restate(untouched), untouched);
+    let daily = "CREATE CQ a RESAMPLE EVERY 1d BEGIN SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY(1day) END";
+    let advice = daily.replace("EVERY 1d", "EVERY 1day");
+    assert_eq!(wrap(daily).unwrap().restate(&advice), advice);
 }

@@ -223,3 +223,20 @@ fn a_delay_moves_the_run_and_not_the_window_and_its_reader_stays_ok() {
     let refusal = bench.submit(Request::Set(longer)).unwrap_err();
     assert!(refusal.to_string().contains("with that delay, the TTL"));
 }
+
+#[test]
+fn a_calendar_cq_cannot_take_the_target_of_another_query() {
+    let mut bench = Bench::new(1);
+    let (daily, elsewhere) = (SUM.replace("1mo", "1day"), SUM.replace("root.b", "root.c"));
+    bench.create("daily", "EVERY 1day", &daily).unwrap();
+    let refusal = bench.create("cq", "EVERY 1mo", SUM).unwrap_err();
+    assert!(
+        refusal
+            .to_string()
+            .contains("CQ daily writes root.b.d.s already"),
+        "{refusal}"
+    );
+    bench.replace("EVERY 1mo", &elsewhere);
+    bench.send("EVERY 1mo", SUM, IfExists::Replace).unwrap_err();
+    bench.create("renamed", "EVERY 1day", &daily).unwrap();
+}
