@@ -106,11 +106,13 @@ impl Cq {
         let by_step = local.group_by.map(|[_, step]| tiling(step));
         let by_every = tiling(local.every);
         let rolling = was_rolling.then_some(rolling);
+        let is_weekly = |[_, step]: [Span; 2]| step.days != 0 && step.days % 7 == 0;
+        let has_weeks_in_months = local.every.months != 0 && local.group_by.is_some_and(is_weekly);
         let moved = self.meant_boundary().map(|_| typed.clone());
         [
             moved,
             Some(local),
-            Some(typed),
+            Some(typed).filter(|_| !has_weeks_in_months),
             rolling,
             by_step,
             Some(by_every),

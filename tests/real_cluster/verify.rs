@@ -8,7 +8,7 @@ use crate::operator::Rewound;
 use crate::readings::firsts;
 use crate::recipe_page::BERLIN;
 use crate::support::stand_in::HOUR_MS;
-use crate::support::wait_until;
+use crate::support::{wait_for, wait_until};
 
 const SITES: [(&str, &str, i64); 3] = [
     ("ber", BERLIN, 70),
@@ -136,10 +136,11 @@ impl Plant {
             );
             let columns =
                 Vec::from_iter((0..meters).map(|meter| format!("m{meter}.per_{name}"))).join(", ");
-            let rows = ok(self
-                .deployment
-                .data_node(UTC)
-                .execute(&format!("SELECT {columns} FROM root.out.{site}")));
+            // The DataNode may not have freed the memory of the queries before.
+            let select = format!("SELECT {columns} FROM root.out.{site}");
+            let rows = wait_for("the rows", || {
+                self.deployment.data_node(UTC).execute(&select).ok()
+            });
             let rows = rows.iter().map(|row| {
                 (
                     row.time,

@@ -166,7 +166,7 @@ fn large_calls_that_never_end_take_no_more_than_their_budget() {
 
 #[test]
 fn a_full_catalog_takes_no_cq_until_one_is_dropped() {
-    let (_rig, shim) = capped_shim(1_024);
+    let (_rig, shim) = capped_shim(1_280);
     shim.admin().import(&snapshot_of(CQS_MAX - 1, "")).unwrap();
     shim.create(monthly("last"));
     let refusal = shim.try_create(monthly("more")).unwrap();

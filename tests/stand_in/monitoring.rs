@@ -184,7 +184,7 @@ fn strays_are_counted() {
     rig.config_nodes.hold_cq(monthly("flattened"));
     let shim = rig.leading_shim(&[]);
     wait_for_metric(&shim, "strays", 1.0);
-    assert_says(shim.get("/").body(), "1 stray CQ.");
+    assert_says(shim.get("/").body(), "Stray CQ flattened");
 }
 
 #[test]

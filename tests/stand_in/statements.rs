@@ -41,6 +41,7 @@ fn each_mode_sends_a_cq_where_the_manual_says() {
         let requests = [hourly("hourly"), monthly("legacy"), structured("new")];
         let fates = requests.map(|request| {
             let id = request.cq_id.clone();
+            let request = between("root.plant.m1", &format!("root.rollup.{id}"), request);
             let status = shim.try_create(request).unwrap();
             let relayed = rig.config_nodes.cq_ids().contains(&id);
             match (status.is_success(), shim.owned().contains(&id), relayed) {
@@ -64,7 +65,11 @@ fn a_month_stays_as_it_was_created_when_the_mode_changes() {
     shim.create(monthly("flattened"));
     shim.process.options.args.clear();
     shim.restart();
-    shim.create(monthly("calendar"));
+    shim.create(between(
+        "root.plant.m1",
+        "root.rollup.m2",
+        monthly("calendar"),
+    ));
     rig.pass_hours(24 * 20, &shim);
     let thirty_days = (at("2023-12-19"), at("2024-01-18"));
     assert_eq!(rig.settled_windows("flattened", &shim), [thirty_days]);

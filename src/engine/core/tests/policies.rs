@@ -102,7 +102,7 @@ fn a_refresh_keeps_its_pace_over_clock_steps_both_ways() {
 #[test]
 fn many_cqs_share_the_room_for_histories() {
     let mut bench = Bench::new(1);
-    let unmerged = format!("{COPY} FILL(PREVIOUS)");
+    let unmerged = format!("{COPY} FILL(PREVIOUS)").replace("root.b", "root.c");
     bench.create("old", "EVERY 1h", &unmerged).unwrap();
     bench.set_clock("2024-02-01");
     while !bench.answer_all(&Outcome::Succeeded).is_empty() {}
