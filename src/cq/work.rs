@@ -142,9 +142,10 @@ impl Cq {
 
     /// The start of the first window that ends after `oldest`. All periods before it have expired.
     pub fn first_intact_start(&self, oldest: Timestamp) -> Option<Timestamp> {
-        let schedule = self.schedule().reaching_back_to(oldest);
+        let piece = self.earlier_at(oldest).unwrap_or(self);
+        let schedule = piece.schedule().reaching_back_to(oldest);
         let window = schedule.occurrence(schedule.first_ending_after(oldest)?);
-        Some(window.ok()?.start.min(oldest))
+        Some(window.ok()?.start.max(piece.bounds.start).min(oldest))
     }
 
     /// Whether every window that has a period gives it the same row.

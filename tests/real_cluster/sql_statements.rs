@@ -219,7 +219,8 @@ fn the_data_node_checks_the_body_of_a_replacement() {
     let before = details(&mut session, "checked");
     let replacement = monthly("CREATE OR REPLACE CQ", "checked", "");
     let (code, message) = refusal(&mut session, &replacement.replace(", low)", ")"));
-    assert_eq!(code, 701, "{message}");
+    // 2.0.1 gives 305.
+    assert!([701, 305].contains(&code), "{code}: {message}");
     assert_has(&message, &["number of source columns"]);
 
     let typo = replacement.replace(" FROM", " /* 月 */\n  FORM");

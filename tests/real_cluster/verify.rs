@@ -320,10 +320,16 @@ fn every_form_of_into_is_followed_to_its_series() {
     fill(1);
     deployment.execute("CREATE TIMESERIES root.out.f7.rounded WITH DATATYPE=DOUBLE, ENCODING=RLE");
     let (from, by_device) = ("FROM root.db.forms", "GROUP BY(1mo) ALIGN BY DEVICE");
+    // 2.0.1 can't read an aligned device after it has flushed only empty rows of it.
+    let aligned = if deployment.cq_privilege() == "SYSTEM" {
+        "ALIGNED"
+    } else {
+        ""
+    };
     let forms: [(String, &[&str]); 8] = [
         (
             format!(
-                "sum(s), max_value(`t t`) AS top INTO root.out.f0(x), ALIGNED root.out.`f 0`(`1`) {from}.a GROUP BY(1mo)"
+                "sum(s), max_value(`t t`) AS top INTO root.out.f0(x), {aligned} root.out.`f 0`(`1`) {from}.a GROUP BY(1mo)"
             ),
             &["`f 0`.`1`", "f0.x"],
         ),

@@ -17,12 +17,14 @@ const ZONE_OFFSET_MS: i64 = 8 * 3_600_000;
 pub const TICK_MS: i64 = 2_000;
 const DAY_MS: i64 = 86_400_000;
 const HISTORY_DAYS: i64 = 190;
+/// What stock IoTDB makes of six months.
+const FLATTENED_DAYS: i64 = 180;
 const FUTURE_SECONDS: i64 = 1_800;
 
 /// `count` and `sum` of the points in a range.
 pub type Totals = [f64; 2];
 
-/// A point a day for half a year, then one a second.
+/// A point a day for half a year, and one a second wherever a CQ that runs every tick reads.
 #[derive(Clone, Copy, Debug)]
 pub struct Source {
     pub began_ms: i64,
@@ -30,10 +32,19 @@ pub struct Source {
 
 impl Source {
     pub fn points(self) -> impl Iterator<Item = (i64, i64)> {
-        let history = (-HISTORY_DAYS..0).map(|day| day * DAY_MS);
-        let future = (0..FUTURE_SECONDS).map(|second| second * 1000);
+        let now = [self.began_ms, self.began_ms + FUTURE_SECONDS * 1000];
+        let days_ago = |ms| [1, 3, 6].map(|months| (months_before(ms, months) - ms) / DAY_MS);
+        let dense = [now.map(days_ago).as_flattened(), &[-FLATTENED_DAYS, 0]].concat();
+        let times = (-HISTORY_DAYS..=0).flat_map(move |day| {
+            let seconds = if dense.contains(&day) {
+                FUTURE_SECONDS
+            } else {
+                1
+            };
+            (0..seconds).map(move |second| day * DAY_MS + second * 1000)
+        });
         let value = |number: i64| number * 7919 % 1009 + 1;
-        (history.chain(future).zip(0..)).map(move |(at, n)| (self.began_ms + at, value(n)))
+        (times.zip(0..)).map(move |(at, n)| (self.began_ms + at, value(n)))
     }
 
     pub fn totals(self, range: &Range<i64>) -> Totals {
@@ -56,6 +67,8 @@ pub fn totals_in(row: &Row) -> Option<Totals> {
 enum Start {
     MsBefore(i64),
     MonthsBefore(usize),
+    /// One tick before a time some months ago, at which the window also ends.
+    TickMonthsAgo(usize),
 }
 
 /// A CQ that writes one row a window, at the window's start, into the device of its own name.
@@ -77,12 +90,13 @@ impl Cq {
     };
     /// Six real months never have 180 days, so a row's time tells this from [`Self::HALF_YEAR`].
     pub const FLATTENED: Self = Self {
-        start: Start::MsBefore(180 * DAY_MS),
+        start: Start::MsBefore(FLATTENED_DAYS * DAY_MS + TICK_MS),
+        end_offset_ms: FLATTENED_DAYS * DAY_MS,
         ..Self::HALF_YEAR
     };
-    pub const HALF_YEAR: Self = Self::new("half_year", "6mo", Start::MonthsBefore(6));
-    pub const LAST_MONTH: Self = Self::new("last_month", "1mo", Start::MonthsBefore(1));
-    pub const LAST_QUARTER: Self = Self::new("last_quarter", "3mo", Start::MonthsBefore(3));
+    pub const HALF_YEAR: Self = Self::new("half_year", "6mo2s, 6mo", Start::TickMonthsAgo(6));
+    pub const LAST_MONTH: Self = Self::new("last_month", "1mo2s, 1mo", Start::TickMonthsAgo(1));
+    pub const LAST_QUARTER: Self = Self::new("last_quarter", "3mo2s, 3mo", Start::TickMonthsAgo(3));
 
     const fn new(id: &'static str, range: &'static str, start: Start) -> Self {
         Self {
@@ -96,14 +110,13 @@ impl Cq {
 
     pub fn monthly(boundary_ms: i64) -> Self {
         Self {
-            id: "monthly",
             monthly_from_ms: Some(boundary_ms),
-            ..Self::LAST_MONTH
+            ..Self::new("monthly", "1mo", Start::MonthsBefore(1))
         }
     }
 
     pub fn is_calendar(&self) -> bool {
-        matches!(self.start, Start::MonthsBefore(_))
+        !matches!(self.start, Start::MsBefore(_))
     }
 
     pub fn create(&self) -> String {
@@ -133,6 +146,10 @@ impl Cq {
         let start = match self.start {
             Start::MsBefore(ms) => execution_ms - ms,
             Start::MonthsBefore(months) => months_before(execution_ms, months),
+            Start::TickMonthsAgo(months) => {
+                let end = months_before(execution_ms, months);
+                return end - TICK_MS..end;
+            }
         };
         start..execution_ms - self.end_offset_ms
     }
