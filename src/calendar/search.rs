@@ -1,6 +1,6 @@
 //! Finding occurrences by time, without walking to them.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::arithmetic::Shift;
 use super::{Error, Index, Schedule, Span, Timestamp};
@@ -68,6 +68,31 @@ impl Schedule {
         self.index(self.last_by(self.cadence.end_offset, time))
             .ok()
             .map(Index)
+    }
+
+    /// A few of these indexes, among which are the windows that start nearest to `time` on each side.
+    pub(crate) fn starting_near(
+        &self,
+        time: Timestamp,
+        indexes: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = Index> {
+        let start = |n: u64| self.near_edge(n.into(), self.cadence.start_offset);
+        let (every, time, last) = (self.mean_every(), i128::from(time.0), *indexes.end());
+        let stride_max = i128::from(STEADY_SECONDS * self.precision.ticks_per_second()) / every;
+        let following = move |&n: &u64| {
+            let (from, mut stride) = (start(n), (stride_max as u64).min(last - n).max(1));
+            // Starts that keep pace and stay on one side of `time` are nearest at an end.
+            let can_skip = |stride: u64| {
+                let to = start(n + stride);
+                to.saturating_sub(from) == i128::from(stride) * every && (to <= time || from > time)
+            };
+            while stride > 1 && !can_skip(stride) {
+                stride /= 2;
+            }
+            (n < last).then_some(n + stride)
+        };
+        let first = Some(*indexes.start()).filter(|_| !indexes.is_empty());
+        std::iter::successors(first, following).map(Index)
     }
 
     /// The first n whose edge at `offset` is not before `time`.

@@ -191,8 +191,9 @@ fn windows_around(
         .last_starting_by(window(last + 1)?.start)?
         .min(latest)
         .0;
-    let around = (first..=beyond).filter_map(window);
-    let earlier = around.clone().filter(|one| one.start <= time);
-    let later = around.map(|one| one.start).filter(|start| *start > time);
-    Some((earlier.max_by_key(|one| one.start)?, later.min()))
+    let around = schedule.starting_near(time, first..=beyond);
+    let around = around.filter_map(|index| window(index.0));
+    let (earlier, later): (Vec<_>, Vec<_>) = around.partition(|one| one.start <= time);
+    let following = later.iter().map(|one| one.start).min();
+    Some((earlier.into_iter().max_by_key(|one| one.start)?, following))
 }

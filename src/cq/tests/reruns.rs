@@ -131,3 +131,26 @@ fn no_call_starts_where_a_ttl_has_removed_points_and_every_whole_bucket_is_writt
         }
     }
 }
+
+#[test]
+fn the_windows_nearest_to_a_time_at_a_months_end_are_found_among_few() {
+    let sql =
+        "CREATE CQ a RESAMPLE EVERY 7s RANGE 1mo BEGIN SELECT s INTO root.b.d(s) FROM root.a.d END";
+    let definition = Definition::from_sql(sql, "Europe/Berlin", Ms).unwrap();
+    let schedule = definition.schedule(Ms).unwrap();
+    let at = |text| schedule.zone().parse_time(text, Ms).unwrap();
+    let [first, last] =
+        ["2024-03-28", "2024-04-02"].map(|text| schedule.first_not_before(at(text)).unwrap().0);
+    let time = at("2024-02-29 12:00");
+    let nearest = |indexes: &[Index]| {
+        let starts = indexes
+            .iter()
+            .map(|index| (schedule.occurrence(*index).unwrap().start, *index));
+        let (earlier, later): (Vec<_>, Vec<_>) = starts.partition(|(start, _)| *start <= time);
+        (earlier.into_iter().max(), later.into_iter().min())
+    };
+    let few = Vec::from_iter(schedule.starting_near(time, first..=last));
+    let all = Vec::from_iter((first..=last).map(Index));
+    assert_eq!(nearest(&few), nearest(&all));
+    assert!(few.len() < all.len() / 50, "{}", few.len());
+}
