@@ -204,7 +204,7 @@ pub fn history() -> History {
     History(runs.into())
 }
 
-/// What the samples of format 2 hold: every state, policy and kind of field.
+/// What the plain samples of format 2 hold: every state of a CQ, and both policies.
 pub fn format_2_contents() -> Contents {
     let mut entries = ["adopted", "month_end", "monthly", "月报 \"a/b\""].map(entry);
     let states = [
@@ -235,6 +235,27 @@ pub fn format_2_contents() -> Contents {
     (far_out.progress.next, far_out.progress.skipped) = (Index(u64::MAX), u64::MAX - 1);
     Contents {
         histories: [("month_end".into(), history())].into(),
+        ..only(&entries)
+    }
+}
+
+/// What the `replaced` samples of format 2 hold: the fields that the others lack.
+pub fn replaced_contents() -> Contents {
+    let mut entries = [entry("monthly"), replaced()];
+    for (entry, number) in entries.iter_mut().zip(1..) {
+        entry.token = Token(Uuid::from_u128(number));
+    }
+    let progress = &mut entries[1].progress;
+    progress.ledger.backfills = ledger().backfills[..1].to_vec();
+    progress.ledger.backfills[0].is_detached = true;
+    (progress.ledger.reach, progress.ledger.is_complete) = (Some(Timestamp(40)), true);
+    let periods = Timestamp(10)..Timestamp(30);
+    let corrections = [RunResult::Outdated, RunResult::Deleted].map(|result| Run {
+        note: Some("2 rows".into()),
+        ..Run::without_call(RunKind::Rerun, result, &periods, Timestamp(50))
+    });
+    Contents {
+        histories: [("replaced".into(), History(corrections.into()))].into(),
         ..only(&entries)
     }
 }

@@ -1,5 +1,5 @@
 use super::{CLUSTER, complaint, quarterly, restored, sample};
-use crate::calendar::{Precision, Timestamp};
+use crate::calendar::{Precision, Span, Timestamp};
 use crate::cq::{BackfillState, Entry, PeriodState, Reason};
 use crate::snapshot::{Format, SnapshotError, envelope, read, write};
 
@@ -31,6 +31,37 @@ fn the_sample_opens_whole() {
     assert_eq!(ledger.dropped[0].owed.len(), 1);
     assert_eq!(monthly.definition.zone, "Asia/Shanghai");
     assert_eq!(monthly.progress.ledger, Default::default());
+}
+
+#[test]
+fn the_sample_of_a_replaced_cq_opens_whole() {
+    let [_, replaced] = &restored_in(CLUSTER, &sample("v2-replaced"))[..] else {
+        panic!("not two CQs");
+    };
+    let [closed, daily] = &replaced.definition.earlier[..] else {
+        panic!("not two earlier schedules");
+    };
+    assert_eq!((closed.until.0, &closed.schedule), (10, &None));
+    let (timing, day) = (daily.schedule.as_ref().unwrap(), Span::new(0, 1, 0));
+    assert_eq!((timing.every, timing.group_by), (day, Some([day; 2])));
+    let (steering, ledger) = (&replaced.steering, &replaced.progress.ledger);
+    assert_eq!(
+        (steering.delay_ms, steering.since),
+        (Some(1), Some(Timestamp(5)))
+    );
+    assert_eq!(steering.recheck, Some(Span::new(3, 0, 0)));
+    let reasons = Vec::from_iter(ledger.to_do.iter().map(|(_, reason)| reason));
+    assert_eq!(reasons, [Reason::Repair, Reason::Replace]);
+    assert_eq!(ledger.ranges(PeriodState::Partial).count(), 1);
+    assert_eq!(
+        (ledger.by_earlier_query.len(), ledger.to_sweep.len()),
+        (1, 1)
+    );
+    assert_eq!(
+        (ledger.cut_before, ledger.reach),
+        (Some(Timestamp(7)), Some(Timestamp(40)))
+    );
+    assert!(ledger.is_complete && ledger.backfills[0].is_detached);
 }
 
 #[test]

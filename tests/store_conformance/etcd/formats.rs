@@ -1,6 +1,7 @@
 //! The samples of each format, and the migration from format 1.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use etcd_client::{Txn, TxnOp};
 use iotdb_cq_shim::internals::store::StoreError;
@@ -9,6 +10,7 @@ use super::{Server, in_time};
 use crate::contract::Place;
 use crate::samples::{
     assert_holds, cluster, entries, fixture, format_1_contents, format_2_contents, insert, remove,
+    replaced_contents,
 };
 use crate::support::forwarder::Forwarder;
 
@@ -17,7 +19,7 @@ const CATALOG_KEY: &str = "/cq-shim/catalog";
 
 type Keys = BTreeMap<String, String>;
 
-pub fn sample(format: u8) -> Keys {
+pub fn sample(format: impl Display) -> Keys {
     let json = std::fs::read(fixture(&format!("format-{format}.etcd.json"))).unwrap();
     serde_json::from_slice(&json).unwrap()
 }
@@ -56,14 +58,21 @@ impl Server {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs etcd"]
-async fn the_format_2_sample_opens_whole() {
-    let server = Server::with(&sample(2)).await;
-    assert_holds(
-        &server,
-        "e06e5baf-f1e1-44f2-9a5f-def029d09c68",
-        format_2_contents(),
-    )
-    .await;
+async fn the_format_2_samples_open_whole() {
+    for (name, catalog_id, contents) in [
+        (
+            "2",
+            "e06e5baf-f1e1-44f2-9a5f-def029d09c68",
+            format_2_contents(),
+        ),
+        (
+            "2-replaced",
+            "a6129bc1-afec-44a6-8c9b-fe742b6893bf",
+            replaced_contents(),
+        ),
+    ] {
+        assert_holds(&Server::with(&sample(name)).await, catalog_id, contents).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

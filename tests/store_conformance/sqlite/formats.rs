@@ -13,7 +13,9 @@ use tempfile::TempDir;
 
 use super::{copy_of_sample, file_in, run_sql};
 use crate::contract::{Place, assert_failed};
-use crate::samples::{assert_holds, cluster, format_1_contents, format_2_contents, remove};
+use crate::samples::{
+    assert_holds, cluster, format_1_contents, format_2_contents, remove, replaced_contents,
+};
 
 const FORMAT_1_ID: &str = "89b0bb6f-0cf6-4c56-990b-4425be30eb67";
 const COPY: &str = "catalog.format-1.sqlite";
@@ -57,6 +59,11 @@ async fn each_sample_opens_whole() {
             "format-2.sqlite",
             "0fa30239-1c22-402c-9672-aba220a9c1a2",
             format_2_contents(),
+        ),
+        (
+            "format-2-replaced.sqlite",
+            "2a9daf16-afc1-4cf3-8edd-ef35eb8d51aa",
+            replaced_contents(),
         ),
     ] {
         let data_dir = copy_of_sample(name);
