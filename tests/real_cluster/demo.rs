@@ -108,12 +108,19 @@ fn keep_serves_clients_until_ctrl_c() {
         .proxy(None)
         .build()
         .new_agent();
-    let page = agent.get(demo.read_until("Status page")).call().unwrap();
-    let page = page.into_body().read_to_string().unwrap();
-    assert!(
-        page.contains(">cq_month_end</a></h3>") && page.contains(">29 days<"),
-        "{page}"
-    );
+    let address = demo.read_until("Status page");
+    // The list has only the latest periods, so 2024's February is on the CQ's own page.
+    for (path, text) in [
+        ("", ">cq_month_end</a></h3>"),
+        (
+            "cq?id=cq_month_end",
+            r#">31 Jan 2024</span><span class="result">filled</span><span class="length">29 days<"#,
+        ),
+    ] {
+        let page = agent.get(format!("{address}{path}")).call().unwrap();
+        let page = page.into_body().read_to_string().unwrap();
+        assert!(page.contains(text), "{page}");
+    }
     let endpoint = demo.read_until("SQL port").parse().unwrap();
     let (user, password) = (demo.read_until("User"), demo.read_until("Password"));
     let login = Login {
