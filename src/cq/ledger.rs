@@ -63,6 +63,13 @@ pub enum Reason {
     Replace,
 }
 
+impl Reason {
+    /// Whether a row that such a period has is in doubt until it has run again.
+    pub fn doubts_rows(self) -> bool {
+        !matches!(self, Self::Resume | Self::Crash | Self::Replace)
+    }
+}
+
 /// A run of the periods in `[from, to)`, in order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -166,6 +173,12 @@ impl Ledger {
 
     /// Of two reasons the later in [`Reason`] stays, since it is the graver.
     pub fn mark(&mut self, range: &TimeRange, reason: Reason) {
+        // The doubt must outlast its reason, in case a TTL keeps the periods from running.
+        for (periods, old) in self.to_do.within(range) {
+            if old.min(reason).doubts_rows() && !old.max(reason).doubts_rows() {
+                (self.periods).change(&periods, |state| state.filter(|state| !state.has_rows()));
+            }
+        }
         self.to_do.change(range, |old| old.max(Some(reason)));
         self.bound();
     }
@@ -247,6 +260,26 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_row_in_doubt_does_not_count_as_done_under_a_graver_reason() {
+        let period = Timestamp(0)..Timestamp(10);
+        for (reasons, done) in [
+            ([Reason::LateCall, Reason::Resume], 0),
+            ([Reason::Replace, Reason::Upstream], 0),
+            ([Reason::Resume, Reason::Upstream], 1),
+            ([Reason::Resume, Reason::Crash], 1),
+        ] {
+            let mut ledger = Ledger::default();
+            ledger.record(&period, PeriodState::Done);
+            reasons.iter().for_each(|one| ledger.mark(&period, *one));
+            assert_eq!(
+                ledger.ranges(PeriodState::Done).count(),
+                done,
+                "{reasons:?}"
+            );
+        }
+    }
 
     #[test]
     fn a_full_ledger_forgets_no_gap_and_no_work() {

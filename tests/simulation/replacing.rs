@@ -113,10 +113,14 @@ impl World {
             ..schedule.occurrence(open).unwrap().start.0;
         for time in self.rows.punctual(&owed) {
             let cell = self.rows.targets[series].range(..=time).next_back();
+            // A second leader lays rows by the schedule that it knows, and they hide the right ones.
+            if cell.is_some_and(|(_, cell)| cell.is_excused) {
+                continue;
+            }
             let cell = cell.filter(|(_, cell)| cell.computed_until > time);
             let is_right = cell.is_some_and(|(start, cell)| {
                 let least = self.rows.punctual(&(*start..time + 1)).count();
-                cell.is_excused || cell.row.is_some_and(|row| row.value >= least as i64)
+                cell.row.is_some_and(|row| row.value >= least as i64)
             });
             let longest = if self.unit_ms > DAY_MS {
                 31 * DAY_MS

@@ -108,7 +108,8 @@ impl Rows {
         let cells = self.targets.iter_mut().flat_map(BTreeMap::values_mut);
         let call = |row: Option<Row>| row.map(|row| row.call);
         let lost = cells.filter(|cell| call(cell.row) != call(cell.flushed) && rng.u8(..4) > 0);
-        lost.map(|cell| cell.row = cell.flushed).count()
+        lost.map(|cell| (cell.row, cell.early_until) = (cell.flushed, cell.flushed_early_until))
+            .count()
     }
 }
 

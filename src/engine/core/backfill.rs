@@ -1,5 +1,7 @@
 //! Backfills as operators see them: choosing their windows, and watching them.
 
+use std::collections::BTreeMap;
+
 use uuid::Uuid;
 
 use super::Core;
@@ -251,8 +253,15 @@ impl Core {
             let (running, held) = self.to_run(&self.graph.followers(key), range.end, now);
             event.waits_for = self.ids(&running).into_iter().next();
             event.done += u64::from(running.is_empty());
+            // A row can start before the time that it holds, and so be in its reader's period before.
+            let mut first_rows = BTreeMap::new();
             for key in self.graph.followers(key) {
-                self.report_follower(key, held.contains(&key), range, event);
+                let upstream = self.graph.links(key).upstream.iter();
+                let starts = upstream.filter_map(|other| first_rows.get(other).copied());
+                let times = starts.fold(range.start, Timestamp::min)..range.end;
+                let periods = self.jobs[&key].cq.periods_holding(&times);
+                first_rows.extend(periods.map(|periods| (key, periods.start)));
+                self.report_follower(key, held.contains(&key), &times, event);
             }
         }
     }

@@ -70,7 +70,11 @@ impl Core {
 
     /// What a job could do now. Unless that is a call, it is left waiting for its alarm.
     fn call_or_wait(&mut self, key: JobKey, now: Now) -> Option<Next> {
-        if let Some(skip) = self.jobs.get_mut(&key)?.skip_missed(now) {
+        let following = self.jobs.get(&key)?.successor_if_due(now);
+        // Waiting for a CQ with a delay is no miss.
+        let wait =
+            following.map(|one| self.can_run_at(key, &one).0.saturating_sub(one.execution.0));
+        if let Some(skip) = wait.and_then(|wait| self.jobs.get_mut(&key)?.skip_missed(wait, now)) {
             self.record(key, skip);
             self.changed(key);
         }

@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::lane::{Attempt, Task};
 use super::{Alarm, Job};
-use crate::calendar::{Index, Timestamp};
+use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{PeriodState, Policy, Reason, Run, RunKind, RunResult, TimeRange, Work};
 use crate::engine::clock::Now;
 use crate::engine::queues::Class;
@@ -169,22 +169,26 @@ impl Job {
         self.cq.definition().policy == Policy::Discard
     }
 
-    /// Applies DISCARD: once the occurrence after the pending one is due, the pending one is missed.
-    pub fn skip_missed(&mut self, now: Now) -> Option<Run> {
-        if !self.discards() || !self.record.state.runs() {
-            return None;
-        }
+    /// Under DISCARD, the occurrence after the pending one, once it is due.
+    pub fn successor_if_due(&self, now: Now) -> Option<Occurrence> {
+        let following = (self.discards() && self.record.state.runs()).then(|| self.ahead(1))?;
+        following.filter(|one| one.execution <= now.wall)
+    }
+
+    /// Applies DISCARD: the pending occurrence is missed once the next has been due for `wait` ticks.
+    pub fn skip_missed(&mut self, wait: i64, now: Now) -> Option<Run> {
+        let time = Timestamp(now.wall.0.saturating_sub(wait));
         // The remaining buckets of a window that is going well are not to be cut off.
         let lane = self.lane(RunKind::Scheduled);
         let is_going_well = lane.is_some_and(|lane| lane.attempt.is_some() && lane.failures == 0);
         let (pending, following) = (self.pending()?, self.ahead(1)?.execution);
-        if following > now.wall || is_going_well || self.flight(RunKind::Scheduled).is_some() {
+        if following > time || is_going_well || self.flight(RunKind::Scheduled).is_some() {
             return None;
         }
         // A timer never fires on the very tick, and that must not cost the occurrence it is for.
         let second = self.cq.precision().ticks_per_second();
         let lateness = (following.0.saturating_sub(pending.execution.0) / 2).min(second);
-        let on_time = Timestamp(now.wall.0.saturating_sub(lateness));
+        let on_time = Timestamp(time.0.saturating_sub(lateness));
         let next = self.cq.schedule().first_not_before(on_time).ok()?;
         // On a stock ConfigNode such gaps are ordinary, and nothing waits for them.
         let gap = match self.cq.definition().is_calendar() {

@@ -201,11 +201,14 @@ impl Job {
                     until = until.max(work.settles.end);
                 }
                 let periods = from..until.min(end);
-                let is_outdated = matches!(
-                    reason,
-                    Reason::LateCall | Reason::Upstream | Reason::Repair | Reason::Clock
-                );
-                (from..if is_outdated { periods.end } else { from }, periods)
+                (
+                    from..if reason.doubts_rows() {
+                        periods.end
+                    } else {
+                        from
+                    },
+                    periods,
+                )
             }
         };
         let ledger = &mut self.record.progress.ledger;

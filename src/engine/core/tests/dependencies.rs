@@ -44,6 +44,23 @@ fn history_is_loaded_only_where_all_of_a_period_has_been() {
 }
 
 #[test]
+fn a_backfill_names_the_month_in_which_its_first_week_starts() {
+    let mut bench = Bench::new(1);
+    for (id, source) in [("day", "s"), ("week", "day"), ("month", "week")] {
+        let body =
+            format!("SELECT sum({source}) INTO root.db.d({id}) FROM root.db.d GROUP BY(1{id})");
+        bench.create(id, &format!("EVERY 1{id}"), &body).unwrap();
+    }
+    bench.backfill("month", "2023-12", "2024-01").unwrap();
+    bench.run("month");
+    // The week of December 1 has its row in November.
+    let watch = bench.backfill("day", "2023-12-01", "2023-12-04").unwrap();
+    bench.run("day");
+    bench.pass(1);
+    assert_eq!(bench.watch(&watch).partly_loaded, ["week", "month"]);
+}
+
+#[test]
 fn what_a_dropped_cq_had_yet_to_backfill_is_owed() {
     let mut bench = chain();
     bench.backfill("month", "2023-10", "2024-01").unwrap();

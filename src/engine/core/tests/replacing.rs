@@ -225,6 +225,22 @@ fn a_delay_moves_the_run_and_not_the_window_and_its_reader_stays_ok() {
 }
 
 #[test]
+fn discard_skips_no_window_that_waits_for_a_cq_with_a_delay() {
+    let mut bench = monthly();
+    let reader = "SELECT s INTO root.c.d(s) FROM root.b.d";
+    (bench.create("reader", "EVERY 1mo TIMEOUT POLICY DISCARD", reader)).unwrap();
+    bench.replace("EVERY 1mo WITH (delay = 40d)", SUM);
+    bench.set_clock("2024-04-09");
+    bench.assert_runs(&[]);
+    let reader = bench.status("reader");
+    assert_eq!((reader.skipped, reader.health), (0, Health::Ok));
+    bench.set_clock("2024-04-10");
+    bench.assert_runs(&["2024-02", "2024-03"]);
+    let reader = bench.status("reader");
+    assert_eq!((reader.skipped, reader.due), (0, 1));
+}
+
+#[test]
 fn a_calendar_cq_cannot_take_the_target_of_another_query() {
     let mut bench = Bench::new(1);
     let (daily, elsewhere) = (SUM.replace("1mo", "1day"), SUM.replace("root.b", "root.c"));
