@@ -37,7 +37,7 @@ pub fn snapshot(input: &[u8]) -> bool {
             }
             assert_eq!(without_tokens(restored), expected);
         }
-        None => assert!(entries.iter().any(|entry| entry.steering.no_inferred)),
+        None => assert!(entries.iter().any(is_newer_than_v1)),
     }
     let stock = through(Format::Legacy, precision, &entries).unwrap_or_default();
     for (restored, entry) in stock.iter().zip(&entries) {
@@ -45,6 +45,15 @@ pub fn snapshot(input: &[u8]) -> bool {
         assert_eq!(restored.progress.next, entry.progress.next);
     }
     true
+}
+
+fn is_newer_than_v1(entry: &Entry) -> bool {
+    let (definition, steering) = (&entry.definition, &entry.steering);
+    definition.has_days()
+        || !definition.earlier.is_empty()
+        || steering.no_inferred
+        || steering.is_taking_over
+        || (steering.delay_ms, steering.since, steering.recheck) != (None, None, None)
 }
 
 fn without_tokens(mut entries: Vec<Entry>) -> Vec<Entry> {
