@@ -250,12 +250,13 @@ impl Core {
                 format!("the rows are written, but can't be flushed to disk: {cause}")
             });
         } else if !(is_out_of_date || self.will_sweep(job, range.end)) || !job.record.state.runs() {
-            let (running, held) = self.to_run(&self.graph.followers(key), range.end, now);
+            let followers = self.graph.followers(key);
+            let (running, held) = self.to_run(&followers, range.end, now);
             event.waits_for = self.ids(&running).into_iter().next();
             event.done += u64::from(running.is_empty());
             // A row can start before the time that it holds, and so be in its reader's period before.
             let mut first_rows = BTreeMap::new();
-            for key in self.graph.followers(key) {
+            for key in followers {
                 let upstream = self.graph.links(key).upstream.iter();
                 let starts = upstream.filter_map(|other| first_rows.get(other).copied());
                 let times = starts.fold(range.start, Timestamp::min)..range.end;

@@ -201,14 +201,10 @@ impl Job {
                     until = until.max(work.settles.end);
                 }
                 let periods = from..until.min(end);
-                (
-                    from..if reason.doubts_rows() {
-                        periods.end
-                    } else {
-                        from
-                    },
-                    periods,
-                )
+                match reason.doubts_rows() {
+                    true => (periods.clone(), periods),
+                    false => (from..from, periods),
+                }
             }
         };
         let ledger = &mut self.record.progress.ledger;
