@@ -146,7 +146,10 @@ pub(super) fn tidy(sql: &str, left_out: &[Range<usize>]) -> String {
             None if !gap.is_empty() || opens_comment || follows_cut => tidy.push(' '),
             None => {}
         }
-        tidy.push_str(next.text);
+        // A date can end inside a lexeme, as in `2024-01-01WITH`.
+        let cuts = left_out.iter().map(|range| range.start);
+        let end = (cuts.filter(|cut| *cut > next.start)).fold(next.end(), usize::min);
+        tidy.push_str(&sql[next.start..end]);
     }
     tidy
 }

@@ -10,3 +10,13 @@ fn field_ids_at_both_ends_of_their_range_are_read() {
         &[&header[..], lowest, highest, b"\0"].concat()
     ));
 }
+
+#[test]
+fn a_date_that_touches_the_next_keyword_survives_a_dump() {
+    for next in ["WITH (zone = 'UTC') BEGIN", "BEGIN", "RANGE 1mo BEGIN"] {
+        let sql = format!(
+            "CREATE CQ q RESAMPLE EVERY 1mo BOUNDARY 2024-01-01{next} SELECT s INTO root.b(s) FROM root.a END"
+        );
+        assert!(properties::command(sql.as_bytes()), "{next}");
+    }
+}
