@@ -1,6 +1,7 @@
 //! The one model of a CQ, its ledger, and the planner.
 
 mod buckets;
+mod change_log;
 mod check;
 mod earlier;
 mod error;
@@ -20,10 +21,14 @@ pub(crate) mod tests;
 mod text;
 mod ttl;
 mod valid;
+mod value;
 mod windows;
 mod work;
 
 pub use buckets::BUCKETS_MAX;
+pub use change_log::{
+    Cause, LogEntry, Origin, REASON_BYTES_MAX, SeriesChanges, Tally, ValueChange,
+};
 pub use check::{Check, CheckQuery};
 pub use earlier::{Earlier, Timing};
 pub use error::Invalid;
@@ -41,6 +46,7 @@ pub use steering::{AFTER_MAX, DELAY_MS_MAX, Steering, find_cycle};
 pub use text::printable;
 pub use ttl::{Ttl, shortest_ttl};
 pub use valid::Cq;
+pub use value::Value;
 pub use windows::{WINDOWS_MAX, Windows};
 pub use work::Work;
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Occurrence, Precision, Span, Timestamp};
-use crate::cq::{Backfill, BackfillState, PeriodState, Policy, Reason, Run, State, TimeRange};
+use crate::cq::{
+    Backfill, BackfillState, PeriodState, Policy, Reason, Run, State, Tally, TimeRange,
+};
 
 /// The one judgement of a CQ that every command, page and metric shows. The worst comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -193,6 +195,10 @@ pub struct BackfillEvent {
     pub held: Vec<String>,
     /// Those that have left out periods of which only a part has been loaded.
     pub partly_loaded: Vec<String>,
+    /// The number under which its changes are logged.
+    pub revision: u64,
+    /// What it has done to the values of periods that had rows. `None` without a login.
+    pub tally: Option<Tally>,
     /// Why it stopped short.
     pub error: Option<String>,
 }

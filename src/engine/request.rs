@@ -277,6 +277,11 @@ pub struct BackfillRequest {
     /// Don't continue an unfinished backfill that began with the same window.
     #[serde(default)]
     pub restart: bool,
+    /// Put back the values that this revision has replaced, in place of running the query.
+    pub undo: Option<u64>,
+    /// These two go into the change log.
+    pub user: Option<String>,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Precision, Timestamp};
-use crate::cq::TimeRange;
+use crate::cq::{Tally, TimeRange};
 
 /// Compares a few periods. Repeat it with `at` set to the reply's `next`, until that is null.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +18,11 @@ pub struct Verify {
     pub repair: bool,
     /// The IoTDB user who gets the reply, and must be allowed to read the rows.
     pub viewer: Option<String>,
+    /// These two go into the change log.
+    pub user: Option<String>,
+    pub reason: Option<String>,
+    /// That of the reply before, so that all steps of a repair are one revision.
+    pub revision: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +39,10 @@ pub struct Verified {
     pub left_out: Vec<LeftOut>,
     /// Targets with differences that another CQ may write too. None of their rows counts as extra.
     pub shared: Vec<String>,
+    /// What a repair does with the values that differ. Those that it keeps are no findings.
+    pub tally: Tally,
+    /// The number under which the repair is logged, once it has found something to repair.
+    pub revision: Option<u64>,
 }
 
 /// One value that is not the right one.

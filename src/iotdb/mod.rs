@@ -36,10 +36,11 @@ pub use self::reader::{Read, ReadError, Reader};
 pub use self::release::Release;
 #[cfg(feature = "testing")]
 pub use self::rows::Column;
-pub use self::rows::{Row, Table, Value};
+pub use self::rows::{Row, Table};
 pub use self::session::{Login, Session, SessionError};
 pub use self::stock::{ClusterError, StockCall};
 pub use self::survey::{Owner, Privilege, Readable, Survey, User};
+pub use crate::cq::Value;
 use crate::wire::{Client, Dialer, Endpoint, Protocol, WireError};
 
 /// The way to a ConfigNode.

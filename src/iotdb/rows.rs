@@ -1,36 +1,7 @@
 //! The rows of a query's result.
 
+use crate::cq::Value;
 use crate::wire::TSQueryDataSet;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Null,
-    Bool(bool),
-    /// INT32, INT64, DATE and TIMESTAMP.
-    Int(i64),
-    /// FLOAT and DOUBLE.
-    Float(f64),
-    /// TEXT, STRING and BLOB.
-    Text(String),
-}
-
-impl Value {
-    /// The value of an `Int` or a `Float`.
-    pub fn number(&self) -> Option<f64> {
-        match *self {
-            Self::Int(number) => Some(number as f64),
-            Self::Float(number) => Some(number),
-            _ => None,
-        }
-    }
-
-    pub fn text(&self) -> Option<&str> {
-        match self {
-            Self::Text(text) => Some(text),
-            _ => None,
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
@@ -99,7 +70,11 @@ fn take_value(bytes: &mut &[u8], data_type: &str) -> Option<Value> {
         "DOUBLE" => Value::Float(f64::from_be_bytes(take(bytes)?)),
         "TEXT" | "STRING" | "BLOB" => {
             let length = u32::from_be_bytes(take(bytes)?) as usize;
-            Value::Text(String::from_utf8_lossy(bytes.split_off(..length)?).into_owned())
+            match String::from_utf8(bytes.split_off(..length)?.to_vec()) {
+                Ok(text) if data_type != "BLOB" => Value::Text(text),
+                Ok(text) => Value::Bytes(text.into_bytes()),
+                Err(other) => Value::Bytes(other.into_bytes()),
+            }
         }
         _ => return None,
     })

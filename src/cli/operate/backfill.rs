@@ -75,6 +75,7 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
         touching: args.touching,
         force: args.force,
         restart: args.restart,
+        ..BackfillRequest::default()
     };
     let (verb, last) = if args.dry_run {
         let plan = client.plan_backfill(request)?;

@@ -14,6 +14,7 @@ pub(super) fn is_same(stored: &Value, right: &Value, is_copy: bool) -> bool {
     match (stored, right) {
         (Value::Int(stored), Value::Int(right)) => stored == right,
         (Value::Text(stored), Value::Text(right)) => stored == right,
+        (Value::Bytes(stored), Value::Bytes(right)) => stored == right,
         (Value::Bool(stored), Value::Bool(right)) => stored == right,
         (Value::Text(stored), Value::Bool(right)) => *stored == right.to_string(),
         _ => number(stored).zip(right.number()).is_some_and(|(a, b)| {

@@ -71,6 +71,8 @@ impl Core {
             findings: Vec::new(),
             left_out: Vec::new(),
             shared: Vec::new(),
+            tally: Default::default(),
+            revision: request.revision,
         };
         while let Some(at) = verified.next.take()
             && let Some(stretch) = job.stretch(&(at..verified.range.end), true, now)
@@ -148,8 +150,8 @@ impl Core {
                     (_, None) => FindingKind::Extra,
                     _ => FindingKind::Differs,
                 },
-                stored: one.stored.as_ref().map(json),
-                right: one.right.as_ref().map(json),
+                stored: one.stored.as_ref().map(Value::to_json),
+                right: one.right.as_ref().map(Value::to_json),
             });
         }
         verified.findings.sort_by_key(|one| one.time);
@@ -186,17 +188,5 @@ impl Core {
             held: self.ids(&held),
             followers: self.ids(&keys[1..]),
         })
-    }
-}
-
-/// JSON has no number for NaN and the infinities.
-fn json(value: &Value) -> serde_json::Value {
-    match value {
-        Value::Null => serde_json::Value::Null,
-        Value::Bool(value) => (*value).into(),
-        Value::Int(value) => (*value).into(),
-        Value::Float(value) if value.is_finite() => (*value).into(),
-        Value::Float(value) => value.to_string().into(),
-        Value::Text(value) => value.as_str().into(),
     }
 }

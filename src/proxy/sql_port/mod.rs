@@ -177,6 +177,7 @@ impl SqlPort {
                 repair,
                 at: None,
                 viewer: Some(login.user),
+                ..Verify::default()
             }),
             Command::ShowDetails => Task::Details,
             Command::ShowHistory { id } => Task::History(id),

@@ -1,0 +1,97 @@
+//! What the change log holds. A stored figure changes only after its old value is in there.
+
+use serde::{Deserialize, Serialize};
+
+use super::{TimeRange, Value, is_default};
+use crate::calendar::Timestamp;
+
+/// The longest reason that a user can give.
+pub const REASON_BYTES_MAX: usize = 1_000;
+
+/// Why figures were computed again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Backfill,
+    /// `verify --repair`.
+    Repair,
+    Recheck,
+    /// A CQ that it reads has changed its rows.
+    Upstream,
+    /// After a restore, an adoption, a CREATE over old rows, or `resume --from`.
+    CatchUp,
+    /// After a crash, a late call or a clock that was fast.
+    Recovery,
+    Undo,
+}
+
+/// Who asked for a revision. The CQs that follow it log their changes under the same one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    /// The revision's number, which rises within a catalog.
+    pub revision: u64,
+    /// `None` if the shim began it by itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+}
+
+/// What one revision did to some periods of one CQ. A large revision has many entries.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogEntry {
+    pub cq: String,
+    /// The CQ's, so that the entry can be read after the CQ is gone.
+    pub zone: String,
+    pub origin: Origin,
+    pub cause: Cause,
+    pub at: Timestamp,
+    /// It holds every time of `series`, but for that of a total, which is 0.
+    pub periods: TimeRange,
+    /// The revision whose old values it puts back.
+    pub undoes: Option<u64>,
+    /// The number of the query that the periods had before, if this entry gives them another.
+    pub earlier_query: Option<u32>,
+    /// The period of each time in `series`, in order and once each.
+    pub row_periods: Vec<TimeRange>,
+    /// Empty for a plain run, whose values the shim couldn't read.
+    pub series: Vec<SeriesChanges>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SeriesChanges {
+    pub series: String,
+    /// By time.
+    pub changes: Vec<ValueChange>,
+}
+
+/// [`Value::Null`] stands for no row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ValueChange {
+    pub time: Timestamp,
+    pub old: Value,
+    pub new: Value,
+    /// It was not made, and the stored value is still `old`.
+    pub is_held: bool,
+}
+
+/// What became of the values that differed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tally {
+    /// Those that were missing count too.
+    pub changed: u64,
+    pub deleted: u64,
+    pub kept: u64,
+    pub held: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.changed += other.changed;
+        self.deleted += other.deleted;
+        self.kept += other.kept;
+        self.held += other.held;
+    }
+}
