@@ -174,7 +174,7 @@ fn distance(explained: &Explanation, from: Timestamp, to: Timestamp) -> String {
 }
 
 /// The cells for `[start, end)`.
-fn stretch(explained: &Explanation, start: Timestamp, end: Timestamp) -> [String; 3] {
+fn range_cells(explained: &Explanation, start: Timestamp, end: Timestamp) -> [String; 3] {
     [
         explained.time(start),
         explained.time(end),
@@ -217,7 +217,7 @@ fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
     ))?;
     let rows = explained.runs.iter().map(|run| {
         let when = [run.index.0.to_string(), explained.time(run.execution)];
-        [&when[..], &stretch(explained, run.start, run.end)].concat()
+        [&when[..], &range_cells(explained, run.start, run.end)].concat()
     });
     let header = ["RUN", "EXECUTES", "WINDOW FROM", "UNTIL", "LENGTH"];
     output::table(&header, rows)
@@ -246,7 +246,7 @@ fn print_buckets(explained: &Explanation) -> anyhow::Result<()> {
         counted(explained.cq.calls(run).len() as u64, "call"),
     ))?;
     let shown = buckets.iter().take(BUCKETS_SHOWN_MAX);
-    let rows = shown.map(|bucket| stretch(explained, bucket.start, bucket.end).to_vec());
+    let rows = shown.map(|bucket| range_cells(explained, bucket.start, bucket.end).to_vec());
     output::table(&["BUCKET FROM", "UNTIL", "LENGTH"], rows)?;
     match count.saturating_sub(BUCKETS_SHOWN_MAX as u64) {
         0 => Ok(()),

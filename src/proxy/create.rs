@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::statements::Failure;
-use super::{Cqs, Manage};
+use super::cqs::{Cqs, Manage};
+use super::failure::Failure;
 use crate::calendar::Span;
 use crate::cq::{Definition, Entry, State, Token};
 use crate::engine::{CqHistory, CqStatus, IfExists, NewCq, OneCq, Refusal, Request, Set};

@@ -5,7 +5,9 @@
 mod caller;
 mod config_port;
 mod connection;
+mod cqs;
 mod create;
+mod failure;
 mod listener;
 mod port;
 mod relay;
@@ -19,8 +21,9 @@ mod transfer;
 
 pub use caller::Caller;
 pub use config_port::{Statements, serve_config_port};
+pub use cqs::{Cqs, Manage, Options};
+pub use failure::status_of;
 pub use sql_port::{SqlRoute, Task, serve_sql_port};
-pub use statements::{Cqs, Manage, Options, status_of};
 pub use strays::Stray;
 #[cfg(feature = "testing")]
 pub use strays::StrayKind;

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{cq, link};
+use super::{address, link};
 use crate::admin::words::LocalTime;
 use crate::calendar::{Precision, Span, Timestamp};
 use crate::cq::TimeRange;
@@ -106,7 +106,7 @@ pub(super) fn strip(cq: &CqStatus, calendar: &Calendar) -> Markup {
     let local = LocalTime::of(cq);
     html! {
         ol.cells { @for one in &calendar.cells { (cell(one, &local, cq.precision)) } }
-        a.more href=(cq::address(&cq.id)) {
+        a.more href=(address(&cq.id)) {
             @if calendar.has_earlier { "Earlier periods, statement and runs" } @else { "Statement and runs" }
         }
     }

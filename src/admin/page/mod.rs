@@ -95,6 +95,11 @@ fn document(title: &str, content: Markup) -> Html {
     page.into_string().into()
 }
 
+/// Of a CQ's own page.
+fn address(id: &str) -> String {
+    link("cq", &[("id", id)])
+}
+
 /// An address with the parameters that aren't empty.
 fn link(path: &str, parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());

@@ -45,7 +45,7 @@ pub struct Verify {
 
 /// What became of one CQ.
 #[derive(Default, Serialize)]
-struct Outcome {
+struct Report {
     cq: String,
     /// From the first period that was compared to the end of the last.
     checked: Option<TimeRange>,
@@ -66,7 +66,7 @@ struct Outcome {
     local: Option<LocalTime>,
 }
 
-impl Outcome {
+impl Report {
     fn add(&mut self, step: &Verified) {
         let widen = |all: &mut Option<TimeRange>, new: TimeRange| {
             *all = Some(all.as_ref().map_or(new.start, |all| all.start)..new.end);
@@ -147,13 +147,13 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
                 if number == 0 { '[' } else { ',' }
             ))?;
         }
-        let mut outcome = Outcome {
+        let mut report = Report {
             cq: id.clone(),
-            ..Outcome::default()
+            ..Report::default()
         };
-        match verify_one(&client, &args, &mut outcome).map_err(anyhow::Error::downcast) {
+        match verify_one(&client, &args, &mut report).map_err(anyhow::Error::downcast) {
             Ok(()) => {}
-            Err(Ok(ClientError::Refused(cause))) => outcome.error = Some(cause),
+            Err(Ok(ClientError::Refused(cause))) => report.error = Some(cause),
             Err(Ok(error)) => return Err(error.into()),
             Err(Err(error)) => return Err(error),
         }
@@ -161,19 +161,19 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
             let last = if number + 1 == ids.len() { "]" } else { "" };
             output::raw(&format!(
                 "],{}{last}",
-                &serde_json::to_string(&outcome)?[1..]
+                &serde_json::to_string(&report)?[1..]
             ))?;
         } else {
-            (outcome.lines().iter())
+            (report.lines().iter())
                 .try_for_each(|line| output::line(one_line(&format!("{id}: {line}"))))?;
         }
-        match outcome.error.take() {
+        match report.error.take() {
             Some(cause) if ids.len() == 1 => bail!(cause),
             Some(cause) => {
                 eprintln!("error: {}", one_line(&cause));
                 failed += 1;
             }
-            None => wrong += usize::from(!outcome.is_right()),
+            None => wrong += usize::from(!report.is_right()),
         }
     }
     ensure!(
@@ -212,8 +212,8 @@ fn in_order(client: &Client) -> Result<Vec<String>, ClientError> {
     Ok(ids)
 }
 
-fn verify_one(client: &Client, args: &Verify, outcome: &mut Outcome) -> anyhow::Result<()> {
-    let id = outcome.cq.clone();
+fn verify_one(client: &Client, args: &Verify, report: &mut Report) -> anyhow::Result<()> {
+    let id = report.cq.clone();
     let mut request = engine::Verify {
         id: id.clone(),
         from: args.from.clone(),
@@ -224,14 +224,14 @@ fn verify_one(client: &Client, args: &Verify, outcome: &mut Outcome) -> anyhow::
     compare(client, &request, |step| {
         let local = LocalTime::new(&step.zone, step.precision)?;
         match args.listing.json {
-            true => print_json(step, outcome.wrong_rows)?,
+            true => print_json(step, report.wrong_rows)?,
             false => print_text(&id, step, &local)?,
         }
-        outcome.add(step);
-        outcome.local = Some(local);
+        report.add(step);
+        report.local = Some(local);
         Ok(())
     })?;
-    let Some(wrong) = outcome.wrong.clone().filter(|_| args.repair) else {
+    let Some(wrong) = report.wrong.clone().filter(|_| args.repair) else {
         return Ok(());
     };
     let settled = loop {
@@ -244,7 +244,7 @@ fn verify_one(client: &Client, args: &Verify, outcome: &mut Outcome) -> anyhow::
         }
         sleep(SETTLE_INTERVAL);
     };
-    (outcome.held, outcome.followers) = (settled.held, settled.followers);
+    (report.held, report.followers) = (settled.held, settled.followers);
     // Only the rows themselves show that they were repaired.
     (request.from, request.to) = (
         Some(wrong.start.0.to_string()),
@@ -256,7 +256,7 @@ fn verify_one(client: &Client, args: &Verify, outcome: &mut Outcome) -> anyhow::
         left += step.findings.len() as u64;
         Ok(())
     })?;
-    outcome.unrepaired = Some(left);
+    report.unrepaired = Some(left);
     Ok(())
 }
 

@@ -124,7 +124,7 @@ impl SqlPort {
             }
         };
         let login = state.login();
-        let audit = Audit::of(&command, login.as_ref());
+        let audit = Audit::of(&command, login.as_ref().map(|login| &*login.user));
         if !self.needs_shim(&command) {
             let mistake = match &command {
                 Command::Create(create) => create.mistake_in_body(),

@@ -2,7 +2,6 @@
 
 use tracing::info;
 
-use super::login::Login;
 use crate::proxy::port::Restate;
 use crate::sql::wrapper::Wrapped;
 use crate::sql::{Command, IfExists, ReadError};
@@ -53,7 +52,7 @@ pub(super) struct Audit {
 }
 
 impl Audit {
-    pub(super) fn of(command: &Command, login: Option<&Login>) -> Self {
+    pub(super) fn of(command: &Command, user: Option<&str>) -> Self {
         let (statement, cq, changes) = match command {
             Command::Create(create) if create.if_exists() == IfExists::Replace => {
                 ("CREATE OR REPLACE CQ", Some(create.id()), true)
@@ -70,7 +69,7 @@ impl Audit {
             Command::Show { .. } | Command::ShowDetails => ("SHOW CQS", None, false),
         };
         Self {
-            user: login.map(|login| login.user.clone()),
+            user: user.map(str::to_owned),
             statement,
             cq: cq.map(|id| id[..id.floor_char_boundary(LOGGED_ID_BYTES_MAX)].to_owned()),
             changes,
