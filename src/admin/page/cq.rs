@@ -4,7 +4,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use maud::{Markup, html};
 
-use super::{Html, Parameters, Shim, address, ask, calendar, class, document, link, text};
+use super::{Html, Parameters, Shim, address, ask, calendar, class, document, text};
 use crate::admin::words::{self, LocalTime, Tone};
 use crate::cq::{Run, RunResult, printable};
 use crate::engine::{CqStatus, Details, DetailsQuery, Edge, Refusal, Request};
