@@ -1,4 +1,4 @@
-//! The settable clock and the crash points, by which tests steer the program.
+//! The settable clock, crash points and limits, by which tests steer the program.
 
 use std::env;
 use std::ffi::OsString;
@@ -28,6 +28,14 @@ pub fn crash_point(name: &str) {
     if variable("CQ_SHIM_TEST_CRASH").is_some_and(|at| at == name) {
         std::process::abort();
     }
+}
+
+/// A lower limit for the change log, from `CQ_SHIM_TEST_LOG_BYTES_MAX`.
+pub fn log_bytes_max() -> Option<u64> {
+    variable("CQ_SHIM_TEST_LOG_BYTES_MAX")?
+        .to_str()?
+        .parse()
+        .ok()
 }
 
 /// Inlined, so that a release build doesn't even hold the names. `.ci/package` checks that.

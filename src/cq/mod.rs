@@ -14,6 +14,7 @@ mod model;
 mod pattern;
 mod plan;
 mod ranges;
+mod row_periods;
 mod shape;
 mod steering;
 #[cfg(test)]
@@ -41,6 +42,7 @@ pub(crate) use pattern::{ANY_LEVELS, is_wildcard};
 pub use pattern::{Footprint, Pattern};
 pub use plan::Call;
 pub use ranges::{ALL_TIME, Ranges, TimeRange, overlap};
+pub use row_periods::RowPeriods;
 pub use shape::Shape;
 pub use steering::{AFTER_MAX, DELAY_MS_MAX, Steering, find_cycle};
 pub use text::printable;

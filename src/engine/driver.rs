@@ -17,14 +17,15 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::change_log::ChangeLog;
 use super::checks::{CheckError, Checker, Found, Sql};
 use super::clock::{Clock, Now};
 use super::core::{Action, Caller, CheckId, Core, Event, Settings};
 use super::nodes::Ticket;
 use super::{Refusal, Reply, Request};
 use crate::calendar::Precision;
-use crate::iotdb::{Cluster, DataNodes, Outcome, Owner, ReadError, Survey};
-use crate::store::{Store, StoreError, Write};
+use crate::iotdb::{Cluster, DataNodes, Outcome, Owner, Privilege, ReadError, Survey};
+use crate::store::{LogUsage, Store, StoreError, Write};
 use crate::test_hooks::crash_point;
 use crate::wire::{Endpoint, TExecuteCQ};
 
@@ -42,6 +43,9 @@ pub trait Iotdb: Send + Sync {
 
     /// Succeeds only on the processes that the latest [`DataNodes`] knew.
     async fn flush(&self, targets: &[String]) -> Result<(), String>;
+
+    /// The patterns on which a user has READ_DATA.
+    async fn readable(&self, user: &str) -> Result<Vec<String>, String>;
 }
 
 #[async_trait]
@@ -56,6 +60,10 @@ impl Iotdb for Cluster {
 
     async fn flush(&self, targets: &[String]) -> Result<(), String> {
         self.flush(targets).await
+    }
+
+    async fn readable(&self, user: &str) -> Result<Vec<String>, String> {
+        self.grants(user, Privilege::ReadData).await
     }
 }
 
@@ -78,6 +86,7 @@ pub struct Vitals {
     pub cq_count: usize,
     /// Why progress can't be written at present.
     pub write_error: Option<String>,
+    pub log: LogUsage,
 }
 
 /// A handle on the engine of one term.
@@ -85,6 +94,7 @@ pub struct Vitals {
 pub struct Engine {
     requests: mpsc::Sender<(Request, Caller)>,
     store: Arc<dyn Store>,
+    change_log: ChangeLog,
     pub vitals: watch::Receiver<Vitals>,
 }
 
@@ -105,6 +115,12 @@ impl Engine {
             uptime: Duration::ZERO,
         };
         let (sender, requests) = mpsc::channel(REQUESTS_MAX);
+        let change_log = ChangeLog {
+            log: store.log().clone(),
+            precision,
+            clock: Arc::clone(&surroundings.clock),
+            iotdb: Arc::clone(&surroundings.iotdb),
+        };
         let driver = Driver {
             core: Core::new(
                 surroundings.settings,
@@ -130,13 +146,51 @@ impl Engine {
         let engine = Self {
             requests: sender,
             store,
+            change_log,
             vitals: driver.vitals.subscribe(),
         };
         Ok((engine, driver))
     }
 
     /// Safe to drop. A request that has not been decided by then is not carried out.
-    pub async fn submit(&self, request: Request) -> Result<Reply, Refusal> {
+    pub async fn submit(&self, mut request: Request) -> Result<Reply, Refusal> {
+        let change_log = &self.change_log;
+        match &mut request {
+            Request::Changes(query) => {
+                let zone = self.zone_of(Some(&query.id)).await?;
+                return Ok(change_log.changes(query, zone).await?.into());
+            }
+            Request::TrimLog(trim) => {
+                let zone = self.zone_of(trim.id.as_ref()).await?;
+                return Ok(change_log.trim(trim, zone).await?.into());
+            }
+            Request::ExportLog(after) => return Ok(change_log.log.export(*after).await?.into()),
+            Request::ImportLog(batch) => {
+                return Ok(change_log.log.import(std::mem::take(batch)).await?.into());
+            }
+            Request::PlanBackfill(backfill)
+            | Request::Backfill(backfill, _)
+            | Request::StartBackfill(backfill) => change_log.complete_undo(backfill).await?,
+            _ => {}
+        }
+        let mut reply = self.ask_core(request).await?;
+        if let Reply::Summary(summary) = &mut reply {
+            summary.log = self.store.log_usage();
+        }
+        Ok(reply)
+    }
+
+    /// `None` for a CQ that is gone or damaged.
+    async fn zone_of(&self, id: Option<&String>) -> Result<Option<String>, Refusal> {
+        let Some(id) = id else { return Ok(None) };
+        match self.ask_core(Request::Status(id.clone())).await {
+            Ok(Reply::Cq(cq)) => Ok(Some(cq.zone).filter(|zone| !zone.is_empty())),
+            Err(stopped @ Refusal::NotLeading(_)) => Err(stopped),
+            _ => Ok(None),
+        }
+    }
+
+    async fn ask_core(&self, request: Request) -> Result<Reply, Refusal> {
         let stopped = || Refusal::NotLeading("this shim no longer leads".to_owned());
         let (caller, reply) = oneshot::channel();
         self.requests
@@ -175,6 +229,7 @@ impl Driver {
         let store = Arc::clone(&self.store);
         let mut deposed = store.deposed();
         let mut stop = std::pin::pin!(stop.cancelled().fuse());
+        let mut log_usage = store.log().watch_usage();
         let mut give_up_at = None;
         self.surroundings.data_nodes.mark_changed();
         loop {
@@ -208,6 +263,10 @@ impl Driver {
                     self.check_aborts.remove(&id);
                     Event::Checked(id, Box::new(result))
                 }
+                Ok(()) = log_usage.changed() => {
+                    self.publish();
+                    continue;
+                }
                 () = sleep(self.core.sleep(now)) => continue,
             };
             let is_write = matches!(event, Event::Written(_));
@@ -229,6 +288,7 @@ impl Driver {
         let vitals = Vitals {
             cq_count: self.core.count(),
             write_error: self.core.write_error().cloned(),
+            log: self.store.log_usage(),
         };
         (self.vitals).send_if_modified(|old| std::mem::replace(old, vitals.clone()) != vitals);
     }

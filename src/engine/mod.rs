@@ -1,6 +1,7 @@
 //! Decides everything about CQs: a core without I/O, and a driver that carries out its actions.
 
 mod advice;
+mod change_log;
 mod checks;
 mod clock;
 mod core;
@@ -15,6 +16,7 @@ mod request;
 mod verification;
 
 pub use self::advice::{Edge, describe_gap, describe_past};
+pub use self::change_log::{ChangeOutcome, Changes, LoggedChange};
 pub use self::checks::Sql;
 pub use self::clock::{Clock, SystemClock};
 pub use self::core::{Settings, show_bytes};

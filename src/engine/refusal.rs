@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cq::State;
 use crate::iotdb::ClusterError;
+use crate::store::StoreError;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
@@ -65,6 +66,15 @@ pub enum Refusal {
 impl From<ClusterError> for Refusal {
     fn from(error: ClusterError) -> Self {
         Self::Cluster(error.to_string())
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Deposed(_) => Self::NotLeading(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::calendar::{Occurrence, Precision, Span, Timestamp};
 use crate::cq::{
     Backfill, BackfillState, PeriodState, Policy, Reason, Run, State, Tally, TimeRange,
 };
+use crate::store::LogUsage;
 
 /// The one judgement of a CQ that every command, page and metric shows. The worst comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -341,4 +342,6 @@ pub struct Summary {
     pub lag_ms_max: u64,
     /// The first few of those that aren't well, by health and then by lag.
     pub worst: Vec<CqStatus>,
+    /// The size of the change log, and its limit.
+    pub log: LogUsage,
 }

@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    BackfillEvent, BackfillPlan, CqHistory, CqStatus, Details, Health, Listed, Neighbours,
+    BackfillEvent, BackfillPlan, Changes, CqHistory, CqStatus, Details, Health, Listed, Neighbours,
     Overview, Settle, Settling, Summary, Verified, Verify,
 };
 use crate::calendar::Timestamp;
 use crate::cq::{Definition, Entry, State, TimeRange, Token};
 use crate::sql::Options;
+use crate::store::{LogBatch, Trimmed};
 
 /// Each says what its reply is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +68,14 @@ pub enum Request {
     States(Vec<String>),
     /// `Vec<`[`Entry`]`>`, sorted by id.
     Entries,
+    /// [`Changes`].
+    Changes(ChangesQuery),
+    /// [`Trimmed`].
+    TrimLog(TrimLog),
+    /// The log's pages after this one, for a backup. [`LogBatch`].
+    ExportLog(Option<u64>),
+    /// Adds those that the log lacks. `()`.
+    ImportLog(LogBatch),
 }
 
 /// What a request waits for before it is decided.
@@ -97,6 +106,8 @@ impl Request {
             | Self::Pause(_)
             | Self::Acknowledge(_)
             | Self::CancelBackfills(_)
+            | Self::TrimLog(_)
+            | Self::ImportLog(_)
             | Self::Watch(_)
             | Self::Leave(_) => Needs::Turn,
             Self::Show
@@ -109,6 +120,8 @@ impl Request {
             | Self::Settle(_)
             | Self::Neighbours(_)
             | Self::States(_)
+            | Self::Changes(_)
+            | Self::ExportLog(_)
             | Self::Entries => Needs::Nothing,
         }
     }
@@ -159,6 +172,9 @@ replies! {
     Neighbours(Neighbours),
     States(Vec<(String, State)>),
     Entries(Vec<Entry>),
+    Changes(Changes),
+    Trimmed(Trimmed),
+    LogBatch(LogBatch),
 }
 
 /// One CREATE statement, however many attempts it takes to reach a leader.
@@ -289,6 +305,31 @@ pub struct BackfillRequest {
 pub struct Query {
     pub id: String,
     pub query_body: String,
+}
+
+/// The changes to the periods that overlap a range. Times are read in the CQ's zone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChangesQuery {
+    /// It may have been dropped.
+    pub id: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+    pub revision: Option<u64>,
+    /// The `next` of the reply before.
+    pub after: Option<u64>,
+    /// An IoTDB user, who needs READ_DATA on every series in the reply.
+    pub viewer: Option<String>,
+}
+
+/// Removes the revisions that were logged before a time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TrimLog {
+    /// Only this CQ's.
+    pub id: Option<String>,
+    /// It is read in the CQ's zone, and without a CQ in UTC.
+    pub before: String,
 }
 
 /// One watcher of one backfill.

@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::log::{Log, LogPage, LogQuery, LogUsage};
 use crate::calendar::Precision;
-use crate::cq::{Entry, History, Progress};
+use crate::cq::{Entry, History, LogEntry, Progress};
 
 /// The cluster that a catalog belongs to, for good.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ pub enum Write {
     Histories(Vec<(String, History)>),
 }
 
-/// All that a catalog holds.
+/// All that a catalog holds, but for the entries of its change log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     /// Sorted by id.
@@ -45,6 +46,8 @@ pub struct Contents {
     pub damaged: BTreeMap<String, String>,
     /// One that can't be read is left out, and is no reason not to run its CQ.
     pub histories: BTreeMap<String, History>,
+    /// The highest number of a revision that was ever logged, also if it has been trimmed.
+    pub last_revision: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -77,6 +80,21 @@ pub trait Store: Send + Sync {
     async fn load(&self) -> Result<Contents, StoreError>;
 
     async fn write(&self, write: Write) -> Result<(), StoreError>;
+
+    fn log(&self) -> &Log;
+
+    /// May be called while a `write` is under way. It fails if the log is at its limit.
+    async fn append_log(&self, entry: LogEntry) -> Result<(), StoreError> {
+        self.log().append(entry).await
+    }
+
+    async fn read_log(&self, query: LogQuery) -> Result<LogPage, StoreError> {
+        self.log().read(query).await
+    }
+
+    fn log_usage(&self) -> LogUsage {
+        self.log().usage()
+    }
 
     /// False from some time before another shim can lead. Asked before every call to a DataNode.
     fn holds_lease(&self) -> bool;

@@ -8,12 +8,10 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Contents, StoreError};
+use super::{Contents, StoreError, checksum};
 use crate::calendar::Index;
 use crate::cq::{Definition, Entry, History, Progress, State, Steering, Token};
 
-/// Eight hexadecimal digits and a space.
-const CHECKSUM_BYTES: usize = 9;
 /// Begins what stands in for a CQ that was damaged before a migration.
 const DAMAGED: &str = "damaged: ";
 
@@ -38,32 +36,13 @@ impl Part {
         }
     }
 
-    fn checksum(self, id: &str, json: &[u8]) -> [u8; CHECKSUM_BYTES] {
-        let mut crc = crc32fast::Hasher::new();
-        for bytes in [self.name().as_bytes(), b"/", id.as_bytes(), b" ", json] {
-            crc.update(bytes);
-        }
-        let crc = crc.finalize() as usize;
-        std::array::from_fn(|at| match at {
-            0..8 => b"0123456789abcdef"[(crc >> (28 - 4 * at)) & 15],
-            _ => b' ',
-        })
-    }
-
     /// The JSON in `stored`, provided that it is what was written for this id.
     pub fn verified<'a>(self, id: &str, stored: &'a [u8]) -> Option<&'a [u8]> {
-        let (checksum, json) = stored.split_at_checked(CHECKSUM_BYTES)?;
-        (checksum == self.checksum(id, json)).then_some(json)
+        checksum::verified(&[self.name(), "/", id], stored)
     }
 
     fn encode(self, id: &str, value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
-        let mut stored = Vec::with_capacity(256);
-        stored.resize(CHECKSUM_BYTES, 0);
-        serde_json::to_writer(&mut stored, value)
-            .map_err(|error| StoreError::Failed(error.to_string()))?;
-        let (checksum, json) = stored.split_at_mut(CHECKSUM_BYTES);
-        checksum.copy_from_slice(&self.checksum(id, json));
-        Ok(stored)
+        checksum::seal(&[self.name(), "/", id], value)
     }
 
     fn decode<T: DeserializeOwned>(self, id: &str, stored: &[u8]) -> Result<T, String> {
@@ -195,6 +174,7 @@ impl Loader {
             entries: self.entries,
             damaged,
             histories: self.histories,
+            last_revision: 0,
         }
     }
 

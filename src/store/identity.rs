@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::{Binding, StoreError};
 
 /// The format that this release writes, in both stores. It migrates the ones before.
-pub(super) const FORMAT: i64 = 2;
+pub(super) const FORMAT: i64 = 3;
 
 /// Written by the first `bind` and never changed. Both stores keep it as JSON.
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Where the catalog is kept: SQLite for one host, etcd for several.
 
+mod checksum;
 mod contract;
 mod documents;
 #[cfg(feature = "etcd")]
@@ -8,6 +9,7 @@ mod etcd_options;
 mod format_1;
 mod identity;
 mod lock;
+mod log;
 mod sqlite;
 mod term_end;
 
@@ -18,4 +20,7 @@ pub use etcd_options::EtcdOptions;
 #[cfg(not(feature = "etcd"))]
 pub use etcd_options::without_etcd::open_etcd;
 pub use lock::{DataDirLock, LockError};
+#[cfg(feature = "testing")]
+pub use log::{Column, Commit, LOG_BYTES_MAX, LogPage, LogStorage, MemoryLog};
+pub use log::{Log, LogBatch, LogQuery, LogUsage, Trimmed};
 pub use sqlite::{SqliteBackend, read_offline};

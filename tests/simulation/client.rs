@@ -19,6 +19,10 @@ macro_rules! requests {
         fn name(request: &Request) -> &'static str {
             match request {
                 $(Request::$variant { .. } => stringify!($variant),)*
+                Request::Changes(_)
+                | Request::TrimLog(_)
+                | Request::ExportLog(_)
+                | Request::ImportLog(_) => "a request that the store answers",
             }
         }
     };

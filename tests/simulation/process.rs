@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use iotdb_cq_shim::internals::cq::Ttl;
 use iotdb_cq_shim::internals::engine::Iotdb;
 use iotdb_cq_shim::internals::iotdb::{DataNodes, Outcome, Owner, Readable, Survey, User};
-use iotdb_cq_shim::internals::store::{Contents, Store, StoreError, Write};
+use iotdb_cq_shim::internals::store::{Contents, Log, Store, StoreError, Write};
 use iotdb_cq_shim::internals::wire::{Endpoint, TExecuteCQ};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -20,6 +20,7 @@ use crate::world::{self, Shared};
 pub struct Process {
     pub world: Shared,
     pub term: u32,
+    pub log: Log,
     /// Everything that the process does ends with this.
     pub killed: CancellationToken,
     pub deposed: CancellationToken,
@@ -50,8 +51,10 @@ impl Process {
 #[async_trait]
 impl Store for Process {
     async fn load(&self) -> Result<Contents, StoreError> {
+        let last_revision = self.log.last_revision().await?;
         let world = self.world.lock();
         Ok(Contents {
+            last_revision,
             entries: world.stored.values().cloned().collect(),
             histories: world.histories.clone(),
             ..Contents::default()
@@ -89,6 +92,10 @@ impl Store for Process {
             true => Err(self.depose("no reply")),
             false => Ok(()),
         }
+    }
+
+    fn log(&self) -> &Log {
+        &self.log
     }
 
     fn holds_lease(&self) -> bool {
@@ -192,6 +199,10 @@ impl Iotdb for Process {
         }
         self.world.delay(500).await;
         Ok(())
+    }
+
+    async fn readable(&self, _user: &str) -> Result<Vec<String>, String> {
+        Ok(vec!["root.**".to_owned()])
     }
 }
 

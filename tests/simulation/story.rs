@@ -9,6 +9,7 @@ use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::cq::Entry;
 use iotdb_cq_shim::internals::engine::{Engine, Request, Settings, Sql, Surroundings};
 use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
+use iotdb_cq_shim::internals::store::Log;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -160,7 +161,9 @@ impl Story {
             world.excuse_early_rows();
             (world.term, world.rng.u64(..), world.restarts)
         };
+        let log = Log::new(self.world.lock().change_log.clone());
         let process = Arc::new(Process {
+            log,
             world: self.world.clone(),
             term,
             killed: CancellationToken::new(),

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use iotdb_cq_shim::internals::cq::{Entry, History};
 use iotdb_cq_shim::internals::engine::Clock;
+use iotdb_cq_shim::internals::store::MemoryLog;
 use tokio::time::Instant;
 
 use crate::cqs::{Caller, Cq};
@@ -38,6 +39,7 @@ pub struct World {
     pub kinds: [Kind; 4],
     pub stored: BTreeMap<String, Entry>,
     pub histories: BTreeMap<String, History>,
+    pub change_log: MemoryLog,
     /// Only this term's writes pass the store's fence.
     pub term: u32,
     pub cqs: Vec<Cq>,
@@ -84,6 +86,7 @@ impl Shared {
             rng,
             stored: BTreeMap::new(),
             histories: BTreeMap::new(),
+            change_log: MemoryLog::default(),
             term: 0,
             cqs: Vec::new(),
             callers: Vec::new(),

@@ -46,6 +46,10 @@ impl Iotdb for Tally {
     async fn flush(&self, _: &[String]) -> Result<(), String> {
         Ok(())
     }
+
+    async fn readable(&self, _: &str) -> Result<Vec<String>, String> {
+        Ok(vec!["root.**".to_owned()])
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -41,6 +41,18 @@ macro_rules! contract_tests {
             a_damaged_cq_is_reported_alone_and_can_be_removed
             a_damaged_history_is_left_out_and_none_passes_to_a_namesake
         );
+        contract_tests!(@each [$(#[$attribute])?] $place; log:
+            the_log_outlives_its_cq_and_its_term
+            floats_come_back_bit_for_bit
+            a_search_finds_a_cq_a_revision_and_periods
+            a_large_entry_is_split_and_read_in_parts
+            appends_go_beside_writes_and_each_other
+            an_append_that_is_given_up_leaves_the_term_whole
+            a_trim_removes_whole_revisions_and_keeps_the_last_number
+            an_import_adds_only_the_pages_that_the_log_lacks
+            a_damaged_page_is_reported_and_hides_nothing_else
+            a_year_of_hours_for_200_meters_is_compact
+        );
     };
     (@each $attribute:tt $place:expr; $module:ident: $($case:ident)*) => {
         $(contract_tests!(@one $attribute $place; $module $case);)*

@@ -10,6 +10,8 @@ mod child;
 mod contract;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod log;
+mod log_samples;
 mod parts;
 mod samples;
 mod sqlite;

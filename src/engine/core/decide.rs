@@ -77,6 +77,12 @@ impl Core {
             Request::Neighbours(query) => reply(self.neighbours(query)?),
             Request::States(ids) => reply(self.states(ids)),
             Request::Entries => reply(self.entries()?),
+            Request::Changes(_)
+            | Request::TrimLog(_)
+            | Request::ExportLog(_)
+            | Request::ImportLog(_) => {
+                return Err(Refusal::invalid("only the store has the change log"));
+            }
         })
     }
 

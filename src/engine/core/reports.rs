@@ -113,6 +113,7 @@ impl Core {
             upstream_gone: running.filter_map(|job| self.gone(job).next()).count(),
             totals: self.journal.totals,
             lag_ms_max,
+            log: Default::default(),
             worst: worst
                 .filter_map(|(.., id)| self.status_of(id, now))
                 .collect(),

@@ -9,9 +9,10 @@ use super::batches::Cost;
 use crate::store::StoreError;
 use crate::store::documents::Part;
 use crate::store::identity::{FORMAT, Identity, check_format};
+use crate::store::log::Column;
 
-/// Keeps the keys apart from those of format 1, which a migration leaves as they are.
-const FOLDER: &str = "format-2";
+/// Keeps the keys apart from those of earlier formats, which a migration leaves as they are.
+const FOLDER: &str = "format-3";
 /// What an operation adds to its key and value.
 const FRAMING_BYTES: usize = 32;
 
@@ -58,6 +59,23 @@ impl Layout {
 
     pub fn key(&self, part: Part, id: &str) -> String {
         format!("{}{FOLDER}/{}/{id}", self.prefix, part.name())
+    }
+
+    /// All keys of this format, but for the catalog's and the leader's.
+    pub fn folder(&self) -> String {
+        format!("{}{FOLDER}/", self.prefix)
+    }
+
+    pub fn log_totals(&self) -> String {
+        format!("{}{FOLDER}/log/totals", self.prefix)
+    }
+
+    pub fn log_key(&self, column: Column, number: u64) -> String {
+        let column = match column {
+            Column::Head => "head",
+            Column::Page => "page",
+        };
+        format!("{}{FOLDER}/log/{column}/{number:020}", self.prefix)
     }
 
     /// Returns the catalog's format too.

@@ -1,4 +1,4 @@
-//! From format 1 to format 2, under the lease.
+//! From an earlier format, under the lease.
 //!
 //! The new keys are written beside the old ones, which stay as the copy to go back with. Nothing
 //! reads them until the last transaction changes the format, so any leader can start again.
@@ -14,41 +14,86 @@ use super::term::Term;
 use crate::calendar::Precision;
 use crate::store::documents::{self, Part};
 use crate::store::format_1::Parts;
+use crate::store::identity::FORMAT;
 use crate::store::{Contents, StoreError};
 
-/// Keeps the value that the catalog key had.
-const COPY_KEY: &str = "catalog.format-1";
+impl Term {
+    pub async fn migrate_once(&self) -> Result<(), StoreError> {
+        self.lease.check()?;
+        let migrate = || run_if_due(self);
+        self.migrated.get_or_try_init(migrate).await.copied()
+    }
+}
 
-pub(super) async fn run_if_due(term: &Term) -> Result<(), StoreError> {
+async fn run_if_due(term: &Term) -> Result<(), StoreError> {
     let layout = &term.layout;
     let Some(old) = term.members.get(&layout.catalog()).await? else {
         return Ok(());
     };
-    let (identity, 1) = layout.read_identity(old.value())? else {
+    let (identity, from) = layout.read_identity(old.value())?;
+    if from == FORMAT {
         return Ok(());
-    };
-    let contents = load_format_1(term, identity.cluster.precision).await?;
-
-    // What an attempt that was cut short, or an upgrade that was taken back, has left.
-    for part in Part::ALL {
-        let folder = Some(DeleteOptions::new().with_prefix());
-        let delete = TxnOp::delete(layout.key(part, ""), folder);
-        term.write(vec![delete]).await?;
     }
+    // What an attempt that was cut short, or an upgrade that was taken back, has left.
+    let all = Some(DeleteOptions::new().with_prefix());
+    term.write(vec![TxnOp::delete(layout.folder(), all)])
+        .await?;
     let mut batcher = Batcher::new(term);
-    for (part, id, stored) in documents::all(&contents) {
-        let stored = stored?;
-        let cost = layout.cost(id, 1, stored.len());
-        batcher.push([layout.put(part, id, stored)], cost).await?;
+    match from {
+        1 => rewrite_format_1(term, identity.cluster.precision, &mut batcher).await?,
+        _ => copy_format_2(term, &mut batcher).await?,
     }
     batcher.flush().await?;
+    let copy = layout.under_prefix(&format!("catalog.format-{from}"));
     term.write(vec![
-        TxnOp::delete(layout.import(), None),
-        TxnOp::put(layout.under_prefix(COPY_KEY), old.value(), None),
+        TxnOp::put(copy, old.value(), None),
         TxnOp::put(layout.catalog(), write_identity(identity)?, None),
     ])
     .await?;
-    tracing::info!("migrated the catalog from format 1, and kept its keys");
+    tracing::info!("migrated the catalog from format {from}, and kept its keys");
+    Ok(())
+}
+
+/// Its parts are valid as they are, so they are copied unread, with any damage that they have.
+async fn copy_format_2(term: &Term, batcher: &mut Batcher<'_>) -> Result<(), StoreError> {
+    let layout = &term.layout;
+    let folder = |part: Part| layout.under_prefix(&format!("format-2/{}/", part.name()));
+    let view = View::with_import_key(term, layout.under_prefix("format-2/import")).await?;
+    let cuts = view.cuts(&folder(Part::Progress)).await?;
+    for part in Part::ALL {
+        let (folder, mut puts) = (folder(part), Vec::new());
+        view.scan(&folder, &cuts, GetOptions::new(), |id, stored| {
+            if part == Part::History || !view.is_staged(stored) {
+                let key = [
+                    layout.key(part, "").as_bytes(),
+                    &stored.key()[folder.len()..],
+                ]
+                .concat();
+                let cost = layout.cost(id, 1, stored.value().len());
+                puts.push((TxnOp::put(key, stored.value(), None), cost));
+            }
+        })
+        .await?;
+        for (put, cost) in puts {
+            batcher.push([put], cost).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn rewrite_format_1(
+    term: &Term,
+    precision: Precision,
+    batcher: &mut Batcher<'_>,
+) -> Result<(), StoreError> {
+    let contents = load_format_1(term, precision).await?;
+    for (part, id, stored) in documents::all(&contents) {
+        let stored = stored?;
+        let cost = term.layout.cost(id, 1, stored.len());
+        batcher
+            .push([term.layout.put(part, id, stored)], cost)
+            .await?;
+    }
     Ok(())
 }
 

@@ -11,6 +11,7 @@ mod insert;
 mod layout;
 mod lease;
 mod load;
+mod log;
 mod members;
 mod migration;
 mod store;
@@ -132,6 +133,7 @@ impl Backend for EtcdBackend {
                     members: Arc::clone(&self.members),
                     layout: self.layout.clone(),
                     lease,
+                    migrated: tokio::sync::OnceCell::new(),
                 };
                 return Ok(Arc::new(EtcdStore::new(term)));
             }

@@ -1,39 +1,34 @@
 //! The store's operations as fenced transactions.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use etcd_client::{Txn, TxnOp};
-use tokio::sync::OnceCell;
 
 use super::batcher::Batcher;
 use super::insert::{Encoded, Inserter};
 use super::load::View;
-use super::migration;
+use super::log::LogKeys;
 use super::term::Term;
 use crate::cq::{Entry, Progress};
 use crate::store::documents::{self, Part};
-use crate::store::{Contents, Store, StoreError, Write};
+use crate::store::{Contents, Log, Store, StoreError, Write};
 
 pub(super) struct EtcdStore {
-    term: Term,
+    term: Arc<Term>,
     inserter: Inserter,
-    migrated: OnceCell<()>,
+    log: Log,
 }
 
 impl EtcdStore {
     pub fn new(term: Term) -> Self {
+        let term = Arc::new(term);
         Self {
+            log: Log::new(LogKeys(Arc::clone(&term))),
             term,
             inserter: Inserter::default(),
-            migrated: OnceCell::new(),
         }
-    }
-
-    async fn migrate_once(&self) -> Result<(), StoreError> {
-        self.term.lease.check()?;
-        let migrate = || migration::run_if_due(&self.term);
-        self.migrated.get_or_try_init(migrate).await.copied()
     }
 
     async fn update(&self, entry: &Entry) -> Result<(), StoreError> {
@@ -102,12 +97,15 @@ impl EtcdStore {
 #[async_trait]
 impl Store for EtcdStore {
     async fn load(&self) -> Result<Contents, StoreError> {
-        self.migrate_once().await?;
-        View::now(&self.term).await?.contents().await
+        self.term.migrate_once().await?;
+        Ok(Contents {
+            last_revision: self.log.last_revision().await?,
+            ..View::now(&self.term).await?.contents().await?
+        })
     }
 
     async fn write(&self, write: Write) -> Result<(), StoreError> {
-        self.migrate_once().await?;
+        self.term.migrate_once().await?;
         let mut batcher = Batcher::new(&self.term);
         match &write {
             Write::Insert(entries) => self.inserter.insert(&self.term, entries).await,
@@ -123,6 +121,10 @@ impl Store for EtcdStore {
             }
         }?;
         batcher.flush().await
+    }
+
+    fn log(&self) -> &Log {
+        &self.log
     }
 
     fn holds_lease(&self) -> bool {

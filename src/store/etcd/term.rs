@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse};
+use tokio::sync::OnceCell;
 
 use super::fault::Fault;
 use super::layout::Layout;
@@ -15,6 +16,7 @@ pub(super) struct Term {
     pub members: Arc<Members>,
     pub layout: Layout,
     pub lease: Lease,
+    pub migrated: OnceCell<()>,
 }
 
 impl Term {

@@ -9,6 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction};
 
 use super::fault::Fault;
+use super::log::LOG_TABLES;
 use super::migration;
 use super::presence::{Change, Stamp, lost};
 use super::rows::{IDENTITY_TABLE, PART_TABLES};
@@ -71,13 +72,10 @@ impl CatalogFile {
         self.connected(|connection| commit(connection, work))
     }
 
-    /// Brings a file of format 1 up to date. Blocks.
+    /// Brings a file of an earlier format up to date. Blocks.
     pub fn migrate(&mut self) -> Result<(), StoreError> {
         let directory = self.directory.clone();
-        self.connected(|connection| match migration::is_due(connection)? {
-            true => migration::run(connection, &directory),
-            false => Ok(()),
-        })
+        self.connected(|connection| migration::run_if_due(connection, &directory))
     }
 
     /// Succeeds only if the file is in its place both before and after `work`.
@@ -206,7 +204,7 @@ impl CatalogFile {
             Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.execute_batch(SETTINGS)?;
         // A read opens the log.
-        migration::is_due(&connection)?;
+        migration::format(&connection)?;
         self.stamp = Some(Stamp::of(&self.path)?);
         self.log_stamp = Stamp::of(&self.log_path).ok();
         Ok(connection)
@@ -238,6 +236,7 @@ impl CatalogFile {
              PRAGMA user_version = {FORMAT};
              {IDENTITY_TABLE}
              {PART_TABLES}
+             {LOG_TABLES}
              COMMIT;"
         ))?;
         draft.persist_noclobber(&self.path).map_err(|e| e.error)?;

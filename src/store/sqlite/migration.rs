@@ -1,4 +1,4 @@
-//! From format 1 to format 2: first a copy to go back with, then one transaction.
+//! From an earlier format: first a copy to go back with, then one transaction.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,41 +10,56 @@ use rusqlite::{Connection, Row, Transaction};
 use serde_json::json;
 
 use super::fault::Fault;
+use super::log::LOG_TABLES;
 use super::rows::{self, PART_TABLES};
 use crate::calendar::Precision;
 use crate::store::format_1::Parts;
 use crate::store::identity::FORMAT;
 use crate::store::{Contents, documents};
 
-const COPY_NAME: &str = "catalog.format-1.sqlite";
-
-pub(super) fn is_due(db: &Connection) -> Result<bool, Fault> {
-    Ok(db.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? == 1)
+pub(super) fn format(db: &Connection) -> Result<i64, Fault> {
+    Ok(db.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
-pub(super) fn run(connection: &mut Connection, directory: &Path) -> Result<(), Fault> {
-    leave_copy(connection, directory)?;
+pub(super) fn run_if_due(connection: &mut Connection, directory: &Path) -> Result<(), Fault> {
+    let from = format(connection)?;
+    if from == FORMAT {
+        return Ok(());
+    }
+    let copy_name = format!("catalog.format-{from}.sqlite");
+    leave_copy(connection, directory, &copy_name)?;
     let db = connection.transaction()?;
-    let contents = load_format_1(&db)?;
+    // The parts of format 2 are valid as they are.
+    if from == 1 {
+        rewrite_format_1(&db)?;
+    }
+    db.execute_batch(&format!("{LOG_TABLES} PRAGMA user_version = {FORMAT};"))?;
+    db.commit()?;
+    let copy = directory.join(copy_name);
+    tracing::info!(
+        ?copy,
+        "migrated the catalog from format {from}, and kept a copy"
+    );
+    Ok(())
+}
+
+fn rewrite_format_1(db: &Transaction) -> Result<(), Fault> {
+    let contents = load_format_1(db)?;
     db.execute_batch(&format!(
         "DROP TABLE definitions;
          DROP TABLE progress;
          DROP TABLE histories;
-         {PART_TABLES}
-         PRAGMA user_version = {FORMAT};"
+         {PART_TABLES}"
     ))?;
     for (part, id, stored) in documents::all(&contents) {
-        rows::add(&db, part, id, &stored?)?;
+        rows::add(db, part, id, &stored?)?;
     }
-    db.commit()?;
-    let copy = directory.join(COPY_NAME);
-    tracing::info!(?copy, "migrated the catalog from format 1, and kept a copy");
     Ok(())
 }
 
 /// Replaces an earlier copy, since the old release may have run again after that was made.
-fn leave_copy(connection: &Connection, directory: &Path) -> Result<(), Fault> {
-    let with_suffix = |suffix| directory.join(format!("{COPY_NAME}{suffix}"));
+fn leave_copy(connection: &Connection, directory: &Path, name: &str) -> Result<(), Fault> {
+    let with_suffix = |suffix| directory.join(format!("{name}{suffix}"));
     let draft = with_suffix(".draft");
     // What a crash, or a look at an earlier copy, has left.
     for suffix in [".draft", ".draft-journal", "-wal", "-shm"] {

@@ -3,9 +3,11 @@
 mod checkpoint;
 mod fault;
 mod file;
+mod log;
 mod migration;
 mod presence;
 mod rows;
+mod term;
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -13,13 +15,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::Transaction;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use self::checkpoint::Checkpoint;
 use self::file::CatalogFile;
+use self::term::Term;
 use super::term_end::TermEnd;
-use super::{Backend, Binding, Contents, Store, StoreError, Write};
+use super::{Backend, Binding, Contents, Log, Store, StoreError, Write};
 
 /// How often a leader that writes nothing looks whether its file is still there.
 const PRESENCE_POLL: Duration = Duration::from_millis(500);
@@ -85,91 +87,62 @@ impl Backend for SqliteBackend {
 
     async fn lead(&self, _candidate: &str) -> Result<Arc<dyn Store>, StoreError> {
         self.with_file(CatalogFile::check_present).await?;
-        let end = TermEnd::default();
+        let term = Term::new(self.clone());
         Ok(Arc::new(SqliteStore {
-            backend: self.clone(),
-            _watching: self.watch(end.clone())?,
-            end,
-            migrated: OnceCell::new(),
-            checkpoint: Checkpoint::default(),
+            _watching: self.watch(term.end.clone())?,
+            log: Log::new(term.clone()),
+            term,
         }))
     }
 }
 
 struct SqliteStore {
-    backend: SqliteBackend,
+    term: Term,
+    log: Log,
     _watching: mpsc::Sender<()>,
-    end: TermEnd,
-    migrated: OnceCell<()>,
-    checkpoint: Checkpoint,
-}
-
-impl SqliteStore {
-    async fn in_term<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut CatalogFile) -> Result<T, StoreError> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let end = self.end.clone();
-        let fenced = move |file: &mut CatalogFile| {
-            // Checked at the head of the queue, so that nothing lands after a later term's load.
-            end.check()?;
-            let outcome = work(file);
-            if let Some(loss) = file.loss() {
-                end.declare(&loss.to_string());
-                end.check()?;
-            }
-            outcome
-        };
-        self.backend.with_file(fenced).await
-    }
-
-    async fn migrate_once(&self) -> Result<(), StoreError> {
-        let migrate = || self.in_term(CatalogFile::migrate);
-        self.migrated.get_or_try_init(migrate).await.copied()
-    }
 }
 
 #[async_trait]
 impl Store for SqliteStore {
     async fn load(&self) -> Result<Contents, StoreError> {
-        self.migrate_once().await?;
-        let load = |file: &mut CatalogFile| {
-            let contents = file.transact(rows::load)?;
-            if !contents.damaged.is_empty()
-                && let Err(cause) = file.transact(|db| rows::restore_order(db, &contents))
-            {
+        let mut contents = self.term.transact(rows::load).await?;
+        if !contents.damaged.is_empty() {
+            let ids = Vec::from_iter(contents.damaged.keys().cloned());
+            let restore = self.term.transact(move |db| rows::restore_order(db, &ids));
+            if let Err(cause) = restore.await {
                 tracing::warn!(%cause, "can't rebuild the tables of a damaged catalog");
             }
-            Ok(contents)
-        };
-        let contents = self.in_term(load).await?;
+        }
+        contents.last_revision = self.log.last_revision().await?;
         // The last process may have died before its checkpoint.
-        self.checkpoint.soon(&self.backend.file);
+        self.term.checkpoint_soon();
         Ok(contents)
     }
 
     async fn write(&self, write: Write) -> Result<(), StoreError> {
-        self.migrate_once().await?;
         // The loss of these would only repeat some runs.
         let is_routine = matches!(write, Write::Progress(_) | Write::Histories(_));
-        let write = move |file: &mut CatalogFile| file.transact(|db| rows::write(db, &write));
-        self.in_term(write).await?;
+        (self.term.transact(move |db| rows::write(db, &write))).await?;
         if !is_routine {
-            self.checkpoint.soon(&self.backend.file);
+            self.term.checkpoint_soon();
         }
         Ok(())
     }
 
+    fn log(&self) -> &Log {
+        &self.log
+    }
+
     fn holds_lease(&self) -> bool {
-        self.end.check().is_ok()
+        self.term.end.check().is_ok()
     }
 
     async fn deposed(&self) -> String {
-        self.end.cause().await
+        self.term.end.cause().await
     }
 
     async fn resign(&self) {
-        self.end.resign();
+        self.term.end.resign();
     }
 }
 
@@ -180,9 +153,9 @@ pub fn read_offline(data_dir: &Path) -> Result<Option<(Binding, Contents)>, Stor
         let Some(identity) = rows::identity(db)? else {
             return Ok(None);
         };
-        let contents = match migration::is_due(db)? {
-            true => migration::load_format_1(db)?,
-            false => rows::load(db)?,
+        let contents = match migration::format(db)? {
+            1 => migration::load_format_1(db)?,
+            _ => rows::load(db)?,
         };
         Ok(Some((identity.cluster, contents)))
     };

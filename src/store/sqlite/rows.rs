@@ -69,10 +69,15 @@ pub(super) fn bytes<'a>(row: &'a Row, column: usize) -> Option<&'a [u8]> {
 
 /// Writes every row again, if an id has changed where it lies. Until then SQLite can't find that
 /// row to delete it, and may miss its neighbours.
-pub(super) fn restore_order(db: &Transaction, contents: &Contents) -> Result<(), Fault> {
-    let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+pub(super) fn restore_order(db: &Transaction, damaged: &[String]) -> Result<(), Fault> {
+    let mut is_sound = true;
+    // One by one, which leaves the change log unread.
+    for part in Part::ALL {
+        let check = format!("PRAGMA integrity_check({})", part.name());
+        is_sound &= db.query_row(&check, [], |row| row.get::<_, String>(0))? == "ok";
+    }
     let is_garbled = |id: &String| id.contains(char::REPLACEMENT_CHARACTER);
-    if verdict == "ok" && !contents.damaged.keys().any(is_garbled) {
+    if is_sound && !damaged.iter().any(is_garbled) {
         return Ok(());
     }
     for part in Part::ALL {

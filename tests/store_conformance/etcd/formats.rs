@@ -91,7 +91,7 @@ async fn the_format_1_sample_opens_whole_and_leaves_a_copy_to_go_back_with() {
         store.resign().await;
         let keys = server.dump().await;
         // The old release refuses any number but 1.
-        assert!(keys[CATALOG_KEY].starts_with(r#"{"format":2,"#));
+        assert!(keys[CATALOG_KEY].starts_with(r#"{"format":3,"#));
 
         let copy = keys["/cq-shim/catalog.format-1"].clone();
         server.put_all([(CATALOG_KEY.into(), copy)]).await;

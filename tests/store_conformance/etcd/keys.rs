@@ -18,7 +18,7 @@ async fn a_newer_or_foreign_catalog_is_refused_and_left_untouched() {
     let server = Server::start();
     let (backend, mut client) = (server.open().await, server.client().await);
     for (value, cause) in [
-        (r#"{"format":3,"x":1}"#, "has format 3"),
+        (r#"{"format":4,"x":1}"#, "has format 4"),
         ("hi", "not a cq-shim catalog"),
     ] {
         client.put("/cq-shim/catalog", value, None).await.unwrap();
@@ -64,7 +64,7 @@ async fn a_flipped_bit_in_a_key_stops_no_other_cq() {
         store.write(insert(&all[..1])).await.unwrap();
         let value = server.part("cq", "cq000000").await;
         server.set_part("cq", "cq000000", None).await;
-        let key = [&b"/cq-shim/format-2/cq/cq00000"[..], &[b'0' ^ bit]].concat();
+        let key = [&b"/cq-shim/format-3/cq/cq00000"[..], &[b'0' ^ bit]].concat();
         server.client().await.put(key, value, None).await.unwrap();
         let loaded = store.load().await.unwrap();
         assert_eq!((&loaded.entries[..], loaded.damaged.len()), (&all[1..], 2));

@@ -15,6 +15,7 @@ use iotdb_cq_shim::internals::lab::{Etcd, Scratch, free_port};
 use iotdb_cq_shim::internals::store::{Backend, EtcdOptions, Store, StoreError, open_etcd};
 
 use crate::contract::Place;
+use crate::log::LogCells;
 use crate::parts::Parts;
 use crate::support::PATIENCE;
 
@@ -59,18 +60,31 @@ impl Server {
 
 impl Parts for Server {
     async fn part(&self, part: &str, id: &str) -> String {
-        self.dump().await[&format!("/cq-shim/format-2/{part}/{id}")].clone()
+        self.dump().await[&format!("/cq-shim/format-3/{part}/{id}")].clone()
     }
 
     async fn set_part(&self, part: &str, id: &str, value: Option<String>) {
         let (mut client, key) = (
             self.client().await,
-            format!("/cq-shim/format-2/{part}/{id}"),
+            format!("/cq-shim/format-3/{part}/{id}"),
         );
         match value {
             Some(value) => drop(client.put(key, value, None).await.unwrap()),
             None => drop(client.delete(key, None).await.unwrap()),
         }
+    }
+}
+
+impl LogCells for Server {
+    async fn change_cell(&self, column: &str, number: Option<u64>, change: fn(&mut Vec<u8>)) {
+        let number = number.map_or(String::new(), |number| format!("/{number:020}"));
+        let key = format!("/cq-shim/format-3/log/{column}{number}");
+        let mut client = self.client().await;
+        let mut bytes = client.get(&*key, None).await.unwrap().kvs()[0]
+            .value()
+            .to_vec();
+        change(&mut bytes);
+        client.put(key, bytes, None).await.unwrap();
     }
 }
 

@@ -87,7 +87,7 @@ async fn the_migration_leaves_a_copy_to_go_back_with() {
     assert_eq!(dump_format_1(&copy), sample);
     // The old release refuses any number but 1.
     let version = |db: Connection| db.pragma_query_value(None, "user_version", |row| row.get(0));
-    assert_eq!(version(Connection::open(&file).unwrap()), Ok(2));
+    assert_eq!(version(Connection::open(&file).unwrap()), Ok(3));
 
     let gone_back = TempDir::new().unwrap();
     fs::copy(copy, file_in(&gone_back)).unwrap();

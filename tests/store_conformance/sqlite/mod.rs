@@ -18,6 +18,7 @@ use tempfile::TempDir;
 
 use crate::child::{self, Child};
 use crate::contract::{Place, assert_failed};
+use crate::log::LogCells;
 use crate::parts::Parts;
 use crate::samples::{self, cluster, entries, entry, insert, only, step};
 
@@ -50,6 +51,19 @@ impl Parts for TempDir {
             None => db.execute(&format!("DELETE FROM {part} WHERE id = ?1"), [id]),
         };
         assert_eq!(changed, Ok(1));
+    }
+}
+
+impl LogCells for TempDir {
+    async fn change_cell(&self, column: &str, number: Option<u64>, change: fn(&mut Vec<u8>)) {
+        let db = Connection::open(file_in(self)).unwrap();
+        let row = format!("WHERE rowid = {}", number.unwrap_or(1));
+        let select = format!("SELECT CAST({column} AS BLOB) FROM log_{column} {row}");
+        let mut bytes = db.query_one(&select, [], |row| row.get(0)).unwrap();
+        change(&mut bytes);
+        let kind = if column == "page" { "BLOB" } else { "TEXT" };
+        let update = format!("UPDATE log_{column} SET {column} = CAST(?1 AS {kind}) {row}");
+        assert_eq!(db.execute(&update, [bytes]), Ok(1));
     }
 }
 
@@ -107,11 +121,11 @@ async fn a_newer_or_foreign_file_is_refused_and_left_untouched() {
         TempDir::new().unwrap(),
         copy_of_sample("format-2.sqlite"),
     );
-    run_sql(&newer, "PRAGMA user_version = 3");
+    run_sql(&newer, "PRAGMA user_version = 4");
     run_sql(&foreign, "CREATE TABLE recipes (name)");
     fs::write(file_in(&text), "not a database\n".repeat(100)).unwrap();
     for (data_dir, cause) in [
-        (newer, "has format 3"),
+        (newer, "has format 4"),
         (foreign, "not a cq-shim catalog"),
         (text, "not a cq-shim catalog"),
     ] {

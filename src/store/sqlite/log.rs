@@ -1,0 +1,107 @@
+//! The change log's tables.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use rusqlite::{ErrorCode, OptionalExtension, Transaction, params};
+
+use super::fault::Fault;
+use super::rows;
+use super::term::Term;
+use crate::store::StoreError;
+use crate::store::log::{Column, Commit, LogStorage};
+
+/// The heads lie apart from the pages, so that reading all of them is quick.
+pub(super) const LOG_TABLES: &str = "
+    CREATE TABLE log_totals (
+        only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
+        totals TEXT NOT NULL
+    ) STRICT;
+    CREATE TABLE log_head (number INTEGER PRIMARY KEY, head TEXT NOT NULL) STRICT;
+    CREATE TABLE log_page (number INTEGER PRIMARY KEY, page BLOB NOT NULL) STRICT;";
+
+#[async_trait]
+impl LogStorage for Term {
+    async fn totals(&self) -> Result<Option<Vec<u8>>, StoreError> {
+        self.transact(totals).await
+    }
+
+    async fn read(
+        &self,
+        column: Column,
+        numbers: Range<u64>,
+        limit: usize,
+    ) -> Result<Vec<(u64, Vec<u8>)>, StoreError> {
+        (self.transact(move |db| read(db, column, numbers, limit))).await
+    }
+
+    async fn commit(&self, change: Commit) -> Result<(), StoreError> {
+        self.transact(move |db| commit(db, &change)).await?;
+        self.checkpoint_soon();
+        Ok(())
+    }
+}
+
+pub(super) fn totals(db: &Transaction) -> Result<Option<Vec<u8>>, Fault> {
+    let select = db.query_one("SELECT totals FROM log_totals", [], |row| {
+        Ok(rows::bytes(row, 0).unwrap_or_default().to_vec())
+    });
+    Ok(select.optional()?)
+}
+
+pub(super) fn read(
+    db: &Transaction,
+    column: Column,
+    numbers: Range<u64>,
+    limit: usize,
+) -> Result<Vec<(u64, Vec<u8>)>, Fault> {
+    let is_corrupt = |fault: &Fault| fault.code() == Some(ErrorCode::DatabaseCorrupt);
+    match select(db, column, numbers.clone(), limit) {
+        // A block that SQLite can't read ends a scan, but the rows beyond it can still be looked up.
+        Err(fault) if is_corrupt(&fault) && numbers.end < u64::MAX => {
+            let rows = numbers.filter_map(|at| match select(db, column, at..at + 1, 1) {
+                Err(fault) if is_corrupt(&fault) => Some(Ok((at, Vec::new()))),
+                found => found.map(|mut rows| rows.pop()).transpose(),
+            });
+            rows.take(limit).collect()
+        }
+        found => found,
+    }
+}
+
+fn select(
+    db: &Transaction,
+    column: Column,
+    numbers: Range<u64>,
+    limit: usize,
+) -> Result<Vec<(u64, Vec<u8>)>, Fault> {
+    let mut select = db.prepare_cached(match column {
+        Column::Head => "SELECT * FROM log_head WHERE number >= ?1 AND number < ?2 ORDER BY number",
+        Column::Page => "SELECT * FROM log_page WHERE number >= ?1 AND number < ?2 ORDER BY number",
+    })?;
+    let bounds = [numbers.start, numbers.end].map(|at| i64::try_from(at).unwrap_or(i64::MAX));
+    let found = select.query_map(bounds, |row| {
+        let bytes = rows::bytes(row, 1).unwrap_or_default().to_vec();
+        Ok((row.get::<_, i64>(0)?.cast_unsigned(), bytes))
+    })?;
+    Ok(found.take(limit).collect::<Result<_, _>>()?)
+}
+
+fn commit(db: &Transaction, commit: &Commit) -> Result<(), Fault> {
+    for (number, head, page) in commit.rows() {
+        let number = number.cast_signed();
+        db.prepare_cached("REPLACE INTO log_head VALUES (?1, CAST(?2 AS TEXT))")?
+            .execute(params![number, head])?;
+        db.prepare_cached("REPLACE INTO log_page VALUES (?1, ?2)")?
+            .execute(params![number, page])?;
+    }
+    for number in &commit.removed {
+        for table in ["log_head", "log_page"] {
+            db.prepare_cached(&format!("DELETE FROM {table} WHERE number = ?1"))?
+                .execute([number.cast_signed()])?;
+        }
+    }
+    db.prepare_cached("REPLACE INTO log_totals VALUES (1, CAST(?1 AS TEXT))")?
+        .execute([&commit.totals])?;
+    Ok(())
+}
