@@ -101,6 +101,6 @@ fn one_of_format_1_is_migrated_and_its_cqs_run_on() {
         let catalog = rusqlite::Connection::open(data_dir.join(name)).unwrap();
         catalog.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))
     };
-    assert_eq!(format(FILES[0]), Ok(2));
+    assert_eq!(format(FILES[0]), Ok(3));
     assert_eq!(format("catalog.format-1.sqlite"), Ok(1));
 }
