@@ -83,6 +83,15 @@ groups:
           summary: "{{ $value }} stray CQ(s), which may be writing wrong rows"
           description: "`cq-shim doctor` names each one and its remedy."
 
+      - alert: CqShimChangeLogHalfFull
+        expr: max by (job) (cq_shim_change_log_bytes / cq_shim_change_log_limit_bytes) > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The change log is {{ $value | humanizePercentage }} full
+          description: "When it is full, no figure is corrected. Make room with `cq-shim trim-changes`."
+
       - alert: CqShimNoLeader
         # A shim that is down reports nothing, so the job is known by what it reported before.
         expr: >-

@@ -148,6 +148,24 @@ tests:
               summary: CQ late is 16m 40s behind
               description: "`cq-shim list` shows what it waits for."
 
+  - name: a change log alerts from half of its limit until it is trimmed
+    interval: 1m
+    input_series:
+      - series: cq_shim_change_log_bytes{job="plant", instance="a"}
+        values: 500x6 600x6 100x5
+      - series: cq_shim_change_log_limit_bytes{job="plant", instance="a"}
+        values: 1000x20
+    alert_rule_test:
+      - { eval_time: 6m, alertname: CqShimChangeLogHalfFull }
+      - eval_time: 13m
+        alertname: CqShimChangeLogHalfFull
+        exp_alerts:
+          - exp_labels: { job: plant, severity: warning }
+            exp_annotations:
+              summary: The change log is 60% full
+              description: "When it is full, no figure is corrected. Make room with `cq-shim trim-changes`."
+      - { eval_time: 15m, alertname: CqShimChangeLogHalfFull }
+
   - name: a failover is quiet, but a lost owner and a lost only shim are not
     interval: 1m
     input_series:

@@ -17,6 +17,7 @@ mod figures;
 mod live;
 mod meters;
 mod relay;
+mod restate;
 mod scale;
 mod schedule;
 mod stage;
@@ -33,7 +34,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 15] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -42,6 +43,7 @@ const PARTS: [(&str, Part); 14] = [
     ("live", live::run),
     ("minutes", backfill::minutes),
     ("verify", verify::run),
+    ("restate", restate::run),
     ("relay", relay::beside_haproxy),
     ("busy", relay::while_cqs_fire),
     ("steady", schedule::steady),

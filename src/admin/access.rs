@@ -10,6 +10,9 @@ use subtle::ConstantTimeEq;
 /// A supervisor or load balancer has no token, and these tell it nothing but yes or no.
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 
+/// A backup holds the change log, and so the figures, which not every local user may read.
+const BACKUP: &str = "/v1/snapshot";
+
 pub struct Access {
     pub token: String,
     pub on_loopback: bool,
@@ -26,6 +29,7 @@ impl Access {
             Some(given) => (given.to_str().ok())
                 .and_then(|given| token_in(given, reads))
                 .is_some_and(|given| given.ct_eq(self.token.as_bytes()).into()),
+            None if request.uri().path() == BACKUP => false,
             None => self.on_loopback && reads && names_loopback(request),
         }
     }
@@ -96,6 +100,13 @@ mod tests {
             assert!(!access(true).allows(&change), "{host}");
             assert!(!access(false).allows(&read), "{host}");
         }
+    }
+
+    #[test]
+    fn a_backup_needs_the_token_on_loopback_too() {
+        let export = |token| request("GET /v1/snapshot?format=v2", "localhost", token);
+        assert!(!access(true).allows(&export(None)));
+        assert!(access(true).allows(&export(Some("Bearer secret"))));
     }
 
     #[test]

@@ -1,6 +1,7 @@
-//! Follows a backfill for an HTTP client, on whichever shim was asked.
+//! Follows a backfill or an undo for an HTTP client, on whichever shim was asked.
 
 use std::convert::Infallible;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -21,6 +23,31 @@ use crate::proxy::Cqs;
 /// A short backfill is looked at more often, so that waiting for a report adds little to its time.
 const REPORT_INTERVAL_MIN: Duration = Duration::from_millis(5);
 const REPORT_INTERVAL_MAX: Duration = Duration::from_millis(100);
+
+/// Puts back the values that a revision has replaced in one CQ.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Undo {
+    pub id: String,
+    /// By default, the latest.
+    pub revision: Option<NonZeroU64>,
+    pub user: Option<String>,
+    pub reason: Option<String>,
+}
+
+pub(super) async fn undo(
+    shim: State<Arc<Cqs>>,
+    Json(undo): Json<Undo>,
+) -> Result<Response, Refusal> {
+    let request = BackfillRequest {
+        id: undo.id,
+        undo: Some(undo.revision.map_or(0, NonZeroU64::get)),
+        user: undo.user,
+        reason: undo.reason,
+        ..BackfillRequest::default()
+    };
+    start(shim, Json(request)).await
+}
 
 /// Streams one JSON object a line.
 pub(super) async fn start(
@@ -55,6 +82,7 @@ async fn follow(
             Ok(now) => {
                 (event.done, event.waits_for) = (now.done, now.waits_for);
                 (event.held, event.error) = (now.held, now.error);
+                (event.revision, event.tally) = (now.revision, now.tally);
                 if now.done == now.total {
                     (event.followers, event.partly_loaded) = (now.followers, now.partly_loaded);
                 }

@@ -11,22 +11,22 @@ use ureq::http::Response;
 use ureq::typestate::{WithBody, WithoutBody};
 use ureq::{Agent, Body, RequestBuilder};
 
+use super::backfill::Undo;
 use super::contact::{Contact, read_token};
 use super::problem::Problem;
 use super::routes::{Imported, LoginStatus};
 use crate::engine::{
-    Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, CqHistory, CqStatus, Neighbours,
-    OneCq, Query, Resume, Set, Settle, Settling, Verified, Verify,
+    Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, Changes, ChangesQuery, CqHistory,
+    CqStatus, Neighbours, OneCq, Query, Resume, Set, Settle, Settling, TrimLog, Verified, Verify,
 };
 use crate::leader::Status;
 use crate::proxy::{Stray, Transfer};
 use crate::snapshot::Format;
+use crate::store::{LogUsage, Trimmed};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// For reads. A change takes as long as it takes: the shim bounds each of its steps.
 const READ_LIMIT: Duration = Duration::from_secs(40);
-
-const BROKE_OFF: &str = "the backfill goes on once a shim leads; the same command follows it again";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -122,6 +122,18 @@ impl Client {
         self.command("settle", request)
     }
 
+    pub fn changes(&self, query: &ChangesQuery) -> Result<Changes, ClientError> {
+        self.command("changes", query)
+    }
+
+    pub fn trim_changes(&self, request: &TrimLog) -> Result<Trimmed, ClientError> {
+        self.command("changes/trim", request)
+    }
+
+    pub fn log_usage(&self) -> Result<LogUsage, ClientError> {
+        self.json(self.get("changes/usage").call())
+    }
+
     pub fn plan_backfill(&self, request: BackfillRequest) -> Result<BackfillPlan, ClientError> {
         self.command("backfill/plan", &request)
     }
@@ -135,21 +147,20 @@ impl Client {
     pub fn backfill(
         &self,
         request: &BackfillRequest,
-        mut on_event: impl FnMut(&BackfillEvent),
+        on_event: impl FnMut(&BackfillEvent),
     ) -> Result<BackfillEvent, ClientError> {
-        let lines = self
-            .body(self.post("backfill", &[]).send_json(request))?
-            .into_reader();
-        for event in serde_json::Deserializer::from_reader(lines).into_iter() {
-            let event: BackfillEvent = event.map_err(|_| lost(BROKE_OFF))?;
-            on_event(&event);
-            match event.error {
-                Some(error) => return Err(ClientError::Refused(error)),
-                None if event.done == event.total => return Ok(event),
-                None => {}
-            }
-        }
-        Err(lost(BROKE_OFF))
+        let broke_off = "the backfill goes on once a shim leads; the same command follows it again";
+        self.follow("backfill", request, broke_off, on_event)
+    }
+
+    /// Returns the last event once every value is back.
+    pub fn undo(
+        &self,
+        request: &Undo,
+        on_event: impl FnMut(&BackfillEvent),
+    ) -> Result<BackfillEvent, ClientError> {
+        let broke_off = "the undo goes on once a shim leads; `cq-shim list` shows how far it is";
+        self.follow("undo", request, broke_off, on_event)
     }
 
     pub fn adopt(&self, snapshot: &[u8], only: &[String]) -> Result<Vec<Transfer>, ClientError> {
@@ -171,6 +182,28 @@ impl Client {
             .into_with_config()
             .read_to_vec()
             .map_err(lost)
+    }
+
+    fn follow(
+        &self,
+        route: &str,
+        request: &impl Serialize,
+        broke_off: &str,
+        mut on_event: impl FnMut(&BackfillEvent),
+    ) -> Result<BackfillEvent, ClientError> {
+        let lines = self
+            .body(self.post(route, &[]).send_json(request))?
+            .into_reader();
+        for event in serde_json::Deserializer::from_reader(lines).into_iter() {
+            let event: BackfillEvent = event.map_err(|_| lost(broke_off))?;
+            on_event(&event);
+            match event.error {
+                Some(error) => return Err(ClientError::Refused(error)),
+                None if event.done == event.total => return Ok(event),
+                None => {}
+            }
+        }
+        Err(lost(broke_off))
     }
 
     fn command<T: DeserializeOwned>(

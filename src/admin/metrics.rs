@@ -94,6 +94,16 @@ fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {
             "The greatest lag of a CQ that isn't paused",
             seconds(summary.lag_ms_max),
         ),
+        (
+            "change_log_bytes",
+            "The size of the change log",
+            summary.log.bytes as f64,
+        ),
+        (
+            "change_log_limit_bytes",
+            "The size at which the change log is full, and no figure is changed",
+            summary.log.bytes_max as f64,
+        ),
         ("strays", "Strays at the last search", strays as f64),
         (
             "ownerless_cqs",

@@ -14,6 +14,7 @@ mod problem;
 mod routes;
 pub(crate) mod words;
 
+pub use backfill::Undo;
 pub use client::{Client, ClientError};
 pub use contact::{Contact, load_token};
 pub use doctor::{Verdict, examine};

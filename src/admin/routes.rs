@@ -16,12 +16,13 @@ use tokio::net::TcpListener;
 use super::problem::Problem;
 use super::{backfill, listener, monitoring};
 use crate::engine::{
-    BackfillPlan, CqHistory, CqStatus, Edge, Neighbours, Refusal, Reply, Request, Settling,
-    Verified,
+    BackfillPlan, Changes, CqHistory, CqStatus, Edge, Neighbours, Refusal, Reply, Request,
+    Settling, Summary, Verified,
 };
 use crate::iotdb::Reader;
 use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format};
+use crate::store::{LogUsage, Trimmed};
 use crate::wire::code;
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +97,11 @@ pub async fn serve(
             "/v1/backfill/cancel",
             command::<_, CqStatus>(Request::CancelBackfills),
         )
+        // It tells figures, so it is a POST, which needs the token on loopback too.
+        .route("/v1/changes", command::<_, Changes>(Request::Changes))
+        .route("/v1/changes/trim", command::<_, Trimmed>(Request::TrimLog))
+        .route("/v1/changes/usage", get(log_usage))
+        .route("/v1/undo", post(backfill::undo))
         .route("/v1/adopt", post(adopt).layer(takes_snapshot.clone()))
         .route("/v1/handback", post(handback))
         .route(
@@ -109,6 +115,11 @@ pub async fn serve(
 
 async fn ask<T: TryFrom<Reply>>(State(shim): Shim, request: Request) -> Result<Json<T>, Refusal> {
     shim.leader.submit(request).await.map(Json)
+}
+
+async fn log_usage(State(shim): Shim) -> Result<Json<LogUsage>, Refusal> {
+    let summary: Summary = shim.leader.submit(Request::Summary).await?;
+    Ok(Json(summary.log))
 }
 
 async fn try_login(reader: Option<Arc<Reader>>) -> Json<LoginStatus> {

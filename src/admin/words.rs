@@ -1,8 +1,11 @@
 //! How the commands and the page say times, runs and a CQ's troubles.
 
+use indicatif::HumanBytes;
+
 use crate::calendar::{self, Precision, Span, Timestamp, Zone};
-use crate::cq::{Policy, Reason, Run, RunKind, RunResult};
+use crate::cq::{Policy, Reason, Run, RunKind, RunResult, TimeRange};
 use crate::engine::{CqStatus, Edge, Health, describe_gap, describe_past};
+use crate::store::LogUsage;
 
 const UNFINISHED: &str = "run `cq-shim backfill` again to continue it, or with --cancel";
 
@@ -45,10 +48,12 @@ impl LocalTime {
 
     /// A CQ whose zone can't be loaded fails with that cause, and must still be listed.
     pub fn of(cq: &CqStatus) -> Self {
-        Self {
-            zone: Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc()),
-            precision: cq.precision,
-        }
+        Self::or_utc(&cq.zone, cq.precision)
+    }
+
+    pub fn or_utc(zone: &str, precision: Precision) -> Self {
+        let zone = Zone::load(zone).unwrap_or_else(|_| Zone::utc());
+        Self { zone, precision }
     }
 
     pub fn full(&self, time: Timestamp) -> String {
@@ -76,6 +81,20 @@ impl LocalTime {
             _ => format!("{start} to {end}"),
         }
     }
+
+    /// A row's period, and its time unless that is the period's start.
+    pub fn row(&self, TimeRange { start, end }: TimeRange, time: Timestamp) -> String {
+        match end.0.abs_diff(start.0) {
+            1 => self.short(time),
+            _ if time == start => self.window(start, end),
+            _ => format!("{}, row at {}", self.window(start, end), self.short(time)),
+        }
+    }
+}
+
+pub fn log_usage(usage: LogUsage) -> String {
+    let [used, limit] = [usage.bytes, usage.bytes_max].map(HumanBytes);
+    format!("{used} of {limit}")
 }
 
 pub fn duration(ms: u64) -> String {
@@ -166,14 +185,6 @@ pub fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
     });
     let unchecked =
         (cq.check_error.as_ref()).map(|cause| format!("its rows can't be checked: {cause}"));
-    let to_sweep = cq
-        .to_sweep
-        .iter()
-        .filter(|_| cq.check_error.is_some())
-        .map(|periods| {
-            let range = LocalTime::of(cq).window(periods.start, periods.end);
-            format!("has run {range} again, and may keep rows there that its query no longer gives")
-        });
     let notes = [Edge::CommandLine.remark(cq), last_error, skipped, unchecked]
         .into_iter()
         .flatten();
@@ -181,7 +192,6 @@ pub fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
         .chain(gaps.map(|gap| describe_gap(cq, gap)))
         .chain(backfills)
         .chain(to_do)
-        .chain(to_sweep)
         .chain(describe_past(cq))
         .chain(options(cq))
 }

@@ -56,9 +56,15 @@ enum Command {
     Backfill(operate::Backfill),
     /// Compare the stored rows with what the CQs' queries give now, and repair them
     Verify(operate::Verify),
+    /// List the changes to a CQ's stored figures, with their old values
+    Changes(operate::Changes),
+    /// Put back the figures that a revision has changed or deleted
+    Undo(operate::Undo),
+    /// Remove old entries from the change log
+    TrimChanges(operate::TrimChanges),
     /// Have a CQ wait for others or for late points, keep its open window up to date, or repair itself
     Set(operate::Set),
-    /// Accept a CQ's missing rows, so that it is ok again and others stop waiting for them
+    /// Accept a CQ's missing or doubted rows as they are, so that it is ok again and others stop waiting for them
     Acknowledge(operate::Acknowledge),
     /// Take over the CQs that the ConfigNode runs
     Adopt(transfer::Adopt),
@@ -106,6 +112,9 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Resume(cq) => operate::resume(cq),
         Command::Backfill(args) => operate::backfill(args),
         Command::Verify(args) => operate::verify(args),
+        Command::Changes(args) => operate::changes(args),
+        Command::TrimChanges(args) => operate::trim_changes(args),
+        Command::Undo(args) => operate::undo(args),
         Command::Adopt(args) => transfer::adopt(args),
         Command::Handback(args) => transfer::handback(args),
         Command::Install(args) => install::install(args),

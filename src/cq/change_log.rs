@@ -8,6 +8,16 @@ use crate::calendar::Timestamp;
 /// The longest reason that a user can give.
 pub const REASON_BYTES_MAX: usize = 1_000;
 
+/// The error says what is wrong with it.
+pub fn check_reason(reason: &str) -> Result<(), String> {
+    match reason.len() {
+        ..=REASON_BYTES_MAX => Ok(()),
+        bytes => Err(format!(
+            "the reason has {bytes} bytes, and the limit is {REASON_BYTES_MAX}"
+        )),
+    }
+}
+
 /// Why figures were computed again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +33,21 @@ pub enum Cause {
     /// After a crash, a late call or a clock that was fast.
     Recovery,
     Undo,
+}
+
+impl Cause {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Backfill => "backfill",
+            Self::Repair => "repair",
+            Self::Recheck => "recheck",
+            Self::Upstream => "upstream",
+            Self::CatchUp => "catch_up",
+            Self::Recovery => "recovery",
+            Self::Undo => "undo",
+        }
+    }
 }
 
 /// Who asked for a revision. The CQs that follow it log their changes under the same one.
@@ -93,5 +118,15 @@ impl std::ops::AddAssign for Tally {
         self.deleted += other.deleted;
         self.kept += other.kept;
         self.held += other.held;
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "changed {} value(s), deleted {}, kept {} and held {}",
+            self.changed, self.deleted, self.kept, self.held
+        )
     }
 }

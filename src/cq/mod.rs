@@ -28,7 +28,7 @@ mod work;
 
 pub use buckets::BUCKETS_MAX;
 pub use change_log::{
-    Cause, LogEntry, Origin, REASON_BYTES_MAX, SeriesChanges, Tally, ValueChange,
+    Cause, LogEntry, Origin, REASON_BYTES_MAX, SeriesChanges, Tally, ValueChange, check_reason,
 };
 pub use check::{Check, CheckQuery};
 pub use earlier::{Earlier, Timing};

@@ -2,9 +2,10 @@
 
 use super::comments::{blank, skip_blank};
 use super::lexer::{Kind, Lexer, is_word_char};
-use super::options::{Clause, read_time};
+use super::options::{Clause, read_text, read_time};
 use super::statement::{check_length, expect_cq, expect_end};
 use super::{Options, ReadError, Statement, id};
+use crate::cq::check_reason;
 
 /// A statement about CQs. Times are text, since only the CQ's zone gives them a value.
 #[derive(Clone, Debug)]
@@ -34,12 +35,14 @@ pub enum Command {
         id: String,
         periods: Periods,
         force: bool,
+        reason: Option<String>,
     },
     Verify {
         id: String,
         from: Option<String>,
         to: Option<String>,
         repair: bool,
+        reason: Option<String>,
     },
     /// Plain `SHOW CQS`.
     Show {
@@ -48,6 +51,11 @@ pub enum Command {
     ShowDetails,
     ShowHistory {
         id: String,
+    },
+    ShowChanges {
+        id: String,
+        from: Option<String>,
+        to: Option<String>,
     },
 }
 
@@ -116,10 +124,13 @@ impl Command {
         let if_exists = verb.is("DROP") && lexer.accept_all(&["IF", "EXISTS"])?;
         let (id, _) = id::read(lexer)?;
         Ok(match &*verb.text.to_ascii_uppercase() {
-            "SHOW" => {
-                lexer.expect("HISTORY")?;
-                Self::ShowHistory { id }
-            }
+            "SHOW" if lexer.accept("HISTORY")? => Self::ShowHistory { id },
+            "SHOW" if lexer.accept("CHANGES")? => Self::ShowChanges {
+                id,
+                from: time_after(lexer, "FROM")?,
+                to: time_after(lexer, "TO")?,
+            },
+            "SHOW" => return Err(lexer.expected("HISTORY or CHANGES")),
             "ALTER" => {
                 let options = if lexer.accept("RESET")? {
                     Options::read(lexer, Clause::Reset)?
@@ -140,19 +151,28 @@ impl Command {
             "PAUSE" => Self::Pause { id },
             "RESUME" => Self::Resume {
                 id,
-                from: (lexer.accept("FROM")?.then(|| read_time(lexer))).transpose()?,
+                from: time_after(lexer, "FROM")?,
                 force: lexer.accept("FORCE")?,
             },
-            "VERIFY" => Self::Verify {
-                id,
-                from: (lexer.accept("FROM")?.then(|| read_time(lexer))).transpose()?,
-                to: (lexer.accept("TO")?.then(|| read_time(lexer))).transpose()?,
-                repair: lexer.accept("REPAIR")?,
-            },
+            "VERIFY" => {
+                let (from, to) = (time_after(lexer, "FROM")?, time_after(lexer, "TO")?);
+                let repair = lexer.accept("REPAIR")?;
+                if !repair && lexer.peek()?.is("REASON") {
+                    return Err(lexer.expected("REPAIR in front of REASON"));
+                }
+                Self::Verify {
+                    id,
+                    from,
+                    to,
+                    repair,
+                    reason: read_reason(lexer)?,
+                }
+            }
             _ => Self::Backfill {
                 id,
                 periods: Periods::read(lexer)?,
                 force: lexer.accept("FORCE")?,
+                reason: read_reason(lexer)?,
             },
         })
     }
@@ -177,6 +197,24 @@ impl Periods {
             Err(lexer.expected("FROM, LAST or TOUCHING"))
         }
     }
+}
+
+fn time_after(lexer: &mut Lexer<'_>, keyword: &str) -> Result<Option<String>, ReadError> {
+    lexer.accept(keyword)?.then(|| read_time(lexer)).transpose()
+}
+
+fn read_reason(lexer: &mut Lexer<'_>) -> Result<Option<String>, ReadError> {
+    const WHAT: &str = "the reason in quotes";
+    if !lexer.accept("REASON")? {
+        return Ok(None);
+    }
+    let quoted = lexer.peek()?;
+    if quoted.kind != Kind::Text {
+        return Err(lexer.expected(WHAT));
+    }
+    let reason = read_text(lexer, WHAT)?;
+    check_reason(&reason).map_err(|problem| lexer.error_at(quoted.start, problem))?;
+    Ok(Some(reason))
 }
 
 fn is_at_end(lexer: &Lexer<'_>) -> Result<bool, ReadError> {

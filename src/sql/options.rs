@@ -222,7 +222,7 @@ pub(super) fn read_time(lexer: &mut Lexer<'_>) -> Result<String, ReadError> {
 }
 
 /// A value in quotes, or all up to the comma, bracket or keyword that can follow one.
-fn read_text(lexer: &mut Lexer<'_>, what: &str) -> Result<String, ReadError> {
+pub(super) fn read_text(lexer: &mut Lexer<'_>, what: &str) -> Result<String, ReadError> {
     let first = lexer.peek()?;
     if first.kind == Kind::Text {
         lexer.take()?;
@@ -233,8 +233,8 @@ fn read_text(lexer: &mut Lexer<'_>, what: &str) -> Result<String, ReadError> {
     loop {
         let next = lexer.peek()?;
         let closes = next.is(")") && !text.ends_with('(');
-        let follows =
-            next.is_any(&[",", ";", "TO", "FORCE", "REPAIR", "BEGIN"]) || next.is_any(&NAMES);
+        let follows = next.is_any(&[",", ";", "TO", "FORCE", "REPAIR", "REASON", "BEGIN"])
+            || next.is_any(&NAMES);
         if next.kind == Kind::End || closes || follows {
             break;
         }

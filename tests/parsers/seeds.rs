@@ -65,7 +65,7 @@ pub fn statement() -> Vec<Vec<u8>> {
 }
 
 pub fn command() -> Vec<Vec<u8>> {
-    const COMMANDS: [&str; 11] = [
+    const COMMANDS: [&str; 14] = [
         "ALTER CQ `a``b` SET (delay = 6h, refresh = DEFAULT, after = ONLY (a, 'b'), since = '2024-01')",
         "/* why */ ALTER CONTINUOUS QUERY a RESET (after, since);",
         "DROP CQ IF EXISTS a -- gone",
@@ -77,6 +77,9 @@ pub fn command() -> Vec<Vec<u8>> {
         "ALTER CQ a SET (recheck = 3mo)",
         "SHOW CQS DETAILS",
         "SHOW CQ a HISTORY",
+        "SHOW CQ a CHANGES FROM 2024-01 TO '2024-02'",
+        "BACKFILL CQ a TOUCHING 2024-03 REASON 'it''s -- late'",
+        "VERIFY CQ a REPAIR REASON \"迟到\"",
     ];
     let clauses = "RESAMPLE EVERY 1week BOUNDARY 2024-01-01 + 1day RANGE 14day, 1h \
                    WITH (zone = 'Europe/Berlin', after = (a, b), since = 2024-01-01)";

@@ -13,14 +13,7 @@ use iotdb_cq_shim::internals::snapshot::Format;
 use crate::support::stand_in::*;
 use crate::support::{PATIENCE, wait_until};
 
-const READS: [&str; 6] = [
-    "/",
-    "/v1/status",
-    "/v1/cqs",
-    "/v1/strays",
-    "/v1/snapshot",
-    "/metrics",
-];
+const READS: [&str; 5] = ["/", "/v1/status", "/v1/cqs", "/v1/strays", "/metrics"];
 
 /// The status of the answer.
 fn ask(shim: &Shim, method: &str, path: &str, header: Option<(&str, &str)>) -> u16 {
@@ -71,6 +64,9 @@ fn on_loopback_only_changes_need_the_token() {
         assert_eq!(ask(&shim, "GET", route, other_name), 401, "{route}");
     }
     assert_eq!(ask(&shim, "GET", "/v1/pause", None), 405);
+    // These two tell figures.
+    assert_eq!(ask(&shim, "GET", "/v1/snapshot", None), 401);
+    assert_eq!(ask(&shim, "POST", "/v1/changes", None), 401);
     assert_eq!(shim.cq("cq").state, State::Active);
 
     let token = bearer(&shim);

@@ -9,6 +9,7 @@ mod backfill;
 mod backups;
 mod callers;
 mod catalog_file;
+mod changes;
 mod crashes;
 #[cfg(target_os = "linux")]
 mod disk;

@@ -10,14 +10,14 @@ use std::time::SystemTime;
 
 pub use self::finding::Verdict;
 use self::finding::{Check, Finding, accepts, check, fail, some_of};
-use super::Client;
+use super::{Client, words};
 use crate::calendar::{Precision, Zone};
 use crate::engine::{CqStatus, Edge, Health};
 use crate::iotdb::Release;
 use crate::leader::{Front, Mode, NodeStatus, Status};
 use crate::proxy::Stray;
 use crate::sql;
-use crate::store::read_offline;
+use crate::store::{LogUsage, read_offline};
 
 /// What `handback` allows for.
 const SKEW_MS_MAX: u64 = 2_000;
@@ -42,6 +42,10 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
         )
     } else {
         (leaderless(), None)
+    };
+    let log = match list {
+        Some(_) => client.log_usage().map_or_else(unasked, change_log),
+        None => leaderless(),
     };
     let listed = list.iter().flatten().flatten();
     let login = client
@@ -68,6 +72,7 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
             zone_data(&status.zone_source, status.zone_version.as_deref(), &today),
         ),
         check("store", store(&status, data_dir)),
+        check("change-log", log),
         check("login", login),
         check("strays", strays),
         check("cqs", cqs),
@@ -234,6 +239,18 @@ fn store(status: &Status, data_dir: &Path) -> Finding {
         _ => "this shim".to_owned(),
     };
     Finding::Ok(format!("catalog {catalog}, led by {leader}"))
+}
+
+fn change_log(usage: LogUsage) -> Finding {
+    let size = words::log_usage(usage);
+    match usage.bytes > usage.bytes_max / 2 {
+        false => Finding::Ok(size),
+        true => Finding::Warn(
+            format!("{size}; when it is full, no stored figure is corrected"),
+            "save old changes with `cq-shim changes`, and remove them with `cq-shim trim-changes`"
+                .to_owned(),
+        ),
+    }
 }
 
 fn strays(strays: &[Stray], release: Release) -> Finding {

@@ -1,13 +1,15 @@
-//! `backfill`.
+//! `backfill` and `undo`.
 
+use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::OneCq;
-use crate::admin::Client;
+use super::revision::{self, Reason};
 use crate::admin::words::LocalTime;
+use crate::admin::{self, ClientError};
 use crate::cli::output::{self, one_line};
 use crate::engine::{BackfillEvent, BackfillPlan, BackfillRequest};
 
@@ -43,21 +45,36 @@ pub struct Backfill {
 
     /// Give up the backfills that are running or have stopped short
     #[arg(long)]
-    #[arg(group = "what", conflicts_with = "dry_run")]
+    #[arg(group = "what", conflicts_with_all = ["dry_run", "reason"])]
     cancel: bool,
 
     /// List the windows, and run none
     #[arg(long)]
     dry_run: bool,
 
-    /// Write figures even where a TTL has removed source points. Or, after a change of schedule,
-    /// confirm that you have deleted the old rows
+    /// Also change the values that would be kept or held, even where source points are gone. Or,
+    /// after a change of schedule, confirm that you have deleted the old rows
     #[arg(long)]
     force: bool,
 
     /// Start with the first window, even if an interrupted backfill has run it
     #[arg(long)]
     restart: bool,
+
+    #[command(flatten)]
+    reason: Reason,
+}
+
+#[derive(clap::Args)]
+pub struct Undo {
+    #[command(flatten)]
+    cq: OneCq,
+
+    /// The revision's number, as `changes` shows it [default: the CQ's latest]
+    revision: Option<NonZeroU64>,
+
+    #[command(flatten)]
+    reason: Reason,
 }
 
 pub fn backfill(args: Backfill) -> anyhow::Result<()> {
@@ -75,22 +92,24 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
         touching: args.touching,
         force: args.force,
         restart: args.restart,
-        ..BackfillRequest::default()
+        undo: None,
+        user: Some(revision::user()),
+        reason: args.reason.text,
     };
     let (verb, last) = if args.dry_run {
         let plan = client.plan_backfill(request)?;
         list_windows(&plan)?;
         ("Would run", BackfillEvent::from(plan))
     } else {
-        ("Ran", run(&client, &request)?)
+        (
+            "Ran",
+            with_progress(|show| client.backfill(&request, show))?,
+        )
     };
     let BackfillEvent {
         total,
         done_before,
         not_ended,
-        followers,
-        held,
-        partly_loaded,
         ..
     } = last;
     output::line(format_args!(
@@ -107,17 +126,47 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
             "Left out {not_ended} that have not ended yet."
         ))?;
     }
-    let lead = if args.dry_run {
+    if let Some(tally) = last.tally {
+        let lines = revision::describe(Some(last.revision), tally);
+        lines.iter().try_for_each(output::line)?;
+    }
+    list_followers(last, args.dry_run)
+}
+
+pub fn undo(args: Undo) -> anyhow::Result<()> {
+    let client = args.cq.shim.client()?;
+    let request = admin::Undo {
+        id: args.cq.id,
+        revision: args.revision,
+        user: Some(revision::user()),
+        reason: args.reason.text,
+    };
+    let last = with_progress(|show| client.undo(&request, show))?;
+    let tally = last.tally.unwrap_or_default();
+    output::line(format_args!("Revision {} {tally}.", last.revision))?;
+    if tally.kept > 0 {
+        output::line(
+            "Kept values have changed again since. To put them back, undo the later revision first.",
+        )?;
+    }
+    list_followers(last, false)
+}
+
+fn list_followers(last: BackfillEvent, is_dry_run: bool) -> anyhow::Result<()> {
+    let lead = if is_dry_run {
         "These would follow"
     } else {
         "These have followed"
     };
     for (lead, ids) in [
-        (lead, followers),
-        ("These will follow when they can; see `cq-shim list`", held),
+        (lead, last.followers),
+        (
+            "These will follow when they can; see `cq-shim list`",
+            last.held,
+        ),
         (
             "These left out periods that were loaded only in part. Widen the backfill, or backfill them if the other rows are there",
-            partly_loaded,
+            last.partly_loaded,
         ),
     ] {
         if !ids.is_empty() {
@@ -138,11 +187,13 @@ fn list_windows(plan: &BackfillPlan) -> anyhow::Result<()> {
     }
 }
 
-fn run(client: &Client, request: &BackfillRequest) -> anyhow::Result<BackfillEvent> {
+fn with_progress(
+    follow: impl FnOnce(&mut dyn FnMut(&BackfillEvent)) -> Result<BackfillEvent, ClientError>,
+) -> anyhow::Result<BackfillEvent> {
     let style = ProgressStyle::with_template(PROGRESS)?;
     let bar = ProgressBar::no_length().with_style(style);
     let mut printed = Instant::now();
-    let result = client.backfill(request, |event| {
+    let result = follow(&mut |event| {
         let (done, total) = (event.done, event.total);
         let wait = event.waits_for.iter();
         let wait =

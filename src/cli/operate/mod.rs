@@ -1,13 +1,17 @@
 //! The commands that show and steer a running shim's CQs.
 
 mod backfill;
+mod changes;
+mod changes_csv;
+mod revision;
 mod show;
 mod steer;
 mod verify;
 
 use std::path::PathBuf;
 
-pub use self::backfill::{Backfill, backfill};
+pub use self::backfill::{Backfill, Undo, backfill, undo};
+pub use self::changes::{Changes, TrimChanges, changes, trim_changes};
 pub use self::show::{History, history, list};
 pub use self::steer::{Acknowledge, Resume, Set, acknowledge, pause, resume, set};
 pub use self::verify::{Verify, verify};

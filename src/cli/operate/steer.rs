@@ -141,14 +141,8 @@ pub fn acknowledge(Acknowledge { cq, from, to }: Acknowledge) -> anyhow::Result<
         .backfills
         .iter()
         .filter(|one| !after.backfills.contains(one));
-    let unswept = (before.to_sweep.iter()).filter(|periods| !after.to_sweep.contains(periods));
-    let unswept = unswept.map(|periods| {
-        let periods = LocalTime::of(&before).window(periods.start, periods.end);
-        format!("{periods} may keep rows that the query no longer gives")
-    });
     let accepted = Vec::from_iter(
         (gaps.map(|gap| describe_gap(&before, &gap)))
-            .chain(unswept)
             .chain(gone.map(|id| format!("CQ {id} is gone")))
             .chain(
                 given_up

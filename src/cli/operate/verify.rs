@@ -9,10 +9,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::Listing;
+use super::revision::{self, Reason};
 use crate::admin::words::LocalTime;
 use crate::admin::{Client, ClientError};
 use crate::cli::output::{self, one_line};
-use crate::cq::TimeRange;
+use crate::cq::{Tally, TimeRange};
 use crate::engine::{self, LeftOut, Settle, Verified, show_value};
 
 const PROGRESS: &str = "{bar:30} {percent}% {wide_msg}";
@@ -22,6 +23,7 @@ const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(5);
 const SETTLE_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
+#[command(mut_arg("reason", |reason| reason.requires("repair")))]
 pub struct Verify {
     /// The CQs' ids, without back quotes [default: all]
     #[arg(value_name = "ID")]
@@ -38,9 +40,12 @@ pub struct Verify {
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     to: Option<String>,
 
-    /// Run the wrong periods again, delete their extra rows, and wait for the CQs that read them
+    /// Change the wrong values, delete the extra ones, and wait for the CQs that read them
     #[arg(long)]
     repair: bool,
+
+    #[command(flatten)]
+    reason: Reason,
 }
 
 /// What became of one CQ.
@@ -54,6 +59,9 @@ struct Report {
     left_out: Vec<LeftOut>,
     /// The first target with differences that another CQ may write too.
     shared: Option<String>,
+    /// What a repair does with the values that differ, and the number under which it is logged.
+    tally: Tally,
+    revision: Option<u64>,
     /// After a repair: the findings that are left, and the CQs that have yet to run again.
     unrepaired: Option<u64>,
     held: Vec<String>,
@@ -74,6 +82,8 @@ impl Report {
         (step.checked.iter()).for_each(|periods| widen(&mut self.checked, periods.clone()));
         (step.findings.iter()).for_each(|one| widen(&mut self.wrong, one.start..one.end));
         self.left_out.extend(&step.left_out);
+        self.tally += step.tally;
+        self.revision = step.revision;
         self.wrong_rows += step.findings.len() as u64;
         self.wrong_periods +=
             BTreeSet::from_iter(step.findings.iter().map(|one| one.start)).len() as u64;
@@ -84,15 +94,16 @@ impl Report {
         self.unrepaired.unwrap_or(self.wrong_rows) == 0 && self.held.is_empty()
     }
 
-    fn lines(&self) -> Vec<String> {
+    fn lines(&self, repairs: bool) -> Vec<String> {
         let (findings, periods) = (self.wrong_rows, self.wrong_periods);
         let range = (self.local.as_ref().zip(self.checked.as_ref()))
             .map(|(local, checked)| local.window(checked.start, checked.end));
         let mut lines = Vec::from_iter(match (&range, findings) {
-            (None, _) => self
-                .error
-                .is_none()
-                .then(|| "has no finished period to compare.".to_owned()),
+            (None, _) if self.error.is_some() => None,
+            (None, _) if self.left_out.is_empty() => {
+                Some("has no finished period to compare.".to_owned())
+            }
+            (None, _) => Some("no period could be compared.".to_owned()),
             (Some(range), 0) => Some(format!("the rows of {range} are right.")),
             (Some(range), _) => Some(format!(
                 "{findings} row(s) in {periods} period(s) of {range} are not right."
@@ -103,6 +114,9 @@ impl Report {
                 "another CQ may write {series} too, so no row there counts as extra or is deleted."
             )
         }));
+        if repairs && self.tally != Tally::default() {
+            lines.extend(revision::describe(self.revision, self.tally));
+        }
         lines.extend(
             self.unrepaired
                 .map(|left| match (left, &self.followers[..]) {
@@ -138,7 +152,7 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
             "The shim owns no CQ."
         });
     }
-    let (mut wrong, mut failed) = (0, 0);
+    let (mut wrong, mut failed, mut not_compared) = (0, 0, 0);
     for (number, id) in ids.iter().enumerate() {
         // The findings are printed as they come, since there may be millions.
         if args.listing.json {
@@ -164,7 +178,7 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
                 &serde_json::to_string(&report)?[1..]
             ))?;
         } else {
-            (report.lines().iter())
+            (report.lines(args.repair).iter())
                 .try_for_each(|line| output::line(one_line(&format!("{id}: {line}"))))?;
         }
         match report.error.take() {
@@ -173,7 +187,10 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
                 eprintln!("error: {}", one_line(&cause));
                 failed += 1;
             }
-            None => wrong += usize::from(!report.is_right()),
+            None => {
+                wrong += usize::from(!report.is_right());
+                not_compared += usize::from(report.checked.is_none());
+            }
         }
     }
     ensure!(
@@ -183,11 +200,21 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
     let advice = if args.repair {
         ""
     } else {
-        "; --repair runs those periods again"
+        "; --repair corrects them"
     };
     ensure!(
         wrong == 0,
         "{wrong} CQ(s) have rows that are not right{advice}"
+    );
+    // Among all CQs, a range may well hold no period of a yearly one.
+    let allowed = if args.ids.is_empty() {
+        ids.len() - 1
+    } else {
+        0
+    };
+    ensure!(
+        not_compared <= allowed || (args.from.is_none() && args.to.is_none()),
+        "no period in that range could be compared for {not_compared} CQ(s)"
     );
     Ok(())
 }
@@ -219,6 +246,8 @@ fn verify_one(client: &Client, args: &Verify, report: &mut Report) -> anyhow::Re
         from: args.from.clone(),
         to: args.to.clone(),
         repair: args.repair,
+        user: Some(revision::user()),
+        reason: args.reason.text.clone(),
         ..engine::Verify::default()
     };
     compare(client, &request, |step| {
@@ -284,7 +313,7 @@ fn compare(
             eprintln!("{}: {:.0}%", one_line(&request.id), share * 100.0);
             printed = Instant::now();
         }
-        request.at = Some(next);
+        (request.at, request.revision) = (Some(next), step.revision);
     }
 }
 
@@ -306,15 +335,7 @@ fn print_text(cq: &str, step: &Verified, local: &LocalTime) -> anyhow::Result<()
         )
     });
     let findings = step.findings.iter().map(|one| {
-        let period = match one.end.0 - one.start.0 {
-            1 => local.short(one.time),
-            _ if one.time == one.start => local.window(one.start, one.end),
-            _ => format!(
-                "{}, row at {}",
-                local.window(one.start, one.end),
-                local.short(one.time)
-            ),
-        };
+        let period = local.row(one.start..one.end, one.time);
         let [stored, right] = [&one.stored, &one.right]
             .map(|value| value.as_ref().map_or("no row".to_owned(), show_value));
         format!(

@@ -1,7 +1,7 @@
 //! The rows of SHOW CQS DETAILS, SHOW CQ HISTORY, VERIFY CQ and EXPLAIN CREATE CQ.
 
 use crate::calendar::{Timestamp, Zone};
-use crate::cq::{Pattern, Policy, RunKind, RunResult, State};
+use crate::cq::{Pattern, Policy, RunKind, RunResult, State, Tally};
 use crate::engine::{
     CqHistory, CqStatus, Edge, Health, Neighbours, Refusal, Verified, describe_past, show_value,
 };
@@ -55,16 +55,16 @@ const FINDINGS: [(&str, ColumnType); 7] = [
     ("Right", Text),
     ("Note", Text),
 ];
-/// Beyond this, a last row says that there are more.
-const FINDINGS_BYTES_MAX: usize = 8 << 20;
+/// For findings and changes. Beyond this, a last row says that there are more.
+pub(super) const VALUES_BYTES_MAX: usize = 8 << 20;
 
 type Details = [Option<Cell>; DETAILS.len()];
 
-fn text(text: impl Into<String>) -> Option<Cell> {
+pub(super) fn text(text: impl Into<String>) -> Option<Cell> {
     Some(Cell::Text(text.into()))
 }
 
-fn number(number: impl TryInto<i64>) -> Option<Cell> {
+pub(super) fn number(number: impl TryInto<i64>) -> Option<Cell> {
     Some(Cell::Int64(number.try_into().unwrap_or(i64::MAX)))
 }
 
@@ -216,6 +216,7 @@ pub(super) fn history(history: &CqHistory) -> ResultSet {
 pub(super) struct Findings {
     rows: ResultSet,
     is_cut: bool,
+    tally: Tally,
 }
 
 impl Default for Findings {
@@ -223,6 +224,7 @@ impl Default for Findings {
         Self {
             rows: ResultSet::new(FINDINGS),
             is_cut: false,
+            tally: Tally::default(),
         }
     }
 }
@@ -233,6 +235,7 @@ impl Findings {
     }
 
     pub fn add(&mut self, step: &Verified, repairs: bool) {
+        self.tally += step.tally;
         let zone = Zone::load(&step.zone).unwrap_or_else(|_| Zone::utc());
         let local = |time| text(zone.format(time, step.precision));
         let left_out = step.left_out.iter().map(|one| {
@@ -264,7 +267,7 @@ impl Findings {
             ]
         });
         for row in left_out.chain(findings) {
-            self.is_cut = self.rows.bytes() > FINDINGS_BYTES_MAX;
+            self.is_cut = self.rows.bytes() > VALUES_BYTES_MAX;
             if self.is_cut {
                 return;
             }
@@ -272,11 +275,17 @@ impl Findings {
         }
     }
 
-    pub fn finish(mut self) -> ResultSet {
+    /// A repair that has found something ends with what it does.
+    pub fn finish(mut self, revision: Option<u64>) -> ResultSet {
         if self.is_cut {
             let note = text("there are more findings than one result holds; give a later FROM");
             self.rows
                 .push([None, None, text("more"), None, None, None, note]);
+        }
+        if let Some(revision) = revision {
+            let note = text(format!("revision {revision} {}", self.tally));
+            self.rows
+                .push([None, None, text("revision"), None, None, None, note]);
         }
         self.rows
     }

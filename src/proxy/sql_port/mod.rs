@@ -1,5 +1,6 @@
 //! The port for SQL clients: a DataNode's client port that also takes the shim's statements.
 
+mod changes;
 mod listings;
 mod login;
 mod replies;
@@ -20,7 +21,7 @@ pub use self::tasks::Task;
 use super::listener;
 use super::port::{Port, Verdict};
 use super::side::Side;
-use crate::engine::Verify;
+use crate::engine::{ChangesQuery, Verify};
 use crate::sql::{Command, STATEMENT_BYTES_MAX, Statement, quote_id, wrapper};
 use crate::wire::{
     Dialer, Endpoint, LegacyCalendar, Message, ResultSet, SqlExecuteBatchStatementArgs,
@@ -164,23 +165,37 @@ impl SqlPort {
             Command::Alter { id, options } => Task::alter(id, options),
             Command::Pause { id } => Task::pause(id),
             Command::Resume { id, from, force } => Task::resume(id, from, force),
-            Command::Backfill { id, periods, force } => Task::backfill(id, periods, force),
+            Command::Backfill {
+                id,
+                periods,
+                force,
+                reason,
+            } => Task::backfill(id, periods, force, login.user, reason),
             Command::Verify {
                 id,
                 from,
                 to,
                 repair,
+                reason,
             } => Task::Verify(Verify {
                 id,
                 from,
                 to,
                 repair,
-                at: None,
-                viewer: Some(login.user),
+                viewer: Some(login.user.clone()),
+                user: Some(login.user),
+                reason,
                 ..Verify::default()
             }),
             Command::ShowDetails => Task::Details,
             Command::ShowHistory { id } => Task::History(id),
+            Command::ShowChanges { id, from, to } => Task::Changes(ChangesQuery {
+                id,
+                from,
+                to,
+                viewer: Some(login.user),
+                ..ChangesQuery::default()
+            }),
             Command::Explain(statement) => Task::Explain {
                 statement,
                 zone: login.zone(call, data_node).await?,

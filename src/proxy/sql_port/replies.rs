@@ -66,6 +66,7 @@ impl Audit {
             Command::Verify { id, repair, .. } => ("VERIFY CQ", Some(&**id), *repair),
             Command::Explain(create) => ("EXPLAIN CREATE CQ", Some(create.id()), false),
             Command::ShowHistory { id } => ("SHOW CQ HISTORY", Some(&**id), false),
+            Command::ShowChanges { id, .. } => ("SHOW CQ CHANGES", Some(&**id), false),
             Command::Show { .. } | Command::ShowDetails => ("SHOW CQS", None, false),
         };
         Self {

@@ -4,9 +4,10 @@ use std::panic::resume_unwind;
 
 use tokio::task::spawn_blocking;
 
-use super::listings;
+use super::{changes, listings};
 use crate::engine::{
-    BackfillRequest, CqStatus, OneCq, Query, Refusal, Reply, Request, Resume, Set, Verified, Verify,
+    BackfillRequest, Changes, ChangesQuery, CqStatus, OneCq, Query, Refusal, Reply, Request,
+    Resume, Set, Verified, Verify,
 };
 use crate::iotdb::StockCall;
 use crate::proxy::Cqs;
@@ -22,6 +23,7 @@ pub enum Task {
     Steer(String, Request),
     Details,
     History(String),
+    Changes(ChangesQuery),
     Verify(Verify),
     Explain {
         statement: Box<Statement>,
@@ -44,10 +46,18 @@ impl Task {
         Self::Steer(id.clone(), Request::Resume(Resume { id, from, force }))
     }
 
-    pub(super) fn backfill(id: String, periods: Periods, force: bool) -> Self {
+    pub(super) fn backfill(
+        id: String,
+        periods: Periods,
+        force: bool,
+        user: String,
+        reason: Option<String>,
+    ) -> Self {
         let mut request = BackfillRequest {
             id: id.clone(),
             force,
+            user: Some(user),
+            reason,
             ..BackfillRequest::default()
         };
         match periods {
@@ -71,6 +81,7 @@ impl Cqs {
                 let request = Request::History(OneCq { id: id.clone() });
                 listings::history(&self.ask_about(&id, request).await?)
             }
+            Task::Changes(query) => self.changes(query).await?,
             Task::Verify(request) => self.verify(request).await?,
             Task::Explain {
                 statement,
@@ -103,6 +114,18 @@ impl Cqs {
         rows.unwrap_or_else(|error| resume_unwind(error.into_panic()))
     }
 
+    async fn changes(&self, mut query: ChangesQuery) -> Result<ResultSet, Refusal> {
+        let mut rows = changes::no_rows();
+        loop {
+            let request = Request::Changes(query.clone());
+            let part: Changes = self.ask_about(&query.id, request).await?;
+            query.after = part.next;
+            if !changes::add(&mut rows, &part) || query.after.is_none() {
+                return Ok(rows);
+            }
+        }
+    }
+
     async fn verify(&self, mut request: Verify) -> Result<ResultSet, Refusal> {
         let mut rows = listings::Findings::default();
         loop {
@@ -112,8 +135,9 @@ impl Cqs {
             rows.add(&step, request.repair);
             // A repair goes on, however much of it can be listed.
             request.at = step.next.filter(|_| request.repair || !rows.is_full());
+            request.revision = step.revision;
             if request.at.is_none() {
-                return Ok(rows.finish());
+                return Ok(rows.finish(request.revision));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The statements about CQs, and their options.
 
 use crate::calendar::Precision::Ms;
-use crate::cq::Definition;
+use crate::cq::{Definition, REASON_BYTES_MAX};
 use crate::sql::{Command, IfExists, Options, Statement, full_statement};
 
 const BODY: &str = "SELECT sum(s) INTO root.a(t) FROM root.b GROUP BY(1mo)";
@@ -51,13 +51,17 @@ fn each_statement_is_read() {
         ("RESUME CQ c", r#"Resume { id: "c", from: None, force: false }"#, true),
         ("RESUME CQ c FROM now ( ) FORCE", r#"Resume { id: "c", from: Some("now()"), force: true }"#, true),
         ("RESUME CQ c FROM -5;", r#"Resume { id: "c", from: Some("-5"), force: false }"#, true),
-        ("verify cq c", r#"Verify { id: "c", from: None, to: None, repair: false }"#, true),
-        ("VERIFY CQ c FROM 2024-01 TO now REPAIR;", r#"Verify { id: "c", from: Some("2024-01"), to: Some("now"), repair: true }"#, true),
-        ("BACKFILL CQ c LAST 3", r#"Backfill { id: "c", periods: Last(3), force: false }"#, true),
-        ("BACKFILL CQ c TOUCHING '2024-03' force", r#"Backfill { id: "c", periods: Touching("2024-03"), force: true }"#, true),
+        ("verify cq c", r#"Verify { id: "c", from: None, to: None, repair: false, reason: None }"#, true),
+        ("VERIFY CQ c FROM 2024-01 TO now REPAIR;", r#"Verify { id: "c", from: Some("2024-01"), to: Some("now"), repair: true, reason: None }"#, true),
+        ("VERIFY CQ c REPAIR REASON 'it''s -- /* late */'", r#"Verify { id: "c", from: None, to: None, repair: true, reason: Some("it's -- /* late */") }"#, true),
+        ("SHOW CQ changes CHANGES", r#"ShowChanges { id: "changes", from: None, to: None }"#, true),
+        ("show cq c changes from 2024-01 to now;", r#"ShowChanges { id: "c", from: Some("2024-01"), to: Some("now") }"#, true),
+        ("BACKFILL CQ c TOUCHING 2024-03 REASON \"迟到\"", r#"Backfill { id: "c", periods: Touching("2024-03"), force: false, reason: Some("迟到") }"#, true),
+        ("BACKFILL CQ c LAST 3", r#"Backfill { id: "c", periods: Last(3), force: false, reason: None }"#, true),
+        ("BACKFILL CQ c TOUCHING '2024-03' force reason 'x'", r#"Backfill { id: "c", periods: Touching("2024-03"), force: true, reason: Some("x") }"#, true),
         (
             "BACKFILL CQ c FROM 2024/3/1\n 06:00 +08:00 TO 2024-04-01T00:00:00.5Z",
-            r#"Backfill { id: "c", periods: Between { from: "2024/3/1 06:00 +08:00", to: "2024-04-01T00:00:00.5Z" }, force: false }"#,
+            r#"Backfill { id: "c", periods: Between { from: "2024/3/1 06:00 +08:00", to: "2024-04-01T00:00:00.5Z" }, force: false, reason: None }"#,
             true,
         ),
     ];
@@ -107,7 +111,9 @@ fn mistakes_have_their_place() {
         ("PAUSE CQS", 7, "CQ or CONTINUOUS QUERY"),
         ("PAUSE CQ c NOW", 12, "nothing after"),
         ("SHOW CQS DETAIL", 10, "DETAILS"),
-        ("SHOW CQ c", 10, "HISTORY"),
+        ("SHOW CQ c", 10, "HISTORY or CHANGES"),
+        ("VERIFY CQ c TO now REASON 'x'", 20, "REPAIR in front of REASON"),
+        ("BACKFILL CQ c LAST 1 REASON late", 29, "in quotes"),
         ("ALTER CQ c RESAMPLE EVERY 1d", 12, "CREATE OR REPLACE"),
         ("ALTER CQ c SET (zone = 'UTC')", 17, "CREATE OR REPLACE"),
         ("ALTER CQ c SET (dely = 1h)", 17, "delay, refresh"),
@@ -131,6 +137,16 @@ fn mistakes_have_their_place() {
         assert_eq!((error.line, error.column), (1, column), "{text}: {error}");
         assert!(error.problem.contains(problem), "{text}: {error}");
     }
+}
+
+#[test]
+fn a_reason_is_limited_in_bytes() {
+    let backfill = |reason: &str| format!("BACKFILL CQ c LAST 1 REASON '{reason}'");
+    let longest = "ü".repeat(REASON_BYTES_MAX / 2);
+    let command = read(&backfill(&longest));
+    assert!(matches!(command, Command::Backfill { reason: Some(one), .. } if one == longest));
+    let error = Command::read(&backfill(&(longest + "."))).unwrap();
+    assert!(error.unwrap_err().problem.contains("the limit is 1000"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The statements that manage CQs, and files of statements.
 
+use iotdb_cq_shim::internals::cq::REASON_BYTES_MAX;
 use iotdb_cq_shim::internals::sql::{
     Command, IfExists, Options, ReadError, Statement, is_same_query, read_statements,
 };
@@ -18,6 +19,9 @@ pub fn command(input: &[u8]) -> bool {
     match Command::read(text) {
         Some(Ok(Command::Alter { options, .. })) => can_be_written_again(&options),
         Some(Ok(Command::Explain(statement))) => survives_a_dump(&statement),
+        Some(Ok(Command::Backfill { reason, .. } | Command::Verify { reason, .. })) => {
+            (reason.iter()).for_each(|reason| can_be_quoted_again(reason));
+        }
         Some(Ok(_)) => {}
         Some(Err(error)) => {
             is_inside(&error, text);
@@ -32,6 +36,16 @@ fn is_inside(error: &ReadError, text: &str) {
     let line = text.split('\n').nth(error.line - 1).unwrap();
     assert!(error.column <= line.chars().count() + 1);
     assert_brief(error);
+}
+
+/// A reason is kept as it was typed, whatever it holds.
+fn can_be_quoted_again(reason: &str) {
+    assert!(reason.len() <= REASON_BYTES_MAX);
+    let sql = format!("VERIFY CQ c REPAIR REASON '{}'", reason.replace('\'', "''"));
+    let Some(Ok(Command::Verify { reason: again, .. })) = Command::read(&sql) else {
+        panic!("{sql}");
+    };
+    assert_eq!(again.as_deref(), Some(reason));
 }
 
 fn can_be_written_again(options: &Options) {
