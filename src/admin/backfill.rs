@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use super::origin;
 use crate::engine::{BackfillEvent, BackfillRequest, CqStatus, Edge, Refusal, Request, Watch};
 use crate::leader::Leader;
 use crate::proxy::Cqs;
@@ -54,6 +55,7 @@ pub(super) async fn start(
     State(shim): State<Arc<Cqs>>,
     Json(request): Json<BackfillRequest>,
 ) -> Result<Response, Refusal> {
+    origin::check(request.user.as_deref(), request.reason.as_deref())?;
     let (watch, first) = shim
         .leader
         .submit(Request::Backfill(request, Uuid::new_v4()))

@@ -9,6 +9,7 @@ mod doctor;
 mod listener;
 mod metrics;
 mod monitoring;
+mod origin;
 mod page;
 mod problem;
 mod routes;

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 
 use super::problem::Problem;
-use super::{backfill, listener, monitoring};
+use super::{backfill, listener, monitoring, origin};
 use crate::engine::{
     BackfillPlan, Changes, CqHistory, CqStatus, Edge, Neighbours, Refusal, Reply, Request,
-    Settling, Summary, Verified,
+    Settling, Summary, Verified, Verify,
 };
 use crate::iotdb::Reader;
 use crate::proxy::{Cqs, status_of};
@@ -85,7 +85,7 @@ pub async fn serve(
             "/v1/neighbours",
             command::<_, Neighbours>(Request::Neighbours),
         )
-        .route("/v1/verify", command::<_, Verified>(Request::Verify))
+        .route("/v1/verify", post(verify))
         .route("/v1/settle", command::<_, Settling>(Request::Settle))
         .route("/v1/login", get(move || try_login(reader.clone())))
         .route("/v1/backfill", post(backfill::start))
@@ -115,6 +115,11 @@ pub async fn serve(
 
 async fn ask<T: TryFrom<Reply>>(State(shim): Shim, request: Request) -> Result<Json<T>, Refusal> {
     shim.leader.submit(request).await.map(Json)
+}
+
+async fn verify(shim: Shim, Json(request): Json<Verify>) -> Result<Json<Verified>, Refusal> {
+    origin::check(request.user.as_deref(), request.reason.as_deref())?;
+    ask(shim, Request::Verify(request)).await
 }
 
 async fn log_usage(State(shim): Shim) -> Result<Json<LogUsage>, Refusal> {

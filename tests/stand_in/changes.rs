@@ -2,6 +2,7 @@
 
 use iotdb_cq_shim::calendar::Timestamp;
 use iotdb_cq_shim::internals::cq::{Cause, LogEntry, Origin, SeriesChanges, Value, ValueChange};
+use iotdb_cq_shim::internals::engine::{BackfillRequest, Verify};
 use iotdb_cq_shim::internals::store::{Backend, SqliteBackend};
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -155,4 +156,18 @@ fn a_reason_is_bounded_and_goes_only_with_a_change() {
     ] {
         assert_says(shim.spawn(args).output(2).1, cause);
     }
+    let verify = Verify {
+        reason: Some(long.clone()),
+        ..Verify::default()
+    };
+    assert_says(
+        shim.admin().verify(&verify).unwrap_err(),
+        "the limit is 1000",
+    );
+    let backfill = BackfillRequest {
+        user: Some(long),
+        ..BackfillRequest::default()
+    };
+    let refusal = shim.admin().backfill(&backfill, |_| {}).unwrap_err();
+    assert_says(refusal, "at most 256 bytes");
 }
