@@ -93,6 +93,15 @@ impl SpanLiteral {
         text.contains("month") || text.contains("year")
     }
 
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether it has the unit `M`, which other programs take for a month.
+    pub(crate) fn has_capital_minutes(&self) -> bool {
+        (self.text.split(|c: char| c.is_ascii_digit())).any(|unit| unit == "M")
+    }
+
     /// Its value, refusing a part that is finer than a tick.
     pub(crate) fn exact(&self, precision: Precision) -> Result<Span, Error> {
         let tick = i128::from(precision.nanos_per_tick());

@@ -13,8 +13,6 @@ use crate::cq::CalendarGrouping;
 #[derive(Clone, Debug)]
 pub(super) struct Body {
     pub group_by_time: Option<GroupByTime>,
-    /// Whether it has a GROUP BY key that splits the window, which LEVEL and TAGS don't.
-    pub splits_window: bool,
     has_into: bool,
     has_time_filter: bool,
 }
@@ -41,7 +39,6 @@ impl Body {
     pub fn read(source: &str, within: Range<usize>) -> Result<Self, ReadError> {
         let mut body = Self {
             group_by_time: None,
-            splits_window: false,
             has_into: false,
             has_time_filter: false,
         };
@@ -77,7 +74,6 @@ impl Body {
     ) -> Result<(), ReadError> {
         loop {
             let key = lexer.peek()?;
-            self.splits_window |= !key.is_any(&["LEVEL", "TAGS"]) && !key.is_integer();
             if key.is_any(&["TIME", "("]) {
                 if self.group_by_time.is_some() {
                     return Err(lexer.error_at(key.start, "GROUP BY has a second time clause"));

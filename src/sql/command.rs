@@ -228,8 +228,9 @@ struct Words<'a>(&'a str);
 impl<'a> Words<'a> {
     fn take(&mut self) -> &'a str {
         let text = skip_blank(self.0);
+        let ends_word = |c: char| !is_word_char(c) || c.is_whitespace();
         let word;
-        (word, self.0) = text.split_at(text.find(|c| !is_word_char(c)).unwrap_or(text.len()));
+        (word, self.0) = text.split_at(text.find(ends_word).unwrap_or(text.len()));
         word
     }
 

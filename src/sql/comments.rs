@@ -1,4 +1,4 @@
-//! Comments, which IoTDB's SQL doesn't have.
+//! Comments and odd spaces, which IoTDB's SQL doesn't have.
 //!
 //! In a query, `--` and `/*` can also be arithmetic: `s--1` subtracts -1, and `root.a.*/*` divides
 //! by every series. They are left alone where they stand as arithmetic does.
@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::ReadError;
+use super::characters::is_odd_space;
 use super::lexer::{Kind, Lexeme, Lexer};
 use super::tokens::Tokens;
 
@@ -34,7 +35,8 @@ pub(super) fn skip_blank(mut text: &str) -> &str {
     }
 }
 
-/// Puts spaces for the comments of one or more statements. Every byte and line keeps its place.
+/// Puts spaces for the comments and odd spaces of one or more statements. Every byte and line
+/// keeps its place.
 pub(super) fn blank(text: &str) -> Result<Cow<'_, str>, ReadError> {
     let mut blanked = Cow::Borrowed(text);
     for comment in find(text)? {
@@ -53,11 +55,13 @@ fn find(text: &str) -> Result<Vec<Range<usize>>, ReadError> {
     let (mut previous, mut in_query) = (None::<Lexeme<'_>>, false);
     let last_close = text.rfind("*/");
     // The reader reports what the lexer can't take.
-    while let Some(next) = lexer.peek().ok().filter(|next| next.kind != Kind::End) {
+    while let Some(mut next) = lexer.peek_any().ok().filter(|next| next.kind != Kind::End) {
         let rest = lexer.rest();
         let operator_after = previous.filter(|_| in_query);
         let length = if rest.starts_with(BYTE_ORDER_MARK) && !in_query {
             Some(next.text.len())
+        } else if let Some(space) = rest.chars().next().filter(|c| is_odd_space(*c)) {
+            Some(space.len_utf8())
         } else if rest.starts_with("--") {
             let is_signs = |previous| are_minus_signs(text, previous, next.start);
             match operator_after.map_or(Ok(false), is_signs)? {
@@ -77,8 +81,17 @@ fn find(text: &str) -> Result<Vec<Range<usize>>, ReadError> {
             lexer.skip(length);
             continue;
         }
+        // To IoTDB, the ideographic space is a letter.
+        if let Some(space) = next
+            .text
+            .find(is_odd_space)
+            .filter(|_| next.kind == Kind::Word)
+        {
+            next.text = &next.text[..space];
+        }
         in_query = next.is("SELECT") || (in_query && !next.is(";"));
-        previous = Some(lexer.take()?);
+        lexer.skip(next.text.len());
+        previous = Some(next);
     }
     Ok(comments)
 }

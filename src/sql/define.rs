@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::characters::{is_cjk_punctuation, problem_with};
 use super::into::Target;
 use super::lexer::{Kind, Lexer};
 use super::query::Query;
 use super::tokens::Tokens;
-use super::{Error, ReadError, Statement, id, wrapper};
+use super::{Error, ReadError, Statement, id, runnable, wrapper};
 use crate::calendar::{Precision, Span, SpanLiteral, Timestamp, Zone, excerpt};
 use crate::cq::Definition;
 
@@ -83,17 +84,38 @@ impl Statement {
         }
     }
 
-    /// That the body has INTO and FROM and no time filter, for a statement that no DataNode will see.
+    /// The plainest of what a DataNode checks of a body, for a statement that none will see.
     pub fn check_body(&self) -> Result<(), Error> {
         self.body.check_like_data_node()?;
-        self.mistake_in_body()
-            .map_or(Ok(()), |mistake| Err(mistake.into()))
+        if let Some(mistake) = self.mistake_in_body() {
+            return Err(mistake.into());
+        }
+        let query = Query::read(self.query_body()).filter(|query| !query.expressions.is_ambiguous);
+        query.map_or(Ok(()), |query| runnable::check(&query))
     }
 
-    /// A mistake in INTO, or in the FROM after it.
+    /// Where the shim stops understanding the query, which a DataNode may still accept.
+    pub(super) fn unreadable_place(&self) -> Option<ReadError> {
+        let at = self.body_at.start + Query::unreadable_at(self.query_body())?;
+        Some(ReadError::at(
+            self.sql(),
+            at,
+            "cq-shim can't read the query from here on",
+        ))
+    }
+
+    /// Ideographic punctuation, or a mistake in INTO or in the FROM after it.
     pub fn mistake_in_body(&self) -> Option<ReadError> {
         if Query::read(self.query_body()).is_some() {
             return None;
+        }
+        let mut tokens = Tokens::new(self.query_body());
+        while let Some(word) = tokens.take_if(|next| next.kind != Kind::End) {
+            let mut letters = word.text.char_indices().filter(|_| word.kind == Kind::Word);
+            if let Some((at, odd)) = letters.find(|(_, c)| is_cjk_punctuation(*c)) {
+                let at = self.body_at.start + word.start + at;
+                return Some(ReadError::at(self.sql(), at, problem_with(odd)));
+            }
         }
         let mut tokens = Tokens::new(self.query_body());
         let mut previous = tokens.take();

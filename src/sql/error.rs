@@ -98,6 +98,31 @@ pub enum Error {
          see the unfinished period as well, add WITH (refresh = 1h) on cq-shim's SQL port"
     )]
     NoWholeBucket { interval: String, range: String },
+    #[error("no DataNode can run this query, as {0}")]
+    NeverRuns(&'static str),
+    #[error(
+        "INTO ignores ORDER BY, so LIMIT, OFFSET, FILL and DIFF would go by rising time. For a \
+         period's last point write last_value(s) with GROUP BY time, and for its highest \
+         max_value(s); or leave ORDER BY out"
+    )]
+    OrderIgnored,
+    #[error(
+        "INTO's list is matched by position, and a DataNode gives what a wildcard finds in an \
+         order of its own, so figures would go to the wrong series; {0}"
+    )]
+    ByPosition(String),
+    #[error(
+        "INTO's list is matched by position, and a DataNode gives these sources in another order \
+         than the list has, so figures would go to the wrong series; list the targets in this \
+         order, and FROM too: {0}"
+    )]
+    OtherOrder(String),
+    #[error(
+        "with ALIGN BY DEVICE, FILL(PREVIOUS), FILL(LINEAR) and a function such as diff(sum(s)) \
+         take one device's figure for the next device: fill with a constant, or leave ALIGN BY \
+         DEVICE out and name each device in FROM and in INTO"
+    )]
+    MixesDevices,
     #[error("{fault}. {advice}")]
     Grid {
         fault: cq::GridFault,

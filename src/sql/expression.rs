@@ -3,6 +3,8 @@
 //! Nearly every keyword is a legal name, so a word is told by its place: a name where an operand
 //! is due, and a keyword after one.
 
+use std::ops::Range;
+
 use super::functions::Function;
 use super::lexer::{Kind, Lexeme};
 use super::path::{Path, unquoted};
@@ -17,12 +19,41 @@ pub(super) struct Expressions<'a> {
     /// Those that are joined to the prefixes of FROM.
     pub relative: Vec<Path>,
     pub full: Vec<Path>,
-    pub has_aggregate: bool,
     /// The first function that may need other rows.
     pub over_rows: Option<&'a str>,
     /// Whether a DataNode may find other paths in the same text.
     pub is_ambiguous: bool,
+    /// Whether such a function takes an aggregate, as in `diff(sum(s))`.
+    pub is_over_aggregates: bool,
+    /// The bytes of the first path.
+    pub first_path_at: Option<Range<usize>>,
+    /// How many calls, operators and tests have been read.
+    pub operations: usize,
+    /// The names of the aggregates, in order.
+    pub aggregates: Vec<&'a str>,
+    /// One for each expression that has been read, or is being read.
+    needs: Vec<Need>,
     depth: usize,
+}
+
+/// The series that a device must have for an expression to have a meaning there.
+#[derive(Debug)]
+pub(super) enum Need {
+    /// One that matches the relative path with this number.
+    Series(usize),
+    All(Vec<Need>),
+    /// A DataNode drops the sides of an OR that a device lacks.
+    Any(Vec<Need>),
+}
+
+impl Need {
+    pub fn is_met(&self, has_path: &[bool]) -> bool {
+        match self {
+            Self::Series(number) => has_path[*number],
+            Self::All(needs) => needs.iter().all(|need| need.is_met(has_path)),
+            Self::Any(needs) => needs.iter().any(|need| need.is_met(has_path)),
+        }
+    }
 }
 
 impl<'a> Expressions<'a> {
@@ -31,14 +62,34 @@ impl<'a> Expressions<'a> {
         if self.depth > DEPTH_MAX {
             return None;
         }
+        let (start, mut sides) = (self.needs.len(), Vec::new());
         loop {
             self.operand(tokens)?;
-            while self.test(tokens)? {}
-            if !accept_operator(tokens) {
+            while self.test(tokens)? {
+                self.operations += 1;
+            }
+            let is_or = tokens.peek(0).is_any(&["OR", "|"]);
+            let goes_on = accept_operator(tokens);
+            if is_or || !goes_on {
+                sides.push(Need::All(self.needs.split_off(start)));
+            }
+            if !goes_on {
+                self.needs.push(Need::Any(sides));
                 self.depth -= 1;
                 return Some(());
             }
+            self.operations += 1;
         }
+    }
+
+    /// Reads an expression of its own, and tells what it needs.
+    pub fn read_need(&mut self, tokens: &mut Tokens<'a>) -> Option<Need> {
+        self.read(tokens)?;
+        self.needs.pop()
+    }
+
+    pub fn has_aggregate(&self) -> bool {
+        !self.aggregates.is_empty()
     }
 
     fn operand(&mut self, tokens: &mut Tokens<'a>) -> Option<()> {
@@ -84,9 +135,11 @@ impl<'a> Expressions<'a> {
 
     fn call(&mut self, tokens: &mut Tokens<'a>) -> Option<()> {
         let name = unquoted(tokens.take().text);
-        match Function::named(name) {
+        let (function, aggregates) = (Function::named(name), self.aggregates.len());
+        self.operations += 1;
+        match function {
             Function::Scalar => {}
-            Function::Aggregate => self.has_aggregate = true,
+            Function::Aggregate => self.aggregates.push(name),
             Function::Other => self.over_rows = self.over_rows.or(Some(name)),
         }
         tokens.expect("(")?;
@@ -101,6 +154,8 @@ impl<'a> Expressions<'a> {
                 self.read(tokens)?;
             }
         }
+        self.is_over_aggregates |=
+            function == Function::Other && self.aggregates.len() > aggregates;
         // The type of CAST.
         if tokens.accept("AS") {
             tokens.take();
@@ -116,6 +171,7 @@ impl<'a> Expressions<'a> {
         if is_word && first.is_any(&["TRUE", "FALSE", "NULL", "NAN", "TIME", "TIMESTAMP"]) {
             return Some(());
         }
+        (self.first_path_at).get_or_insert(first.start..tokens.offset());
         if path.levels.len() > 1 && path.levels[0].eq_ignore_ascii_case("root") {
             // In capitals or back quotes, it depends on the clause whether a path is a full one.
             if first.text != "root" {
@@ -125,6 +181,7 @@ impl<'a> Expressions<'a> {
             path.levels[0].make_ascii_lowercase();
             self.full.push(path);
         } else {
+            self.needs.push(Need::Series(self.relative.len()));
             self.relative.push(path);
         }
         Some(())

@@ -4,6 +4,9 @@ use super::error::line_and_indent;
 use super::lexer::{Kind, Lexer};
 use super::{Error, ReadError, Statement, comments};
 
+/// A file with more mistakes than this is probably no file of statements.
+const MISTAKES_MAX: usize = 100;
+
 /// A statement, and where in its file it begins.
 #[derive(Clone, Debug)]
 pub struct Placed {
@@ -41,19 +44,37 @@ fn locate(error: ReadError, line: usize, column: usize) -> ReadError {
 
 /// Reads statements that end in `;`, which the last may lack.
 pub fn read_statements(text: &str) -> Result<Vec<Placed>, ReadError> {
+    read_each(text).into_iter().collect()
+}
+
+/// The same, going on after a mistake as long as it can tell where statements end.
+pub fn read_each(text: &str) -> Vec<Result<Placed, ReadError>> {
+    let mut statements = Vec::new();
+    if let Err(error) = read_into(text, &mut statements) {
+        statements.push(Err(error));
+    }
+    statements
+}
+
+fn read_into(text: &str, statements: &mut Vec<Result<Placed, ReadError>>) -> Result<(), ReadError> {
     let blanked = comments::blank(text)?;
     let mut lexer = Lexer::new(&blanked, 0..blanked.len());
-    let mut take = || lexer.take().map_err(|error| error.moved(&blanked, text, 0));
-    let (mut statements, mut counted, mut line, mut column) = (Vec::new(), 0, 1, 1);
-    loop {
+    let mut take = || {
+        let next = (lexer.peek_any()).map_err(|error| error.moved(&blanked, text, 0))?;
+        lexer.skip(next.text.len());
+        Ok::<_, ReadError>(next)
+    };
+    let (mut counted, mut line, mut column, mut mistakes) = (0, 1, 1, 0);
+    while mistakes < MISTAKES_MAX {
         let first = take()?;
         let mut last = first;
         match first.kind {
-            Kind::End => return Ok(statements),
+            Kind::End => break,
             _ if first.is(";") => continue,
             _ => {}
         }
-        while !last.is(";") {
+        // A full-width semicolon is a mistake, but it is clear where the next statement begins.
+        while !last.is_any(&[";", "；"]) {
             match take()? {
                 end if end.kind == Kind::End => break,
                 next => last = next,
@@ -65,10 +86,13 @@ pub fn read_statements(text: &str) -> Result<Vec<Placed>, ReadError> {
         // What seemed a comment at the end of the last statement may be its arithmetic.
         let whole = Statement::read(&text[first.start..last.end()])
             .or_else(|error| Statement::read(&text[first.start..]).map_err(|_| error));
-        statements.push(Placed {
-            statement: whole.map_err(|error| locate(error, line, column))?,
+        mistakes += usize::from(whole.is_err());
+        let placed = whole.map(|statement| Placed {
+            statement,
             line,
             column,
         });
+        statements.push(placed.map_err(|error| locate(error, line, column)));
     }
+    Ok(())
 }

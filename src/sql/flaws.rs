@@ -1,47 +1,13 @@
 //! Statements that can only write wrong rows.
 
-use super::body::Body;
 use super::path::{Path, spell, unquoted};
 use super::query::Query;
-use super::validate::stored_since;
-use super::{Error, IfExists};
+use super::{Error, position, runnable};
 use crate::calendar::{Precision, Span};
-use crate::cq::{Cq, Definition, Pattern, Shape};
+use crate::cq::{Definition, Pattern};
 
 /// How many sources, and how many targets, are compared with each other.
 const COMPARED_MAX: usize = 256;
-
-/// Why a stored CQ writes wrong rows although its runs succeed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flaw {
-    /// With what to type instead.
-    pub cause: String,
-    /// A period that runs again would count its own results.
-    pub reads_own_rows: bool,
-}
-
-pub(super) fn flaw(cq: &Cq, query: Option<&Query<'_>>) -> Option<Flaw> {
-    let (definition, shape, precision) = (cq.definition(), cq.shape(), cq.precision());
-    let split_wrongly = || match (&definition.grouping, query) {
-        (Some(grouping), Some(query)) if !grouping.one_call && query.needs_neighbours() => {
-            definition.fits_one_call(grouping, precision).map(drop)
-        }
-        _ => Ok(()),
-    };
-    let interval = match shape {
-        Shape::Buckets { interval, .. } => Some(*interval),
-        // It may be stored as a fixed CQ, and yet have months in its text.
-        Shape::Window => typed_interval(&definition.query_body, precision),
-        Shape::Points | Shape::Total => None,
-    };
-    let checked = check(definition, query, interval, precision)
-        .and_then(|()| split_wrongly())
-        .and_then(|()| cq.check_grid(stored_since(precision), IfExists::Replace));
-    checked.err().map(|error| Flaw {
-        reads_own_rows: matches!(error, Error::WritesSource(_)),
-        cause: error.to_string(),
-    })
-}
 
 pub(super) fn check(
     definition: &Definition,
@@ -55,7 +21,51 @@ pub(super) fn check(
     {
         return Err(Error::WritesSource(target.to_string()));
     }
+    if let Some(query) = query.filter(|query| !query.expressions.is_ambiguous) {
+        runnable::check(query)?;
+        check_order(query)?;
+        position::check(query, definition.is_calendar())?;
+        if definition.is_calendar() && mixes_devices(query) {
+            return Err(Error::MixesDevices);
+        }
+    }
     check_whole_bucket(definition, interval, precision)
+}
+
+/// INTO drops ORDER BY, which matters where the order decides which rows there are.
+fn check_order(query: &Query<'_>) -> Result<(), Error> {
+    let is_dropped = query.order.as_ref().is_some_and(|order| {
+        let interleaves = query.aligns_by_device && query.has_several_devices();
+        order.moves_rows || (order.begins_with_time && interleaves && query.limits_rows)
+    });
+    match is_dropped && (query.limits_rows || query.needs_neighbours()) {
+        true => Err(Error::OrderIgnored),
+        false => Ok(()),
+    }
+}
+
+/// A DataNode lists one device after the other, and only then fills, or computes over aggregates.
+pub(super) fn mixes_devices(query: &Query<'_>) -> bool {
+    let fills = query.fills_from_neighbours && can_have_nulls(query);
+    query.aligns_by_device
+        && query.has_several_devices()
+        && (fills || query.expressions.is_over_aggregates)
+}
+
+/// Whether a row of the result can lack a value, which FILL would give it.
+pub(super) fn can_have_nulls(query: &Query<'_>) -> bool {
+    let (expressions, paths) = (&query.expressions, query.selected_paths());
+    if expressions.has_aggregate() {
+        let mut names = expressions.aggregates.iter();
+        return expressions.over_rows.is_some()
+            || !names.all(|name| name.eq_ignore_ascii_case("COUNT"))
+            || (query.aligns_by_device && query.columns.len() > 1);
+    }
+    let is_one_series = matches!(&expressions.relative[..], [path] if !path.has_wildcard())
+        && paths.len() == 1
+        && expressions.full.is_empty()
+        && (query.aligns_by_device || !query.has_several_devices());
+    !(is_one_series && query.only_copies)
 }
 
 /// A target that the query is certain to read.
@@ -73,12 +83,8 @@ pub(super) fn feedback(query: &Query<'_>) -> Option<Pattern> {
     let joined = exact(&query.prefixes).flat_map(|prefix| {
         (relative.iter()).map(move |path| Pattern::of(&[prefix, path].concat()))
     });
-    let sources = (exact(full)
-        .map(Pattern::of)
-        .chain(joined)
-        .take(COMPARED_MAX))
-    .filter(|source| source.is_literal() || !query.limits_series);
-    let sources = Vec::from_iter(sources);
+    let sources = exact(full).map(Pattern::of).chain(joined);
+    let sources = Vec::from_iter(sources.take(COMPARED_MAX));
     let mut targets = query.written().take(COMPARED_MAX);
     targets.find(|target| sources.iter().any(|source| source.covers(target)))
 }
@@ -117,11 +123,4 @@ fn check_whole_bucket(
         }
         _ => Ok(()),
     }
-}
-
-fn typed_interval(query_body: &str, precision: Precision) -> Option<Span> {
-    let clause = Body::read(query_body, 0..query_body.len())
-        .ok()?
-        .group_by_time?;
-    clause.interval.value(false, precision).ok()
 }

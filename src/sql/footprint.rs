@@ -2,7 +2,7 @@
 
 use super::into::Target;
 use super::lexer::Kind;
-use super::path::{Path, shorten};
+use super::path::{Path, shorten, spell, unquoted};
 use super::query::Query;
 use super::tokens::Tokens;
 use crate::cq::{ANY_LEVELS, Footprint, Pattern};
@@ -17,10 +17,7 @@ pub fn footprint(query_body: &str) -> Footprint {
 
 pub(super) fn footprint_of(query_body: &str, query: Option<&Query<'_>>) -> Footprint {
     let Some(query) = query.filter(|query| !query.expressions.is_ambiguous) else {
-        return Footprint {
-            sources: vec![Pattern::everything()],
-            targets: targets_of_unreadable(query_body),
-        };
+        return footprint_of_unreadable(query_body);
     };
     let full = query.expressions.full.iter();
     let sources = joined(&query.prefixes, &query.expressions.relative).into_iter();
@@ -75,16 +72,57 @@ fn written(targets: &[Target<'_>], mut sources: Vec<Pattern>) -> impl Iterator<I
     })
 }
 
-/// All that looks like an INTO clause. To say `root.**` would make every other CQ wait for this.
-fn targets_of_unreadable(query_body: &str) -> Vec<Pattern> {
-    let (mut tokens, mut targets) = (Tokens::new(query_body), Vec::new());
+/// It writes to all that looks like an INTO clause, and reads below every other full path. To say
+/// `root.**` would make it wait for every other CQ, and every other CQ for it.
+fn footprint_of_unreadable(query_body: &str) -> Footprint {
+    let (mut tokens, mut targets, mut clauses) = (Tokens::new(query_body), Vec::new(), Vec::new());
     while tokens.peek(0).kind != Kind::End {
-        let is_clause = !tokens.peek(1).is("INTO");
-        if tokens.take().is("INTO") && is_clause {
-            targets.extend(Target::read_all(&mut tokens).into_iter().flatten());
+        let (start, is_clause) = (tokens.position(), !tokens.peek(1).is("INTO"));
+        if tokens.take().is("INTO")
+            && is_clause
+            && let Some(list) = Target::read_all(&mut tokens)
+        {
+            targets.extend(list);
+            clauses.extend(
+                tokens
+                    .peek(0)
+                    .is("FROM")
+                    .then_some(start..tokens.position()),
+            );
         }
     }
-    bounded(written(&targets, Vec::new()))
+    let (mut tokens, mut sources) = (Tokens::new(query_body), Vec::new());
+    while tokens.peek(0).kind != Kind::End {
+        let position = tokens.position();
+        let clause = clauses.get(clauses.partition_point(|at| at.end <= position));
+        let is_root = unquoted(tokens.take().text).eq_ignore_ascii_case("root");
+        if is_root && !clause.is_some_and(|at| at.contains(&position)) {
+            sources.extend(all_below(&mut tokens));
+        }
+    }
+    Footprint {
+        sources: bounded(sources.into_iter()),
+        targets: bounded(written(&targets, Vec::new())),
+    }
+}
+
+/// The path whose `root` has been taken, as far as it is sure to have no wildcard, and all below it.
+fn all_below(tokens: &mut Tokens<'_>) -> Vec<Pattern> {
+    let mut levels = vec!["root".to_owned()];
+    while tokens.peek(0).is(".")
+        && matches!(tokens.peek(1).kind, Kind::Word | Kind::QuotedName)
+        && !tokens.peek(2).is("*")
+    {
+        tokens.take();
+        levels.push(spell(unquoted(tokens.take().text)));
+    }
+    if shorten(&mut levels) {
+        return vec![Pattern::of(&levels)];
+    }
+    // Outside FROM, the path is a series itself.
+    let series = (levels.len() > 2 && !tokens.peek(0).is(".")).then(|| Pattern::of(&levels));
+    levels.push(ANY_LEVELS.to_owned());
+    Vec::from_iter(series.into_iter().chain([Pattern::of(&levels)]))
 }
 
 fn join<'a>(

@@ -11,7 +11,7 @@ const SAME: &str = "::";
 /// A device and its measurements, as they were typed.
 #[derive(Debug)]
 pub(super) struct Target<'a> {
-    device: Vec<&'a str>,
+    pub device: Vec<&'a str>,
     pub measurements: Vec<&'a str>,
 }
 

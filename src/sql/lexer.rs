@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::ReadError;
+use super::characters::problem_with;
 use crate::calendar::{SpanLiteral, excerpt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +77,17 @@ impl<'a> Lexer<'a> {
     }
 
     pub fn peek(&self) -> Result<Lexeme<'a>, ReadError> {
+        let next = self.peek_any()?;
+        match next.text.chars().next() {
+            Some(odd) if next.kind == Kind::Symbol && !odd.is_ascii_graphic() => {
+                Err(self.error_at(next.start, problem_with(odd)))
+            }
+            _ => Ok(next),
+        }
+    }
+
+    /// The same, but a character that IoTDB doesn't know is a symbol too.
+    pub fn peek_any(&self) -> Result<Lexeme<'a>, ReadError> {
         let rest = self.rest();
         let start = self.source.len() - rest.len();
         let (kind, length) = match rest.chars().next() {
@@ -96,13 +108,6 @@ impl<'a> Lexer<'a> {
             Some(first) if is_word_char(first) => {
                 let length = rest.find(|c| !is_word_char(c));
                 (Kind::Word, length.unwrap_or(rest.len()))
-            }
-            // Comes with text that was copied from a web page, and can't be seen.
-            Some(space) if space.is_whitespace() => {
-                let code = u32::from(space);
-                let problem =
-                    format!("IoTDB doesn't take the space U+{code:04X}: type a plain one");
-                return Err(self.error_at(start, problem));
             }
             Some(other) => (Kind::Symbol, other.len_utf8()),
         };

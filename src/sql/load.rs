@@ -1,17 +1,57 @@
 //! Reads a stored CQ's query once, for all that running it needs.
 
 use super::body::Body;
-use super::flaws::{Flaw, flaw};
 use super::footprint::footprint_of;
 use super::query::Query;
 use super::shape::shape;
+use super::validate::stored_since;
+use super::{Error, IfExists, flaws};
 use crate::calendar::{Precision, Span};
-use crate::cq::{Cq, Definition, Footprint, Invalid, Timing};
+use crate::cq::{Cq, Definition, Footprint, Invalid, Shape, Timing};
 
 pub struct Loaded {
     pub cq: Cq,
     pub footprint: Footprint,
     pub flaw: Option<Flaw>,
+}
+
+/// Why a stored CQ writes wrong rows although its runs succeed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    /// With what to type instead.
+    pub cause: String,
+    /// A period that runs again would count its own results.
+    pub reads_own_rows: bool,
+}
+
+fn flaw(cq: &Cq, query: Option<&Query<'_>>) -> Option<Flaw> {
+    let (definition, shape, precision) = (cq.definition(), cq.shape(), cq.precision());
+    let split_wrongly = || match (&definition.grouping, query) {
+        (Some(grouping), Some(query)) if !grouping.one_call && query.needs_neighbours() => {
+            definition.fits_one_call(grouping, precision).map(drop)
+        }
+        _ => Ok(()),
+    };
+    let interval = match shape {
+        Shape::Buckets { interval, .. } => Some(*interval),
+        // It may be stored as a fixed CQ, and yet have months in its text.
+        Shape::Window => typed_interval(&definition.query_body, precision),
+        Shape::Points | Shape::Total => None,
+    };
+    let checked = flaws::check(definition, query, interval, precision)
+        .and_then(|()| split_wrongly())
+        .and_then(|()| cq.check_grid(stored_since(precision), IfExists::Replace));
+    checked.err().map(|error| Flaw {
+        reads_own_rows: matches!(error, Error::WritesSource(_)),
+        cause: error.to_string(),
+    })
+}
+
+fn typed_interval(query_body: &str, precision: Precision) -> Option<Span> {
+    let clause = Body::read(query_body, 0..query_body.len())
+        .ok()?
+        .group_by_time?;
+    clause.interval.value(false, precision).ok()
 }
 
 impl Definition {

@@ -4,7 +4,7 @@ use super::ReadError;
 use super::id::is_java_number;
 use super::lexer::{Kind, Lexeme, Lexer, is_id_char};
 use super::tokens::Tokens;
-use crate::cq::{ANY_LEVELS, Pattern};
+use crate::cq::{ANY_LEVELS, Pattern, is_wildcard};
 
 /// What a query says beyond these limits is widened to `**`.
 pub(super) const PATH_BYTES_MAX: usize = 1_024;
@@ -77,6 +77,10 @@ pub(super) struct Path {
 }
 
 impl Path {
+    pub fn has_wildcard(&self) -> bool {
+        self.levels.iter().any(|level| is_wildcard(level))
+    }
+
     /// This prefix with a relative path after it.
     pub fn join(&self, path: &Self) -> Pattern {
         let mut levels = Vec::from_iter(self.levels.iter().chain(&path.levels).map(String::as_str));

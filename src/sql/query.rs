@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::expression::{Expressions, accept_literal};
+use super::expression::{Expressions, Need, accept_literal};
 use super::into::Target;
 use super::lexer::Kind;
 use super::path::Path;
@@ -13,6 +13,7 @@ pub(super) struct Query<'a> {
     pub expressions: Expressions<'a>,
     /// How many of the relative paths, which come first, are in SELECT.
     pub selected: usize,
+    pub columns: Vec<Column>,
     /// Whether every column is a series as it is stored.
     pub only_copies: bool,
     pub has_alias: bool,
@@ -21,6 +22,11 @@ pub(super) struct Query<'a> {
     pub has_group_by: bool,
     /// Whether it has a GROUP BY key other than LEVEL and TAGS.
     pub splits_window: bool,
+    /// Those of GROUP BY LEVEL.
+    pub levels: Vec<usize>,
+    pub groups_by_tags: bool,
+    /// VARIATION, CONDITION, SESSION or COUNT: a GROUP BY key whose groups the points decide.
+    pub key_by_data: Option<&'a str>,
     pub has_fill: bool,
     pub fills_from_neighbours: bool,
     /// LIMIT or OFFSET.
@@ -29,17 +35,54 @@ pub(super) struct Query<'a> {
     pub limits_series: bool,
     pub aligns_by_device: bool,
     pub has_having: bool,
-    pub has_order_by: bool,
+    /// What WHERE and HAVING need. ALIGN BY DEVICE leaves out a device that lacks it.
+    pub conditions: Vec<Need>,
+    pub order: Option<Order>,
     /// These three are in bytes: the INTO clause, the end of FROM's list, and WHERE's condition.
     pub into_at: Range<usize>,
     pub from_end: usize,
     pub filter_at: Option<Range<usize>>,
 }
 
+/// An item of SELECT. Its wildcards and the prefixes of FROM can make several columns of it.
+#[derive(Debug)]
+pub(super) struct Column {
+    /// The numbers of its relative paths.
+    pub paths: Range<usize>,
+    /// Whether it has a function or an operator.
+    pub is_computed: bool,
+}
+
+/// ORDER BY. Of all that it says, INTO respects only the direction of the devices.
+#[derive(Debug, Default)]
+pub(super) struct Order {
+    /// The clause, in bytes.
+    pub at: Range<usize>,
+    pub reverses_devices: bool,
+    /// Whether it sorts by values, or by falling times.
+    pub moves_rows: bool,
+    pub begins_with_time: bool,
+}
+
 impl<'a> Query<'a> {
     /// `None` if any of it can't be read.
     pub fn read(query_body: &'a str) -> Option<Self> {
-        let (mut query, tokens) = (Self::default(), &mut Tokens::new(query_body));
+        Self::read_tokens(&mut Tokens::new(query_body))
+    }
+
+    /// The byte at which reading fails, if it does.
+    pub fn unreadable_at(query_body: &'a str) -> Option<usize> {
+        let mut tokens = Tokens::new(query_body);
+        Self::read_tokens(&mut tokens)
+            .is_none()
+            .then(|| match tokens.peek(0) {
+                end if end.kind == Kind::End => query_body.len(),
+                next => next.start,
+            })
+    }
+
+    fn read_tokens(tokens: &mut Tokens<'a>) -> Option<Self> {
+        let mut query = Self::default();
         tokens.expect("SELECT")?;
         query.only_copies = true;
         query.list(tokens, Self::column)?;
@@ -57,6 +100,20 @@ impl<'a> Query<'a> {
         tokens.expect_end().map(|()| query)
     }
 
+    /// Whether FROM may stand for more than one device.
+    pub fn has_several_devices(&self) -> bool {
+        self.prefixes.len() > 1 || self.prefixes.iter().any(Path::has_wildcard)
+    }
+
+    /// The paths of SELECT that are joined to the prefixes.
+    pub fn selected_paths(&self) -> &[Path] {
+        &self.expressions.relative[..self.selected]
+    }
+
+    pub fn reverses_devices(&self) -> bool {
+        self.aligns_by_device && self.order.iter().any(|order| order.reverses_devices)
+    }
+
     /// Whether a row may depend on rows at other times.
     pub fn needs_neighbours(&self) -> bool {
         self.fills_from_neighbours || self.expressions.over_rows.is_some()
@@ -65,7 +122,7 @@ impl<'a> Query<'a> {
     /// Whether each row comes from the points of one instant.
     pub fn is_pointwise(&self) -> bool {
         !(self.has_group_by
-            || self.expressions.has_aggregate
+            || self.expressions.has_aggregate()
             || self.needs_neighbours()
             || self.limits_rows)
     }
@@ -89,7 +146,12 @@ impl<'a> Query<'a> {
             return Some(());
         }
         self.only_copies &= is_alone;
+        let (paths, operations) = (self.expressions.relative.len(), self.expressions.operations);
         self.expressions.read(tokens)?;
+        self.columns.push(Column {
+            paths: paths..self.expressions.relative.len(),
+            is_computed: self.expressions.operations > operations,
+        });
         if tokens.accept("AS") {
             self.has_alias = true;
             if !accept_literal(tokens) {
@@ -111,21 +173,26 @@ impl<'a> Query<'a> {
 
     /// Reads a clause that comes after FROM, and tells whether there was one.
     fn later_clause(&mut self, tokens: &mut Tokens<'a>) -> Option<bool> {
+        let clause_start = tokens.offset();
         if tokens.accept("WHERE") {
             let start = tokens.offset();
-            self.expressions.read(tokens)?;
+            self.conditions.push(self.expressions.read_need(tokens)?);
             self.filter_at = Some(start..tokens.offset());
         } else if tokens.accept("HAVING") {
             self.has_having = true;
-            self.expressions.read(tokens)?;
+            self.conditions.push(self.expressions.read_need(tokens)?);
         } else if tokens.accept("GROUP") {
             self.has_group_by = true;
             tokens.expect("BY")?;
             self.list(tokens, Self::grouping_key)?;
         } else if tokens.accept("ORDER") {
-            self.has_order_by = true;
             tokens.expect("BY")?;
+            self.order = Some(Order {
+                begins_with_time: tokens.peek(0).is_any(&["TIME", "TIMESTAMP"]),
+                ..Order::default()
+            });
             self.list(tokens, Self::sort_key)?;
+            self.order.as_mut()?.at = clause_start..tokens.offset();
         } else if tokens.accept("FILL") {
             self.fill(tokens)?;
         } else if tokens.accept_any(&["LIMIT", "OFFSET"]) {
@@ -147,10 +214,16 @@ impl<'a> Query<'a> {
         if tokens.accept("LEVEL") {
             while tokens.accept("=") {}
         }
-        if tokens.take_if(|next| next.is_integer()).is_some() {
+        if let Some(level) = tokens.take_if(|next| next.is_integer()) {
+            self.levels.push(level.text.parse().unwrap_or(usize::MAX));
             return Some(());
         }
-        self.splits_window |= !tokens.peek(0).is("TAGS");
+        let key = tokens.peek(0);
+        self.groups_by_tags |= key.is("TAGS");
+        self.splits_window |= !key.is("TAGS");
+        if key.is_any(&["VARIATION", "CONDITION", "COUNT", "SESSION"]) {
+            self.key_by_data = Some(key.text);
+        }
         let has_expression = tokens.accept_any(&["VARIATION", "CONDITION", "COUNT"]);
         tokens.accept_any(&["TIME", "TAGS", "SESSION"]);
         tokens.expect("(")?;
@@ -166,10 +239,16 @@ impl<'a> Query<'a> {
         let next = tokens.peek(1);
         let is_alone = next.kind == Kind::End
             || next.is_any(&[",", ";", "ASC", "DESC", "FILL", "LIMIT", "OFFSET", "ALIGN"]);
-        if !(is_alone && tokens.accept_any(&["DEVICE", "TIMESERIES"])) {
+        let is_alone = is_alone || next.is("NULLS");
+        let is_device = is_alone && tokens.accept("DEVICE");
+        let is_time = is_alone && !is_device && tokens.accept_any(&["TIME", "TIMESTAMP"]);
+        if !(is_device || is_time || (is_alone && tokens.accept("TIMESERIES"))) {
             self.expressions.read(tokens)?;
         }
-        tokens.accept_any(&["ASC", "DESC"]);
+        let is_falling = !tokens.accept("ASC") && tokens.accept("DESC");
+        let order = self.order.as_mut()?;
+        order.reverses_devices |= is_device && is_falling;
+        order.moves_rows |= !is_device && (is_falling || !is_time);
         tokens.accept("NULLS");
         tokens.accept_any(&["FIRST", "LAST"]);
         Some(())

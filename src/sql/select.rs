@@ -4,28 +4,66 @@ use std::collections::BTreeMap;
 
 use super::body::Body;
 use super::into::Target;
-use super::path::pattern;
+use super::line_up::{Misplaced, find_misplaced};
+use super::path::{Path, pattern};
 use super::query::Query;
 use crate::cq::{Pattern, TimeRange};
 
+/// A series that nobody has. A computed column keeps a DataNode from its shortcut for templated
+/// devices, which INTO never takes, and which drops columns such as `s*`. This one comes to none.
+const NO_COLUMN: &str = ", `cq-shim: no such series` + 0 ";
+
 /// The SELECT that gives the rows which executeCQ writes for `times`.
 pub fn select_of(query_body: &str, times: &TimeRange) -> Option<String> {
+    select(query_body, &Query::read(query_body)?, times, "")
+}
+
+/// The same, computed from the points themselves and never from the statistics of their files.
+pub fn select_from_points(query_body: &str, times: &TimeRange) -> Option<String> {
     let query = Query::read(query_body)?;
+    let path = &query_body[query.expressions.first_path_at.clone()?];
+    // Any filter that a DataNode can't see through will do. Each of these fails in the other case.
+    let always = match query.aligns_by_device {
+        true => " AND time % 1 = 0".to_owned(),
+        false => format!(" AND (({path}) IS NULL OR ({path}) IS NOT NULL)"),
+    };
+    select(query_body, &query, times, &always)
+}
+
+fn select(query_body: &str, query: &Query<'_>, times: &TimeRange, more: &str) -> Option<String> {
     let body = Body::read(query_body, 0..query_body.len()).ok()?;
-    let (start, end, mut sql) = (times.start.0, times.end.0, query_body.to_owned());
-    // From the back, so that the positions hold.
-    if let Some(clause) = body.group_by_time {
-        sql.insert_str(clause.durations_at.start, &format!("[{start}, {end}), "));
-    }
-    let filter = format!("time >= {start} AND time < {end}");
-    match query.filter_at {
+    let (start, end) = (times.start.0, times.end.0);
+    let is_plain = |path: &Path| path.levels.len() == 1 && !path.has_wildcard();
+    let may_take_shortcut = query.aligns_by_device
+        && !query.expressions.has_aggregate()
+        && !query.selected_paths().iter().all(is_plain);
+    let into = if may_take_shortcut { NO_COLUMN } else { " " };
+    let mut edits = vec![(query.into_at.clone(), into.to_owned())];
+    let mut insert = |at: usize, text: String| edits.push((at..at, text));
+    let filter = format!("time >= {start} AND time < {end}{more}");
+    match &query.filter_at {
         Some(at) => {
-            sql.insert_str(at.end, &format!(") AND {filter} "));
-            sql.insert_str(at.start, " (");
+            insert(at.start, " (".to_owned());
+            insert(at.end, format!(") AND {filter} "));
         }
-        None => sql.insert_str(query.from_end, &format!(" WHERE {filter} ")),
+        None => insert(query.from_end, format!(" WHERE {filter} ")),
     }
-    sql.replace_range(query.into_at, " ");
+    if let Some(clause) = body.group_by_time {
+        insert(clause.durations_at.start, format!("[{start}, {end}), "));
+    }
+    if let Some(order) = &query.order {
+        let kept = match query.reverses_devices() {
+            true => " ORDER BY DEVICE DESC ",
+            false => " ",
+        };
+        edits.push((order.at.clone(), kept.to_owned()));
+    }
+    // From the back, so that the positions hold.
+    edits.sort_by_key(|(at, _)| (at.start, at.end));
+    let mut sql = query_body.to_owned();
+    for (at, text) in edits.into_iter().rev() {
+        sql.replace_range(at, &text);
+    }
     Some(sql)
 }
 
@@ -40,6 +78,12 @@ pub enum MappingError {
         found: usize,
         named: usize,
     },
+    #[error(
+        "{0}, because INTO's list is matched by position and its names no longer line up with \
+         the series that the wildcard finds; name each source in FROM, or give INTO a placeholder \
+         such as ${{2}}"
+    )]
+    Misplaced(Misplaced),
     #[error("cq-shim can't tell which series it writes, because {0}")]
     Unknown(&'static str),
 }
@@ -58,10 +102,6 @@ impl<'a> Mapping<'a> {
             Err(MappingError::Unknown(
                 "INTO has placeholders for columns with AS",
             ))
-        } else if query.aligns_by_device && query.has_order_by && query.targets.len() > 1 {
-            Err(MappingError::Unknown(
-                "ORDER BY decides which device goes where",
-            ))
         } else {
             Ok(Self(query))
         }
@@ -69,6 +109,21 @@ impl<'a> Mapping<'a> {
 
     pub fn aligns_by_device(&self) -> bool {
         self.0.aligns_by_device
+    }
+
+    /// Whether INTO has a list of targets for whatever a wildcard finds, in a DataNode's order.
+    pub fn is_by_position(&self) -> bool {
+        self.0.is_by_position()
+    }
+
+    /// Fails if, by their names, some of `targets` are meant for other sources than theirs.
+    /// A source is a column's heading, with its device in front where the result has devices.
+    pub fn check_line_up(&self, pairs: &[(String, Pattern)]) -> Result<(), MappingError> {
+        let pairs = pairs
+            .iter()
+            .map(|(source, target)| (&**source, target.as_str()));
+        let misplaced = (self.is_by_position()).then(|| find_misplaced(&Vec::from_iter(pairs)));
+        (misplaced.flatten()).map_or(Ok(()), |found| Err(MappingError::Misplaced(found)))
     }
 
     /// Whether the devices must be known beforehand: a result may lack some, or their order counts.
@@ -105,8 +160,8 @@ impl<'a> Mapping<'a> {
         unmatched
     }
 
-    /// The devices of ALIGN BY DEVICE in a DataNode's order, and whether each has every series
-    /// that the query names.
+    /// The devices of ALIGN BY DEVICE that no condition rules out, and whether each has every
+    /// series that the query names.
     pub fn devices(&self, series: &[Pattern]) -> BTreeMap<String, bool> {
         let query = &self.0;
         let mut matched = BTreeMap::<_, Vec<bool>>::new();
@@ -121,7 +176,12 @@ impl<'a> Mapping<'a> {
                     true;
             }
         }
-        matched.retain(|_, paths| paths[..query.selected].contains(&true));
+        let is_selected = |paths: &[bool]| {
+            (query.columns.iter()).any(|column| !paths[column.paths.clone()].contains(&false))
+        };
+        matched.retain(|_, paths| {
+            is_selected(paths) && query.conditions.iter().all(|need| need.is_met(paths))
+        });
         (matched.into_iter())
             .map(|(device, paths)| (device, !paths.contains(&false)))
             .collect()
@@ -139,12 +199,16 @@ impl<'a> Mapping<'a> {
         }
         require_count("column(s)", columns.len(), named.len())?;
         let series = named.into_iter().zip(columns);
-        series
-            .map(|((target, name), column)| literal(target, name, column))
-            .collect()
+        let targets = series.map(|((target, name), column)| literal(target, name, column));
+        let targets: Vec<_> = targets.collect::<Result<_, _>>()?;
+        if self.is_by_position() {
+            let sources = columns.iter().map(|column| (*column).to_owned());
+            self.check_line_up(&Vec::from_iter(sources.zip(targets.clone())))?;
+        }
+        Ok(targets)
     }
 
-    /// The same for one device, which is number `place` of `count`.
+    /// The same for one device, which is number `place` of `count` in the order of their names.
     pub fn targets_of_device(
         &self,
         device: &str,
@@ -153,7 +217,13 @@ impl<'a> Mapping<'a> {
     ) -> Result<Vec<Pattern>, MappingError> {
         let target = match &self.0.targets[..] {
             [only] if only.has_device_placeholder() => only,
-            all => require_count("device(s)", count, all.len()).map(|()| &all[place])?,
+            all => {
+                require_count("device(s)", count, all.len())?;
+                match self.0.reverses_devices() {
+                    true => &all[count - 1 - place],
+                    false => &all[place],
+                }
+            }
         };
         let series = |name, column| literal(target, name, &format!("{device}.{column}"));
         if target.has_measurement_placeholder() {

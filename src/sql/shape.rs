@@ -26,7 +26,7 @@ pub(super) fn shape(
         Some(query) if query.splits_window => {
             fixed_buckets(&definition.query_body, query, precision).unwrap_or(Shape::Window)
         }
-        Some(query) if query.has_group_by || query.expressions.has_aggregate => Shape::Total,
+        Some(query) if query.has_group_by || query.expressions.has_aggregate() => Shape::Total,
         _ => Shape::Window,
     }
 }

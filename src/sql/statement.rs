@@ -125,6 +125,10 @@ impl Statement {
             options = Options::read(&mut lexer, Clause::With)?;
             extensions_at.push(schedule_at.end..lexer.offset());
         }
+        if lexer.peek()?.is("FOR") {
+            let problem = "FOR is from IoTDB 0.13: write RANGE in its place, after any BOUNDARY";
+            return Err(lexer.error_at(lexer.peek()?.start, problem));
+        }
         if !lexer.accept("BEGIN")? {
             let order = "RESAMPLE, EVERY, BOUNDARY, RANGE, TIMEOUT POLICY, WITH";
             return Err(lexer.expected(&format!("BEGIN (after any of {order}, in that order)")));
@@ -156,7 +160,7 @@ impl Statement {
         self.sql != self.blanked
     }
 
-    /// Whether it has comments, OR REPLACE, IF NOT EXISTS or WITH, which no DataNode knows.
+    /// Whether it has comments, odd spaces, OR REPLACE, IF NOT EXISTS or WITH, which no DataNode knows.
     pub fn is_extended(&self) -> bool {
         self.has_comments() || self.has_extensions()
     }
@@ -198,11 +202,6 @@ impl Statement {
     pub fn is_calendar(&self) -> bool {
         let mut durations = self.resample.durations().chain(self.body.durations());
         durations.any(SpanLiteral::has_months) || self.has_days()
-    }
-
-    /// Whether GROUP BY gives an aggregate's rows times of their own.
-    pub fn splits_window(&self) -> bool {
-        self.body.splits_window
     }
 
     /// Whether BOUNDARY was written.

@@ -73,7 +73,7 @@ impl Statement {
         self.durations().any(SpanLiteral::has_days)
     }
 
-    fn durations(&self) -> impl Iterator<Item = &SpanLiteral> {
+    pub(super) fn durations(&self) -> impl Iterator<Item = &SpanLiteral> {
         let in_boundary = self.resample.boundary.iter().flat_map(|b| b.durations());
         (self.resample.durations())
             .chain(self.body.durations())

@@ -2,8 +2,9 @@
 
 use super::flaws;
 use super::query::Query;
-use super::{Explanation, Obstacle, runs_from};
+use super::{Error, Explanation, Obstacle, runs_from};
 use crate::calendar::{Occurrence, Span, Timestamp};
+use crate::cq::Shape;
 
 /// How many runs are searched for a partial bucket: four years of monthly ones.
 const RUNS_SEARCHED: usize = 48;
@@ -20,7 +21,7 @@ impl Explanation {
             warnings.extend(days_across_clock_change(self, durations));
             warnings.extend(partial_buckets(self, durations));
         }
-        if !self.statement.splits_window() {
+        if *self.cq.shape() == Shape::Total {
             warnings.push(
                 "the body has no GROUP BY time, so an aggregate is written at time 0 and each run \
              overwrites the last"
@@ -30,6 +31,18 @@ impl Explanation {
         if !self.statement.is_calendar() {
             warnings.extend(fixed_boundary(self).filter(|_| !self.statement.is_extended()));
             warnings.extend(reads_own_results(self));
+        }
+        warnings.extend(capital_minutes(self));
+        match Query::read(self.statement.query_body()) {
+            Some(query) => {
+                warnings.extend(idle_fill(self, &query));
+                warnings.extend(fixed_only(&query));
+            }
+            None => warnings.extend(self.statement.unreadable_place().map(|place| {
+                format!(
+                    "{place}. If a DataNode accepts it, the CQ runs, but its rows can't be verified"
+                )
+            })),
         }
         warnings
     }
@@ -171,4 +184,48 @@ fn fixed_boundary(explanation: &Explanation) -> Option<String> {
         "a fixed CQ keeps the DataNode's reading of BOUNDARY, which may not be {}, as {cause}",
         explanation.time(boundary)
     ))
+}
+
+fn capital_minutes(explanation: &Explanation) -> Option<String> {
+    let mut durations = explanation.statement.durations();
+    let typed = durations.find(|one| one.has_capital_minutes())?.text();
+    Some(format!(
+        "{typed} is in minutes, as M is a minute in any letter case: write mo for months, or m"
+    ))
+}
+
+fn idle_fill(explanation: &Explanation, query: &Query<'_>) -> Option<String> {
+    let (cq, precision) = (explanation.cq.definition(), explanation.precision());
+    let offsets = [cq.start_offset, cq.end_offset];
+    let has_one_row = match *explanation.cq.shape() {
+        Shape::Total => true,
+        Shape::Buckets { step, .. } => {
+            step.covers(1, offsets, precision) || step.exceeds(offsets, precision)
+        }
+        Shape::Points | Shape::Window => false,
+    };
+    let cause = if !query.has_fill || flaws::mixes_devices(query) {
+        return None;
+    } else if !flaws::can_have_nulls(query) && query.expressions.has_aggregate() {
+        "a count is 0 where there are no points"
+    } else if !flaws::can_have_nulls(query) {
+        "one series has a value in each of its rows; to fill times without a point, use GROUP BY"
+    } else if query.fills_from_neighbours && has_one_row {
+        "each window has one row, and FILL sees none outside it; write a longer RANGE"
+    } else {
+        return None;
+    };
+    Some(format!("FILL has no effect, as {cause}"))
+}
+
+/// What a calendar CQ is refused for, and a fixed CQ may do as on stock.
+fn fixed_only(query: &Query<'_>) -> Vec<String> {
+    let by_position = query.is_by_position().then(|| {
+        "INTO's list is matched by position to what the wildcard finds, so a series that is added \
+         or deleted moves figures to other targets; with a login, cq-shim writes nothing while the \
+         names don't line up"
+            .to_owned()
+    });
+    let mixes = flaws::mixes_devices(query).then(|| Error::MixesDevices.to_string());
+    Vec::from_iter(by_position.into_iter().chain(mixes))
 }

@@ -346,7 +346,9 @@ fn every_form_of_into_is_followed_to_its_series() {
             &["f3.`b.c`.count", "f3.a.count"],
         ),
         (
-            format!("sum(s) INTO root.out.f4(p), root.out.f4(q) {from}.* {by_device}"),
+            format!(
+                "sum(s) INTO root.out.f4(p), root.out.f4(q) {from}.`b.c`, root.db.forms.a {by_device}"
+            ),
             &["f4.p", "f4.q"],
         ),
         (

@@ -1,6 +1,6 @@
 //! Files of statements, and what differs between two statements.
 
-use crate::sql::{Statement, is_same_query, read_statements};
+use crate::sql::{Statement, is_same_query, read_each, read_statements};
 
 const BODY: &str = "SELECT sum(s) INTO root.a.b(t) FROM root.a.c GROUP BY(1mo)";
 
@@ -79,4 +79,54 @@ fn differences_are_those_of_meaning() {
             "after: (a, b) -> none"
         ]
     );
+}
+
+#[test]
+fn an_odd_character_is_named_at_its_place() {
+    #[rustfmt::skip]
+    let cases = [
+        ("sum（s） INTO root.a.b(t) FROM root.a.c END", 11, "a full-width bracket (U+FF08) here: type ("),
+        ("s INTO root.a.b(t) FROM root.a.c WHERE k = ‘x’ END", 51, "a curly quote (U+2018)"),
+        ("s\u{200b} INTO root.a.b(t) FROM root.a.c END", 9, "a zero-width space (U+200B)"),
+        ("s INTO root.a.b(t) FROM root.a.c END；", 44, "a full-width semicolon (U+FF1B) here: type ;"),
+        ("sum(a)、sum(b) INTO root.a.b(t, u) FROM root.a.c END", 14, "an ideographic comma"),
+        ("größe INTO root.a.b(t) FROM root.a.c END", 10, "back quotes"),
+    ];
+    for (rest, column, problem) in cases {
+        let text = format!("-- “月”\nCREATE\u{3000}CQ\u{a0}c BEGIN\nSELECT\u{3000}{rest}");
+        let error = read_statements(&text).map_or_else(
+            |error| error,
+            |all| all[0].locate(all[0].statement.check_body().unwrap_err()),
+        );
+        assert_eq!((error.line, error.column), (3, column), "{error}");
+        assert!(error.problem.contains(problem), "{error}");
+    }
+}
+
+#[test]
+fn an_odd_space_between_words_is_a_space() {
+    for space in ["\u{a0}", "\u{3000}", "\u{202f}"] {
+        let body = BODY.replace("(t)", "(`a_b`)");
+        let text = format!("CREATE CQ c BEGIN {body} END").replace([' ', '_'], space);
+        let read = Statement::read(&text).unwrap();
+        assert!(is_same_query(read.query_body(), &body.replace('_', space)));
+    }
+    // IoTDB takes it for a letter, so a name may have it.
+    let body = BODY.replace("(s)", "(温\u{3000}度)");
+    let read = Statement::read(&format!("CREATE CQ c BEGIN {body} END")).unwrap();
+    assert_eq!(read.query_body(), body);
+}
+
+#[test]
+fn reading_goes_on_after_a_mistake() {
+    let text = format!(
+        "CREATE CQ a RESAMPLE EVERY 10s FOR 20s BEGIN {BODY} END;\nCREATE CQ b BEGIN {BODY} END；\n\
+         CREATE CQ c BEGIN {BODY} END;"
+    );
+    let [first, second, third] = &read_each(&text)[..] else {
+        panic!("it has three statements");
+    };
+    assert!(first.as_ref().unwrap_err().problem.contains("write RANGE"));
+    assert_eq!(second.as_ref().unwrap_err().line, 2);
+    assert_eq!(third.as_ref().unwrap().statement.id(), "c");
 }

@@ -50,7 +50,6 @@ fn a_target_that_is_certainly_a_source_is_refused() {
     for body in [
         "sum(s) INTO root.db.d(monthly) FROM root.db.d",
         "sum(s) INTO root.out.::(s) FROM root.db.** ALIGN BY DEVICE",
-        "sum(*) INTO root.db.d(t) FROM root.db.d SLIMIT 1",
         "s * -1 INTO root.db.d(s_negative) FROM root.db.d",
         "s INTO root.db.d(t) FROM root.db.d WHERE t IS NULL",
         "s INTO root.db.d(::) FROM root.db.e",
@@ -118,4 +117,97 @@ fn a_stored_cq_is_judged_by_the_same_rules() {
     assert!(flaw(&daily, Ms).unwrap().contains("RESAMPLE EVERY 1mo"));
     let looped = stored("EVERY 1d", "sum(t)", ", root.a.b");
     assert!(flaw(&looped, Ms).unwrap().contains("root.a.b.t"));
+}
+
+#[test]
+fn a_list_of_targets_for_a_wildcard_is_for_fixed_cqs_only() {
+    #[rustfmt::skip]
+    let cases = [
+        ("sum(s) INTO root.o.east(m), root.o.north(m) FROM root.y.*.* GROUP BY(1h), LEVEL = 2", "FROM root.y.east.*, root.y.north.*"),
+        ("sum(s) INTO root.o.a(m), root.o.b(m) FROM root.x.* GROUP BY(1h) ALIGN BY DEVICE", "INTO root.o.${2}(m)"),
+        ("sum(s) INTO root.o.a(m), root.o.b(m) FROM root.x.* GROUP BY(1h)", "FROM root.x.a, root.x.b"),
+        ("s INTO root.o.a(s), root.o.b(s) FROM root.x.*", "INTO root.o.${2}(::)"),
+        ("sum(*) INTO root.o.${2}(a, b) FROM root.x.d ALIGN BY DEVICE", "name each source"),
+        ("sum(*) INTO root.o(a, b) FROM root.x.* GROUP BY LEVEL = 1", "name each source"),
+    ];
+    for (body, advice) in cases {
+        assert_refused(create("EVERY 1mo", body), advice);
+        assert_eq!(flaw(&create("EVERY 1d", body).expect(body), Ms), None);
+    }
+    for body in [
+        "sum(s), count(*) INTO root.o(m, n) FROM root.y.*.* GROUP BY(1mo), LEVEL = 1",
+        "sum(s) INTO root.o.b(m), root.o.a(m) FROM root.y.b.*, root.y.a.** GROUP BY LEVEL = 2",
+        "sum(s) INTO root.o.b(m), root.o.a(m) FROM root.x.b, root.x.a",
+        "sum(s) INTO root.o.a(m), root.o.b(m) FROM root.x.b, root.x.a ALIGN BY DEVICE",
+        "u, v INTO root.o.a(u), root.o.b(u), root.o.a(v), root.o.b(v) FROM root.x.a, root.x.b",
+    ] {
+        create("EVERY 1mo", body).expect(body);
+    }
+}
+
+#[test]
+fn a_list_in_another_order_than_a_data_nodes_is_refused() {
+    #[rustfmt::skip]
+    let cases = [
+        ("sum(s) INTO root.o.b(m), root.o.a(m) FROM root.x.b, root.x.a ALIGN BY DEVICE", "root.x.a, root.x.b"),
+        ("u, v INTO root.o.a(u, v), root.o.b(u, v) FROM root.x.a, root.x.b", "root.x.a.u, root.x.b.u, root.x.a.v"),
+    ];
+    for (body, order) in cases {
+        assert_refused(create("EVERY 1mo", body), order);
+        assert_refused(create("EVERY 1d", body), order);
+    }
+}
+
+#[test]
+fn order_by_is_refused_where_it_would_choose_the_rows() {
+    let body = |tail| format!("s INTO root.o.${{2}}(s) FROM root.x.* {tail} ALIGN BY DEVICE");
+    for tail in [
+        "ORDER BY time DESC LIMIT 1",
+        "ORDER BY s LIMIT 1",
+        "ORDER BY time LIMIT 1",
+    ] {
+        assert_refused(create("EVERY 1d", &body(tail)), "last_value");
+    }
+    for tail in [
+        "ORDER BY time DESC",
+        "ORDER BY device DESC, time LIMIT 1",
+        "LIMIT 1",
+    ] {
+        create("EVERY 1mo", &body(tail)).expect(tail);
+    }
+    let old = stored("EVERY 1d", "s", "ORDER BY time DESC LIMIT 1");
+    assert!(flaw(&old, Ms).unwrap().contains("ignores ORDER BY"));
+}
+
+#[test]
+fn one_device_is_not_filled_from_another() {
+    for (column, fill) in [("sum(s)", "FILL(PREVIOUS)"), ("diff(sum(s))", "")] {
+        let body = |from| {
+            format!(
+                "{column} INTO root.o.${{2}}(m) FROM {from} GROUP BY(1mo) {fill} ALIGN BY DEVICE"
+            )
+        };
+        assert_refused(create("EVERY 3mo", &body("root.x.*")), "next device");
+        create("EVERY 3mo", &body("root.x.a")).unwrap();
+    }
+}
+
+#[test]
+fn a_body_that_can_never_run_is_refused() {
+    #[rustfmt::skip]
+    let cases = [
+        ("sum(s) INTO root.o.${4}(m) FROM root.a.b.c.* GROUP BY(1mo), LEVEL = 4", "with LEVEL"),
+        ("sum(s) INTO root.o.${2}(m) FROM root.a.*", "needs ALIGN BY DEVICE"),
+        ("s + 1 INTO root.o.${2}(::) FROM root.a.* ALIGN BY DEVICE", "name the measurement"),
+        ("s INTO root.o.${3}(s) FROM root.a.*", "a level that the source lacks"),
+        ("s INTO root.o(${0}) FROM root.a.**", "a level that the source lacks"),
+        ("sum(s), count(s) INTO root.o(m) FROM root.a.b", "number of source columns"),
+        ("s INTO root.o(m) FROM root.a.b GROUP BY(1mo)", "needs an aggregate"),
+        ("sum(*) INTO root.o(t) FROM root.a.b SLIMIT 1", "SLIMIT"),
+        ("sum(s) INTO root.o(t) FROM root.a.* GROUP BY TAGS(k)", "TAGS"),
+    ];
+    for (body, cause) in cases {
+        assert_refused(create("EVERY 1mo", body), cause);
+    }
+    create("EVERY 1mo", "(s) INTO root.o.${2}(${3}) FROM root.a.*").unwrap();
 }

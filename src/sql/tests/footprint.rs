@@ -102,9 +102,13 @@ fn a_doubt_widens_the_sources_and_keeps_the_targets() {
         "sum(s",
         &deep,
     ] {
-        assert_eq!(sources(select, ""), "root.**");
+        assert_eq!(sources(select, ""), "**");
     }
-    assert_eq!(sources("s", "WHERE a = 'unclosed"), "root.**");
+    assert_eq!(sources("s", "WHERE a = 'unclosed"), "**");
+    assert_eq!(
+        sources("s ?", ", root.e.f* WHERE root.g.h.k > 0"),
+        "** root.e.** root.g.h.k root.g.h.k.**"
+    );
     assert_eq!(footprint("").targets, []);
 }
 

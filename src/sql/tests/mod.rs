@@ -10,6 +10,7 @@ mod select;
 mod shape;
 mod ttl;
 mod validation;
+mod warnings;
 mod wrapper;
 
 use crate::cq::tests::{assert_refused, body, define, sql};

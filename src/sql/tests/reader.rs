@@ -85,7 +85,7 @@ fn errors_point_at_the_place() {
         ("// monthly\nCREATE CQ c", 1, 1, "a comment begins with --"),
         ("/* 月 */ CREATE /* CQ c", 1, 16, "never closed"),
         ("CREATE CQ c BEGIN SELECT s END CREATE CQ d", 1, 32, "expected ;"),
-        ("CREATE CQ c BEGIN SELECT\u{a0}s END", 1, 25, "the space U+00A0"),
+        ("CREATE CQ c BEGIN SELECT\u{200b}s END", 1, 25, "a zero-width space"),
         ("CREATE TIMESERIES root.a", 1, 8, "CQ or CONTINUOUS QUERY"),
         ("CREATE CQ 月\r\nRESAMPLE EVERY -1d", 2, 16, "\"-1d\" is not a duration"),
         ("CREATE CQ 月 RESAMPLE EVERY 1 mo", 1, 28, "\"1\" is not a duration"),
@@ -106,7 +106,7 @@ fn errors_point_at_the_place() {
         ("CREATE CQ c BEGIN SELECT s END; SHOW CQS", 1, 33, "nothing after"),
         ("CREATE CQ c BEGIN\nSELECT s GROUP BY(2weeks) END", 2, 19, "\"2weeks\""),
         ("CREATE CQ c BEGIN SELECT s GROUP BY 1mo END", 1, 37, "GROUP BY(1mo), found \"1mo\""),
-        ("CREATE CQ c BEGIN SELECT s GROUP BY（1mo） END", 1, 36, "found \"（\""),
+        ("CREATE CQ c BEGIN SELECT s GROUP BY（1mo） END", 1, 36, "a full-width bracket"),
         ("CREATE CQ c BEGIN SELECT s GROUP BY(1d), (1mo) END", 1, 42, "second time"),
     ];
     for (sql, line, column, problem) in cases {

@@ -104,7 +104,6 @@ fn group_by_time_is_checked() {
     }
     for tail in [
         "LIMIT 5",
-        "GROUP BY(1mo) SLIMIT 5 SOFFSET 1",
         "GROUP BY(1mo) HAVING count(limit) > 1 AND max_value(d.offset) - 1 > 0",
     ] {
         define("UTC", "EVERY 1mo", tail).expect(tail);
