@@ -68,7 +68,8 @@ fn trial(stage: &mut Stage, side: Side) -> (f64, f64) {
 
 /// Only a backup tells periods that are done from those that are merely written.
 fn is_flushed(stage: &mut Stage) -> bool {
-    let file = stage.admin().export(Format::V2).unwrap();
+    let mut file = Vec::new();
+    std::io::copy(&mut stage.admin().export(Format::V3).unwrap(), &mut file).unwrap();
     let records = snapshot::read(&file).unwrap().records;
     (records.iter()).all(|record| record.ledger.ranges(PeriodState::Done).next().is_some())
 }

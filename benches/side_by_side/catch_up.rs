@@ -25,7 +25,7 @@ const LOG_INTERVAL: Duration = Duration::from_millis(500);
 /// From the start of the import until the day's last window has succeeded.
 fn shim_seconds(stage: &mut Stage, entry: Entry) -> f64 {
     let (admin, id) = (stage.admin(), entry.definition.id.clone());
-    let file = snapshot::write(Format::V2, "", Precision::Ms, &[entry]).unwrap();
+    let file = snapshot::write(Format::V3, "", Precision::Ms, &[entry]).unwrap();
     let began = Instant::now();
     admin.import(&file).unwrap();
     while admin.history(&id).unwrap().cq.next_index < WINDOWS as u64 {

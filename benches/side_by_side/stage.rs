@@ -132,7 +132,7 @@ impl Stage {
             })
             .unwrap();
 
-        let file = snapshot::write(Format::V2, "", Precision::Ms, &cqs()).unwrap();
+        let file = snapshot::write(Format::V3, "", Precision::Ms, &cqs()).unwrap();
         self.admin().import(&file).unwrap();
         self.restart_shim()
     }

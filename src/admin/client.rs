@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
 use ureq::typestate::{WithBody, WithoutBody};
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::{Agent, AsSendBody, Body, BodyReader, RequestBuilder};
 
 use super::backfill::Undo;
 use super::contact::{Contact, read_token};
@@ -27,6 +27,8 @@ use crate::store::{LogUsage, Trimmed};
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// For reads. A change takes as long as it takes: the shim bounds each of its steps.
 const READ_LIMIT: Duration = Duration::from_secs(40);
+/// An export may have a change log of hundreds of megabytes.
+const EXPORT_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -163,7 +165,11 @@ impl Client {
         self.follow("undo", request, broke_off, on_event)
     }
 
-    pub fn adopt(&self, snapshot: &[u8], only: &[String]) -> Result<Vec<Transfer>, ClientError> {
+    pub fn adopt(
+        &self,
+        snapshot: impl AsSendBody,
+        only: &[String],
+    ) -> Result<Vec<Transfer>, ClientError> {
         self.json(self.post("adopt", only).send(snapshot))
     }
 
@@ -171,17 +177,15 @@ impl Client {
         self.json(self.post("handback", only).send_empty())
     }
 
-    pub fn import(&self, snapshot: &[u8]) -> Result<usize, ClientError> {
+    pub fn import(&self, snapshot: impl AsSendBody) -> Result<usize, ClientError> {
         let reply: Imported = self.json(self.post("snapshot", &[]).send(snapshot))?;
         Ok(reply.imported)
     }
 
-    pub fn export(&self, format: Format) -> Result<Vec<u8>, ClientError> {
+    pub fn export(&self, format: Format) -> Result<BodyReader<'static>, ClientError> {
         let request = self.get("snapshot").query("format", format.to_string());
-        self.body(request.call())?
-            .into_with_config()
-            .read_to_vec()
-            .map_err(lost)
+        let request = request.config().timeout_global(Some(EXPORT_LIMIT)).build();
+        Ok(self.body(request.call())?.into_reader())
     }
 
     fn follow(

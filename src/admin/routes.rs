@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{self, DefaultBodyLimit, Query, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
+use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -21,7 +22,7 @@ use crate::engine::{
 };
 use crate::iotdb::Reader;
 use crate::proxy::{Cqs, status_of};
-use crate::snapshot::{self, Format};
+use crate::snapshot::{self, Format, SnapshotError};
 use crate::store::{LogUsage, Trimmed};
 use crate::wire::code;
 
@@ -152,10 +153,7 @@ async fn refuse_oversized_snapshot(request: extract::Request, next: Next) -> Res
     if bytes.is_none_or(|bytes| bytes <= snapshot::FILE_BYTES_MAX) {
         return next.run(request).await;
     }
-    let error = format!(
-        "a snapshot is at most {} MiB",
-        snapshot::FILE_BYTES_MAX >> 20
-    );
+    let error = SnapshotError::TooLarge.to_string();
     (StatusCode::PAYLOAD_TOO_LARGE, Json(Problem { error })).into_response()
 }
 
@@ -167,17 +165,27 @@ async fn handback(State(shim): Shim, ids: Ids) -> Response {
     finish(async move { shim.handback(&only(ids)?).await }).await
 }
 
-async fn import(State(shim): Shim, file: Bytes) -> Response {
+async fn import(State(shim): Shim, file: Body) -> Response {
     finish(async move {
-        shim.import(&file)
-            .await
-            .map(|imported| Imported { imported })
+        let mut pieces = file.into_data_stream().map_err(Refusal::invalid).fuse();
+        let imported = shim.import(&mut pieces).await;
+        // A client that is still sending wouldn't get to read a refusal.
+        let mut left = snapshot::FILE_BYTES_MAX;
+        while left > 0
+            && let Some(Ok(piece)) = pieces.next().await
+        {
+            left = left.saturating_sub(piece.len());
+        }
+        imported.map(|imported| Imported { imported })
     })
     .await
 }
 
-async fn export(State(shim): Shim, Query(export): Query<Export>) -> Result<Vec<u8>, Refusal> {
-    shim.export(export.format.unwrap_or(Format::V2)).await
+async fn export(State(shim): Shim, Query(export): Query<Export>) -> Result<Response, Refusal> {
+    let pieces = shim.export(export.format.unwrap_or(Format::V3)).await?;
+    let pieces = pieces.inspect_err(|cause| tracing::warn!(%cause, "an export broke off"));
+    let kind = [(header::CONTENT_TYPE, "application/octet-stream")];
+    Ok((kind, Body::from_stream(pieces)).into_response())
 }
 
 /// A misspelt parameter must not widen a move to every CQ.

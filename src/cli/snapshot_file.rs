@@ -1,41 +1,62 @@
 //! Reads the snapshot that a command is given.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use crate::deploy;
-use crate::snapshot::{self, Snapshot};
+use crate::snapshot::{self, Decoder, Snapshot, SnapshotError};
 
-const FILE_BYTES_MAX: u64 = snapshot::FILE_BYTES_MAX as u64;
+const PIECE_BYTES: usize = 256 << 10;
 
 pub struct SnapshotFile {
     pub path: PathBuf,
-    pub bytes: Vec<u8>,
+    /// To be read again from its start.
+    pub file: File,
     pub snapshot: Snapshot,
 }
 
 /// Reads the file at `path`, or the newest one under a ConfigNode's folder, and says which it was.
 pub fn load(path: &Path) -> anyhow::Result<SnapshotFile> {
     let path = deploy::find_snapshot(path)?;
-    let unreadable = || format!("can't read {}", path.display());
-    let bytes = read_bounded(&path).with_context(unreadable)?;
-    let snapshot = snapshot::read(&bytes).with_context(unreadable)?;
+    let (file, snapshot) = open(&path).with_context(|| format!("can't read {}", path.display()))?;
     Ok(SnapshotFile {
         path,
-        bytes,
+        file,
         snapshot,
     })
 }
 
-fn read_bounded(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let file = File::open(path)?;
-    let mut bytes = Vec::new();
-    // A pipe tells its size only by being read.
-    let fits = file.metadata()?.len() <= FILE_BYTES_MAX
-        && file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 <= FILE_BYTES_MAX;
-    ensure!(fits, "a snapshot is at most {} MiB", FILE_BYTES_MAX >> 20);
-    Ok(bytes)
+fn open(path: &Path) -> anyhow::Result<(File, Snapshot)> {
+    let source = File::open(path)?;
+    let about = source.metadata()?;
+    let fits = about.len() <= snapshot::FILE_BYTES_MAX as u64;
+    ensure!(fits, SnapshotError::TooLarge);
+    let (snapshot, mut file) = if about.is_file() {
+        (copy_checked(&source, &mut io::sink())?, source)
+    } else {
+        // A pipe can be read only once.
+        let mut copy = tempfile::tempfile()?;
+        (copy_checked(&source, &mut copy)?, copy)
+    };
+    file.rewind()?;
+    Ok((file, snapshot))
+}
+
+/// Copies a snapshot, and fails unless it is whole.
+pub fn copy_checked(source: impl Read, copy: &mut impl Write) -> anyhow::Result<Snapshot> {
+    let mut source = BufReader::with_capacity(PIECE_BYTES, source);
+    let mut decoder = Decoder::default();
+    loop {
+        let piece = source.fill_buf()?;
+        if piece.is_empty() {
+            return Ok(decoder.finish()?);
+        }
+        decoder.push(piece)?;
+        copy.write_all(piece)?;
+        let length = piece.len();
+        source.consume(length);
+    }
 }

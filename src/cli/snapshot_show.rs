@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use indicatif::HumanBytes;
 use serde::Serialize;
 
 use super::output;
 use crate::calendar::{Index, Precision, Span, Timestamp, Zone};
 use crate::cq::{Definition, Policy, State};
-use crate::snapshot::{Format, Record, RecordState, Snapshot};
+use crate::snapshot::{Format, LogSummary, Record, RecordState, Snapshot};
 use crate::sql::{self, Options};
 
 #[derive(clap::Args)]
@@ -29,6 +30,8 @@ pub struct Args {
 struct Listing<'a> {
     format: Format,
     entries: Vec<Listed<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log: Option<LogSummary>,
 }
 
 #[derive(Serialize)]
@@ -68,6 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         return output::json(&Listing {
             format: snapshot.format,
             entries: records.map(|record| listed(&snapshot, record)).collect(),
+            log: snapshot.log,
         });
     }
     print_text(&path, &snapshot)
@@ -110,7 +114,11 @@ fn print_text(path: &Path, snapshot: &Snapshot) -> anyhow::Result<()> {
     let Snapshot {
         format, records, ..
     } = snapshot;
-    let heading = format!("{}: {format} format", path.display());
+    let mut heading = format!("{}: {format} format", path.display());
+    if let Some(log) = snapshot.log.filter(|log| log.pages > 0) {
+        let (size, revision) = (HumanBytes(log.bytes), log.last_revision);
+        heading += &format!(", a change log of {size} up to revision {revision}");
+    }
     if records.is_empty() {
         return output::line(format_args!("{heading}, no CQs"));
     }

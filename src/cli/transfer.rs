@@ -1,17 +1,19 @@
 //! `adopt`, `handback`, `snapshot export` and `snapshot import`.
 
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::operate::{Listing, Shim};
 use super::output;
-use super::snapshot_file::load;
+use super::snapshot_file::{copy_checked, load};
 use crate::admin::ClientError;
 use crate::atomic_file;
 use crate::engine::Refusal;
 use crate::proxy::Transfer;
-use crate::snapshot::{self, Format};
+use crate::snapshot::{self, Format, LogWriter, Snapshot};
 use crate::store;
 
 #[derive(clap::Args)]
@@ -38,7 +40,7 @@ pub struct Export {
     /// The file to write
     file: PathBuf,
 
-    #[arg(long, default_value = "v2", ignore_case = true)]
+    #[arg(long, default_value = "v3", ignore_case = true)]
     format: Format,
 
     #[command(flatten)]
@@ -59,7 +61,7 @@ pub fn adopt(Adopt { snapshot, cqs }: Adopt) -> anyhow::Result<()> {
     eprintln!("Adopting from {:?}", file.path);
     let client = cqs.listing.shim.client()?;
     let release = client.status()?.iotdb_release();
-    let transfers = client.adopt(&file.bytes, &cqs.ids)?;
+    let transfers = client.adopt(&file.file, &cqs.ids)?;
     if release.dropped_cqs_fire_again() && transfers.iter().any(|transfer| transfer.done) {
         eprintln!(
             "This release of IoTDB runs each dropped CQ once more. \
@@ -97,7 +99,8 @@ fn report(transfers: &[Transfer], json: bool, verb: &str) -> anyhow::Result<()> 
 }
 
 pub fn export(Export { file, format, shim }: Export) -> anyhow::Result<()> {
-    let bytes = match shim.client().and_then(|client| client.export(format)) {
+    let unwritable = || format!("can't write {file:?}");
+    let written = match shim.client().and_then(|client| client.export(format)) {
         Err(not_running @ ClientError::NotRunning(_)) => {
             let catalog = store::read_offline(&shim.data_dir)?;
             let (binding, contents) = catalog
@@ -109,49 +112,87 @@ pub fn export(Export { file, format, shim }: Export) -> anyhow::Result<()> {
             if let Some((id, cause)) = contents.damaged.into_iter().next() {
                 return Err(Refusal::Broken(id, cause).into());
             }
-            snapshot::write(
-                format,
-                &binding.cluster_id,
-                binding.precision,
-                &contents.entries,
-            )?
+            let (cluster_id, precision) = (&binding.cluster_id, binding.precision);
+            let cqs = snapshot::write_cqs(format, cluster_id, precision, &contents.entries)?;
+            write_backup(&file, |draft| {
+                draft.write_all(&cqs)?;
+                if format.has_log() {
+                    write_log_offline(&shim.data_dir, draft)?;
+                }
+                draft.rewind()?;
+                copy_checked(draft, &mut io::sink())
+            })
         }
-        bytes => bytes?,
+        source => {
+            let source = source?;
+            write_backup(&file, |draft| copy_checked(source, draft))
+        }
     };
-    let count = snapshot::read(&bytes)?.records.len();
-    write_backup(&file, &bytes, count).with_context(|| format!("can't write {file:?}"))?;
-    output::line(format_args!("Wrote {count} CQ(s) to {file:?} as {format}."))
+    let contents = describe(&written.with_context(unwritable)?);
+    output::line(format_args!("Wrote {contents} to {file:?} as {format}."))
+}
+
+fn write_log_offline(data_dir: &Path, file: &mut File) -> anyhow::Result<()> {
+    let (mut writer, mut after) = (LogWriter::default(), None);
+    loop {
+        let batch = store::read_log_offline(data_dir, after)?;
+        file.write_all(&writer.pages(&batch.pages))?;
+        after = batch.next;
+        if after.is_none() {
+            return Ok(file.write_all(&writer.end(batch.last_revision))?);
+        }
+    }
 }
 
 /// Neither a failure nor a shim that has lost its catalog may cost the previous backup.
-fn write_backup(path: &Path, bytes: &[u8], count: usize) -> anyhow::Result<()> {
-    if let Ok(earlier) = path.metadata() {
-        ensure!(earlier.is_file(), "it is not a regular file");
-        if count == 0 && earlier.len() > 0 {
+fn write_backup(
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> anyhow::Result<Snapshot>,
+) -> anyhow::Result<Snapshot> {
+    let earlier = path.metadata().ok();
+    let is_file = earlier.as_ref().is_none_or(|earlier| earlier.is_file());
+    ensure!(is_file, "it is not a regular file");
+    atomic_file::replace_with(path, |draft| {
+        let written = fill(draft)?;
+        if written.records.is_empty() && earlier.is_some_and(|earlier| earlier.len() > 0) {
             // A file that is damaged, or from a later release, may have CQs too.
-            let held = load(path).map(|file| file.snapshot.records.len());
+            let held = load(path).map(|file| file.snapshot);
+            let loses_nothing = |held: &Snapshot| {
+                held.records.is_empty() && (written.has_pages() || !held.has_pages())
+            };
             ensure!(
-                matches!(held, Ok(0)),
+                held.as_ref().is_ok_and(loses_nothing),
                 "the catalog is empty, and this file {}. If the shim has lost its CQs, restore \
                  them with `cq-shim snapshot import`. Otherwise remove the file, or choose \
                  another name",
                 held.map_or("may hold CQs".to_owned(), |held| format!(
-                    "holds {held} CQ(s)"
+                    "holds {}",
+                    describe(&held)
                 ))
             );
         }
-    }
-    Ok(atomic_file::replace(path, bytes)?)
+        Ok(written)
+    })
 }
 
 pub fn import(Import { file, shim }: Import) -> anyhow::Result<()> {
     let file = load(&file)?;
-    let count = shim
-        .client()?
-        .import(&file.bytes)
-        .map_err(|error| match error {
-            ClientError::Refused(cause) => anyhow::anyhow!("nothing was imported: {cause}"),
-            error => error.into(),
-        })?;
-    output::line(format_args!("Imported {count} CQ(s) from {:?}.", file.path))
+    let failure = match file.snapshot.has_pages() {
+        true => "no CQ was imported",
+        false => "nothing was imported",
+    };
+    (shim.client()?.import(&file.file)).map_err(|error| match error {
+        ClientError::Refused(cause) => anyhow::anyhow!("{failure}: {cause}"),
+        error => error.into(),
+    })?;
+    let contents = describe(&file.snapshot);
+    output::line(format_args!("Imported {contents} from {:?}.", file.path))
+}
+
+fn describe(snapshot: &Snapshot) -> String {
+    let count = snapshot.records.len();
+    match snapshot.has_pages() {
+        true => format!("{count} CQ(s) and a change log"),
+        false => format!("{count} CQ(s)"),
+    }
 }

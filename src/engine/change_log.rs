@@ -10,7 +10,7 @@ use super::{BackfillRequest, ChangesQuery, Refusal, TrimLog};
 use crate::calendar::{Precision, Timestamp, Zone};
 use crate::cq::{ALL_TIME, Cause, LogEntry, RowPeriods, TimeRange, overlap};
 use crate::sql;
-use crate::store::{Log, LogQuery, Trimmed};
+use crate::store::{Log, LogBatch, LogQuery, StoreError, Trimmed};
 
 const ROWS_MAX: usize = 10_000;
 /// Of the texts in one reply's rows.
@@ -119,7 +119,11 @@ impl ChangeLog {
             None => Zone::utc().id().to_owned(),
         };
         let before = self.read_time(&trim.before, &zone)?;
-        Ok(self.log.trim(trim.id.as_deref(), before).await?)
+        (self.log.trim(trim.id.as_deref(), before).await).map_err(unwritten)
+    }
+
+    pub async fn import(&self, batch: LogBatch) -> Result<(), Refusal> {
+        self.log.import(batch).await.map_err(unwritten)
     }
 
     /// Gives an undo its range, and the number of its revision in place of 0.
@@ -182,6 +186,13 @@ impl ChangeLog {
             ))),
             None => Ok(()),
         }
+    }
+}
+
+fn unwritten(error: StoreError) -> Refusal {
+    match error {
+        StoreError::Failed(cause) => Refusal::Store(cause),
+        error => error.into(),
     }
 }
 

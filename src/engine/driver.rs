@@ -166,7 +166,7 @@ impl Engine {
             }
             Request::ExportLog(after) => return Ok(change_log.log.export(*after).await?.into()),
             Request::ImportLog(batch) => {
-                return Ok(change_log.log.import(std::mem::take(batch)).await?.into());
+                return Ok(change_log.import(std::mem::take(batch)).await?.into());
             }
             Request::PlanBackfill(backfill)
             | Request::Backfill(backfill, _)

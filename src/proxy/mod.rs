@@ -2,6 +2,7 @@
 //!
 //! One relay passes frames on; a [`port::Port`] says which it looks into.
 
+mod backup;
 mod caller;
 mod config_port;
 mod connection;

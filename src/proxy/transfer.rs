@@ -1,4 +1,4 @@
-//! Moves CQs in and out: adopt, handback, import and export.
+//! Moves CQs in and out: adopt and handback.
 //!
 //! A move records its intent in the CQ's state before it touches the ConfigNode, so it can be
 //! killed after any step and run again.
@@ -15,7 +15,7 @@ use crate::calendar::{Index, Timestamp};
 use crate::cq::{Entry, Policy, State};
 use crate::engine::{CqStatus, Refusal, Request};
 use crate::iotdb::{ClusterError, StockCall};
-use crate::snapshot::{self, Format, Snapshot};
+use crate::snapshot::{self, Snapshot};
 use crate::sql;
 use crate::test_hooks::crash_point;
 use crate::wire::{self, code};
@@ -137,7 +137,7 @@ impl Cqs {
         )
     }
 
-    fn restore(&self, snapshot: &Snapshot) -> Result<Vec<Entry>, Refusal> {
+    pub(super) fn restore(&self, snapshot: &Snapshot) -> Result<Vec<Entry>, Refusal> {
         let (binding, _) = self.binding_and_time()?;
         (snapshot.restore(&binding.cluster_id, binding.precision)).map_err(Refusal::invalid)
     }
@@ -254,38 +254,7 @@ impl Cqs {
         Ok(Some(entry.clone()))
     }
 
-    /// Adds every CQ in a snapshot to the catalog, or none. Returns how many.
-    pub async fn import(&self, file: &[u8]) -> Result<usize, Refusal> {
-        let _transfers = self.transfers.lock().await;
-        let mut entries = self.restore(&snapshot::read(file).map_err(Refusal::invalid)?)?;
-        self.admit_calendar().await?;
-        let live = self.live().await?;
-        for entry in &mut entries {
-            let id = &entry.definition.id;
-            if live.contains_key(id) {
-                return Err(Refusal::Invalid(format!(
-                    "the ConfigNode runs a CQ {id}; drop it, or take it over with `cq-shim adopt`"
-                )));
-            }
-            // It isn't in the ConfigNode, so a move that the backup caught half-way is void.
-            if entry.state != State::Paused {
-                entry.state = State::Active;
-            }
-        }
-        let count = entries.len();
-        self.leader.submit::<()>(Request::Insert(entries)).await?;
-        info!(count, "imported CQs");
-        Ok(count)
-    }
-
-    pub async fn export(&self, format: Format) -> Result<Vec<u8>, Refusal> {
-        let entries: Vec<Entry> = self.leader.submit(Request::Entries).await?;
-        let (binding, _) = self.binding_and_time()?;
-        snapshot::write(format, &binding.cluster_id, binding.precision, &entries)
-            .map_err(Refusal::invalid)
-    }
-
-    async fn live(&self) -> Result<Live, Refusal> {
+    pub(super) async fn live(&self) -> Result<Live, Refusal> {
         let entries = self.cluster.ask_stock(StockCall::Show).await?;
         Ok(entries
             .into_iter()

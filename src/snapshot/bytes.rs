@@ -139,10 +139,6 @@ impl Writer {
         self.0.extend(value.to_be_bytes());
     }
 
-    pub fn u64(&mut self, value: u64) {
-        self.0.extend(value.to_be_bytes());
-    }
-
     pub fn choice<T: PartialEq>(&mut self, value: T, choices: &[T]) {
         let earlier = choices.iter().take_while(|&choice| *choice != value);
         self.0.push(earlier.count() as u8);

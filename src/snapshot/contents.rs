@@ -4,16 +4,20 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SnapshotError, legacy};
+use super::{LogSummary, SnapshotError, legacy};
 use crate::calendar::{Index, Precision, Timestamp};
 use crate::cq::{BackfillState, Definition, Entry, Ledger, Progress, State, Steering, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
-    /// The shim's own, which holds any CQ exactly
+    /// The shim's own, which holds any CQ exactly, and the change log
+    V3,
+    /// That of cq-shim 0.2.0, which has no change log.
+    #[value(skip)]
     V2,
-    /// That of cq-shim 0.1.0, which has no record of the periods that have run
+    /// That of cq-shim 0.1.0, which has no record of the periods that have run.
+    #[value(skip)]
     V1,
     /// A stock ConfigNode's, which holds fixed CQs only
     Legacy,
@@ -25,13 +29,18 @@ pub enum Format {
 impl Format {
     /// Whether a shim wrote it, and not a ConfigNode.
     pub fn is_own(self) -> bool {
-        matches!(self, Self::V1 | Self::V2)
+        matches!(self, Self::V1 | Self::V2 | Self::V3)
+    }
+
+    pub fn has_log(self) -> bool {
+        self == Self::V3
     }
 }
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::V3 => "v3",
             Self::V2 => "v2",
             Self::V1 => "v1",
             Self::Legacy => "legacy",
@@ -43,12 +52,14 @@ impl fmt::Display for Format {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     pub format: Format,
-    /// Only `v2` has it.
+    /// Only `v2` and `v3` have it.
     pub cluster_id: Option<String>,
     /// The shim's formats state it. For the others it is inferred, and `None` if nothing tells.
     pub precision: Option<Precision>,
     /// Sorted by id.
     pub records: Vec<Record>,
+    /// Only `v3` has one.
+    pub log: Option<LogSummary>,
 }
 
 /// One CQ as the file has it. At least one of `last_execution` and `next` is set.
@@ -60,7 +71,7 @@ pub struct Record {
     pub last_execution: Option<Timestamp>,
     pub next: Option<Index>,
     pub skipped: u64,
-    /// Only `v2` has one.
+    /// Only `v2` and `v3` have one.
     pub ledger: Ledger,
     pub steering: Steering,
 }
@@ -73,6 +84,11 @@ pub enum RecordState {
 }
 
 impl Snapshot {
+    /// Whether it has a change log that isn't empty.
+    pub fn has_pages(&self) -> bool {
+        self.log.is_some_and(|log| log.pages > 0)
+    }
+
     /// Refuses a precision that the file contradicts.
     pub fn check_precision(&self, wanted: Precision) -> Result<(), SnapshotError> {
         match self.precision {

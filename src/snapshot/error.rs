@@ -1,5 +1,6 @@
 //! Why a snapshot can't be read, restored or written.
 
+use super::{FILE_BYTES_MAX, Format};
 use crate::calendar::Precision;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -12,14 +13,10 @@ pub enum SnapshotError {
     Entry { id: String, cause: String },
     #[error("the legacy format can't hold months or calendar days, which these CQs have: {0:?}")]
     CalendarCqs(Vec<String>),
-    #[error(
-        "the v1 format can't hold all the options or earlier schedules of these CQs, so use v2: {0:?}"
-    )]
-    NewerOptions(Vec<String>),
-    #[error("the v1 format can't hold `day` or `week`, which these CQs have, so use v2: {0:?}")]
-    Days(Vec<String>),
-    #[error("the calendar-tail format can only be read")]
-    ReadOnlyFormat,
+    #[error("the {0} format can only be read; write v3")]
+    ReadOnlyFormat(Format),
+    #[error("a snapshot is at most {} MiB", FILE_BYTES_MAX >> 20)]
+    TooLarge,
     #[error("a text or a list is too long for a snapshot")]
     TooLong,
 }

@@ -1,8 +1,7 @@
-//! The shim's own format. An entry is JSON, as in the stores, so a new option changes no layout.
+//! The entries of `v2` and `v3`. Each is JSON, as in the stores, so a new option changes no layout.
 
 use super::bytes::Reader;
-use super::{Record, RecordState, SnapshotError, envelope};
-use crate::calendar::Precision;
+use super::{Record, RecordState, SnapshotError};
 use crate::cq::{AFTER_MAX, BACKFILLS_MAX, Entry, Ledger, Ranges};
 
 pub const VERSION: i32 = 2;
@@ -58,21 +57,4 @@ fn is_in_order<T: Copy + PartialEq>(ranges: &Ranges<T>) -> bool {
         .iter()
         .flat_map(|(range, _)| [range.start, range.end]);
     edges.is_sorted() && ranges.iter().all(|(range, _)| !range.is_empty())
-}
-
-pub fn write(
-    cluster_id: &str,
-    precision: Precision,
-    entries: &[Entry],
-) -> Result<Vec<u8>, SnapshotError> {
-    envelope::write(VERSION, precision, |writer| {
-        writer.text(cluster_id)?;
-        writer.length(entries.len())?;
-        entries.iter().try_for_each(|entry| {
-            let id = &entry.definition.id;
-            let json = serde_json::to_string(entry);
-            writer.text(id)?;
-            writer.text(&json.map_err(|cause| SnapshotError::entry(id, cause))?)
-        })
-    })
 }

@@ -23,4 +23,4 @@ pub use lock::{DataDirLock, LockError};
 #[cfg(feature = "testing")]
 pub use log::{Column, Commit, LOG_BYTES_MAX, LogPage, LogStorage, MemoryLog};
 pub use log::{Log, LogBatch, LogQuery, LogUsage, Trimmed};
-pub use sqlite::{SqliteBackend, read_offline};
+pub use sqlite::{SqliteBackend, read_log_offline, read_offline};

@@ -35,7 +35,7 @@ fn assert_refuses_to_start(node: &mut Node, file: &[u8]) {
 }
 
 #[test]
-fn a_config_node_loads_a_legacy_export_and_refuses_any_v1_file() {
+fn a_config_node_loads_a_legacy_export_and_refuses_any_v3_file() {
     let _turn = crate::one_cluster_at_a_time();
     let mut cluster = Cluster::start(&ClusterOptions {
         data_nodes: 0,
@@ -47,18 +47,18 @@ fn a_config_node_loads_a_legacy_export_and_refuses_any_v1_file() {
         .unwrap();
     let node = &mut cluster.config_nodes[0];
     shim.wait_for_open_gate().unwrap();
-    let empty_v1 = export(&shim, "v1");
+    let empty_v3 = export(&shim, "v3");
     let (through_shim, stock) = (caller(node.registered()), caller(node.endpoint()));
     through_shim.create(hourly("hourly"));
     through_shim.create(discarding(fixed("每周 total", "1w", 168 * HOUR_MS)));
     let cqs = through_shim.listed();
     assert_eq!((cqs.len(), stock.listed().len()), (2, 0));
-    let (legacy, v1) = (export(&shim, "legacy"), export(&shim, "v1"));
+    let (legacy, v3) = (export(&shim, "legacy"), export(&shim, "v3"));
     drop(shim);
     node.stop().unwrap();
 
-    assert_refuses_to_start(node, &empty_v1);
-    assert_refuses_to_start(node, &v1);
+    assert_refuses_to_start(node, &empty_v3);
+    assert_refuses_to_start(node, &v3);
 
     let ours = find_snapshot(node.home()).unwrap();
     fs::write(&ours, &legacy).unwrap();

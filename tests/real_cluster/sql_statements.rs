@@ -153,7 +153,7 @@ pub fn check_a_long_listing(deployment: &Deployment) {
         }
     };
     let entries = Vec::from_iter(ids.iter().map(entry));
-    let file = snapshot::write(Format::V2, "", Precision::Ms, &entries).unwrap();
+    let file = snapshot::write(Format::V3, "", Precision::Ms, &entries).unwrap();
     let admin = Client::open(&deployment.shim.data_dir()).unwrap();
     admin.import(&file).unwrap();
 

@@ -45,7 +45,7 @@ fn backup_from(second: u64) -> Vec<u8> {
         }
     };
     let entries = Vec::from_iter((0..CQS).map(entry));
-    snapshot::write(Format::V2, "", Precision::Ms, &entries).unwrap()
+    snapshot::write(Format::V3, "", Precision::Ms, &entries).unwrap()
 }
 
 #[test]

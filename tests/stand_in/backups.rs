@@ -122,7 +122,7 @@ fn a_file_of_another_precision_is_refused() {
     let rig = Rig::new(1, 1);
     rig.config_nodes.raft().cluster.precision = Precision::Ns;
     let shim = rig.leading_shim(&[]);
-    for format in ["v2", "v1", "legacy"] {
+    for format in ["v3", "legacy"] {
         let backup = Backup::of(&source, &["--format", format]);
         assert_says(shim.refuses(&backup.import()), "in ms, not in ns");
     }

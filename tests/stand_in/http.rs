@@ -8,7 +8,6 @@ use std::os::unix::fs::PermissionsExt;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use iotdb_cq_shim::internals::admin::Contact;
 use iotdb_cq_shim::internals::cq::State;
-use iotdb_cq_shim::internals::snapshot::Format;
 
 use crate::support::stand_in::*;
 use crate::support::{PATIENCE, wait_until};
@@ -80,7 +79,7 @@ fn no_route_changes_anything_without_the_token() {
     let (rig, shim) = Rig::solo(&[]);
     // A file that an import would take, since its CQ is gone.
     shim.create(hourly("gone"));
-    let file = shim.admin().export(Format::V1).unwrap();
+    let file = crate::backups::Backup::of(&shim, &[]).bytes();
     shim.drop_cq("gone");
     shim.create(hourly("cq"));
     shim.create(hourly("paused"));

@@ -59,7 +59,7 @@ fn snapshot_of(count: usize, sql: &str) -> Vec<u8> {
         steering: Steering::default(),
     };
     let entries = Vec::from_iter((0..count).map(entry));
-    snapshot::write(Format::V1, "", Precision::Ms, &entries).unwrap()
+    snapshot::write(Format::V3, "", Precision::Ms, &entries).unwrap()
 }
 
 #[test]

@@ -1,4 +1,5 @@
 mod v2;
+mod v3;
 
 use std::fs;
 
@@ -81,7 +82,7 @@ fn a_legacy_export_names_the_calendar_cqs() {
 }
 
 #[test]
-fn the_v1_sample_is_written_back_byte_for_byte() {
+fn the_v1_sample_opens_whole() {
     let entries = restored(&sample("v1"), Precision::Ms);
     let grouping = entries[2].definition.grouping.clone().unwrap();
     let body = &entries[2].definition.query_body;
@@ -89,19 +90,24 @@ fn the_v1_sample_is_written_back_byte_for_byte() {
     assert_eq!(entries[0].progress.skipped, 7);
     assert_eq!(entries[1].steering.after, ["hourly"]);
     assert_eq!(entries[1].steering.refresh_ms, Some(3_600_000));
-    assert_eq!(
-        write(Format::V1, CLUSTER, Precision::Ms, &entries),
-        Ok(sample("v1"))
-    );
+}
+
+#[test]
+fn earlier_formats_come_whole_through_v3_and_are_not_written() {
+    for name in ["v1", "v2", "v2-replaced"] {
+        let entries = restored(&sample(name), Precision::Ms);
+        let file = write(Format::V3, CLUSTER, Precision::Ms, &entries).unwrap();
+        assert_eq!(restored(&file, Precision::Ms), entries);
+        let format = read(&sample(name)).unwrap().format;
+        let refusal = write(format, CLUSTER, Precision::Ms, &entries);
+        assert_eq!(refusal, Err(SnapshotError::ReadOnlyFormat(format)));
+    }
 }
 
 #[test]
 fn a_stock_reader_meets_an_unknown_policy_in_any_file_of_the_shim() {
-    for (precision, format) in PRECISIONS
-        .into_iter()
-        .flat_map(|p| [(p, Format::V1), (p, Format::V2)])
-    {
-        let mut bytes = write(format, CLUSTER, precision, &[]).unwrap();
+    for precision in PRECISIONS {
+        let mut bytes = write(Format::V3, CLUSTER, precision, &[]).unwrap();
         // A stock reader doesn't compare the count with the file's size.
         bytes[..4].copy_from_slice(&1_i32.to_be_bytes());
         assert!(complaint(&bytes).contains("the timeout policy has the unknown code"));
@@ -181,7 +187,7 @@ fn a_cq_that_cannot_be_scheduled_fails_the_restore_by_name() {
     for breakage in breakages {
         let mut entry = quarterly();
         breakage(&mut entry.definition);
-        let bytes = write(Format::V1, CLUSTER, Precision::Ms, &[entry]).unwrap();
+        let bytes = write(Format::V3, CLUSTER, Precision::Ms, &[entry]).unwrap();
         let error = read(&bytes)
             .unwrap()
             .restore(CLUSTER, Precision::Ms)
@@ -214,7 +220,7 @@ fn damage_is_reported_with_its_offset() {
             last_id,
             "unknown CQ",
         ),
-        (patched("v1", 7, &[3]), 4, "the version is 3"),
+        (patched("v1", 7, &[4]), 4, "the version is 4"),
         (
             patched("v2", 101, b"x"),
             sample("v2").len() - 4,
@@ -293,7 +299,7 @@ prop_compose! {
         months in 0..24_i64,
         grouping in any::<Option<bool>>(),
         boundary_explicit: bool,
-        state in prop::sample::select(&v1::STATES[..]),
+        state in prop::sample::select(&[State::Paused, State::Active, State::Adopting, State::HandingBack][..]),
         (next, skipped) in any::<(u64, u64)>(),
         after in prop::collection::vec(".{0,8}", 0..3),
         refresh_ms in prop::option::of(1..u64::MAX),
@@ -334,12 +340,11 @@ proptest! {
     }
 
     #[test]
-    fn the_shims_formats_round_trip(
-        format in prop::sample::select(&[Format::V1, Format::V2][..]),
+    fn v3_round_trips(
         entries in catalog(any_entry()),
         precision in prop::sample::select(&PRECISIONS[..]),
     ) {
-        let bytes = write(format, CLUSTER, precision, &entries).unwrap();
+        let bytes = write(Format::V3, CLUSTER, precision, &entries).unwrap();
         prop_assert_eq!(restored(&bytes, precision), entries);
     }
 }

@@ -1,7 +1,7 @@
-use super::{CLUSTER, complaint, quarterly, restored, sample};
+use super::{CLUSTER, complaint, quarterly, sample};
 use crate::calendar::{Precision, Span, Timestamp};
 use crate::cq::{BackfillState, Entry, PeriodState, Reason};
-use crate::snapshot::{Format, SnapshotError, envelope, read, write};
+use crate::snapshot::{Format, envelope, read, write};
 
 fn restored_in(cluster_id: &str, bytes: &[u8]) -> Vec<Entry> {
     let snapshot = read(bytes).unwrap();
@@ -80,7 +80,7 @@ fn an_owners_number_comes_back_only_in_its_own_cluster() {
     let mut entry = quarterly();
     entry.steering.user_id = Some(10_001);
     for (from, to, expected) in [("a", "a", Some(10_001)), ("a", "b", None), ("", "", None)] {
-        let file = write(Format::V2, from, Precision::Ms, &[entry.clone()]).unwrap();
+        let file = write(Format::V3, from, Precision::Ms, &[entry.clone()]).unwrap();
         assert_eq!(restored_in(to, &file)[0].steering.user_id, expected);
     }
 }
@@ -88,24 +88,8 @@ fn an_owners_number_comes_back_only_in_its_own_cluster() {
 #[test]
 fn tokens_are_fresh() {
     let entries = restored_in(CLUSTER, &sample("v2"));
-    let file = write(Format::V2, CLUSTER, Precision::Ms, &entries).unwrap();
+    let file = write(Format::V3, CLUSTER, Precision::Ms, &entries).unwrap();
     assert_ne!(restored_in(CLUSTER, &file)[1].token, entries[1].token);
-}
-
-#[test]
-fn v1_refuses_only_an_option_that_it_would_lose() {
-    let mut entries = restored(&sample("v2"), Precision::Ms);
-    let refusal = write(Format::V1, CLUSTER, Precision::Ms, &entries).unwrap_err();
-    assert_eq!(
-        refusal,
-        SnapshotError::NewerOptions(vec!["month_end".into()])
-    );
-    assert!(refusal.to_string().contains("v2"));
-
-    entries[0].steering.no_inferred = false;
-    let file = write(Format::V1, CLUSTER, Precision::Ms, &entries).unwrap();
-    (entries[0].progress.ledger, entries[0].steering.user_id) = (Default::default(), None);
-    assert_eq!(restored(&file, Precision::Ms), entries);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::index::digest;
-use super::page::{self, Head, head_of};
+use super::page::{Head, PAGE_BYTES_MAX, head_of};
 use super::storage::Column;
 use super::{Log, to_the_end};
 use crate::store::StoreError;
@@ -53,7 +53,7 @@ impl Log {
     /// Adds those of a backup's pages that it lacks, all or none.
     pub async fn import(&self, batch: LogBatch) -> Result<(), StoreError> {
         let (mut pages, mut last_revision) = (batch.pages, batch.last_revision);
-        if !pages.iter().all(|page| page::fits(page)) {
+        if pages.iter().any(|page| page.len() > PAGE_BYTES_MAX) {
             return Err(StoreError::Failed(
                 "a page of the backup's change log is too large".to_owned(),
             ));
@@ -85,7 +85,7 @@ fn same_number(head: &Head) -> StoreError {
     StoreError::Failed(format!(
         "the change log has a revision {} of CQ {}, and the backup has another with that number. \
          Keep a copy with `cq-shim snapshot export`, and remove this CQ's entries with \
-         `cq-shim trim-log`",
+         `cq-shim trim-changes`",
         head.origin.revision, head.cq
     ))
 }

@@ -22,7 +22,7 @@ use self::index::Index;
 #[cfg(any(test, feature = "testing"))]
 pub use self::memory::MemoryLog;
 pub use self::read::{LogPage, LogQuery};
-use self::storage::Totals;
+pub(super) use self::storage::Totals;
 pub use self::storage::{Column, Commit, LogStorage};
 pub use self::trim::Trimmed;
 use super::StoreError;

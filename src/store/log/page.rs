@@ -9,7 +9,7 @@ use crate::store::{StoreError, checksum};
 
 /// With its head twice, a page fits one of etcd's requests.
 pub(super) const PAGE_BYTES_MAX: usize = 1_000_000;
-pub(super) const HEAD_BYTES_MAX: usize = 100_000;
+const HEAD_BYTES_MAX: usize = 100_000;
 pub(super) const PAGE_VALUES_MAX: usize = 50_000;
 /// Of the values before compression.
 const PLAIN_BYTES_MAX: usize = 4 << 20;
@@ -88,17 +88,19 @@ impl Draft<'_> {
             bytes: values.len() as u32,
             crc: crc32fast::hash(&values),
         };
-        let page = [checksum::seal(HEAD_LABEL, &head)?, values].join(&b'\n');
-        Ok(Some(page).filter(|page| fits(page)))
+        let head = checksum::seal(HEAD_LABEL, &head)?;
+        let fits = head.len() <= HEAD_BYTES_MAX && head.len() + values.len() < PAGE_BYTES_MAX;
+        Ok(fits.then(|| [head, values].join(&b'\n')))
     }
 }
 
-pub(super) fn fits(page: &[u8]) -> bool {
-    page.len() <= PAGE_BYTES_MAX && head_of(page).len() <= HEAD_BYTES_MAX
-}
-
+/// Bounded also for a damaged page.
 pub(super) fn head_of(page: &[u8]) -> &[u8] {
-    page.split(|byte| *byte == b'\n').next().unwrap_or_default()
+    let start = &page[..page.len().min(HEAD_BYTES_MAX)];
+    start
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default()
 }
 
 impl Head {

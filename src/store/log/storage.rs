@@ -52,7 +52,7 @@ pub trait LogStorage: Send + Sync {
 
 /// All that a start reads of the log.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Totals {
+pub(in crate::store) struct Totals {
     /// Random. It tells this log's revisions from imported ones with the same numbers.
     pub id: u32,
     /// Pages from this number on were never committed.

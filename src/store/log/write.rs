@@ -34,7 +34,7 @@ impl Log {
         if totals.bytes > bytes_max {
             return Err(StoreError::Failed(format!(
                 "the change log is at its limit of {} MiB. Keep a copy with `cq-shim snapshot \
-                 export`, and make room with `cq-shim trim-log --before TIME`",
+                 export`, and make room with `cq-shim trim-changes --before TIME`",
                 bytes_max as f64 / f64::from(1 << 20)
             )));
         }

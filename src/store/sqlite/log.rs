@@ -9,7 +9,7 @@ use super::fault::Fault;
 use super::rows;
 use super::term::Term;
 use crate::store::StoreError;
-use crate::store::log::{Column, Commit, LogStorage};
+use crate::store::log::{Column, Commit, LogBatch, LogStorage, Totals};
 
 /// The heads lie apart from the pages, so that reading all of them is quick.
 pub(super) const LOG_TABLES: &str = "
@@ -42,31 +42,83 @@ impl LogStorage for Term {
     }
 }
 
-pub(super) fn totals(db: &Transaction) -> Result<Option<Vec<u8>>, Fault> {
+/// `None` if they are damaged, or the file's format has no log.
+pub(super) fn saved_totals(db: &Transaction) -> Result<Option<Totals>, Fault> {
+    let stored = if has_log(db)? { totals(db)? } else { None };
+    Ok(stored.as_deref().and_then(Totals::decode))
+}
+
+/// For a reader without an index, which learns a page's size only by reading it.
+pub(super) fn batch(db: &Transaction, after: Option<u64>) -> Result<LogBatch, Fault> {
+    let mut batch = LogBatch::default();
+    if !has_log(db)? {
+        return Ok(batch);
+    }
+    let totals = saved_totals(db)?;
+    batch.last_revision = totals.map_or(0, |totals| totals.last_revision);
+    let (end, mut bytes) = (totals.map_or(u64::MAX, |totals| totals.next_page), 0);
+    batch.next = after;
+    while bytes < LogBatch::BYTES_MAX {
+        let from = batch.next.map_or(1, |last| last + 1);
+        let found = read(db, Column::Page, from..end, 1)?.pop();
+        batch.next = found.as_ref().map(|(number, _)| *number);
+        let Some((_, page)) = found else { break };
+        bytes += page.len() as u64;
+        batch.pages.push(page);
+    }
+    Ok(batch)
+}
+
+fn has_log(db: &Transaction) -> Result<bool, Fault> {
+    Ok(db.table_exists(None, "log_page")?)
+}
+
+fn totals(db: &Transaction) -> Result<Option<Vec<u8>>, Fault> {
     let select = db.query_one("SELECT totals FROM log_totals", [], |row| {
         Ok(rows::bytes(row, 0).unwrap_or_default().to_vec())
     });
-    Ok(select.optional()?)
+    match select.optional().map_err(Fault::from) {
+        Err(fault) if is_corrupt(&fault) => Ok(Some(Vec::new())),
+        found => found,
+    }
 }
 
-pub(super) fn read(
+fn read(
     db: &Transaction,
     column: Column,
     numbers: Range<u64>,
     limit: usize,
 ) -> Result<Vec<(u64, Vec<u8>)>, Fault> {
-    let is_corrupt = |fault: &Fault| fault.code() == Some(ErrorCode::DatabaseCorrupt);
     match select(db, column, numbers.clone(), limit) {
         // A block that SQLite can't read ends a scan, but the rows beyond it can still be looked up.
-        Err(fault) if is_corrupt(&fault) && numbers.end < u64::MAX => {
-            let rows = numbers.filter_map(|at| match select(db, column, at..at + 1, 1) {
-                Err(fault) if is_corrupt(&fault) => Some(Ok((at, Vec::new()))),
-                found => found.map(|mut rows| rows.pop()).transpose(),
+        Err(fault) if is_corrupt(&fault) => {
+            let end = match numbers.end {
+                u64::MAX => last_number(db).ok_or(fault)? + 1,
+                end => end,
+            };
+            let rows = (numbers.start.max(1)..end).filter_map(|at| {
+                match select(db, column, at..at + 1, 1) {
+                    Err(fault) if is_corrupt(&fault) => Some(Ok((at, Vec::new()))),
+                    found => found.map(|mut rows| rows.pop()).transpose(),
+                }
             });
             rows.take(limit).collect()
         }
         found => found,
     }
+}
+
+fn is_corrupt(fault: &Fault) -> bool {
+    fault.code() == Some(ErrorCode::DatabaseCorrupt)
+}
+
+/// From whichever table can tell.
+fn last_number(db: &Transaction) -> Option<u64> {
+    ["log_head", "log_page"].into_iter().find_map(|table| {
+        let select = format!("SELECT coalesce(max(number), 0) FROM {table}");
+        let last = db.query_one(&select, [], |row| row.get(0));
+        last.ok().map(i64::cast_unsigned)
+    })
 }
 
 fn select(

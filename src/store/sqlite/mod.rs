@@ -21,7 +21,7 @@ use uuid::Uuid;
 use self::file::CatalogFile;
 use self::term::Term;
 use super::term_end::TermEnd;
-use super::{Backend, Binding, Contents, Log, Store, StoreError, Write};
+use super::{Backend, Binding, Contents, Log, LogBatch, Store, StoreError, Write};
 
 /// How often a leader that writes nothing looks whether its file is still there.
 const PRESENCE_POLL: Duration = Duration::from_millis(500);
@@ -153,12 +153,20 @@ pub fn read_offline(data_dir: &Path) -> Result<Option<(Binding, Contents)>, Stor
         let Some(identity) = rows::identity(db)? else {
             return Ok(None);
         };
-        let contents = match migration::format(db)? {
+        let mut contents = match migration::format(db)? {
             1 => migration::load_format_1(db)?,
             _ => rows::load(db)?,
         };
+        contents.last_revision = log::saved_totals(db)?.map_or(0, |totals| totals.last_revision);
         Ok(Some((identity.cluster, contents)))
     };
     let file = CatalogFile::in_directory(data_dir, false);
     Ok(file.inspect(read)?.flatten())
+}
+
+/// The same for the pages of its change log that come after a number.
+pub fn read_log_offline(data_dir: &Path, after: Option<u64>) -> Result<LogBatch, StoreError> {
+    let file = CatalogFile::in_directory(data_dir, false);
+    let batch = file.inspect(|db| log::batch(db, after))?;
+    batch.ok_or_else(|| StoreError::Failed(format!("the catalog in {} is gone", file.place())))
 }

@@ -1,7 +1,7 @@
 //! Snapshot files in every format.
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::{Entry, Ledger, Token};
+use iotdb_cq_shim::internals::cq::{Entry, Token};
 use iotdb_cq_shim::internals::snapshot::{Format, read, write};
 
 use super::{PRECISIONS, pick};
@@ -26,34 +26,14 @@ pub fn snapshot(input: &[u8]) -> bool {
         calls_stay_in_their_window(entry, precision);
     }
 
-    let exact = through(Format::V2, precision, &entries).unwrap();
+    let exact = through(Format::V3, precision, &entries).unwrap();
     assert_eq!(without_tokens(exact), without_tokens(entries.clone()));
-    match through(Format::V1, precision, &entries) {
-        Some(restored) => {
-            let mut expected = without_tokens(entries.clone());
-            for entry in &mut expected {
-                (entry.progress.ledger, entry.steering.user_id) = (Ledger::default(), None);
-                entry.steering.pause_cause.take_if(|cause| cause.is_empty());
-            }
-            assert_eq!(without_tokens(restored), expected);
-        }
-        None => assert!(entries.iter().any(is_newer_than_v1)),
-    }
     let stock = through(Format::Legacy, precision, &entries).unwrap_or_default();
     for (restored, entry) in stock.iter().zip(&entries) {
         assert_eq!(restored.definition.every, entry.definition.every);
         assert_eq!(restored.progress.next, entry.progress.next);
     }
     true
-}
-
-fn is_newer_than_v1(entry: &Entry) -> bool {
-    let (definition, steering) = (&entry.definition, &entry.steering);
-    definition.has_days()
-        || !definition.earlier.is_empty()
-        || steering.no_inferred
-        || steering.is_taking_over
-        || (steering.delay_ms, steering.since, steering.recheck) != (None, None, None)
 }
 
 fn without_tokens(mut entries: Vec<Entry>) -> Vec<Entry> {
@@ -64,10 +44,17 @@ fn without_tokens(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-/// Without it, no changed `v1` or `v2` file would get past the reader.
+/// Without it, no changed file of the shim would get past the reader.
 fn with_right_checksum(input: &[u8]) -> Vec<u8> {
-    let contents = &input[..input.len().saturating_sub(4)];
-    [contents, &crc32fast::hash(contents).to_be_bytes()].concat()
+    // In `v3` the CQs have a length, which is at offset 53, and the change log follows them.
+    let length = input.get(53..).and_then(<[u8]>::first_chunk);
+    let end = match length.filter(|_| input[4..8] == [0, 0, 0, 3]) {
+        Some(length) => input.len().min(61 + u32::from_be_bytes(*length) as usize),
+        None => input.len(),
+    };
+    let contents = &input[..end.saturating_sub(4)];
+    let checksum = crc32fast::hash(contents).to_be_bytes();
+    [contents, &checksum, &input[end..]].concat()
 }
 
 /// `None` where the format can't hold the entries.
