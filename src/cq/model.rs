@@ -43,6 +43,16 @@ impl Definition {
         self.grouping.is_some() || spans.iter().any(|span| span.is_calendar())
     }
 
+    /// Whether it has `day` or `week` anywhere.
+    pub fn has_days(&self) -> bool {
+        let grouped = self
+            .grouping
+            .iter()
+            .flat_map(|one| [one.interval, one.step]);
+        let spans = [self.every, self.start_offset, self.end_offset];
+        grouped.chain(spans).any(|span| span.days != 0)
+    }
+
     /// Loads the zone. It never reads `sql`, and applies none of the limits of creation.
     pub fn schedule(&self, precision: Precision) -> Result<Schedule, calendar::Error> {
         // Only the calendar tells an omitted boundary from 0; a fixed CQ has the one it came with.

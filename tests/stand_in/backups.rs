@@ -2,13 +2,18 @@
 
 use std::fs;
 
-use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::{PeriodState, State};
+use iotdb_cq_shim::calendar::{Precision, Timestamp};
+use iotdb_cq_shim::internals::cq::{
+    Cause, LogEntry, Origin, PeriodState, SeriesChanges, State, Value, ValueChange,
+};
 use iotdb_cq_shim::internals::lab::Scratch;
-use iotdb_cq_shim::internals::snapshot::{self, Record};
+use iotdb_cq_shim::internals::snapshot::{self, Decoder, LogWriter, Record};
+use iotdb_cq_shim::internals::store::{Log, MemoryLog};
 use iotdb_cq_shim::internals::wire::{TCreateCQReq, TSStatus, code};
 
 use crate::assert_says;
+use crate::owner::owned_by;
+use crate::support::resources::cap_memory_growth;
 use crate::support::stand_in::*;
 use crate::support::{wait_for, wait_until};
 
@@ -184,4 +189,106 @@ fn commands_wait_for_a_confignode_that_is_warming_up() {
         assert_eq!(shim.owned().len(), owned, "{command:?}");
     }
     assert_eq!(rig.windows("cq", 0), hours(-1..0));
+}
+
+/// A file with the CQs of `backup`, and a log of so many entries of 900 KB that don't compress.
+fn add_log(backup: &Backup, entries: u64) -> Vec<Vec<u8>> {
+    let entry = |revision| LogEntry {
+        cq: "dropped".into(),
+        zone: "Z".into(),
+        origin: Origin {
+            revision,
+            user: None,
+            reason: None,
+        },
+        cause: Cause::Repair,
+        at: Timestamp(0),
+        periods: Timestamp(0)..Timestamp(1),
+        undoes: None,
+        earlier_query: None,
+        row_periods: Vec::new(),
+        series: vec![SeriesChanges {
+            series: "root.db.d.image".into(),
+            changes: vec![ValueChange {
+                time: Timestamp(0),
+                old: Value::Bytes({
+                    let mut bytes = vec![0; 900_000];
+                    fastrand::fill(&mut bytes);
+                    bytes
+                }),
+                new: Value::Null,
+                is_held: false,
+            }],
+        }],
+    };
+    let pages = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (log, mut pages) = (Log::new(MemoryLog::default()), Vec::new());
+        for revision in 1..=entries {
+            log.append(entry(revision)).await.unwrap();
+            pages.extend(log.export(Some(revision - 1)).await.unwrap().pages);
+        }
+        pages
+    });
+    let (file, mut writer) = (backup.bytes(), LogWriter::default());
+    let cqs = file.strip_suffix(&LogWriter::default().end(0)[..]).unwrap();
+    let file = [cqs, &writer.pages(&pages), &writer.end(entries + 5)].concat();
+    fs::write(&backup.path, file).unwrap();
+    pages
+}
+
+/// Its pages, and its last revision.
+fn log_of(backup: &Backup) -> (Vec<Vec<u8>>, u64) {
+    let mut decoder = Decoder::default();
+    let pages = decoder.push(&backup.bytes()).unwrap();
+    (pages, decoder.finish().unwrap().log.unwrap().last_revision)
+}
+
+#[test]
+fn a_change_log_larger_than_the_memory_to_spare_goes_through_a_follower_and_back() {
+    let rig = Rig::new(2, 1);
+    let mut shims = owned_by(&rig, 0);
+    shims[0].create(monthly("cq"));
+    let backup = Backup::of(&shims[0], &[]);
+    let log = (add_log(&backup, 100), 105);
+    shims[0].drop_cq("cq");
+    for shim in &shims {
+        cap_memory_growth(shim.contact().pid, 64);
+    }
+    assert_says(
+        shims[1].succeeds(&backup.import()),
+        "1 CQ(s) and a change log",
+    );
+    assert!(log_of(&Backup::of(&shims[1], &[])) == log);
+    assert!(shims[0].process.stop().unwrap().success());
+    assert!(log_of(&Backup::of(&shims[0], &[])) == log);
+}
+
+#[test]
+fn an_import_that_fails_or_is_repeated_leaves_each_page_once() {
+    let (_rig, shim) = Rig::solo(&[]);
+    shim.create(monthly("cq"));
+    let backup = Backup::of(&shim, &[]);
+    let log = (add_log(&backup, 6), 11);
+    assert_says(shim.refuses(&backup.import()), "CQ cq has already been");
+    assert_eq!(log_of(&Backup::of(&shim, &[])), (Vec::new(), 0));
+
+    // The command would refuse this file before it sends any of it.
+    shim.drop_cq("cq");
+    let whole = backup.bytes();
+    let refusal = shim.admin().import(&whole[..whole.len() - 100]);
+    assert_says(refusal.unwrap_err(), "ends inside the change log");
+    assert!(shim.owned().is_empty());
+    for _ in 0..2 {
+        shim.succeeds(&backup.import());
+        shim.drop_cq("cq");
+        assert!(log_of(&Backup::of(&shim, &[])) == log);
+    }
+
+    // A shim that has lost its catalog must not cost the log of the dropped CQs.
+    let only_log = Backup::of(&shim, &[]);
+    let (_rig, empty) = Rig::solo(&[]);
+    let refusal = empty.refuses(&["snapshot", "export", &only_log.path]);
+    assert_says(refusal, "this file holds 0 CQ(s) and a change log");
+    let shown = shim.succeeds(&["snapshot", "export", &only_log.path]);
+    assert_says(shown, "Wrote 0 CQ(s) and a change log");
 }

@@ -7,6 +7,7 @@ use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::cq::History;
 use iotdb_cq_shim::internals::store::{Backend, Binding, Contents, Store, StoreError, Write};
 
+use crate::log_samples::{hours, plain_run};
 use crate::samples::{
     advance, cluster, entries, entry, format_2_contents, history, insert, ledger, only, remove,
     replaced, steering, step,
@@ -259,7 +260,11 @@ pub async fn assert_writes_nothing(old: &dyn Store, new: &dyn Store) {
         remove(&id),
     ];
     // All at once, so that each reaches the store before the first refusal ends the term.
-    for outcome in join_all(writes.map(|write| old.write(write))).await {
+    let append = old.append_log(plain_run(&id, 1, hours(0, 1)));
+    let writes = join_all(writes.map(|write| old.write(write)));
+    let (outcomes, appended) = tokio::join!(writes, append);
+    assert!(appended.is_err());
+    for outcome in outcomes {
         assert!(
             matches!(outcome, Err(StoreError::Deposed(_))),
             "{outcome:?}"

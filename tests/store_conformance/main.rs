@@ -8,10 +8,12 @@ mod support;
 mod child;
 #[macro_use]
 mod contract;
+mod current_format;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod log;
 mod log_samples;
 mod parts;
+mod requests;
 mod samples;
 mod sqlite;

@@ -69,7 +69,20 @@ impl CatalogFile {
         &mut self,
         work: impl FnOnce(&Transaction) -> Result<T, Fault>,
     ) -> Result<T, StoreError> {
-        self.connected(|connection| commit(connection, work))
+        self.connected(|connection| {
+            let transaction = connection.transaction()?;
+            let value = work(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
+        })
+    }
+
+    /// Commits nothing, since a commit fails once `work` has met damage, even if it could go on.
+    pub fn read<T>(
+        &mut self,
+        work: impl FnOnce(&Transaction) -> Result<T, Fault>,
+    ) -> Result<T, StoreError> {
+        self.connected(|connection| work(&connection.transaction()?))
     }
 
     /// Brings a file of an earlier format up to date. Blocks.
@@ -176,7 +189,7 @@ impl CatalogFile {
             if !self.exists()? {
                 return Ok(None);
             }
-            commit(&mut self.open_checked()?, work).map(Some)
+            work(&self.open_checked()?.transaction()?).map(Some)
         };
         read().map_err(|fault| self.explain(fault))
     }
@@ -269,14 +282,4 @@ impl CatalogFile {
     fn probe_directory(&self) -> io::Result<()> {
         tempfile::tempfile_in(&self.directory)?.write_all(&[0; 32 * 1024])
     }
-}
-
-fn commit<T>(
-    connection: &mut Connection,
-    work: impl FnOnce(&Transaction) -> Result<T, Fault>,
-) -> Result<T, Fault> {
-    let transaction = connection.transaction()?;
-    let value = work(&transaction)?;
-    transaction.commit()?;
-    Ok(value)
 }

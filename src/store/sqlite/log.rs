@@ -23,7 +23,7 @@ pub(super) const LOG_TABLES: &str = "
 #[async_trait]
 impl LogStorage for Term {
     async fn totals(&self) -> Result<Option<Vec<u8>>, StoreError> {
-        self.transact(totals).await
+        self.view(totals).await
     }
 
     async fn read(
@@ -32,7 +32,7 @@ impl LogStorage for Term {
         numbers: Range<u64>,
         limit: usize,
     ) -> Result<Vec<(u64, Vec<u8>)>, StoreError> {
-        (self.transact(move |db| read(db, column, numbers, limit))).await
+        (self.view(move |db| read(db, column, numbers, limit))).await
     }
 
     async fn commit(&self, change: Commit) -> Result<(), StoreError> {

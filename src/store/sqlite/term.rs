@@ -35,9 +35,21 @@ impl Term {
         &self,
         work: impl FnOnce(&Transaction) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let migrate = || self.fenced(CatalogFile::migrate);
-        self.migrated.get_or_try_init(migrate).await?;
+        self.migrate_once().await?;
         self.fenced(|file| file.transact(work)).await
+    }
+
+    pub async fn view<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Transaction) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.migrate_once().await?;
+        self.fenced(|file| file.read(work)).await
+    }
+
+    async fn migrate_once(&self) -> Result<(), StoreError> {
+        let migrate = || self.fenced(CatalogFile::migrate);
+        self.migrated.get_or_try_init(migrate).await.copied()
     }
 
     pub fn checkpoint_soon(&self) {

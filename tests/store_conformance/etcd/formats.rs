@@ -1,4 +1,4 @@
-//! The samples of each format, and the migration from format 1.
+//! The samples of each format, and the migrations.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -6,8 +6,10 @@ use std::fmt::Display;
 use etcd_client::{Txn, TxnOp};
 use iotdb_cq_shim::internals::store::StoreError;
 
-use super::{Server, in_time};
+use super::{PAGE_KEYS, Server, in_time};
 use crate::contract::Place;
+use crate::current_format;
+use crate::log_samples::{append_all, restatement, sample_log, whole_log};
 use crate::samples::{
     assert_holds, cluster, entries, fixture, format_1_contents, format_2_contents, insert, remove,
     replaced_contents,
@@ -41,7 +43,10 @@ impl Server {
     }
 
     async fn put_all(&self, keys: impl IntoIterator<Item = (String, String)>) {
-        let put = |(key, value)| TxnOp::put(key, value, None);
+        let put = |(key, value): (String, String)| match key.contains(PAGE_KEYS) {
+            true => TxnOp::put(key, hex::decode(value).unwrap(), None),
+            false => TxnOp::put(key, value, None),
+        };
         let mut client = self.client().await;
         for batch in Vec::from_iter(keys.into_iter().map(put)).chunks(100) {
             client.txn(Txn::new().and_then(batch)).await.unwrap();
@@ -164,4 +169,69 @@ async fn the_migration_reports_damage_and_leaves_an_unfinished_import_out() {
         .damaged
         .insert("monthly".into(), "its state is missing".into());
     assert_holds(&server, FORMAT_1_ID, expected).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd"]
+async fn the_format_3_sample_opens_whole() {
+    if current_format::is_to_be_written() {
+        let server = Server::start();
+        current_format::write_sample(&server).await;
+        let json = serde_json::to_string_pretty(&server.dump().await).unwrap();
+        std::fs::write(fixture("format-3.etcd.json"), json + "\n").unwrap();
+    }
+    current_format::assert_holds_sample(&Server::with(&sample(3)).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd"]
+async fn format_2_stays_as_the_copy_to_go_back_with() {
+    let mut keys = sample(2);
+    let server = Server::with(&keys).await;
+    // An import that the old release left unfinished.
+    let staged = ["import", "cq/staged", "progress/staged"];
+    for key in staged.map(|key| format!("/cq-shim/format-2/{key}")) {
+        server.put_all([(key.clone(), String::new())]).await;
+        keys.insert(key, String::new());
+    }
+    // The second upgrade must forget what was written after the first.
+    for _ in 0..2 {
+        let store = server.lead().await;
+        assert_eq!(store.load().await, Ok(format_2_contents()));
+        assert_eq!(whole_log(&*store).await, []);
+        append_all(&*store, &sample_log()).await;
+        store.write(remove("monthly")).await.unwrap();
+        store.resign().await;
+
+        let mut now = server.dump().await;
+        // Release 0.2.0 refuses any number above 2.
+        assert!(now[CATALOG_KEY].starts_with(r#"{"format":3,"#));
+        let copy = now.remove("/cq-shim/catalog.format-2").unwrap();
+        server.put_all([(CATALOG_KEY.into(), copy.clone())]).await;
+        now.insert(CATALOG_KEY.into(), copy);
+        now.retain(|key, _| !key.contains("format-3"));
+        assert_eq!(now, keys);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd"]
+async fn an_entry_that_is_cut_off_between_its_pages_does_not_count() {
+    let server = Server::start();
+    let path = Forwarder::to(server.etcd.url()).await;
+    let old = path.url.lead().await;
+    path.hold_requests_after(1_000_000);
+    let outcome = in_time(old.append_log(restatement("cq", 1, 200, 0..750))).await;
+    assert!(
+        matches!(outcome, Err(StoreError::Deposed(_))),
+        "{outcome:?}"
+    );
+    let keys = server.dump().await;
+    assert!(keys.keys().any(|key| key.contains(PAGE_KEYS)));
+
+    let new = in_time(server.lead()).await;
+    assert_eq!(new.load().await.unwrap().last_revision, 0);
+    assert_eq!(whole_log(&*new).await, []);
+    append_all(&*new, &sample_log()).await;
+    assert_eq!(whole_log(&*new).await, sample_log());
 }

@@ -19,6 +19,8 @@ use crate::log::LogCells;
 use crate::parts::Parts;
 use crate::support::PATIENCE;
 
+const PAGE_KEYS: &str = "/log/page/";
+
 /// An etcd that one test has to itself.
 struct Server {
     etcd: Etcd,
@@ -39,7 +41,7 @@ impl Server {
         Client::connect([self.etcd.url()], None).await.unwrap()
     }
 
-    /// Every key with its value, but for the leader's.
+    /// Every key with its value, but for the leader's. A page of the log is in hexadecimal.
     async fn dump(&self) -> BTreeMap<String, String> {
         let mut keys = self
             .client()
@@ -53,7 +55,10 @@ impl Server {
         let lasting = all.kvs().iter().filter(|stored| stored.lease() == 0);
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         lasting
-            .map(|stored| (text(stored.key()), text(stored.value())))
+            .map(|stored| match text(stored.key()) {
+                key if key.contains(PAGE_KEYS) => (key, hex::encode(stored.value())),
+                key => (key, text(stored.value())),
+            })
             .collect()
     }
 }

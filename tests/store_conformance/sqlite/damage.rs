@@ -4,10 +4,12 @@ use std::fs;
 use std::process::Command;
 
 use iotdb_cq_shim::internals::store::{Backend, SqliteBackend, read_offline};
+use rusqlite::Connection;
 use tempfile::TempDir;
 
 use super::{file_in, read_entries};
 use crate::contract::Place;
+use crate::log_samples::{append_all, restatement};
 use crate::samples::{cluster, entries, insert, only, remove, step};
 use crate::support::wait_until;
 
@@ -117,4 +119,37 @@ async fn cqs_soon_outlast_the_loss_of_the_log() {
     assert_eq!(without_log(), all);
     store.write(remove("cq000000")).await.unwrap();
     assert_eq!(without_log(), all[1..]);
+}
+
+#[tokio::test]
+async fn a_lost_block_of_the_change_log_stops_no_cq_and_costs_only_its_pages() {
+    let (data_dir, all) = (TempDir::new().unwrap(), entries(2));
+    let log = Vec::from_iter((1..=40).map(|n| restatement("cq", n, 2, 0..10)));
+    let store = data_dir.lead().await;
+    store.write(insert(&all)).await.unwrap();
+    append_all(&*store, &log).await;
+    drop(store);
+    let sound = fs::read(file_in(&data_dir)).unwrap();
+    let db = Connection::open(file_in(&data_dir)).unwrap();
+    let leaves = "SELECT pageno, name FROM dbstat WHERE name LIKE 'log%' AND pagetype = 'leaf'";
+    let mut leaves = db.prepare(leaves).unwrap();
+    let leaves = leaves.query_map([], |row| {
+        Ok((row.get::<_, u32>(0)?, row.get::<_, String>(1)?))
+    });
+    let leaves = Vec::from_iter(leaves.unwrap().map(Result::unwrap));
+    assert!(leaves.len() > 8, "{leaves:?}");
+    for (block, table) in leaves {
+        let (copy, mut file) = (TempDir::new().unwrap(), sound.clone());
+        file[(block as usize - 1) * BLOCK_BYTES..][..BLOCK_BYTES].fill(0xff);
+        fs::write(file_in(&copy), file).unwrap();
+        let store = copy.lead().await;
+        let loaded = store.load().await.unwrap();
+        assert_eq!((&loaded.entries, loaded.last_revision), (&all, 40));
+        let page = store.read_log(Default::default()).await.unwrap();
+        assert!(page.entries.iter().all(|entry| log.contains(entry)));
+        assert_eq!(page.entries.len() + page.damaged.len(), 40, "{table}");
+        let lost = if table == "log_page" { 1..10 } else { 0..1 };
+        assert!(lost.contains(&page.damaged.len()), "{table}: {page:?}");
+        assert_eq!(store.log().export(None).await.unwrap().pages.len(), 40);
+    }
 }

@@ -1,11 +1,11 @@
-//! The samples of each format, and the migration from format 1.
+//! The samples of each format, and the migrations.
 
 use std::fs;
 use std::path::Path;
 
 use iotdb_cq_shim::calendar::Timestamp;
 use iotdb_cq_shim::internals::cq::{BackfillState, PeriodState};
-use iotdb_cq_shim::internals::store::{Binding, Contents, read_offline};
+use iotdb_cq_shim::internals::store::{Binding, Contents, read_log_offline, read_offline};
 use rusqlite::Connection;
 use rusqlite::types::Value;
 use serde_json::json;
@@ -13,8 +13,10 @@ use tempfile::TempDir;
 
 use super::{copy_of_sample, file_in, run_sql};
 use crate::contract::{Place, assert_failed};
+use crate::current_format;
+use crate::log_samples::{append_all, sample_log, whole_log};
 use crate::samples::{
-    assert_holds, cluster, format_1_contents, format_2_contents, remove, replaced_contents,
+    assert_holds, cluster, fixture, format_1_contents, format_2_contents, remove, replaced_contents,
 };
 
 const FORMAT_1_ID: &str = "89b0bb6f-0cf6-4c56-990b-4425be30eb67";
@@ -22,9 +24,7 @@ const COPY: &str = "catalog.format-1.sqlite";
 
 /// All that the old release reads.
 fn dump_format_1(file: &Path) -> Vec<Value> {
-    let db = Connection::open(file).unwrap();
-    let mut values = Vec::new();
-    for source in [
+    let sources = [
         "pragma_application_id",
         "pragma_user_version",
         "(SELECT sql FROM sqlite_schema)",
@@ -32,7 +32,14 @@ fn dump_format_1(file: &Path) -> Vec<Value> {
         "definitions",
         "progress",
         "histories",
-    ] {
+    ];
+    dump(file, &sources)
+}
+
+fn dump(file: &Path, sources: &[&str]) -> Vec<Value> {
+    let db = Connection::open(file).unwrap();
+    let mut values = Vec::new();
+    for source in sources {
         let mut select = db
             .prepare(&format!("SELECT * FROM {source} ORDER BY 1"))
             .unwrap();
@@ -192,4 +199,49 @@ async fn the_history_tells_which_periods_have_rows() {
             (30, 50, PeriodState::Acknowledged)
         ]
     );
+}
+
+#[tokio::test]
+async fn the_format_3_sample_opens_whole() {
+    if current_format::is_to_be_written() {
+        let (data_dir, sample) = (TempDir::new().unwrap(), fixture("format-3.sqlite"));
+        current_format::write_sample(&data_dir).await;
+        fs::remove_file(&sample).ok();
+        run_sql(&data_dir, &format!("VACUUM INTO '{}'", sample.display()));
+    }
+    let data_dir = copy_of_sample("format-3.sqlite");
+    let offline = (cluster(), current_format::format_3_contents());
+    assert_eq!(read_offline(data_dir.path()), Ok(Some(offline)));
+    current_format::assert_holds_sample(&data_dir).await;
+    let online = data_dir.lead().await.log().export(None).await;
+    assert_eq!(read_log_offline(data_dir.path(), None), online);
+}
+
+#[tokio::test]
+async fn format_2_keeps_its_parts_and_leaves_a_copy_even_after_a_failed_attempt() {
+    let data_dir = copy_of_sample("format-2.sqlite");
+    let (file, copy) = (file_in(&data_dir), "catalog.format-2.sqlite");
+    let parts = |file: &Path| dump(file, &["catalog", "cq", "progress", "history"]);
+    let version = |file: &Path| dump(file, &["pragma_user_version"]);
+    let sample = parts(&file);
+    assert_eq!(
+        read_log_offline(data_dir.path(), None),
+        Ok(Default::default())
+    );
+
+    // It stops after the first of the new tables.
+    run_sql(&data_dir, "CREATE TABLE log_page (in_the_way)");
+    assert_failed(data_dir.lead().await.load().await, "already exists");
+    run_sql(&data_dir, "DROP TABLE log_page");
+    assert_eq!(version(&file), [Value::Integer(2)]);
+
+    let store = data_dir.lead().await;
+    append_all(&*store, &sample_log()).await;
+    assert_eq!(whole_log(&*store).await, sample_log());
+    // Release 0.2.0 refuses any number above 2.
+    assert_eq!(version(&file), [Value::Integer(3)]);
+    assert_eq!(parts(&file), sample);
+    let copy = data_dir.path().join(copy);
+    assert_eq!(version(&copy), [Value::Integer(2)]);
+    assert_eq!(parts(&copy), sample);
 }
