@@ -261,7 +261,7 @@ pub async fn a_damaged_page_is_reported_and_hides_nothing_else(place: &impl LogC
     assert_eq!(whole_log(&*store).await, [log[5].clone(), newer]);
 }
 
-/// Run it with `--release --nocapture` for the figures in docs/internals/storage.md.
+/// With `--nocapture` it prints the size that docs/internals/storage.md gives.
 pub async fn a_year_of_hours_for_200_meters_is_compact(place: &impl Place) {
     let store = place.lead().await;
     store.load().await.unwrap();

@@ -43,7 +43,9 @@ impl Log {
         };
         if let (Some(first), Some(last)) = (slots.first(), slots[..count].last()) {
             let numbers = first.number..last.number + 1;
-            let pages = self.storage.read(Column::Page, numbers, count).await?;
+            // Damage can make a store give more pages than the index has.
+            let limit = (numbers.end - numbers.start) as usize;
+            let pages = self.storage.read(Column::Page, numbers, limit).await?;
             batch.pages = pages.into_iter().map(|(_, page)| page).collect();
             batch.next = (count < slots.len()).then_some(last.number);
         }

@@ -117,7 +117,12 @@ impl Log {
     async fn index<'a>(&self, state: &'a mut State) -> Result<&'a mut Index, StoreError> {
         let index = match state.index.take() {
             Some(index) => index,
-            None => Index::build(&*self.storage, state.totals.next_page).await?,
+            None => {
+                let index = Index::build(&*self.storage, state.totals.next_page).await?;
+                // A trim frees what the index says, which damage may have changed.
+                state.totals.bytes = index.bytes();
+                index
+            }
         };
         Ok(state.index.insert(index))
     }
