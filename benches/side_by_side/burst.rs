@@ -71,7 +71,7 @@ fn is_flushed(stage: &mut Stage) -> bool {
     let mut file = Vec::new();
     std::io::copy(&mut stage.admin().export(Format::V3).unwrap(), &mut file).unwrap();
     let records = snapshot::read(&file).unwrap().records;
-    (records.iter()).all(|record| record.ledger.ranges(PeriodState::Done).next().is_some())
+    (records.iter()).all(|record| record.timeline.ranges(PeriodState::Done).next().is_some())
 }
 
 fn log(stage: &mut Stage, side: Side) -> String {

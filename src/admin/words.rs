@@ -175,7 +175,10 @@ pub fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
                 );
             }
             Reason::Resume => "it was resumed or created again",
-            Reason::Upstream => "a CQ that it reads has written there again",
+            Reason::Revision => "a revision has begun to write them",
+            Reason::Upstream | Reason::Correction | Reason::Deletion => {
+                "a CQ that it reads has written there again"
+            }
             Reason::Crash => "a DataNode may have lost the rows",
             Reason::Repair => "its rows there are out of date",
             Reason::Clock => "it ran there too early",

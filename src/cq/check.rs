@@ -96,6 +96,14 @@ impl Cq {
         }
     }
 
+    /// The time of the first row that a point at `time` has a part in.
+    pub fn first_row_with(&self, time: Timestamp) -> Timestamp {
+        match self.has_sliding_buckets() {
+            true => self.periods_writing(time).start,
+            false => self.period_of(time).start,
+        }
+    }
+
     /// From the start of the bucket at `time` to that of the next. Without buckets, the instant.
     pub fn period_of(&self, time: Timestamp) -> TimeRange {
         let (piece, next) = (
@@ -112,16 +120,16 @@ impl Cq {
         (bucket().filter(|bucket| bucket.contains(&time))).unwrap_or(time..next)
     }
 
-    /// The start of the first period whose row no TTL has a part in. Points before `cut_before` may
-    /// be gone too. Unlike a run, a check of a copy minds its source's TTL.
-    pub fn intact_from(&self, expiry: Expiry, cut_before: Option<Timestamp>) -> Timestamp {
+    /// The start of the first period whose row no TTL has a part in. Unlike a run, a check of a copy
+    /// respects its source's TTL.
+    pub fn intact_from(&self, expiry: Expiry) -> Timestamp {
         let Ttls {
             source_ms,
             target_ms,
         } = expiry.ttls;
         let oldest = |ms| expiry.oldest(ms, self.precision());
         let cut = source_ms.into_iter().chain(target_ms).map(oldest);
-        let Some(oldest) = cut.chain(cut_before).max() else {
+        let Some(oldest) = cut.chain(expiry.cut_before).max() else {
             return ALL_TIME.start;
         };
         let (piece, last_cut) = (

@@ -20,6 +20,8 @@ pub struct Ttls {
 pub struct Expiry {
     pub ttls: Ttls,
     pub now: Timestamp,
+    /// A TTL that has since been raised may have removed the source's points before this.
+    pub cut_before: Option<Timestamp>,
 }
 
 impl Expiry {
@@ -29,6 +31,7 @@ impl Expiry {
             target_ms: None,
         },
         now: Timestamp(0),
+        cut_before: None,
     };
 
     /// The earliest time whose points a TTL of this length is sure to have left.
@@ -60,16 +63,19 @@ impl Cq {
         if *self.shape() == Shape::Total && expiry.ttls.target_ms.is_some() {
             return Timestamp(i64::MAX);
         }
-        self.limiting_ttl_ms(expiry.ttls)
-            .map_or(Timestamp(i64::MIN), |ms| {
-                expiry.oldest(ms, self.precision())
-            })
+        let by_ttl =
+            (self.limiting_ttl_ms(expiry.ttls)).map(|ms| expiry.oldest(ms, self.precision()));
+        let cut = expiry.cut_before.filter(|_| *self.shape() != Shape::Points);
+        by_ttl.max(cut).unwrap_or(Timestamp(i64::MIN))
     }
 
     /// How long a call that starts at `start` may run before its first point could expire.
     pub(super) fn time_left(&self, start: Timestamp, expiry: Expiry) -> Option<Duration> {
         let ms = self.limiting_ttl_ms(expiry.ttls)?;
-        let spare = start.0.saturating_sub(self.oldest(expiry).0) / ticks(1, self.precision());
+        let spare = start
+            .0
+            .saturating_sub(expiry.oldest(ms, self.precision()).0)
+            / ticks(1, self.precision());
         let left_ms = spare.max(0).saturating_add(margin_ms(ms) / 2);
         Some(Duration::from_millis(left_ms.unsigned_abs()))
     }

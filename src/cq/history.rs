@@ -15,7 +15,7 @@ const ERROR_BYTES_MAX: usize = 500;
 pub enum RunKind {
     Scheduled,
     Backfill,
-    /// Of periods that the ledger had marked as to do.
+    /// Of periods that were owed.
     Rerun,
     /// An early run of a window that is still open.
     Refresh,
@@ -31,7 +31,7 @@ pub enum RunResult {
     Expired,
     /// No run: its rows were found to differ from what the query gives.
     Outdated,
-    /// No run: rows that the query no longer gives were deleted.
+    /// No run: a revision has deleted rows that the query no longer gives.
     Deleted,
 }
 

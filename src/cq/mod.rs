@@ -1,5 +1,6 @@
-//! The one model of a CQ, its ledger, and the planner.
+//! The one model of a CQ, its timeline, and the planner.
 
+mod backfill;
 mod buckets;
 mod change_log;
 mod check;
@@ -8,7 +9,6 @@ mod error;
 mod expiry;
 mod grid;
 mod history;
-mod ledger;
 mod merge;
 mod model;
 mod pattern;
@@ -20,12 +20,15 @@ mod steering;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+mod timeline;
 mod ttl;
 mod valid;
 mod value;
+mod verdict;
 mod windows;
 mod work;
 
+pub use backfill::{BACKFILLS_MAX, Backfill, BackfillRevision, BackfillState};
 pub use buckets::BUCKETS_MAX;
 pub use change_log::{
     Cause, LogEntry, Origin, REASON_BYTES_MAX, SeriesChanges, Tally, ValueChange, check_reason,
@@ -36,7 +39,6 @@ pub use error::Invalid;
 pub use expiry::{Expiry, Ttls};
 pub use grid::GridFault;
 pub use history::{History, Run, RunKind, RunResult};
-pub use ledger::{BACKFILLS_MAX, Backfill, BackfillState, Dropped, Ledger, PeriodState, Reason};
 pub use model::{CQS_MAX, CalendarGrouping, Definition, Entry, Policy, Progress, State, Token};
 pub(crate) use pattern::{ANY_LEVELS, is_wildcard};
 pub use pattern::{Footprint, Pattern};
@@ -44,11 +46,13 @@ pub use plan::Call;
 pub use ranges::{ALL_TIME, Ranges, TimeRange, overlap};
 pub use row_periods::RowPeriods;
 pub use shape::Shape;
-pub use steering::{AFTER_MAX, DELAY_MS_MAX, Steering, find_cycle};
+pub use steering::{AFTER_MAX, DELAY_MS_MAX, EarlierQuery, Steering, find_cycle};
 pub use text::printable;
+pub use timeline::*;
 pub use ttl::{Ttl, shortest_ttl};
 pub use valid::Cq;
 pub use value::Value;
+pub use verdict::{Case, Verdict};
 pub use windows::{WINDOWS_MAX, Windows};
 pub use work::Work;
 

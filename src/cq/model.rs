@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Earlier, Ledger, Steering, is_default};
+use super::{Earlier, Steering, Timeline, is_default};
 use crate::calendar::{self, Cadence, Index, Precision, Schedule, Span, Timestamp, Zone};
 
 /// The most CQs in a catalog or a snapshot.
@@ -106,16 +106,17 @@ pub struct Progress {
     /// How many occurrences were skipped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub ledger: Ledger,
+    #[serde(default, rename = "ledger", skip_serializing_if = "is_default")]
+    pub timeline: Timeline,
 }
 
 impl Progress {
     /// Of a CQ that has just been created.
     pub fn new(next: Index) -> Self {
-        let mut progress = Self::at(next);
-        progress.ledger.is_complete = true;
-        progress
+        Self {
+            timeline: Timeline::complete(),
+            ..Self::at(next)
+        }
     }
 
     /// Of a CQ whose past is not known.
@@ -123,7 +124,7 @@ impl Progress {
         Self {
             next,
             skipped: 0,
-            ledger: Ledger::default(),
+            timeline: Timeline::default(),
         }
     }
 }

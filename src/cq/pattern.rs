@@ -64,6 +64,18 @@ impl Pattern {
         (device.strip_suffix('.').unwrap_or(device), last)
     }
 
+    /// For a statement. In back quotes, a name such as `region` or `count` is no keyword.
+    pub fn quoted(path: &str) -> String {
+        let quote = |(place, level): (usize, &str)| match (place == 0 && level == "root")
+            || level.starts_with('`')
+            || is_wildcard(level)
+        {
+            true => level.to_owned(),
+            false => format!("`{level}`"),
+        };
+        Vec::from_iter(Levels::of(path).enumerate().map(quote)).join(".")
+    }
+
     /// Whether it is one series.
     pub fn is_literal(&self) -> bool {
         !self.levels().any(is_wildcard)

@@ -1,4 +1,4 @@
-//! Stretches of time that each have a value.
+//! Ranges of time that each have a value.
 
 use std::ops::Range;
 
@@ -62,7 +62,7 @@ impl<T: Copy + PartialEq> Ranges<T> {
 
     /// Gives each part of `range` the value that `change` makes of its old one.
     pub fn change(&mut self, range: &TimeRange, change: impl Fn(Option<T>) -> Option<T>) {
-        if range.is_empty() {
+        if range.is_empty() || (self.is_empty() && change(None).is_none()) {
             return;
         }
         let old = std::mem::take(&mut self.0);
@@ -83,17 +83,25 @@ impl<T: Copy + PartialEq> Ranges<T> {
         self.0.shrink_to_fit();
     }
 
-    /// Fills the smallest holes, each with the greater value beside it, until `most` are left.
-    pub fn join_closest(&mut self, most: usize)
-    where
-        T: Ord,
-    {
+    /// Fills the smallest holes, each with what `join` makes of the values beside it, until `most` are left.
+    pub fn join_closest(&mut self, most: usize, join: impl Fn(T, T) -> T) {
         while self.len() > most
             && let Some(pair) =
                 (self.0.windows(2)).min_by_key(|pair| pair[1].0.0.abs_diff(pair[0].1.0))
         {
-            self.set(&(pair[0].0..pair[1].1), pair[0].2.max(pair[1].2));
+            self.set(&(pair[0].0..pair[1].1), join(pair[0].2, pair[1].2));
         }
+    }
+
+    /// One that was read from a file may not be.
+    pub fn is_in_order(&self) -> bool {
+        self.0.iter().all(|(start, end, _)| start < end)
+            && self.0.windows(2).all(|pair| pair[0].1 <= pair[1].0)
+    }
+
+    pub fn contains(&self, time: Timestamp) -> bool {
+        let place = self.0.partition_point(|(_, end, _)| *end <= time);
+        self.0.get(place).is_some_and(|(start, ..)| *start <= time)
     }
 
     fn push(&mut self, start: Timestamp, end: Timestamp, value: Option<T>) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{Definition, is_default};
 use crate::calendar::{Span, Timestamp};
 
 /// The most CQs that one can wait for.
@@ -43,6 +43,18 @@ pub struct Steering {
     /// It replaces a CQ that the ConfigNode may still have.
     #[serde(skip_serializing_if = "is_default")]
     pub is_taking_over: bool,
+    /// The queries that it has replaced, and that periods may still have. Oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_queries: Vec<EarlierQuery>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EarlierQuery {
+    /// It is never used twice in one CQ.
+    pub number: u32,
+    /// With the schedules that it had, and without its statement.
+    pub definition: Definition,
 }
 
 impl Steering {

@@ -40,7 +40,7 @@ impl Work {
 }
 
 impl Cq {
-    /// A live window. It takes in any gap before it, so that the ledger's ranges join up.
+    /// A live window. It takes in any gap before it, so that the timeline's ranges join up.
     pub fn scheduled(&self, window: Occurrence) -> Work {
         let covered = self.schedule().end_before(window.index);
         let start = covered.map_or(window.start, |end| end.min(window.start));
@@ -155,7 +155,7 @@ impl Cq {
     }
 
     /// Whether a call can compute some of a window's rows and leave the others.
-    pub(super) fn has_separate_periods(&self) -> bool {
+    pub fn has_separate_periods(&self) -> bool {
         matches!(self.shape(), Shape::Points | Shape::Buckets { .. }) && !self.needs_neighbours()
     }
 }

@@ -89,14 +89,7 @@ impl Edge {
                  due. {from_now} makes them its next runs"
             )),
             Health::AtRisk => cq.risk.clone(),
-            Health::Incomplete => Some(format!(
-                "{}; write the rows with {}",
-                incompleteness(cq),
-                self.pick(
-                    "`cq-shim backfill`, or accept the gap with `cq-shim acknowledge`",
-                    "BACKFILL CQ, or have an operator acknowledge the gap",
-                )
-            )),
+            Health::Incomplete => Some(format!("{}; {}", incompleteness(cq), self.remedy(cq))),
             Health::Behind if cq.due == 0 => Some("some periods have yet to run again".to_owned()),
             Health::Behind => Some(format!("{} window(s) are overdue", cq.due)),
             Health::Waiting => self.wait(cq),
@@ -109,6 +102,15 @@ impl Edge {
         }
     }
 
+    fn remedy(self, cq: &CqStatus) -> &'static str {
+        let stopped = cq.backfills.iter().find(|one| !one.running);
+        match (stopped.map(|one| one.error.is_some()), cq.gaps.last().map(|gap| gap.state)) {
+  (Some(false), _) => self.pick("go on with the same `cq-shim backfill`, or give it up with --cancel", "go on with the same BACKFILL CQ, or have an operator cancel it"),
+  (None, Some(PeriodState::Wrong)) => self.pick("correct the rows with `cq-shim verify --repair`, or keep them with `cq-shim acknowledge`", "correct the rows with VERIFY CQ and REPAIR, or have an operator acknowledge them"),
+  (None, Some(PeriodState::Held)) => self.pick("see `cq-shim changes`, and make them with `cq-shim backfill --force`, or keep the rows with `cq-shim acknowledge`", "see SHOW CQ and CHANGES, and make them with BACKFILL CQ and FORCE, or have an operator acknowledge the rows"),
+  _ => self.pick("write the rows with `cq-shim backfill`, or accept the gap with `cq-shim acknowledge`", "write the rows with BACKFILL CQ, or have an operator acknowledge the gap"), }
+    }
+
     fn wait(self, cq: &CqStatus) -> Option<String> {
         if let Some(gone) = cq.gone.first() {
             let sql = "ALTER CQ and SET (after = NONE)";
@@ -118,10 +120,17 @@ impl Edge {
                 self.pick("`cq-shim acknowledge`", sql)
             };
             return Some(format!(
-                "CQ {gone} is gone; create it again, or go on without it with {release}"
+                "CQ {gone} is gone, is damaged or writes elsewhere; create it again, or go on without it with {release}"
             ));
         }
-        let other = cq.waits_for.as_ref()?;
+        let Some(other) = &cq.waits_for else {
+            let outdated = cq.outdated.first()?;
+            return Some(format!(
+                "its rows in {} come from rows of CQ {} that are not right; see that CQ",
+                describe(cq, outdated.start, outdated.end),
+                outdated.cq
+            ));
+        };
         Some(match &cq.waits_for_gap {
             Some(gap) => format!(
                 "waits for CQ {other}, where {}; backfill that CQ, or {}acknowledge its gap",
@@ -137,6 +146,9 @@ fn incompleteness(cq: &CqStatus) -> String {
     let gave_up = cq.backfills.iter().find_map(|one| one.error.as_ref());
     match (gave_up, &cq.gaps[..]) {
         (Some(cause), _) => format!("a backfill gave up: {cause}"),
+        (None, _) if cq.backfills.iter().any(|one| !one.running) => {
+            "a backfill was interrupted".to_owned()
+        }
         (None, [only]) => describe_gap(cq, only),
         (None, [.., last]) => format!(
             "{}, and so are {} earlier range(s)",
@@ -147,37 +159,51 @@ fn incompleteness(cq: &CqStatus) -> String {
     }
 }
 
+fn describe(cq: &CqStatus, start: Timestamp, end: Timestamp) -> String {
+    format!("[{}, {})", local(cq, start), local(cq, end))
+}
+
+fn local(cq: &CqStatus, time: Timestamp) -> String {
+    let zone = Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
+    zone.format(time, cq.precision)
+}
+
 pub fn describe_gap(cq: &CqStatus, gap: &Gap) -> String {
     let cause = match gap.state {
         PeriodState::Expired => "a TTL removed points that it needed",
         PeriodState::Failed => "a backfill gave up",
         PeriodState::Partial => "a CQ that it reads has not run all of it; backfill that CQ",
+        PeriodState::Wrong => "they differ from what the query gives",
+        PeriodState::Held => {
+            "changes to them are held, since the stored rows may be the better ones"
+        }
         _ => "it was not run",
     };
-    let zone = Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
-    let local = |time: Timestamp| zone.format(time, cq.precision);
     format!(
-        "[{}, {}) is without right rows ({cause})",
-        local(gap.start),
-        local(gap.end)
+        "{} is without right rows ({cause})",
+        describe(cq, gap.start, gap.end)
     )
 }
 
-/// Which of a CQ's rows are those of a statement that has been replaced.
+/// Which of a CQ's rows are those of a statement that has been replaced, or hold an accepted gap.
 pub fn describe_past(cq: &CqStatus) -> impl Iterator<Item = String> {
-    let zone = || Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
-    let local = move |time: Timestamp| zone().format(time, cq.precision);
-    let schedule = cq.schedule_from.map(|time| {
+    let schedule = (cq.schedule_from).map(|time| {
         format!(
             "its rows before {} have the periods of an earlier schedule",
-            local(time)
+            local(cq, time)
         )
     });
-    let query = cq.by_earlier_query.iter().map(move |range| {
-        let (start, end) = (local(range.start), local(range.end));
+    let query = cq.by_earlier_query.iter().map(|range| {
         format!(
-            "its rows in [{start}, {end}) are those of an earlier query, until they are backfilled"
+            "its rows in {} are those of an earlier query, until they are backfilled",
+            describe(cq, range.start, range.end)
         )
     });
-    schedule.into_iter().chain(query)
+    let over_gaps = cq.over_accepted_gaps.iter().map(|range| {
+        format!(
+            "its rows in {} hold a gap that was accepted in a CQ that it reads",
+            describe(cq, range.start, range.end)
+        )
+    });
+    schedule.into_iter().chain(query).chain(over_gaps)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
-use super::driver::Iotdb;
+use super::ports::Iotdb;
 use super::{BackfillRequest, ChangesQuery, Refusal, TrimLog};
 use crate::calendar::{Precision, Timestamp, Zone};
 use crate::cq::{ALL_TIME, Cause, LogEntry, RowPeriods, TimeRange, overlap};

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures_util::future::{AbortHandle, Aborted, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -18,54 +17,20 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::change_log::ChangeLog;
-use super::checks::{CheckError, Checker, Found, Sql};
+use super::checks::Checker;
 use super::clock::{Clock, Now};
-use super::core::{Action, Caller, CheckId, Core, Event, Settings};
-use super::nodes::Ticket;
-use super::{Refusal, Reply, Request};
+use super::core::{Action, Core, Event, WorkId};
+use super::ports::{Iotdb, Sql};
+use super::requests::Settings;
+use super::{Caller, Refusal, Reply, Request};
 use crate::calendar::Precision;
-use crate::iotdb::{Cluster, DataNodes, Outcome, Owner, Privilege, ReadError, Survey};
+use crate::iotdb::{DataNodes, Outcome, ReadError};
 use crate::store::{LogUsage, Store, StoreError, Write};
 use crate::test_hooks::crash_point;
-use crate::wire::{Endpoint, TExecuteCQ};
 
 const REQUESTS_MAX: usize = 64;
 /// How long a clean stop waits for calls, the flush and the last writes together.
 const STOP_LIMIT: Duration = Duration::from_secs(8);
-
-/// What the engine asks of IoTDB.
-#[async_trait]
-pub trait Iotdb: Send + Sync {
-    /// Has no time limit of its own. Once the future is dropped, nothing more is sent.
-    async fn execute(&self, node: &Endpoint, request: TExecuteCQ) -> Outcome;
-
-    async fn survey(&self, owners: &[Owner]) -> Result<Survey, String>;
-
-    /// Succeeds only on the processes that the latest [`DataNodes`] knew.
-    async fn flush(&self, targets: &[String]) -> Result<(), String>;
-
-    /// The patterns on which a user has READ_DATA.
-    async fn readable(&self, user: &str) -> Result<Vec<String>, String>;
-}
-
-#[async_trait]
-impl Iotdb for Cluster {
-    async fn execute(&self, node: &Endpoint, request: TExecuteCQ) -> Outcome {
-        self.execute(node, request).await
-    }
-
-    async fn survey(&self, owners: &[Owner]) -> Result<Survey, String> {
-        self.survey(owners).await.map_err(|error| error.to_string())
-    }
-
-    async fn flush(&self, targets: &[String]) -> Result<(), String> {
-        self.flush(targets).await
-    }
-
-    async fn readable(&self, user: &str) -> Result<Vec<String>, String> {
-        self.grants(user, Privilege::ReadData).await
-    }
-}
 
 /// What an engine works with, in every term.
 #[derive(Clone)]
@@ -136,11 +101,9 @@ impl Engine {
             started,
             requests,
             vitals: watch::Sender::default(),
-            calls: FuturesUnordered::new(),
+            work: FuturesUnordered::new(),
             aborts: BTreeMap::new(),
-            checks: FuturesUnordered::new(),
-            check_aborts: BTreeMap::new(),
-            errands: FuturesUnordered::new(),
+            chores: FuturesUnordered::new(),
         };
         driver.publish();
         let engine = Self {
@@ -205,8 +168,6 @@ impl Engine {
     }
 }
 
-type Checked = Result<Found, CheckError>;
-
 pub struct Driver {
     core: Core,
     store: Arc<dyn Store>,
@@ -215,12 +176,11 @@ pub struct Driver {
     started: Instant,
     requests: mpsc::Receiver<(Request, Caller)>,
     vitals: watch::Sender<Vitals>,
-    calls: FuturesUnordered<BoxFuture<'static, Result<(Ticket, Outcome), Aborted>>>,
-    aborts: BTreeMap<Ticket, AbortHandle>,
-    checks: FuturesUnordered<BoxFuture<'static, Result<(CheckId, Checked), Aborted>>>,
-    check_aborts: BTreeMap<CheckId, AbortHandle>,
+    /// Calls and errands.
+    work: FuturesUnordered<BoxFuture<'static, Result<(WorkId, Event), Aborted>>>,
+    aborts: BTreeMap<WorkId, AbortHandle>,
     /// Writes, surveys and flushes. An error is the end of the term.
-    errands: FuturesUnordered<BoxFuture<'static, Result<Event, String>>>,
+    chores: FuturesUnordered<BoxFuture<'static, Result<Event, String>>>,
 }
 
 impl Driver {
@@ -251,20 +211,18 @@ impl Driver {
                 Ok(()) = self.surroundings.data_nodes.changed() => {
                     Event::DataNodes(self.surroundings.data_nodes.borrow_and_update().clone())
                 }
-                Some(event) = self.errands.next() => event?,
+                Some(event) = self.chores.next() => event?,
                 Some((request, caller)) = self.requests.recv() => Event::Request(request, caller),
-                Some(call) = self.calls.next() => {
-                    let Ok((ticket, outcome)) = call else { continue };
-                    self.aborts.remove(&ticket);
-                    Event::Answered(ticket, outcome)
-                }
-                Some(check) = self.checks.next() => {
-                    let Ok((id, result)) = check else { continue };
-                    self.check_aborts.remove(&id);
-                    Event::Checked(id, Box::new(result))
+                Some(work) = self.work.next() => {
+                    let Ok((id, event)) = work else { continue };
+                    self.aborts.remove(&id);
+                    event
                 }
                 Ok(()) = log_usage.changed() => {
                     self.publish();
+                    let log = store.log().clone();
+                    let last = async move { Ok(Event::Logged(log.last_revision().await.unwrap_or(0))) };
+                    self.chores.push(last.boxed());
                     continue;
                 }
                 () = sleep(self.core.sleep(now)) => continue,
@@ -293,6 +251,12 @@ impl Driver {
         (self.vitals).send_if_modified(|old| std::mem::replace(old, vitals.clone()) != vitals);
     }
 
+    fn start(&mut self, id: WorkId, work: impl Future<Output = Event> + Send + 'static) {
+        let (work, abort) = abortable(work.map(move |event| (id, event)));
+        self.aborts.insert(id, abort);
+        self.work.push(work.boxed());
+    }
+
     fn perform(&mut self, action: Action) {
         let (iotdb, store) = (
             Arc::clone(&self.surroundings.iotdb),
@@ -302,39 +266,38 @@ impl Driver {
             Action::Send(ticket, node, request) => {
                 let call = async move { iotdb.execute(&node, request).await };
                 let call = while_leading(store, call, Outcome::Unreachable);
-                let (call, abort) = abortable(call.map(move |outcome| (ticket, outcome)));
-                self.aborts.insert(ticket, abort);
-                self.calls.push(call.boxed());
+                self.start(
+                    WorkId::Run(ticket),
+                    call.map(move |outcome| Event::Answered(ticket, outcome)),
+                );
             }
-            Action::Abandon(ticket) => {
-                if let Some(call) = self.aborts.remove(&ticket) {
-                    call.abort();
+            Action::Do(id, errand) => {
+                let (login, log) = (self.surroundings.sql.clone(), store.log().clone());
+                let errand = Checker { login, iotdb, log }.carry_out(*errand);
+                let errand =
+                    while_leading(
+                        store,
+                        errand,
+                        |cause| Err(ReadError::Unusable(cause).into()),
+                    );
+                self.start(
+                    id,
+                    errand.map(move |result| Event::Done(id, Box::new(result))),
+                );
+            }
+            Action::Abandon(id) => {
+                if let Some(work) = self.aborts.remove(&id) {
+                    work.abort();
                 }
             }
-            Action::Check(id, errand) => {
-                let Some(sql) = self.surroundings.sql.clone() else {
-                    return;
-                };
-                let check = Checker { sql, iotdb }.carry_out(*errand);
-                let check =
-                    while_leading(store, check, |cause| Err(ReadError::Unusable(cause).into()));
-                let (check, abort) = abortable(check.map(move |result| (id, result)));
-                self.check_aborts.insert(id, abort);
-                self.checks.push(check.boxed());
-            }
-            Action::AbandonCheck(id) => {
-                if let Some(check) = self.check_aborts.remove(&id) {
-                    check.abort();
-                }
-            }
-            Action::Write(change) => self.errands.push(write(store, change).boxed()),
+            Action::Write(change) => self.chores.push(write(store, change).boxed()),
             Action::Survey(owners) => {
                 let survey = async move { Ok(Event::Surveyed(iotdb.survey(&owners).await)) };
-                self.errands.push(survey.boxed());
+                self.chores.push(survey.boxed());
             }
             Action::Flush(targets) => {
                 let flush = async move { Ok(Event::Flushed(iotdb.flush(&targets).await)) };
-                self.errands.push(flush.boxed());
+                self.chores.push(flush.boxed());
             }
         }
     }

@@ -1,29 +1,38 @@
 //! Decides everything about CQs: a core without I/O, and a driver that carries out its actions.
 
 mod advice;
+mod catalog;
 mod change_log;
 mod checks;
 mod clock;
+mod cluster;
 mod core;
+mod dependencies;
 mod driver;
-mod graph;
+mod durability;
 mod job;
-mod nodes;
-mod queues;
+mod journal;
+mod key;
+mod ports;
 mod refusal;
 mod report;
+mod reports;
 mod request;
+mod requests;
+mod revisions;
+mod scheduler;
 mod verification;
 
 pub use self::advice::{Edge, describe_gap, describe_past};
 pub use self::change_log::{ChangeOutcome, Changes, LoggedChange};
-pub use self::checks::Sql;
 pub use self::clock::{Clock, SystemClock};
-pub use self::core::{Settings, show_bytes};
-#[cfg(feature = "testing")]
-pub use self::driver::Iotdb;
 pub use self::driver::{Engine, Surroundings};
+#[cfg(feature = "testing")]
+pub use self::ports::Iotdb;
+pub use self::ports::Sql;
 pub use self::refusal::Refusal;
 pub use self::report::*;
+pub use self::reports::show_bytes;
 pub use self::request::*;
+pub use self::requests::Settings;
 pub use self::verification::*;

@@ -19,9 +19,9 @@ pub enum Health {
     Failing,
     /// Its progress has passed windows that aren't due, as after a clock that was fast.
     Ahead,
-    /// A TTL will cut a coming run, its statement writes wrong rows or none, or a wrong row stays.
+    /// A TTL will cut a coming run, its statement writes wrong rows or none, or its recheck has stopped.
     AtRisk,
-    /// It has a gap that nobody has acknowledged, or a backfill that gave up.
+    /// It has a gap that nobody has acknowledged, or a backfill that stopped short.
     Incomplete,
     Behind,
     /// For a CQ that it depends on.
@@ -90,7 +90,7 @@ pub struct CqStatus {
     pub reads_from: Vec<String>,
     /// Those that it doesn't wait for, because they also read what it writes.
     pub cycle: Vec<String>,
-    /// The CQs that it depends on, and that no longer exist.
+    /// The CQs that it depends on, and that no longer write what it reads.
     pub gone: Vec<String>,
     pub waits_for: Option<String>,
     /// The gap in that CQ, if that is the cause.
@@ -112,8 +112,12 @@ pub struct CqStatus {
     pub to_do: Vec<ToDo>,
     /// The periods whose rows were written by a query that has been replaced.
     pub by_earlier_query: Vec<TimeRange>,
-    /// The periods that have run again, and may have rows that are yet to be deleted.
-    pub to_sweep: Vec<TimeRange>,
+    /// The periods whose rows come from rows that are not right.
+    pub outdated: Vec<Outdated>,
+    /// Those that hold a gap which was accepted in a CQ below.
+    pub over_accepted_gaps: Vec<TimeRange>,
+    /// The rows before this change only by a logged revision.
+    pub final_to: Option<Timestamp>,
     /// Why the shim's login can't check this CQ.
     pub check_error: Option<String>,
     /// The rows before this have the periods of an earlier schedule.
@@ -122,6 +126,14 @@ pub struct CqStatus {
     pub risk: Option<String>,
     /// Another CQ that may write a series that this one writes.
     pub shares_target_with: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outdated {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// The CQ below that has a gap there, or periods that it can't run for now.
+    pub cq: String,
 }
 
 /// Periods that lack a right row.
@@ -263,7 +275,7 @@ pub struct Details {
     pub feeds: Vec<String>,
 }
 
-/// What the ledger says of some neighbouring windows.
+/// What the timeline says of some neighbouring windows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Calendar {
     /// Oldest first.
@@ -289,11 +301,15 @@ pub enum Outcome {
     Waiting,
     Backfilling,
     OutOfDate,
+    Wrong,
+    Held,
     Expired,
     Skipped,
     Partial,
     Due,
     Accepted,
+    /// It holds a gap that was accepted in a CQ below.
+    OverGap,
     EarlierQuery,
     /// It has rows that a later run will add to.
     SoFar,
@@ -344,4 +360,6 @@ pub struct Summary {
     pub worst: Vec<CqStatus>,
     /// The size of the change log, and its limit.
     pub log: LogUsage,
+    /// Why the shim's login can't read rows.
+    pub login_error: Option<String>,
 }

@@ -14,6 +14,9 @@ use crate::cq::{Definition, Entry, State, TimeRange, Token};
 use crate::sql::Options;
 use crate::store::{LogBatch, Trimmed};
 
+/// Where a request's reply goes. A request whose caller has gone is not carried out.
+pub type Caller = tokio::sync::oneshot::Sender<Result<Reply, super::Refusal>>;
+
 /// Each says what its reply is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -10,7 +10,7 @@ use crate::cq::{Tally, TimeRange};
 #[serde(default, deny_unknown_fields)]
 pub struct Verify {
     pub id: String,
-    /// By default, the first period that the ledger knows. Times are read in the CQ's zone.
+    /// By default, the first period that the timeline knows. Times are read in the CQ's zone.
     pub from: Option<String>,
     pub to: Option<String>,
     pub at: Option<Timestamp>,
@@ -97,6 +97,8 @@ pub struct LeftOut {
 #[serde(rename_all = "snake_case")]
 pub enum Unchecked {
     Expired,
+    /// Only some of the series: those whose rows have outlived their points.
+    Purged,
     EarlierStatement,
     Acknowledged,
     NeverRun,
@@ -106,6 +108,9 @@ impl Unchecked {
     pub fn cause(self) -> &'static str {
         match self {
             Self::Expired => "a TTL has removed some of its points",
+            Self::Purged => {
+                "some of its rows are older than the first points that are left, and are kept"
+            }
             Self::EarlierStatement => "an earlier statement wrote it",
             Self::Acknowledged => "it is a gap that was accepted",
             Self::NeverRun => "the CQ has never run it",

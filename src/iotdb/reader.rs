@@ -1,4 +1,4 @@
-//! The shim's own login, with which it reads and deletes rows.
+//! The shim's own login, with which it reads and amends rows.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -91,10 +91,12 @@ impl Reader {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A DELETE is sent once, since the checks that allowed it grow old.
+    /// A DELETE or an INSERT is sent once, since the checks that allowed it grow old.
     pub async fn read(&self, read: Read<'_>) -> Result<Table, ReadError> {
         let pauses = BUSY_PAUSES_MS.into_iter();
-        for pause_ms in pauses.filter(|_| !read.sql.starts_with("DELETE")) {
+        for pause_ms in
+            pauses.filter(|_| !read.sql.starts_with("DELETE") && !read.sql.starts_with("INSERT"))
+        {
             match self.read_once(read).await {
                 Err(ReadError::Refused { code, .. }) if code::is_overload(code) => {
                     sleep(Duration::from_millis(pause_ms)).await;

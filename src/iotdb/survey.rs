@@ -44,6 +44,8 @@ pub enum Readable {
     All,
     /// Each is a whole series, or a prefix followed by `.**`. They are sorted.
     Paths(Vec<String>),
+    /// IoTDB has answered, and this says why its reply can't be read.
+    Unknown(String),
 }
 
 /// With IoTDB's numbers.
@@ -116,7 +118,11 @@ impl Cluster {
             Some(Readable::All)
         } else {
             let paths = self.granted(&user.name, Privilege::ReadData).await?;
-            paths.ok().map(Readable::Paths)
+            match paths {
+                Ok(paths) => Some(Readable::Paths(paths)),
+                Err(WireError::Malformed(cause)) => Some(Readable::Unknown(cause)),
+                Err(_) => None,
+            }
         };
         Ok(User { readable, ..user })
     }

@@ -229,7 +229,7 @@ impl Cqs {
             ));
         }
         if entry.definition.earlier.last().is_some_and(|earlier| {
-            (entry.progress.ledger.written_until()).is_none_or(|written| written <= earlier.until)
+            (entry.progress.timeline.written_until()).is_none_or(|written| written <= earlier.until)
         }) {
             return Err(Refusal::invalid(
                 "it has a new schedule, whose first period must run here; try again after that",

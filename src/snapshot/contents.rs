@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{LogSummary, SnapshotError, legacy};
 use crate::calendar::{Index, Precision, Timestamp};
-use crate::cq::{BackfillState, Definition, Entry, Ledger, Progress, State, Steering, Token};
+use crate::cq::{
+    BackfillState, Definition, Entry, Fact, Progress, State, Steering, Timeline, Token,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -72,7 +74,7 @@ pub struct Record {
     pub next: Option<Index>,
     pub skipped: u64,
     /// Only `v2` and `v3` have one.
-    pub ledger: Ledger,
+    pub timeline: Timeline,
     pub steering: Steering,
 }
 
@@ -115,7 +117,7 @@ impl Snapshot {
                 settle_boundary(&mut record.definition);
             }
             record.steering.user_id.take_if(|_| !is_same_cluster);
-            interrupt_backfills(&mut record.ledger);
+            interrupt_backfills(&mut record.timeline);
             entries.push(record.into_entry(precision)?);
         }
         Ok(entries)
@@ -162,7 +164,7 @@ impl Record {
             progress: Progress {
                 next,
                 skipped: self.skipped,
-                ledger: self.ledger,
+                timeline: self.timeline,
             },
             steering: self.steering,
         })
@@ -170,12 +172,13 @@ impl Record {
 }
 
 /// Whoever asked for one, or forced it, did so for the data of that day.
-fn interrupt_backfills(ledger: &mut Ledger) {
-    for backfill in &mut ledger.backfills {
+fn interrupt_backfills(timeline: &mut Timeline) {
+    for mut backfill in timeline.backfills().to_vec() {
         backfill.force = false;
         if backfill.is_running() {
             backfill.state = BackfillState::Interrupted;
         }
+        timeline.apply(Fact::Backfill(backfill));
     }
 }
 

@@ -3,7 +3,7 @@
 use super::bytes::{BOOLEANS, POLICIES, Reader, Writer};
 use super::{Record, RecordState, SnapshotError};
 use crate::calendar::{Index, Span, Timestamp};
-use crate::cq::{Definition, Entry, Ledger, State, Steering};
+use crate::cq::{Definition, Entry, State, Steering, Timeline};
 
 pub fn read(reader: &mut Reader) -> Result<Vec<Record>, SnapshotError> {
     reader.entries(read_record)
@@ -39,7 +39,7 @@ fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError>
         last_execution: Some(Timestamp(reader.i64("the last execution time")?)),
         next: None,
         skipped: 0,
-        ledger: Ledger::default(),
+        timeline: Timeline::default(),
         steering: Steering::default(),
     })
 }

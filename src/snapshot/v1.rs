@@ -1,10 +1,10 @@
-//! The shim's first format, which has no ledger and only the options of release 0.1.0.
+//! The shim's first format, which has no timeline and only the options of release 0.1.0.
 //! It is only read.
 
 use super::bytes::{BOOLEANS, POLICIES, Reader};
 use super::{Record, RecordState, SnapshotError};
 use crate::calendar::{Index, Span, Timestamp};
-use crate::cq::{AFTER_MAX, CalendarGrouping, Definition, Ledger, State, Steering};
+use crate::cq::{AFTER_MAX, CalendarGrouping, Definition, State, Steering, Timeline};
 
 pub const VERSION: i32 = 1;
 
@@ -38,7 +38,7 @@ pub fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotEr
         last_execution: None,
         next: Some(Index(reader.u64("the next index")?)),
         skipped: reader.u64("the count of skipped occurrences")?,
-        ledger: Ledger::default(),
+        timeline: Timeline::default(),
         steering: read_steering(reader)?,
     })
 }

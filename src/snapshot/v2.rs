@@ -2,7 +2,7 @@
 
 use super::bytes::Reader;
 use super::{Record, RecordState, SnapshotError};
-use crate::cq::{AFTER_MAX, BACKFILLS_MAX, Entry, Ledger, Ranges};
+use crate::cq::{AFTER_MAX, Entry};
 
 pub const VERSION: i32 = 2;
 
@@ -27,7 +27,7 @@ fn parse(id: &str, json: &str) -> Result<Record, String> {
     if cq.steering.after.len() > AFTER_MAX || cq.steering.refresh_ms == Some(0) {
         return Err("its options are out of range".to_owned());
     }
-    if !is_sound(&cq.progress.ledger) {
+    if !cq.progress.timeline.is_sound() {
         return Err("its record of periods is not valid".to_owned());
     }
     Ok(Record {
@@ -36,25 +36,7 @@ fn parse(id: &str, json: &str) -> Result<Record, String> {
         last_execution: None,
         next: Some(cq.progress.next),
         skipped: cq.progress.skipped,
-        ledger: cq.progress.ledger,
+        timeline: cq.progress.timeline,
         steering: cq.steering,
     })
-}
-
-/// A file comes from a user, and the engine takes these rules for granted.
-fn is_sound(ledger: &Ledger) -> bool {
-    let unfinished = ledger.backfills.iter().filter(|one| !one.is_finished());
-    is_in_order(&ledger.periods)
-        && is_in_order(&ledger.to_do)
-        && is_in_order(&ledger.by_earlier_query)
-        && is_in_order(&ledger.to_sweep)
-        && ledger.dropped.iter().all(|one| is_in_order(&one.owed))
-        && unfinished.count() <= BACKFILLS_MAX
-}
-
-fn is_in_order<T: Copy + PartialEq>(ranges: &Ranges<T>) -> bool {
-    let edges = ranges
-        .iter()
-        .flat_map(|(range, _)| [range.start, range.end]);
-    edges.is_sorted() && ranges.iter().all(|(range, _)| !range.is_empty())
 }

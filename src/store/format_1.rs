@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use super::Contents;
 use crate::calendar::{Index, Precision, Timestamp};
 use crate::cq::{
-    self, BackfillState, Definition, Entry, History, Ledger, PeriodState, RunKind, RunResult, Token,
+    self, BackfillState, Definition, Entry, Fact, History, PeriodState, RunKind, RunResult,
+    Timeline, Token,
 };
 
 /// No backfill of format 1 had more.
@@ -80,9 +81,10 @@ impl Parts {
             Some(_) => read("set of options", &self.steering)?,
             None => Steering::default(),
         };
-        let mut ledger = history.map(ledger_of).unwrap_or_default();
-        let backfill = steering.backfill;
-        ledger.backfills = Vec::from_iter(backfill.map(|old| old.convert(&definition, precision)));
+        let mut timeline = history.map(timeline_of).unwrap_or_default();
+        if let Some(old) = steering.backfill {
+            timeline.apply(Fact::Backfill(old.convert(&definition, precision)));
+        }
         Ok(Entry {
             definition,
             token: progress.token,
@@ -90,7 +92,7 @@ impl Parts {
             progress: cq::Progress {
                 next: progress.next,
                 skipped: progress.skipped,
-                ledger,
+                timeline,
             },
             steering: cq::Steering {
                 after: steering.after,
@@ -110,18 +112,18 @@ fn read<T: DeserializeOwned>(part: &str, json: &Option<Vec<u8>>) -> Result<T, St
 }
 
 /// Skips were no fault in that release, so an upgrade doesn't make them one.
-fn ledger_of(History(runs): &History) -> Ledger {
-    let mut ledger = Ledger::default();
+fn timeline_of(History(runs): &History) -> Timeline {
+    let mut timeline = Timeline::default();
     // Skips first: where windows overlap, a skip reaches over periods that have rows.
     for run in runs.iter().filter(|run| run.result == RunResult::Skipped) {
-        ledger.record(&(run.start..run.end), PeriodState::Acknowledged);
+        timeline.apply(Fact::Became(run.start..run.end, PeriodState::Acknowledged));
     }
     for run in runs.iter().filter(|run| run.result == RunResult::Succeeded) {
         if matches!(run.kind, RunKind::Scheduled | RunKind::Backfill) {
-            ledger.record(&(run.start..run.end), PeriodState::Done);
+            timeline.apply(Fact::Became(run.start..run.end, PeriodState::Done));
         }
     }
-    ledger
+    timeline
 }
 
 impl Backfill {
@@ -140,6 +142,7 @@ impl Backfill {
             done,
             force: false,
             is_detached: false,
+            revision: Default::default(),
             state: match self.error {
                 _ if is_finished => BackfillState::Finished,
                 _ if self.running => BackfillState::Running,

@@ -46,7 +46,7 @@ impl Backup {
     /// Exports once all rows are flushed, so that an import has none to write again.
     #[track_caller]
     pub fn flushed(shim: &Shim) -> Self {
-        let is_safe = |cq: &Record| cq.ledger.ranges(PeriodState::Written).next().is_none();
+        let is_safe = |cq: &Record| cq.timeline.ranges(PeriodState::Written).next().is_none();
         wait_for("the flush", || {
             Some(Self::of(shim, &[])).filter(|backup| backup.records().iter().all(is_safe))
         })

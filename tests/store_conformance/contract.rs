@@ -9,8 +9,8 @@ use iotdb_cq_shim::internals::store::{Backend, Binding, Contents, Store, StoreEr
 
 use crate::log_samples::{hours, plain_run};
 use crate::samples::{
-    advance, cluster, entries, entry, format_2_contents, history, insert, ledger, only, remove,
-    replaced, steering, step,
+    advance, cluster, entries, entry, format_2_contents, history, insert, only, remove, replaced,
+    steering, step, timeline,
 };
 
 pub trait Place {
@@ -175,7 +175,7 @@ pub async fn a_removal_writes_its_dependants_progress(place: &impl Place) {
     store.write(insert(&all)).await.unwrap();
     for count in [1, 300] {
         let id = all.remove(0).definition.id;
-        all[0].progress.ledger = ledger();
+        all[0].progress.timeline = timeline();
         let dependants = advance(&mut all[..count]);
         store.write(Write::Remove { id, dependants }).await.unwrap();
         assert!(store.load().await.unwrap() == only(&all));
@@ -186,7 +186,7 @@ pub async fn a_batch_of_progress_is_written_whole(place: &impl Place) {
     let store = place.lead().await;
     let mut all = entries(1200);
     store.write(insert(&all)).await.unwrap();
-    (all[7].progress.skipped, all[7].progress.ledger) = (7, ledger());
+    (all[7].progress.skipped, all[7].progress.timeline) = (7, timeline());
     // Of two values for one id, the later one counts.
     let batch = [advance(&mut all[..1100]), advance(&mut all[1090..1100])].concat();
     store.write(Write::Progress(batch)).await.unwrap();

@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use iotdb_cq_shim::internals::cq::Token;
+use iotdb_cq_shim::internals::cq::{EarlierQuery, Token};
 use iotdb_cq_shim::internals::snapshot::{self, Decoder, Format, LogWriter};
 use iotdb_cq_shim::internals::store::{Contents, LogBatch};
 use tempfile::TempDir;
@@ -23,6 +23,24 @@ pub fn format_3_contents() -> Contents {
     let mut contents = format_2_contents();
     let mut replaced = replaced();
     replaced.token = Token(Uuid::from_u128(5));
+    let earlier = EarlierQuery {
+        number: 3,
+        definition: replaced.definition.clone(),
+    };
+    replaced.steering.earlier_queries.push(earlier);
+    let timeline = r#"{"periods": [[0, 10, "wrong"], [10, 20, "held"], [20, 30, "discarded"]],
+        "to_do": [[0, 10, ["revision", "correction", "deletion", "upstream"]]],
+        "final_until": 30, "by_earlier_query": [[0, 10, 3], [10, 20, null]],
+        "backfills": [{"from": 0, "to": 30, "at": 10, "total": 3, "done": 1, "force": true,
+            "state": "running", "revision": {"undoes": 7,
+                "origin": {"revision": 8, "user": "ann", "reason": "a wrong price"},
+                "tally": {"changed": 4, "deleted": 3, "kept": 2, "held": 1}}}],
+        "dropped": [{"id": "daily", "owed": [[50, 60, "skipped"]], "targets": ["root.a.b.c"]}],
+        "context": {"doubts": [[0, 10, "lost_points"], [10, 20, "restored"]],
+            "asked": [{"periods": {"start": 0, "end": 10}, "cause": "upstream", "origin": {"revision": 6}}],
+            "cuts": [[3, {"ttl_ms": 1000, "before": 5}]], "writers": ["hourly"],
+            "fault": {"cause": "a wrong type", "fails_runs": true, "has_no_rows": false}}}"#;
+    replaced.progress.timeline = serde_json::from_str(timeline).unwrap();
     contents.entries.insert(3, replaced);
     contents.last_revision = 8;
     contents

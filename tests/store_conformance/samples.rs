@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use iotdb_cq_shim::calendar::{Index, Precision, Span, Timestamp};
 use iotdb_cq_shim::internals::cq::{
-    Backfill, BackfillState, CalendarGrouping, Definition, Dropped, Earlier, Entry, History,
-    Ledger, PeriodState, Policy, Progress, Ranges, Reason, Run, RunKind, RunResult, State,
-    Steering, Timing, Token,
+    Backfill, BackfillState, CalendarGrouping, Definition, Earlier, Entry, Fact, History,
+    PeriodState, Policy, Progress, Ranges, Reason, Run, RunKind, RunResult, State, Steering,
+    StoppedWriter, Timeline, Timing, Token,
 };
 use iotdb_cq_shim::internals::store::{Binding, Contents, Write};
 use uuid::Uuid;
@@ -70,16 +70,11 @@ pub fn replaced() -> Entry {
     }));
     (entry.steering.delay_ms, entry.steering.since) = (Some(1), Some(Timestamp(5)));
     entry.steering.is_taking_over = true;
-    let (ledger, periods) = (&mut entry.progress.ledger, Timestamp(10)..Timestamp(30));
-    ledger.by_earlier_query.set(&periods, ());
-    ledger.to_sweep.set(&periods, ());
-    ledger
-        .to_do
-        .set(&(Timestamp(-9)..Timestamp(-5)), Reason::Repair);
-    (ledger.source_ttl_ms, ledger.cut_before) = (Some(86_400_000), Some(Timestamp(7)));
     entry.steering.recheck = Some(Span::new(3, 0, 0));
-    ledger.to_do.set(&periods, Reason::Replace);
-    ledger.periods.set(&periods, PeriodState::Partial);
+    let timeline = r#"{"periods": [[10, 30, "partial"]], "to_do": [[-9, -5, "repair"], [10, 30, "replace"]],
+        "by_earlier_query": [[10, 30, null]], "to_sweep": [[10, 30, null]],
+        "source_ttl_ms": 86400000, "cut_before": 7, "reach": 40, "is_complete": true}"#;
+    entry.progress.timeline = serde_json::from_str(timeline).unwrap();
     entry
 }
 
@@ -132,16 +127,16 @@ pub fn steering() -> Steering {
 }
 
 /// Has every state of a period, reason and state of a backfill.
-pub fn ledger() -> Ledger {
+pub fn timeline() -> Timeline {
     use PeriodState::{Acknowledged, Done, Expired, Failed, Skipped, Written};
     use Reason::{Clock, Crash, LateCall, Resume, Upstream};
     let period = |n: i64| Timestamp(10 * n)..Timestamp(10 * n + 10);
-    let mut ledger = Ledger::default();
+    let mut timeline = Timeline::default();
     for (n, state) in (0..).zip([Written, Done, Skipped, Expired, Failed, Acknowledged]) {
-        ledger.periods.set(&period(n), state);
+        timeline.apply(Fact::Became(period(n), state));
     }
     for (n, reason) in (0..).zip([Resume, Upstream, Crash, Clock, LateCall]) {
-        ledger.to_do.set(&period(n), reason);
+        timeline.apply(Fact::Owed(period(n), reason.into()));
     }
     let states = [
         BackfillState::Running,
@@ -149,9 +144,9 @@ pub fn ledger() -> Ledger {
         BackfillState::GaveUp("701: type mismatch".into()),
         BackfillState::Finished,
     ];
-    ledger
-        .backfills
-        .extend((0..).zip(states).map(|(n, state)| Backfill {
+    for (n, state) in (0..).zip(states) {
+        timeline.apply(Fact::Backfill(Backfill {
+            revision: Default::default(),
             from: Timestamp(100 * n),
             to: Timestamp(100 * n + 30),
             at: Timestamp(100 * n + 10),
@@ -161,13 +156,15 @@ pub fn ledger() -> Ledger {
             is_detached: false,
             state,
         }));
+    }
     let mut owed = Ranges::default();
     owed.set(&(Timestamp(50)..Timestamp(i64::MAX)), Skipped);
-    ledger.dropped.push(Dropped {
+    timeline.apply(Fact::WriterStopped(StoppedWriter {
         id: "daily".into(),
         owed,
-    });
-    ledger
+        targets: Vec::new(),
+    }));
+    timeline
 }
 
 /// Has every kind of run and of result. Format 1's sample has the first three.
@@ -228,7 +225,7 @@ pub fn format_2_contents() -> Contents {
     month_end.progress = Progress {
         next: Index(14),
         skipped: 3,
-        ledger: ledger(),
+        timeline: timeline(),
     };
     month_end.steering = steering();
     far_out.definition.boundary = Timestamp(i64::MIN);
@@ -245,10 +242,11 @@ pub fn replaced_contents() -> Contents {
     for (entry, number) in entries.iter_mut().zip(1..) {
         entry.token = Token(Uuid::from_u128(number));
     }
-    let progress = &mut entries[1].progress;
-    progress.ledger.backfills = ledger().backfills[..1].to_vec();
-    progress.ledger.backfills[0].is_detached = true;
-    (progress.ledger.reach, progress.ledger.is_complete) = (Some(Timestamp(40)), true);
+    let backfill = Backfill {
+        is_detached: true,
+        ..timeline().backfills()[0].clone()
+    };
+    entries[1].progress.timeline.apply(Fact::Backfill(backfill));
     let periods = Timestamp(10)..Timestamp(30);
     let corrections = [RunResult::Outdated, RunResult::Deleted].map(|result| Run {
         note: Some("2 rows".into()),
@@ -271,10 +269,11 @@ pub fn format_1_contents() -> Contents {
         .truncate(3);
     let month_end = &mut contents.entries[1];
     (month_end.steering.no_inferred, month_end.steering.user_id) = (false, None);
-    let mut ledger = Ledger::default();
+    let mut timeline = Timeline::default();
     let skip = Timestamp(1_706_630_400_000)..Timestamp(1_709_136_000_000);
-    ledger.periods.set(&skip, PeriodState::Acknowledged);
-    ledger.backfills.push(Backfill {
+    timeline.apply(Fact::Became(skip, PeriodState::Acknowledged));
+    timeline.apply(Fact::Backfill(Backfill {
+        revision: Default::default(),
         from: Timestamp(1_706_630_400_000),
         to: Timestamp(1_714_406_400_000),
         // 2024-02-28 18:00 in Shanghai, where the last window but one starts.
@@ -284,8 +283,8 @@ pub fn format_1_contents() -> Contents {
         force: false,
         is_detached: false,
         state: BackfillState::GaveUp("701: type mismatch".into()),
-    });
-    month_end.progress.ledger = ledger;
+    }));
+    month_end.progress.timeline = timeline;
     contents
 }
 

@@ -112,6 +112,7 @@ fn no_call_starts_where_a_ttl_has_removed_points_and_every_whole_bucket_is_writt
                 target_ms: None,
             };
             let expiry = Expiry {
+                cut_before: None,
                 ttls,
                 now: window.execution,
             };

@@ -1,81 +1,36 @@
 //! Computes a CQ's rows with SELECT, and sets them beside the stored ones.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
+use super::comparison::{
+    Compare, Comparison, Difference, SeriesDifferences, Vacancy, written_columns,
+};
+use super::purge::Sources;
 use super::schema::Schema;
 use super::values::{is_same, is_same_when_rounded};
-use super::{CELLS_MAX, CheckError, Checker, unusable};
+use super::{CELLS_MAX, CheckError, Checker, Found, unusable};
 use crate::calendar::Timestamp;
-use crate::cq::{Check, CheckQuery, Footprint, Pattern, Shape, TimeRange, Ttl};
-use crate::iotdb::{Privilege, Read, ReadError, Table, Value};
+use crate::cq::{ALL_TIME, CheckQuery, Footprint, Pattern, Shape, TimeRange, Value, Verdict};
+use crate::iotdb::{Privilege, ReadError, Table};
 use crate::sql::{self, Mapping, MappingError};
-
-/// The most devices in one SELECT of stored rows.
-const DEVICES_MAX: usize = 1_000;
-
-#[derive(Debug)]
-pub struct Compare {
-    pub check: Check,
-    pub query_body: String,
-    pub shape: Shape,
-    pub timeout: Duration,
-    pub owner: String,
-    /// A user who is going to see the values.
-    pub viewer: Option<String>,
-}
-
-#[derive(Debug, Default)]
-pub struct Comparison {
-    /// By series, and then by time.
-    pub differences: Vec<Difference>,
-    /// How many values the largest result had.
-    pub cells: usize,
-    /// The rest is filled in only if there are differences, and after the rows were read.
-    pub ttls: Vec<Ttl>,
-    /// The DataNode's clock, by which it applies them.
-    pub clock: Option<Timestamp>,
-    pub stock_targets: Vec<Pattern>,
-    /// Why the extra rows may not be deleted.
-    pub no_deleting: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Difference {
-    pub series: Pattern,
-    pub time: Timestamp,
-    pub stored: Option<Value>,
-    pub right: Option<Value>,
-    /// The row before it in its series is extra too, so one DELETE can take both.
-    pub follows_extra: bool,
-}
 
 /// A right value, and whether it must be there.
 type Cell = (Value, bool);
 
-/// The right rows of each target.
+/// The right rows of one series, and the column that gives them.
 #[derive(Default)]
-struct Rows {
-    targets: BTreeMap<Pattern, BTreeMap<i64, Cell>>,
-    /// With ALIGN BY DEVICE, the device that each target comes from.
-    sources: BTreeMap<Pattern, String>,
-    cells: usize,
+struct Target {
+    cells: BTreeMap<Timestamp, Cell>,
+    column: String,
+    data_type: String,
+    /// With ALIGN BY DEVICE, the device that it comes from.
+    device: String,
 }
 
-/// The place, the name and the type of each column that INTO writes.
-pub(super) fn written_columns<'a>(
-    table: &'a Table,
-    mapping: &Mapping<'_>,
-) -> Vec<(usize, &'a str, &'a str)> {
-    let columns = table
-        .columns
-        .iter()
-        .enumerate()
-        .skip(mapping.aligns_by_device().into());
-    let columns = columns.map(|(place, column)| (place, &*column.name, &*column.data_type));
-    columns
-        .filter(|(_, name, _)| *name != "__endTime")
-        .collect()
+#[derive(Default)]
+struct Rows {
+    targets: BTreeMap<Pattern, Target>,
+    cells: usize,
 }
 
 impl Rows {
@@ -86,21 +41,17 @@ impl Rows {
         listed: Option<&BTreeMap<String, bool>>,
         (times, query): (&TimeRange, &CheckQuery),
     ) -> Result<(), CheckError> {
-        let columns = written_columns(&table, mapping);
-        let (places, names): (Vec<_>, Vec<_>) =
-            columns.iter().map(|one| (one.0, one.1.to_owned())).unzip();
-        let names = Vec::from_iter(names.iter().map(String::as_str));
-        if names.is_empty() {
-            return Err(CheckError::Impossible(
-                "its source matches no series".to_owned(),
-            ));
-        }
-        let mut by_device = BTreeMap::from_iter(
-            listed
-                .into_iter()
-                .flatten()
-                .map(|(device, _)| (device.clone(), Vec::new())),
+        let columns = written_columns(&table, mapping).into_iter();
+        let columns = Vec::from_iter(
+            columns.map(|(place, name, data_type)| (place, name.to_owned(), data_type.to_owned())),
         );
+        let names = Vec::from_iter(columns.iter().map(|(_, name, _)| name.as_str()));
+        if names.is_empty() {
+            return Err(CheckError::Unmatched(first_source(&query.call.query_body)));
+        }
+        let listed = listed.into_iter().flatten();
+        let mut by_device =
+            BTreeMap::from_iter(listed.map(|(device, _)| (device.clone(), Vec::new())));
         if mapping.aligns_by_device() {
             for row in table.rows {
                 let device = row.values[0].text().unwrap_or_default();
@@ -119,18 +70,21 @@ impl Rows {
                 false => mapping.targets(&names)?,
             };
             rows.retain(|row| times.contains(&Timestamp(row.time)));
-            for (target, &column) in targets.into_iter().zip(&places) {
-                self.sources.insert(target.clone(), device.clone());
+            for (target, (place, column, data_type)) in targets.into_iter().zip(&columns) {
                 let values = rows.iter_mut().filter_map(|row| {
-                    let value = std::mem::replace(&mut row.values[column], Value::Null);
-                    (value != Value::Null).then_some((row.time, (value, !query.is_optional)))
+                    let value = std::mem::replace(&mut row.values[*place], Value::Null);
+                    (value != Value::Null)
+                        .then_some((Timestamp(row.time), (value, !query.is_optional)))
                 });
-                let (mut new, cells) = (
-                    BTreeMap::from_iter(values),
-                    self.targets.entry(target).or_default(),
-                );
+                let mut new = BTreeMap::from_iter(values);
+                let target = self.targets.entry(target).or_insert_with(|| Target {
+                    cells: BTreeMap::new(),
+                    column: column.clone(),
+                    data_type: data_type.clone(),
+                    device: device.clone(),
+                });
                 self.cells += new.len();
-                cells.append(&mut new);
+                target.cells.append(&mut new);
             }
         }
         match self.cells > CELLS_MAX {
@@ -138,42 +92,43 @@ impl Rows {
             false => Ok(()),
         }
     }
+}
 
-    /// The statements that read these targets, and no other series.
-    fn selects(&self, times: &TimeRange) -> Vec<String> {
-        let mut measurements = BTreeMap::<_, Vec<_>>::new();
-        for (device, name) in self.targets.keys().map(Pattern::split_last) {
-            measurements.entry(device).or_default().push(name);
+impl Target {
+    /// The paths that its column names, or else all that the query reads of its device.
+    fn paths(&self, footprint: &Footprint) -> Vec<Pattern> {
+        let (column, from) = match self.device.is_empty() {
+            true => (self.column.replace("root.", ""), "root".to_owned()),
+            false => (self.column.clone(), Pattern::quoted(&self.device)),
+        };
+        let named =
+            sql::footprint(&format!("SELECT {column} INTO root.a.b(c) FROM {from}")).sources;
+        let is_read = |path: &Pattern| {
+            *path != Pattern::everything() && footprint.sources.iter().any(|all| all.overlaps(path))
+        };
+        if !named.is_empty() && named.iter().all(is_read) {
+            return named;
         }
-        let mut alike = BTreeMap::<_, Vec<_>>::new();
-        for (device, names) in measurements {
-            // In back quotes, a name such as `count` or `true` is a series wherever it stands.
-            let quoted = names.iter().map(|name| match name.starts_with('`') {
-                true => (*name).to_owned(),
-                false => format!("`{name}`"),
-            });
-            alike
-                .entry(Vec::from_iter(quoted).join(", "))
-                .or_default()
-                .push(device);
-        }
-        let (start, end) = (times.start.0, times.end.0);
-        let selects = alike.iter().flat_map(|(names, devices)| {
-            devices.chunks(DEVICES_MAX).map(move |devices| {
-                format!(
-                    "SELECT {names} FROM {} WHERE time >= {start} AND time < {end}",
-                    devices.join(", ")
-                )
-            })
-        });
-        selects.collect()
+        let of_device = |path: &Pattern| match self.device.is_empty() {
+            true => Some(path.clone()),
+            false => sql::pattern(&format!(
+                "{}.{}",
+                self.device,
+                path.split_last().1.replace("**", "*")
+            ))
+            .ok(),
+        };
+        footprint.sources.iter().filter_map(of_device).collect()
     }
 }
 
+fn first_source(query_body: &str) -> Pattern {
+    (sql::footprint(query_body).sources.into_iter().next()).unwrap_or_else(Pattern::everything)
+}
+
 fn differences(
-    series: &Pattern,
-    stored: Vec<(i64, Value)>,
-    right: BTreeMap<i64, Cell>,
+    stored: Vec<(Timestamp, Value)>,
+    right: BTreeMap<Timestamp, Cell>,
     shape: &Shape,
 ) -> Vec<Difference> {
     let (mut stored, mut right) = (stored.into_iter().peekable(), right.into_iter().peekable());
@@ -193,11 +148,11 @@ fn differences(
         let is_extra = right.is_none();
         if !is_right {
             found.push(Difference {
-                series: series.clone(),
-                time: Timestamp(time),
-                stored,
-                right: right.map(|(value, _)| value),
+                time,
+                stored: stored.unwrap_or(Value::Null),
+                right: right.map_or(Value::Null, |(value, _)| value),
                 follows_extra,
+                verdict: Verdict::Change,
             });
         }
         follows_extra = is_extra;
@@ -206,83 +161,115 @@ fn differences(
 }
 
 impl Checker {
-    pub(super) async fn compare(&self, compare: &Compare) -> Result<Comparison, CheckError> {
-        let (mapping, footprint) = (
-            Mapping::read(&compare.query_body)?,
-            sql::footprint(&compare.query_body),
-        );
+    pub(super) async fn compare(&self, compare: &Compare) -> Result<Found, CheckError> {
+        let footprint = sql::footprint(&compare.cq.definition().query_body);
         if let Some(viewer) = &compare.viewer {
             let series = Vec::from_iter(footprint.sources.iter().chain(&footprint.targets));
             let lack = self.lack(viewer, Privilege::ReadData, series).await?;
             lack.map_or(Ok(()), |lack| Err(CheckError::Denied(lack)))?;
         }
-        self.require_sight(&footprint).await?;
+        self.require_readable(&footprint).await?;
+        let mut found = match (compare.undoes, &compare.vacancy) {
+            (Some(revision), _) => {
+                Found::Comparison(self.compare_with_log(compare, revision).await?)
+            }
+            (_, Some(vacancy))
+                if let Some(end) = self.vacant_until(vacancy, &footprint).await? =>
+            {
+                Found::Vacant(end)
+            }
+            _ => Found::Comparison(self.compare_with_query(compare, &footprint).await?),
+        };
+        if let Found::Comparison(found) = &mut found
+            && !found.series.is_empty()
+        {
+            self.find_obstacles(found, &compare.owner).await?;
+        }
+        self.require_readable(&footprint).await?;
+        Ok(found)
+    }
+
+    /// The time of the first stored row, unless that is inside the times that must be vacant.
+    async fn vacant_until(
+        &self,
+        vacancy: &Vacancy,
+        footprint: &Footprint,
+    ) -> Result<Option<Timestamp>, CheckError> {
+        let later = vacancy.times.start..ALL_TIME.end;
+        let first = self
+            .aggregate("min_time", footprint.targets.iter().collect(), &later)
+            .await?;
+        let end = first.into_values().min().map_or(ALL_TIME.end, Timestamp);
+        if end < vacancy.times.end {
+            return Ok(None);
+        } else if let Some(source) = footprint.sources.first().filter(|_| vacancy.needs_source)
+            && self.schema(&footprint.sources).await?.0.is_empty()
+        {
+            return Err(CheckError::Unmatched(source.clone()));
+        }
+        Ok(Some(end))
+    }
+
+    async fn compare_with_query(
+        &self,
+        compare: &Compare,
+        footprint: &Footprint,
+    ) -> Result<Comparison, CheckError> {
+        let (mapping, shape) = (
+            Mapping::read(&compare.cq.definition().query_body)?,
+            compare.cq.shape(),
+        );
         let devices = match mapping.needs_devices() {
             true => Some(mapping.devices(&self.schema(&footprint.sources).await?.names())),
             false => None,
         };
         let (times, mut rows, mut found) =
             (&compare.check.rows, Rows::default(), Comparison::default());
-        let read = async |sql: &str, zone: &str| {
-            let (timeout, cells_max) = (compare.timeout, CELLS_MAX);
-            self.sql
-                .read(Read {
-                    sql,
-                    zone,
-                    timeout,
-                    cells_max,
-                })
-                .await
-        };
-        let mut zone = "UTC";
         for query in &compare.check.queries {
             let select =
                 sql::select_of(&query.call.query_body, &(query.call.start..query.call.end));
             let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
-            zone = &query.zone;
-            let mut table = read(&select, zone).await?;
+            let mut table = self.read(&select, &query.zone, compare.timeout).await?;
             found.cells = found.cells.max(table.cells());
-            if compare.shape == Shape::Total {
+            if *shape == Shape::Total {
                 table.rows.iter_mut().for_each(|row| row.time = 0);
             }
             rows.add(table, &mapping, devices.as_ref(), (times, query))?;
         }
-        found.cells = found.cells.max(rows.cells);
-        for select in rows.selects(times) {
-            let mut table = read(&select, zone).await?;
-            found.cells = found.cells.max(table.cells());
-            for (place, column) in table.columns.iter().enumerate() {
-                let series = sql::pattern(&column.name).ok();
-                let (series, right) = (series
-                    .and_then(|series| rows.targets.remove_entry(&series)))
-                .ok_or(MappingError::Unknown("IoTDB gives a target another name"))?;
-                let stored = table.rows.iter_mut().map(|row| {
-                    (
-                        row.time,
-                        std::mem::replace(&mut row.values[place], Value::Null),
-                    )
-                });
-                let stored = stored.filter(|(_, value)| *value != Value::Null).collect();
-                found
-                    .differences
-                    .extend(differences(&series, stored, right, &compare.shape));
-            }
-            if found.differences.len() > CELLS_MAX {
-                return Err(ReadError::TooLarge.into());
-            }
+        let mut stored = self
+            .stored(rows.targets.keys().collect(), times, compare.timeout)
+            .await?;
+        let stored_cells = stored.values().map(|one| one.points.len()).sum();
+        found.cells = found.cells.max(rows.cells).max(stored_cells);
+        for (name, target) in &mut rows.targets {
+            let (data_type, points) = stored
+                .remove(name)
+                .map(|one| (one.data_type, one.points))
+                .unzip();
+            let right = std::mem::take(&mut target.cells);
+            found.series.push(SeriesDifferences {
+                name: name.clone(),
+                exists: data_type.is_some(),
+                data_type: data_type.unwrap_or_else(|| target.data_type.clone()),
+                purged_until: None,
+                differences: differences(points.unwrap_or_default(), right, shape),
+            });
         }
-        // These don't exist.
-        for (series, right) in std::mem::take(&mut rows.targets) {
-            found
-                .differences
-                .extend(differences(&series, Vec::new(), right, &compare.shape));
+        if !stored.is_empty() {
+            return Err(MappingError::Unknown("IoTDB gives a target another name").into());
         }
-        if !found.differences.is_empty() {
-            self.explain(&mut found, (&mapping, &footprint), &rows.sources)
+        found.series.retain(|one| !one.differences.is_empty());
+        if !found.series.is_empty() {
+            let schema = self.schema(&footprint.sources).await?;
+            self.explain(&mut found, (&mapping, footprint), &schema, &rows)
                 .await?;
-            self.find_obstacles(&mut found, &compare.owner).await?;
+            if !compare.ignores_purges && *shape != Shape::Total {
+                let starts = compare.check.queries.iter().map(|query| query.call.start);
+                let start = starts.fold(times.start, Timestamp::min);
+                let series = with_sources(&mut found, &rows, footprint, &schema);
+                self.find_purges(&compare.cq, start, series).await?;
+            }
         }
-        self.require_sight(&footprint).await?;
         Ok(found)
     }
 
@@ -291,46 +278,34 @@ impl Checker {
         &self,
         found: &mut Comparison,
         (mapping, footprint): (&Mapping<'_>, &Footprint),
-        sources: &BTreeMap<Pattern, String>,
+        schema: &Schema,
+        rows: &Rows,
     ) -> Result<(), CheckError> {
-        let schema = self.schema(&footprint.sources).await?;
         let names = schema.names();
         if let Some(patterns) = mapping.unmatched(&names).first() {
-            return Err(CheckError::Impossible(format!(
-                "its source {} matches no series",
-                patterns[0]
-            )));
+            return Err(CheckError::Unmatched(patterns[0].clone()));
         }
         if let Some((name, _)) = schema.0.iter().find(|(_, series)| series.is_view) {
-            return Err(CheckError::Impossible(format!(
+            return Err(CheckError::Unmappable(format!(
                 "it reads the view {name}, whose TTL cq-shim can't tell"
             )));
         }
+        found.source = names.first().cloned();
         if mapping.aligns_by_device() {
             // A series that is gone, or has another name now, is not one whose points were deleted.
             let devices = mapping.devices(&names);
-            let is_whole = |target: &Pattern| {
-                sources
-                    .get(target)
-                    .is_some_and(|device| devices.get(device) == Some(&true))
-            };
-            found
-                .differences
-                .retain(|one| one.right.is_some() || is_whole(&one.series));
+            let is_whole =
+                |target: &Pattern| devices.get(&rows.targets[target].device) == Some(&true);
+            found.retain(|target, one| !one.is_extra() || is_whole(target));
         }
         if found
-            .differences
-            .iter()
-            .any(|one| one.stored.is_some() && one.right.is_some())
+            .differences()
+            .any(|one| is_same_when_rounded(&one.stored, &one.right))
         {
             let Schema(targets) = self.schema(&footprint.targets).await?;
-            found.differences.retain(|one| {
-                let is_rounded = targets
-                    .get(&one.series)
-                    .is_some_and(|series| series.is_rounded);
-                let both = one.stored.as_ref().zip(one.right.as_ref());
-                !(is_rounded
-                    && both.is_some_and(|(stored, right)| is_same_when_rounded(stored, right)))
+            found.retain(|target, one| {
+                !(is_same_when_rounded(&one.stored, &one.right)
+                    && targets.get(target).is_some_and(|series| series.is_rounded))
             });
         }
         Ok(())
@@ -349,19 +324,37 @@ impl Checker {
             };
             found.clock = Some(Timestamp(*now));
         }
-        found.stock_targets = self.sql.stock_targets().await.map_err(unusable)?;
-        let extra = found.differences.iter().filter(|one| one.right.is_none());
-        let series = BTreeSet::from_iter(extra.map(|one| &one.series));
-        let mut no_deleting = None;
-        for user in [self.sql.user(), owner]
-            .into_iter()
-            .filter(|_| !series.is_empty())
-        {
-            no_deleting = no_deleting.or(self
-                .lack(user, Privilege::WriteData, series.clone())
-                .await?);
+        found.stock_targets = self.sql()?.stock_targets().await.map_err(unusable)?;
+        for user in [self.sql()?.user(), owner] {
+            let series = Vec::from_iter(found.series.iter().map(|one| &one.name));
+            let lack = self.lack(user, Privilege::WriteData, series).await?;
+            found.no_writing = found.no_writing.take().or(lack);
         }
-        found.no_deleting = no_deleting;
         Ok(())
     }
+}
+
+/// The targets that exist, each with the series that it comes from.
+fn with_sources<'a>(
+    found: &'a mut Comparison,
+    rows: &Rows,
+    footprint: &Footprint,
+    schema: &Schema,
+) -> Vec<(&'a mut SeriesDifferences, Sources)> {
+    let matching = |path: Pattern| {
+        let prefix = path.literal_prefix();
+        let near = schema
+            .0
+            .range(Pattern::of(&[prefix])..)
+            .map(|(name, _)| name);
+        let near = near.take_while(|name| name.as_str().starts_with(prefix));
+        let names = Vec::from_iter(near.filter(|name| path.covers(name)).cloned());
+        Some(names).filter(|names| !names.is_empty())
+    };
+    let existing = found.series.iter_mut().filter(|one| one.exists);
+    let with_sources = existing.map(|one| {
+        let paths = rows.targets[&one.name].paths(footprint);
+        (one, paths.into_iter().filter_map(matching).collect())
+    });
+    with_sources.collect()
 }

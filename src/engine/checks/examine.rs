@@ -1,6 +1,6 @@
 //! Whether a CQ's source exists, and whether its result fits its targets.
 
-use super::compare::written_columns;
+use super::comparison::written_columns;
 use super::schema::{Schema, is_misfit};
 use super::{CELLS_MAX, CheckError, Checker, unusable};
 use crate::calendar::Timestamp;
@@ -27,7 +27,7 @@ impl Checker {
             Mapping::read(&call.query_body)?,
             sql::footprint(&call.query_body),
         );
-        self.require_sight(&footprint).await?;
+        self.require_readable(&footprint).await?;
         let sources = self.schema(&footprint.sources).await?;
         let mut found = Examination {
             unmatched: mapping.unmatched(&sources.names()),
@@ -39,13 +39,13 @@ impl Checker {
                 .try_query(call, zone, &mapping, [&sources, &targets])
                 .await?;
         } else {
-            let stock = self.sql.stock_targets().await.map_err(unusable)?;
+            let stock = self.sql()?.stock_targets().await.map_err(unusable)?;
             let is_written = |source: &Pattern| stock.iter().any(|target| target.overlaps(source));
             (found.unmatched).retain(|patterns| !patterns.iter().any(is_written));
             found.has_no_rows = targets.0.is_empty();
         }
         if !found.unmatched.is_empty() || found.fault.is_some() {
-            self.require_sight(&footprint).await?;
+            self.require_readable(&footprint).await?;
         }
         Ok(found)
     }
@@ -65,7 +65,7 @@ impl Checker {
             timeout: TIMEOUT,
             cells_max: CELLS_MAX,
         };
-        match self.sql.read(read).await {
+        match self.sql()?.read(read).await {
             Err(
                 refusal @ ReadError::Refused {
                     code: code::SEMANTIC_ERROR,

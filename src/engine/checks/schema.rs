@@ -80,7 +80,13 @@ impl Checker {
     pub(super) async fn schema(&self, patterns: &[Pattern]) -> Result<Schema, CheckError> {
         let mut schema = Schema::default();
         for pattern in patterns {
-            let table = match self.ask(&format!("SHOW TIMESERIES {pattern}")).await {
+            let table = match self
+                .ask(&format!(
+                    "SHOW TIMESERIES {}",
+                    Pattern::quoted(pattern.as_str())
+                ))
+                .await
+            {
                 Err(ReadError::TooLarge) => {
                     let cause = format!("{pattern} matches too many series to list");
                     return Err(CheckError::Impossible(cause));

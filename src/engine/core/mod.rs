@@ -1,55 +1,28 @@
 //! The engine's decisions. It is told what happened and the time, and returns what to do.
+//!
+//! Each concern is a part that owns its state. The core only routes between them.
 
-mod agenda;
-mod backfill;
-mod catalog;
-mod checks;
-mod clock_steps;
-mod create;
-mod decide;
-mod dependencies;
-mod examine;
-mod flush;
-mod journal;
-mod options;
-mod overview;
-mod owners;
-mod recheck;
-mod replace;
-mod reports;
+mod members;
 mod runs;
-mod survey;
-mod sweep;
 #[cfg(test)]
 mod tests;
-mod ttls;
-mod verify;
-mod writer;
+mod writes;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
-use self::catalog::Broken;
-pub use self::checks::CheckId;
-use self::checks::Checks;
-use self::clock_steps::ClockSteps;
-use self::flush::Flushes;
-use self::journal::Journal;
-pub use self::reports::show_bytes;
-use self::survey::Surveys;
-use self::writer::Writer;
+use super::catalog::Catalog;
 use super::checks::{CheckError, Errand, Found};
 use super::clock::Now;
-use super::graph::Graph;
-use super::job::Job;
-use super::nodes::{Nodes, Ticket};
-use super::queues::JobKey;
-use super::queues::Queues;
-use super::{Refusal, Reply, Request};
-use crate::calendar::{Precision, Timestamp};
-use crate::cq::TimeRange;
+use super::cluster::ClusterState;
+use super::dependencies::Dependencies;
+use super::durability::{Flushes, Writer};
+use super::key::Ticket;
+use super::reports::Reports;
+use super::requests::{Settings, Watchers};
+use super::revisions::{CheckId, Checks, Context, Revisions};
+use super::scheduler::Scheduler;
+use super::{Caller, Request};
+use crate::calendar::Precision;
 use crate::iotdb::{DataNodes, Outcome, Owner, Survey};
 use crate::store::{Contents, Write};
 use crate::wire::{Endpoint, TExecuteCQ};
@@ -59,25 +32,23 @@ const TICK: Duration = Duration::from_secs(1);
 /// How long a clean stop waits for calls in flight. Those cut off are repeated after the restart.
 const CALLS_STOP_LIMIT: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    /// Calls at a time on each DataNode; at least 1.
-    pub concurrency: usize,
-    pub min_timeout: Duration,
-    pub min_every: Duration,
+/// Names work that can be given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WorkId {
+    Run(Ticket),
+    Check(CheckId),
 }
-
-/// Where a request's reply goes. A request whose caller has gone is not carried out.
-pub type Caller = oneshot::Sender<Result<Reply, Refusal>>;
 
 pub enum Event {
     Request(Request, Caller),
     DataNodes(DataNodes),
     Answered(Ticket, Outcome),
+    Done(WorkId, Box<Result<Found, CheckError>>),
     Written(Result<(), String>),
     Surveyed(Result<Survey, String>),
     Flushed(Result<(), String>),
-    Checked(CheckId, Box<Result<Found, CheckError>>),
+    /// The highest number of a revision in the change log, which an import raises.
+    Logged(u64),
     /// Start no more calls, and make everything durable.
     Stop,
 }
@@ -86,11 +57,10 @@ pub enum Event {
 #[derive(Debug)]
 pub enum Action {
     Send(Ticket, Endpoint, TExecuteCQ),
-    /// Stop the call, whether or not it was sent yet.
-    Abandon(Ticket),
-    /// Work for the login.
-    Check(CheckId, Box<Errand>),
-    AbandonCheck(CheckId),
+    /// Work for the login, or for the change log.
+    Do(WorkId, Box<Errand>),
+    /// Stop it, whether or not it was sent yet.
+    Abandon(WorkId),
     Write(Write),
     Survey(Vec<Owner>),
     /// Flush the databases that hold these paths.
@@ -99,31 +69,16 @@ pub enum Action {
 
 pub struct Core {
     settings: Settings,
-    precision: Precision,
-    rng: fastrand::Rng,
-    keys: BTreeMap<String, JobKey>,
-    last_key: JobKey,
-    /// Boxed, since rising keys leave the tree's nodes half empty.
-    jobs: BTreeMap<JobKey, Box<Job>>,
-    broken: BTreeMap<String, Broken>,
-    text_bytes: usize,
-    graph: Graph,
-    /// The jobs that miss the rows of a dropped CQ.
-    creditors: BTreeSet<JobKey>,
-    /// By id, the rows that dropped CQs' calls may still write, and until when. An heir repeats them.
-    late_calls: BTreeMap<String, (TimeRange, Duration)>,
-    /// Jobs whose wait may be over.
-    to_recheck: BTreeSet<JobKey>,
-    wall_alarms: BTreeSet<(Timestamp, JobKey)>,
-    uptime_alarms: BTreeSet<(Duration, JobKey)>,
-    queues: Queues,
-    nodes: Nodes,
-    writer: Writer,
-    journal: Journal,
-    surveys: Surveys,
-    flushes: Flushes,
+    catalog: Catalog,
+    cluster: ClusterState,
+    dependencies: Dependencies,
+    scheduler: Scheduler,
+    revisions: Revisions,
     checks: Checks,
-    clock_steps: ClockSteps,
+    writer: Writer,
+    flushes: Flushes,
+    watchers: Watchers,
+    late_calls: members::LateCalls,
     stopping_since: Option<Duration>,
     /// The last poll left calls that could be made at once.
     has_more: bool,
@@ -141,27 +96,16 @@ impl Core {
     ) -> Self {
         let mut core = Self {
             settings,
-            precision,
-            rng: fastrand::Rng::with_seed(seed),
-            keys: BTreeMap::new(),
-            last_key: JobKey(0),
-            jobs: BTreeMap::new(),
-            broken: BTreeMap::new(),
-            text_bytes: 0,
-            graph: Graph::default(),
-            creditors: BTreeSet::new(),
-            late_calls: BTreeMap::new(),
-            to_recheck: BTreeSet::new(),
-            wall_alarms: BTreeSet::new(),
-            uptime_alarms: BTreeSet::new(),
-            queues: Queues::default(),
-            nodes: Nodes::new(settings.concurrency),
+            catalog: Catalog::new(precision),
+            cluster: ClusterState::default(),
+            dependencies: Dependencies::default(),
+            scheduler: Scheduler::new(settings.concurrency, settings.min_timeout, seed, now),
+            revisions: Revisions::new(has_login),
+            checks: Checks::new(has_login, settings.min_timeout),
             writer: Writer::default(),
-            journal: Journal::default(),
-            surveys: Surveys::default(),
             flushes: Flushes::default(),
-            checks: Checks::new(has_login),
-            clock_steps: ClockSteps::new(now),
+            watchers: Watchers::new(),
+            late_calls: members::LateCalls::new(),
             stopping_since: None,
             has_more: false,
             actions: Vec::new(),
@@ -174,18 +118,38 @@ impl Core {
         self.notice_clock_step(now);
         match event {
             Event::Request(request, caller) => self.take_request(request, caller, now),
-            Event::DataNodes(nodes) => {
-                self.nodes.update(&nodes.nodes, now.uptime);
-                self.notice_restarts(nodes.restarts, now);
-                if !self.nodes.all_running() {
-                    self.distrust_checks(now);
+            Event::DataNodes(nodes) => self.note_nodes(&nodes, now),
+            Event::Answered(ticket, outcome) => self.answered(ticket, outcome, now),
+            Event::Done(WorkId::Run(ticket), result) => {
+                let next = self.revisions.resume(
+                    &mut self.catalog,
+                    &self.dependencies,
+                    ticket,
+                    *result,
+                    now,
+                );
+                self.revise(ticket, next, now);
+            }
+            Event::Done(WorkId::Check(id), result) => {
+                let (checks, mut context) = self.checks();
+                checks.checked(&mut context, id, *result, now);
+            }
+            Event::Written(result) => self.written(result, now),
+            Event::Surveyed(result) => {
+                let has_changed = self.cluster.surveyed(result, now);
+                for key in has_changed
+                    .then(|| self.catalog.all_keys())
+                    .unwrap_or_default()
+                {
+                    self.cluster.assess(&mut self.catalog, key, now);
+                    self.scheduler.prune(&mut self.catalog, key, now);
                 }
             }
-            Event::Answered(ticket, outcome) => self.answered(ticket, outcome, now),
-            Event::Written(result) => self.written(result, now),
-            Event::Surveyed(result) => self.surveyed(result, now),
-            Event::Flushed(result) => self.flushed(result, now),
-            Event::Checked(id, result) => self.checked(id, *result, now),
+            Event::Flushed(result) => {
+                let safe = self.flushes.end(&mut self.catalog, result, now);
+                self.dependencies.finalize(&mut self.catalog, safe);
+            }
+            Event::Logged(number) => self.revisions.note_number(number),
             Event::Stop => self.stopping_since = Some(now.uptime),
         }
     }
@@ -193,55 +157,77 @@ impl Core {
     /// What to do now. Call it after every event, and after [`Core::sleep`] at the latest.
     pub fn poll(&mut self, now: Now) -> Vec<Action> {
         self.notice_clock_step(now);
+        let is_stopping = self.stopping_since.is_some();
         let is_overdue = |since| now.uptime >= since + CALLS_STOP_LIMIT;
-        if self.stopping_since.is_some_and(is_overdue) && !self.nodes.is_idle() {
-            Vec::from_iter(self.jobs.keys().copied())
-                .into_iter()
-                .for_each(|key| self.stop(key));
+        if self.stopping_since.is_some_and(is_overdue) && !self.scheduler.nodes.is_idle() {
+            for job in self.catalog.jobs.values_mut() {
+                self.scheduler.abandon(job.stop());
+            }
         }
         self.start_runs(now);
-        self.start_checks(now);
-        self.start_flush(now);
+
+        let has_queue = self.scheduler.has_queued_jobs();
+        let is_busy = has_queue || self.scheduler.nodes.has_late_calls();
+        let (checks, mut context) = self.checks();
+        checks.poll(&mut context, (!is_stopping, is_busy), now);
+
+        let is_last = is_stopping && self.scheduler.nodes.is_idle();
+        let flush = self.flushes.start(&self.catalog, is_last, now);
+        self.actions.extend(flush.map(Action::Flush));
         self.start_write(now);
-        self.start_survey(now);
+
+        let needed_since = self
+            .writer
+            .waiting
+            .iter()
+            .filter_map(|one| one.survey_since);
+        let survey = self.cluster.start_survey(
+            needed_since,
+            (!self.catalog.jobs.is_empty(), has_queue),
+            now,
+        );
+        self.actions.extend(survey.map(Action::Survey));
+
+        self.revisions
+            .retain(|ticket| self.scheduler.nodes.is_flying(ticket));
+        let abandoned = self.scheduler.abandoned.drain(..).map(WorkId::Run);
+        self.actions.extend(abandoned.map(Action::Abandon));
+        self.actions.extend(
+            self.checks
+                .errands
+                .drain(..)
+                .map(|(id, errand)| match errand {
+                    Some(errand) => Action::Do(WorkId::Check(id), Box::new(errand)),
+                    None => Action::Abandon(WorkId::Check(id)),
+                }),
+        );
         std::mem::take(&mut self.actions)
     }
 
     pub fn sleep(&self, now: Now) -> Duration {
-        if self.has_more || !self.to_recheck.is_empty() {
+        let catalog = &self.catalog;
+        if self.has_more || !catalog.to_review.is_empty() || !catalog.progressed.is_empty() {
             return Duration::ZERO;
         }
-        let until_wall = self.wall_alarms.first().map(|(at, _)| {
-            let ticks = at.0.saturating_sub(now.wall.0).max(0);
-            Duration::from_nanos(
-                ticks
-                    .saturating_mul(self.precision.nanos_per_tick())
-                    .unsigned_abs(),
-            )
-        });
-        let alarms = [
-            self.uptime_alarms.first().map(|(at, _)| *at),
-            self.writer.alarm(),
-            self.flushes.alarm(),
-        ];
-        let until_uptime = alarms
+        let alarms = self
+            .writer
+            .alarm(catalog)
             .into_iter()
-            .flatten()
-            .map(|at| at.saturating_sub(now.uptime));
-        until_uptime.chain(until_wall).fold(TICK, Duration::min)
+            .chain(self.flushes.alarm());
+        let waits = alarms.map(|at| at.saturating_sub(now.uptime));
+        (waits.chain(self.scheduler.until_alarm(catalog.precision, now))).fold(TICK, Duration::min)
     }
 
     pub fn has_stopped(&self) -> bool {
         self.stopping_since.is_some()
-            && self.nodes.is_idle()
-            && !self.checks.is_deleting()
+            && self.scheduler.nodes.is_idle()
             && self.flushes.is_idle()
-            && self.writer.is_idle()
-            && self.journal.is_written()
+            && self.writer.is_idle(&self.catalog)
+            && self.catalog.journal.is_written()
     }
 
     pub fn count(&self) -> usize {
-        self.jobs.len() + self.broken.len()
+        self.catalog.count()
     }
 
     /// Why progress can't be written at present.
@@ -249,27 +235,29 @@ impl Core {
         self.writer.error.as_ref()
     }
 
-    fn has(&self, id: &str) -> bool {
-        self.keys.contains_key(id) || self.broken.contains_key(id)
+    fn notice_clock_step(&mut self, now: Now) {
+        if self.scheduler.notice_clock_step(&mut self.catalog, now) {
+            self.cluster.expire(now);
+        }
     }
 
-    fn job(&self, id: &str) -> Option<&Job> {
-        Some(self.jobs.get(self.keys.get(id)?)?)
+    fn checks(&mut self) -> (&mut Checks, Context<'_>) {
+        let context = Context {
+            catalog: &mut self.catalog,
+            dependencies: &self.dependencies,
+            cluster: &self.cluster,
+            revisions: &mut self.revisions,
+            writer: &mut self.writer,
+        };
+        (&mut self.checks, context)
     }
 
-    fn find(&self, id: &str) -> Result<(JobKey, &Job), Refusal> {
-        let key = self.keys.get(id).copied();
-        key.zip(self.job(id))
-            .ok_or_else(|| match self.broken.get(id) {
-                Some(broken) => Refusal::Broken(id.to_owned(), broken.cause.clone()),
-                None => Refusal::NoSuchCq(id.to_owned()),
-            })
-    }
-
-    /// Has a job's new progress written, and it and its dependants looked at again.
-    fn changed(&mut self, key: JobKey) {
-        self.writer.unsaved.insert(key);
-        self.to_recheck.insert(key);
-        self.to_recheck.extend(&self.graph.links(key).dependants);
+    fn reports(&self) -> Reports<'_> {
+        Reports {
+            catalog: &self.catalog,
+            dependencies: &self.dependencies,
+            cluster: &self.cluster,
+            checks: &self.checks,
+        }
     }
 }

@@ -1,8 +1,8 @@
-//! A job's ledger, window by window.
+//! A job's timeline, window by window.
 
 use super::Job;
 use crate::calendar::{Index, Occurrence, Timestamp};
-use crate::cq::{ALL_TIME, PeriodState, Ranges, RunKind, RunResult, overlap};
+use crate::cq::{ALL_TIME, Owed, PeriodState, Ranges, Rows, RunKind, RunResult, overlap};
 use crate::engine::clock::Now;
 use crate::engine::{Calendar, Cell, CqStatus, Outcome};
 
@@ -41,44 +41,56 @@ impl Job {
 
     /// What applies to each time. `Coming` stands for all that a live run has yet to write.
     fn outcomes(&self, status: &CqStatus) -> Ranges<Outcome> {
-        let (ledger, mut all) = (&self.record.progress.ledger, Ranges::default());
-        let unrecorded = match ledger.is_complete {
-            true => Outcome::NotRun,
-            false => Outcome::Unknown,
-        };
-        all.set(&ALL_TIME, unrecorded);
-        let (pending, covered) = (self.pending(), self.covered_until());
-        if let Some(window) = pending {
-            let start = window.start.min(covered).max(self.cq.first_period());
-            all.set(&(start..ALL_TIME.end), Outcome::Coming);
-        }
-        for (periods, state) in ledger.periods.iter() {
-            let outcome = match state {
-                PeriodState::Written | PeriodState::Done => Outcome::Filled,
-                PeriodState::Skipped => Outcome::Skipped,
-                PeriodState::Expired => Outcome::Expired,
-                PeriodState::Failed => Outcome::Failed,
-                PeriodState::Partial => Outcome::Partial,
-                PeriodState::Acknowledged => Outcome::Accepted,
-            };
-            all.set(&periods, outcome);
-        }
-        let mut add = |periods, outcome| all.change(&periods, |old| old.min(Some(outcome)));
+        let (timeline, mut all) = (self.timeline(), Ranges::default());
         let unless_held = |outcome| match status.waits_for {
             _ if !status.state.runs() => Outcome::Paused,
             Some(_) => Outcome::Waiting,
             None => outcome,
         };
+        let (pending, covered, trusts) = (self.pending(), self.covered_until(), timeline.trusts());
+        for (periods, trust) in trusts.iter() {
+            all.set(
+                &periods,
+                match trust.rows {
+                    Rows::Provisional | Rows::Final => Outcome::Filled,
+                    Rows::NeverRun => Outcome::NotRun,
+                    Rows::Unknown => Outcome::Unknown,
+                    Rows::Discarded | Rows::Accepted => Outcome::Accepted,
+                    Rows::Gap(PeriodState::Expired) => Outcome::Expired,
+                    Rows::Gap(PeriodState::Failed) => Outcome::Failed,
+                    Rows::Gap(PeriodState::Partial) => Outcome::Partial,
+                    Rows::Gap(PeriodState::Wrong) => Outcome::Wrong,
+                    Rows::Gap(PeriodState::Held) => Outcome::Held,
+                    Rows::Gap(_) => Outcome::Skipped,
+                },
+            );
+        }
+        if let Some(window) = pending {
+            let coming = window.start.min(covered).max(self.cq.first_period())..ALL_TIME.end;
+            let has_not_run = |old: &Outcome| matches!(old, Outcome::NotRun | Outcome::Unknown);
+            all.change(&coming, |old| {
+                old.filter(|old| !has_not_run(old))
+                    .or(Some(Outcome::Coming))
+            });
+        }
+        let mut add = |periods, outcome| all.change(&periods, |old| old.min(Some(outcome)));
         if let Some(window) = pending.filter(|_| self.cq.has_sliding_buckets()) {
             let growing = self.cq.first_new_period(&window)..ALL_TIME.end;
-            let written = ledger.periods.within(&growing);
+            let written = timeline.states().within(&growing);
             written.for_each(|(periods, _)| add(periods, Outcome::SoFar));
         }
-        (ledger.by_earlier_query.iter())
-            .for_each(|(periods, ())| add(periods, Outcome::EarlierQuery));
-        (ledger.out_of_date()).for_each(|periods| add(periods, Outcome::OutOfDate));
-        for backfill in ledger.backfills.iter().filter(|one| one.is_running()) {
-            add(backfill.at..backfill.to, unless_held(Outcome::Backfilling));
+        (status.by_earlier_query.iter())
+            .for_each(|periods| add(periods.clone(), Outcome::EarlierQuery));
+        (status.over_accepted_gaps.iter())
+            .for_each(|periods| add(periods.clone(), Outcome::OverGap));
+        (status.outdated.iter()).for_each(|one| add(one.start..one.end, Outcome::OutOfDate));
+        for (periods, trust) in trusts.iter() {
+            match trust.owed {
+                Some(Owed::Backfill) => add(periods, unless_held(Outcome::Backfilling)),
+                Some(Owed::Stopped) if trust.rows < Rows::Provisional => {}
+                Some(_) => add(periods, Outcome::OutOfDate),
+                None => {}
+            }
         }
         all
     }
@@ -93,7 +105,7 @@ impl Job {
         let times = window.start..window.end;
         let parts = || outcomes.within(&times).map(|(_, outcome)| outcome);
         match parts().min().unwrap_or(Outcome::Unknown) {
-            Outcome::Filled if self.notes().has_no_rows => Outcome::Empty,
+            Outcome::Filled if self.has_no_rows() => Outcome::Empty,
             Outcome::Filled if parts().any(|part| part != Outcome::Filled) => Outcome::Partial,
             Outcome::Coming => self.live_outcome(status, window, now),
             outcome => outcome,

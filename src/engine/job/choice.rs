@@ -7,9 +7,10 @@ use tracing::warn;
 use super::lane::{Attempt, Task};
 use super::{Alarm, Job};
 use crate::calendar::{Index, Occurrence, Timestamp};
-use crate::cq::{PeriodState, Policy, Reason, Run, RunKind, RunResult, TimeRange, Work};
+use crate::cq::{PeriodState, Policy, Query, Reason, Run, RunKind, RunResult, TimeRange, Work};
 use crate::engine::clock::Now;
-use crate::engine::queues::Class;
+use crate::engine::key::Class;
+use crate::wire::Endpoint;
 
 impl Alarm {
     fn add(&mut self, wall: Option<Timestamp>, uptime: Option<Duration>) {
@@ -34,7 +35,7 @@ impl Job {
     pub fn next(&self, now: Now, must_wait: impl Fn(&TimeRange) -> bool) -> Next {
         let mut alarm = Alarm::default();
         let is_calling = |kind| self.flight(kind).is_some();
-        if self.is_leaving || self.notes().denial.is_some() || is_calling(RunKind::Scheduled) {
+        if self.is_leaving || self.standing().denial.is_some() || is_calling(RunKind::Scheduled) {
             return Next::Wait(alarm);
         }
         if let Some(pending) = self.pending().filter(|_| self.record.state.runs()) {
@@ -55,7 +56,8 @@ impl Job {
                 let is_behind = following().is_some_and(|at| at <= now.wall);
                 let is_begun = self.attempt(RunKind::Scheduled).is_some();
                 let merged = (is_behind && !is_begun && !self.discards()).then(|| {
-                    let first = Attempt::new(Task::Scheduled, self.cq.scheduled(pending));
+                    let first =
+                        Attempt::new(Task::Scheduled, Query::Current, self.cq.scheduled(pending));
                     self.merged(&first, now, &must_wait).map(Box::new)
                 });
                 let class = self.class(is_retry || is_behind);
@@ -90,7 +92,7 @@ impl Job {
                         let due = self
                             .first_after(now.wall)
                             .and_then(|at| self.cq.schedule().occurrence(at).ok());
-                        let answered = self.notes().unanswered.as_ref().map(|(_, until)| *until);
+                        let answered = self.unanswered.as_ref().map(|late| late.1);
                         alarm.add(
                             due.map(|one| one.execution),
                             answered.filter(|at| *at > now.uptime),
@@ -105,12 +107,12 @@ impl Job {
     }
 
     fn has_work(&self, kind: RunKind) -> bool {
-        let (runs, ledger) = (self.record.state.runs(), &self.record.progress.ledger);
+        let (runs, timeline) = (self.record.state.runs(), self.timeline());
         match kind {
             RunKind::Scheduled => runs,
             RunKind::Refresh => runs && self.record.steering.refresh_ms.is_some(),
-            RunKind::Rerun => runs && !ledger.to_do.is_empty() && !self.notes().is_deleting,
-            RunKind::Backfill => ledger.backfills.iter().any(|one| one.is_running()),
+            RunKind::Rerun => runs && !timeline.owed().is_empty(),
+            RunKind::Backfill => timeline.running_backfills().next().is_some(),
         }
     }
 
@@ -120,20 +122,45 @@ impl Job {
     }
 
     fn first_works(&self, kind: RunKind, now: Now) -> impl Iterator<Item = Attempt> {
-        let ledger = &self.record.progress.ledger;
-        let may_be_late =
-            (self.notes().unanswered.as_ref()).is_some_and(|(_, until)| *until > now.uptime);
-        let to_do = ledger.to_do.iter().filter(move |(_, reason)| {
-            kind == RunKind::Rerun && !(may_be_late && *reason == Reason::LateCall)
+        let timeline = self.timeline();
+        let may_be_late = (self.unanswered.as_ref()).is_some_and(|late| late.1 > now.uptime);
+        // A backfill finishes its own revision, by its own query.
+        let is_backfilled = |start| {
+            timeline
+                .running_backfills()
+                .any(|one| one.rest().contains(&start))
+        };
+        let owed = timeline.owed().iter().filter(move |(periods, reasons)| {
+            kind == RunKind::Rerun
+                && !(may_be_late && reasons.is_only(Reason::LateCall))
+                && !(reasons.has(Reason::Revision) && is_backfilled(periods.start))
         });
-        let to_do = to_do.map(|(periods, reason)| (Task::Rerun(reason, periods.end), periods));
-        let backfills = (ledger.backfills.iter())
-            .filter(move |one| kind == RunKind::Backfill && one.is_running());
-        let backfills = backfills.map(|one| (Task::Backfill(one.range()), one.at..one.to));
-        to_do.chain(backfills).filter_map(move |(task, periods)| {
-            let work = self.cq.again(&periods, self.until(&task, now))?;
-            Some(Attempt::new(task, work))
-        })
+        let owed = owed.map(|(periods, reasons)| {
+            let (query, end) = self.query_at(periods.start);
+            let periods = periods.start..periods.end.min(end);
+            (Task::Rerun(reasons, periods.end), query, periods)
+        });
+        let backfills = timeline
+            .running_backfills()
+            .filter(move |_| kind == RunKind::Backfill);
+        let backfills =
+            backfills.map(|one| (Task::Backfill(one.range()), Query::Current, one.rest()));
+        owed.chain(backfills)
+            .filter_map(move |(task, query, periods)| {
+                let work = |query| {
+                    Some((
+                        query,
+                        self.cq_for(query).again(&periods, self.until(&task, now))?,
+                    ))
+                };
+                let (query, work) = work(query).or_else(|| work(Query::Unknown))?;
+                Some(Attempt::new(task, query, work))
+            })
+    }
+
+    /// Where the lane's last call failed.
+    pub fn avoids(&self, kind: RunKind) -> Option<&Endpoint> {
+        self.lane(kind)?.avoid.as_ref()
     }
 
     /// How far any run may have computed this CQ's rows. A run that stopped sooner would shrink them.
@@ -144,7 +171,7 @@ impl Job {
             Task::Scheduled | Task::Rerun(..) | Task::Refresh => None,
         };
         // The clock may have stepped back since those ran.
-        let written = self.record.progress.ledger.written_until();
+        let written = self.timeline().written_until();
         let ends = [self.due_until(now), wanted, written].into_iter().flatten();
         ends.fold(self.covered_until(), Timestamp::max)
     }
@@ -190,10 +217,10 @@ impl Job {
         let lateness = (following.0.saturating_sub(pending.execution.0) / 2).min(second);
         let on_time = Timestamp(time.0.saturating_sub(lateness));
         let next = self.cq.schedule().first_not_before(on_time).ok()?;
-        // On a stock ConfigNode such gaps are ordinary, and nothing waits for them.
+
         let gap = match self.cq.definition().is_calendar() {
             true => PeriodState::Skipped,
-            false => PeriodState::Acknowledged,
+            false => PeriodState::Discarded,
         };
         self.record.skip_to(&self.cq, next, gap);
         // The error stays on show until a call succeeds.

@@ -1,9 +1,11 @@
 //! How a CQ is doing: the one definition of health.
 
+use std::time::Duration;
+
 use super::Job;
 use super::choice::reads;
 use crate::calendar::{Occurrence, Timestamp};
-use crate::cq::{BackfillState, RunKind, TimeRange};
+use crate::cq::{ALL_TIME, RunKind, TimeRange};
 use crate::engine::clock::Now;
 use crate::engine::{Gap, Health};
 
@@ -33,6 +35,16 @@ pub struct Condition {
     pub lag_ms: u64,
 }
 
+/// What a job's health depends on besides the job.
+pub struct Circumstances<'a> {
+    /// Why no run can start.
+    pub outage: Option<&'a str>,
+    pub hold: Option<Hold>,
+    /// A CQ that it depends on is gone, or rows that it has read are not right.
+    pub has_bad_upstream: bool,
+    pub is_at_risk: bool,
+}
+
 impl Job {
     fn due_window(&self, now: Now) -> Option<Occurrence> {
         let pending = self.pending().filter(|_| self.record.state.runs());
@@ -59,7 +71,7 @@ impl Job {
         let mut failed =
             (failed.filter(has_work)).filter_map(|kind| self.lane(kind)?.error.as_deref());
         let endless = "its schedule has reached the end of time";
-        (self.notes().denial.as_deref())
+        (self.standing().denial.as_deref())
             .or(outage.filter(|_| self.wants_to_read(now).next().is_some()))
             .or_else(|| failed.next())
             .or_else(|| self.pending().is_none().then_some(endless))
@@ -69,22 +81,33 @@ impl Job {
         self.lane(kind).map_or(0, |lane| lane.failures)
     }
 
-    pub fn risk(&self) -> Option<&String> {
-        let notes = self.notes();
-        let has_unswept = !self.record.progress.ledger.to_sweep.is_empty();
-        (notes.short_ttl.as_ref())
-            .or(notes.flaw.as_ref().map(|flaw| &flaw.cause))
-            .or(notes.schema_fault.as_ref())
-            .or(notes.undeleted.as_ref().filter(|_| has_unswept))
+    /// Why its coming rows will be missing or wrong, as far as it can tell by itself.
+    pub fn risk(&self) -> Option<&str> {
+        let flat = "its months are 30 days long, as on stock IoTDB; send its statement again as CREATE OR REPLACE CQ, with its zone";
+        (self.standing().short_ttl.as_deref())
+            .or(self.flaw.as_ref().map(|flaw| &*flaw.cause))
+            .or(self.timeline().fault().map(|fault| &*fault.cause))
+            .or(self.has_flat_months.then_some(flat))
     }
 
-    /// `has_lost_upstream` says whether a CQ that it depends on is gone. `can_run_at` gives
-    /// the time by which the CQs that it depends on are due to have covered a window.
+    /// Whether what it owes will be written soon, and without help.
+    pub fn is_catching_up(&self, now: Now) -> bool {
+        let is_slow =
+            |since: Duration| now.uptime.saturating_sub(since).as_millis() as u64 > SLACK_MS;
+        self.record.state.runs()
+            && self.standing().denial.is_none()
+            && !self.owed_since.is_some_and(is_slow)
+    }
+
+    /// Whether it has periods to run again that are due.
+    pub fn owes_now(&self) -> bool {
+        self.owed_since.is_some()
+    }
+
+    /// `can_run_at` gives the time by which the CQs that it depends on are due to have covered a window.
     pub fn condition(
         &self,
-        outage: Option<&str>,
-        hold: Option<Hold>,
-        has_lost_upstream: bool,
+        around: Circumstances<'_>,
         can_run_at: impl FnOnce(&Occurrence) -> Timestamp,
         now: Now,
     ) -> Condition {
@@ -92,26 +115,23 @@ impl Job {
         let ms_between = |from: Timestamp, to: Timestamp| {
             (to.0.saturating_sub(from.0).max(0) / ticks_per_ms).unsigned_abs()
         };
-        let ledger = &self.record.progress.ledger;
         let due = self.pending().filter(|one| one.execution <= now.wall);
         let live_lag_ms = due.map_or(0, |one| ms_between(can_run_at(&one), now.wall));
-        let to_do_since = self.notes().to_do_since.unwrap_or(now.uptime);
-        let lag_ms = live_lag_ms.max(now.uptime.saturating_sub(to_do_since).as_millis() as u64);
-        let gave_up =
-            (ledger.backfills.iter()).any(|one| matches!(one.state, BackfillState::GaveUp(_)));
+        let owed_since = self.owed_since.unwrap_or(now.uptime);
+        let lag_ms = live_lag_ms.max(now.uptime.saturating_sub(owed_since).as_millis() as u64);
         let is_ahead = (self.last_due()).is_some_and(|due| ms_between(now.wall, due) > SLACK_MS);
-        let waits = hold.is_some_and(|hold| hold != Hold::Running || lag_ms > SLACK_MS);
+        let waits = (around.hold).is_some_and(|hold| hold != Hold::Running || lag_ms > SLACK_MS);
         let health = if !self.record.state.runs() {
             Health::Paused
-        } else if self.error(outage, now).is_some() {
+        } else if self.error(around.outage, now).is_some() {
             Health::Failing
         } else if is_ahead {
             Health::Ahead
-        } else if self.risk().is_some() {
+        } else if around.is_at_risk {
             Health::AtRisk
-        } else if gave_up || ledger.gaps().next().is_some() {
+        } else if self.timeline().trust(&ALL_TIME).needs_operator() {
             Health::Incomplete
-        } else if waits || has_lost_upstream {
+        } else if waits || around.has_bad_upstream {
             Health::Waiting
         } else if lag_ms > SLACK_MS {
             Health::Behind
@@ -123,11 +143,9 @@ impl Job {
 
     /// Keeps the time since which it has had periods to do that are due.
     pub fn note_to_do(&mut self, now: Now) {
-        let to_do = self.record.progress.ledger.out_of_date().next();
+        let to_do = self.timeline().out_of_date().next();
         let is_due = to_do.is_some_and(|periods| periods.start < now.wall)
             && self.possible(RunKind::Rerun, now).next().is_some();
-        if is_due != self.notes().to_do_since.is_some() {
-            self.notes_mut().to_do_since = is_due.then_some(now.uptime);
-        }
+        self.owed_since = is_due.then(|| self.owed_since.unwrap_or(now.uptime));
     }
 }

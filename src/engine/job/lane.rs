@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::calendar::Timestamp;
-use crate::cq::{Reason, RunKind, TimeRange, Work};
+use crate::cq::{Query, Reasons, Run, RunKind, RunResult, TimeRange, Work};
 use crate::engine::clock::Now;
-use crate::engine::nodes::Ticket;
+use crate::engine::key::Ticket;
+use crate::wire::Endpoint;
 
 pub const KINDS: [RunKind; 4] = [
     RunKind::Scheduled,
@@ -23,8 +24,8 @@ pub enum Task {
     Scheduled,
     /// The backfill of this range.
     Backfill(TimeRange),
-    /// With the end of the periods that are to do for this reason.
-    Rerun(Reason, Timestamp),
+    /// With the end of the periods that are to do for these reasons.
+    Rerun(Reasons, Timestamp),
     Refresh,
 }
 
@@ -34,6 +35,8 @@ pub struct Lane {
     /// Since the last call that succeeded.
     pub failures: u32,
     pub error: Option<String>,
+    /// Where its last call failed.
+    pub avoid: Option<Endpoint>,
     /// The uptime until which it backs off, or rests between refreshes.
     pub rests_until: Duration,
     /// Ends a refresh's rest too, since uptime stands still while the host is suspended.
@@ -43,6 +46,7 @@ pub struct Lane {
 /// The work on one window, or on several in one call. A retry goes on at the call that failed.
 pub struct Attempt {
     pub task: Task,
+    pub query: Query,
     pub work: Work,
     /// The periods that it began with.
     pub periods: TimeRange,
@@ -54,8 +58,17 @@ pub struct Attempt {
     pub is_stale: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Calling,
+    /// A revision that has only read so far.
+    Comparing,
+    Amending,
+}
+
 pub struct Flight {
     pub ticket: Ticket,
+    pub phase: Phase,
     pub periods: TimeRange,
     pub rows: TimeRange,
     pub is_partial: bool,
@@ -71,9 +84,10 @@ pub struct Flight {
 }
 
 impl Attempt {
-    pub fn new(task: Task, work: Work) -> Self {
+    pub fn new(task: Task, query: Query, work: Work) -> Self {
         Self {
             task,
+            query,
             periods: work.periods.start.max(work.window.start)..work.periods.end,
             work,
             flight: None,
@@ -86,14 +100,34 @@ impl Attempt {
     /// When it may run, if that is yet to come. A backfill may have been chosen by a fast clock.
     pub fn waits_until(&self, now: Now) -> Option<Timestamp> {
         let at = match self.task {
-            Task::Rerun(Reason::Clock | Reason::Replace, _) => self.work.window.execution,
+            Task::Rerun(reasons, _) if reasons.wait_until_due() => self.work.window.execution,
             Task::Backfill(_) => self.work.settles.end,
             _ => return None,
         };
         Some(at).filter(|at| *at > now.wall)
     }
 
+    pub fn run(&mut self, result: RunResult, node: Option<Arc<str>>, now: Now) -> Run {
+        Run {
+            node,
+            attempts: 1,
+            duration_ms: std::mem::take(&mut self.took).as_millis() as u64,
+            ..Run::without_call(self.task.kind(), result, &self.periods, now.wall)
+        }
+    }
+
     pub fn is_early(&self, now: Now) -> bool {
         self.waits_until(now).is_some()
+    }
+}
+
+impl Task {
+    pub fn kind(&self) -> RunKind {
+        match self {
+            Self::Scheduled => RunKind::Scheduled,
+            Self::Backfill(_) => RunKind::Backfill,
+            Self::Rerun(..) => RunKind::Rerun,
+            Self::Refresh => RunKind::Refresh,
+        }
     }
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Job;
-use super::lane::{Flight, KINDS, Task};
+use super::lane::{Flight, KINDS, Phase, Task};
 use crate::calendar::Timestamp;
 use crate::cq::{RunKind, TimeRange, overlap};
 use crate::engine::clock::Now;
-use crate::engine::nodes::Ticket;
+use crate::engine::key::Ticket;
 
 impl Job {
     /// Empties the lanes whose work is no longer wanted, and returns their calls in flight.
@@ -44,14 +44,13 @@ impl Job {
                 work.window.index == record.progress.next && work.window.execution <= now.wall
             }
             Task::Backfill(range) => {
-                (record.backfill(range))
+                (self.timeline().backfill(range))
                     .is_some_and(|one| one.is_running() && one.at == work.settles.start)
                     && !attempt.is_early(now)
             }
-            Task::Rerun(..) => record
-                .progress
-                .ledger
-                .to_do
+            Task::Rerun(..) => self
+                .timeline()
+                .owed()
                 .within(&work.settles)
                 .next()
                 .is_some(),
@@ -63,7 +62,12 @@ impl Job {
 
     /// Closing a connection doesn't stop its query. A live call is repeated with the same figures.
     pub(super) fn note_unanswered(&mut self, kind: RunKind, flight: &Flight) {
-        if kind != RunKind::Scheduled || flight.is_partial {
+        let may_spoil = match flight.phase {
+            Phase::Calling => kind != RunKind::Scheduled || flight.is_partial,
+            Phase::Comparing => false,
+            Phase::Amending => true,
+        };
+        if may_spoil {
             self.expect_late_call(&flight.rows, flight.deadline);
         }
     }
@@ -91,22 +95,23 @@ impl Job {
     }
 
     pub fn expect_late_call(&mut self, rows: &TimeRange, deadline: Duration) {
-        let unanswered = &mut self.notes_mut().unanswered;
-        *unanswered = Some(match unanswered.take() {
-            Some((old, until)) => (
-                old.start.min(rows.start)..old.end.max(rows.end),
-                until.max(deadline),
-            ),
-            None => (rows.clone(), deadline),
-        });
+        let (old, until) = self
+            .unanswered
+            .take()
+            .map_or((rows.clone(), deadline), |late| *late);
+        let rows = old.start.min(rows.start)..old.end.max(rows.end);
+        self.unanswered = Some(Box::new((rows, until.max(deadline))));
+    }
+
+    /// The rows that a call without an answer may still write, and the uptime until which it may.
+    pub fn late_call(&self) -> Option<(TimeRange, Duration)> {
+        self.unanswered.as_deref().cloned()
     }
 
     pub(super) fn late_call_may_write(&mut self, times: &TimeRange, now: Now) -> bool {
-        if let Some(notes) = &mut self.notes {
-            notes.unanswered.take_if(|(_, until)| *until <= now.uptime);
-        }
+        self.unanswered.take_if(|late| late.1 <= now.uptime);
         let flying = (self.attempts()).filter_map(|(_, one)| Some(&one.flight.as_ref()?.rows));
-        let mut rows = flying.chain(self.notes().unanswered.iter().map(|(rows, _)| rows));
+        let mut rows = flying.chain(self.unanswered.iter().map(|late| &late.0));
         rows.any(|rows| overlap(rows, times).is_some())
     }
 }

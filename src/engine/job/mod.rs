@@ -1,36 +1,40 @@
 //! One CQ in the engine.
 
 mod calendar;
-mod checking;
 mod choice;
+mod ending;
 mod health;
 mod lane;
 mod late_calls;
 mod pace;
+mod periods;
 mod record;
 mod replacement;
+mod revising;
 mod run;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use uuid::Uuid;
-
-pub use self::checking::Stretch;
 pub use self::choice::Next;
-pub use self::health::{Blocker, Condition, Hold};
+pub use self::ending::{Ending, Progressed, Wrote};
+pub use self::health::{Blocker, Circumstances, Condition, Hold};
+pub use self::lane::Task;
 use self::lane::{Attempt, Flight, KINDS, Lane};
 use self::pace::Pace;
+pub use self::periods::Segment;
 pub use self::record::{Change, Record};
-pub use self::replacement::{Move, Replacement};
-pub use self::run::{Ending, Progressed};
+pub use self::replacement::{Move, Past, Replacement};
+use self::revising::Clearance;
+pub use self::revising::{Revise, Revised, RevisionEnd, WRITE_LIMIT};
+pub use self::run::Order;
 use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{
-    ALL_TIME, Cq, Entry, Footprint, History, Invalid, Pattern, Ranges, Reason, RunKind, TimeRange,
-    Token, Ttls, overlap,
+    ALL_TIME, Cq, Entry, Fact, Footprint, History, Invalid, Query, RunKind, TimeRange, Timeline,
+    Token, Ttls,
 };
 use crate::engine::Refusal;
 use crate::sql::{self, Flaw};
-use crate::wire::Endpoint;
 
 /// A CQ whose windows are at least this far apart is a rare one.
 const RARE_EVERY_MIN_S: i64 = 3_600;
@@ -44,6 +48,9 @@ pub struct Alarm {
 
 pub struct Job {
     pub cq: Cq,
+    /// The queries that it has replaced, by number.
+    earlier: Box<[(u32, Cq)]>,
+    pub flaw: Option<Box<Flaw>>,
     pub token: Token,
     /// It may be ahead of the store's.
     pub record: Record,
@@ -52,73 +59,68 @@ pub struct Job {
     pub alarm: Option<Alarm>,
     /// It is being dropped or replaced, and sends nothing meanwhile.
     pub is_leaving: bool,
+    /// Its statement has months, and its schedule counts them as 30 days.
+    has_flat_months: bool,
+    standing: Option<Box<Standing>>,
     /// By [`RunKind`].
     lanes: [Option<Box<Lane>>; 4],
+    clearances: Vec<Clearance>,
     is_slow: Option<bool>,
     pace: Pace,
     /// The furthest that a call of this term has reached, with or without an answer.
     sent_until: Timestamp,
-    notes: Option<Box<Notes>>,
+    /// The rows that a call without an answer may still write, and the uptime until which it may.
+    unanswered: Option<Box<(TimeRange, Duration)>>,
+    /// The uptime since which it has had periods to do that are due.
+    owed_since: Option<Duration>,
 }
 
-/// What few CQs have, and none needs stored.
-#[derive(Debug, Default)]
-pub struct Notes {
-    pub ttls: Ttls,
+/// What the cluster's users and TTLs mean for one CQ.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// For each of its queries that has any.
+    pub ttls: Vec<(Query, Ttls)>,
+    /// How a TTL would cut its live runs.
+    pub short_ttl: Option<String>,
     /// Why nothing may be sent for its owner.
     pub denial: Option<String>,
-    pub short_ttl: Option<String>,
-    pub flaw: Option<Flaw>,
-    /// Where its last call failed.
-    pub avoid: Option<Endpoint>,
-    /// The rows that a call without an answer may still write, and the uptime until which it may.
-    pub unanswered: Option<(TimeRange, Duration)>,
-    /// The uptime since which it has had periods to do.
-    pub to_do_since: Option<Duration>,
-    pub watchers: Vec<(TimeRange, Uuid)>,
-    /// Its source matches nothing, or its result doesn't fit its targets.
-    pub schema_fault: Option<String>,
-    /// Neither its source nor its targets exist, whatever its ledger says.
-    pub has_no_rows: bool,
-    /// Why the login can't check it.
-    pub check_error: Option<String>,
-    /// The time that one comparison may cover. It starts at none, which means one window.
-    pub check_span_ticks: i64,
-    /// The number of its recheck's pass, and how far that has come.
-    pub recheck: (usize, Option<Timestamp>),
-    /// The end of its latest repair. The sweeps before that don't wait for their turn.
-    pub repaired_until: Option<Timestamp>,
-    /// Its last sweep could not be finished. Nobody waits for the next.
-    pub is_sweep_stuck: bool,
-    pub sweeps_rest_until: Duration,
-    /// Why rows that its query no longer gives are still there.
-    pub undeleted: Option<String>,
-    /// No period runs again until the deletion has ended.
-    pub is_deleting: bool,
-    /// The first row of its last deletion, until the sweep after that.
-    pub last_deleted: Option<(Pattern, Timestamp)>,
 }
 
-static NO_NOTES: std::sync::LazyLock<Notes> = std::sync::LazyLock::new(Notes::default);
+impl Standing {
+    pub fn ttls(&self, query: Query) -> Ttls {
+        let query = if query == Query::Unknown {
+            Query::Current
+        } else {
+            query
+        };
+        let found = self.ttls.iter().find(|(of, _)| *of == query);
+        found.map_or_else(Ttls::default, |(_, ttls)| *ttls)
+    }
+}
 
 impl Job {
     pub fn new(cq: Cq, flaw: Option<Flaw>, token: Token, record: Record, history: History) -> Self {
         let mut job = Self {
             cq,
+            earlier: Box::default(),
+            flaw: flaw.map(Box::new),
             token,
             record,
             history,
             alarm: Some(Alarm::default()),
             is_leaving: false,
+            has_flat_months: false,
+            standing: None,
             lanes: Default::default(),
+            clearances: Vec::new(),
             is_slow: None,
             pace: Pace::default(),
             sent_until: ALL_TIME.start,
-            notes: None,
+            unanswered: None,
+            owed_since: None,
         };
-        if flaw.is_some() {
-            job.notes_mut().flaw = flaw;
-        }
+        job.apply(Fact::Loaded);
+        job.read_statements();
         if let Some(run) = job.history.last_failure()
             && job
                 .pending()
@@ -130,16 +132,72 @@ impl Job {
         job
     }
 
+    fn read_statements(&mut self) {
+        let (definition, precision) = (self.cq.definition(), self.cq.precision());
+        self.has_flat_months = !definition.is_calendar() && sql::flattened_months(&definition.sql);
+        let earlier = self.record.steering.earlier_queries.iter();
+        self.earlier = earlier
+            .filter_map(|one| Some((one.number, one.definition.to_cq(precision).ok()?)))
+            .collect();
+    }
+
     pub fn id(&self) -> &str {
         self.cq.id()
     }
 
-    pub fn notes(&self) -> &Notes {
-        self.notes.as_deref().unwrap_or(&NO_NOTES)
+    pub fn timeline(&self) -> &Timeline {
+        &self.record.progress.timeline
     }
 
-    pub fn notes_mut(&mut self) -> &mut Notes {
-        self.notes.get_or_insert_default()
+    pub fn apply(&mut self, fact: Fact) {
+        self.record.progress.timeline.apply(fact);
+    }
+
+    pub fn standing(&self) -> &Standing {
+        static NONE: LazyLock<Standing> = LazyLock::new(Standing::default);
+        self.standing.as_deref().unwrap_or(&NONE)
+    }
+
+    /// Returns whether it has changed.
+    pub fn set_standing(&mut self, new: Standing) -> bool {
+        let has_changed = *self.standing() != new;
+        self.standing = (new != Standing::default()).then(|| Box::new(new));
+        has_changed
+    }
+
+    pub fn queries(&self) -> impl Iterator<Item = Query> {
+        let earlier = self
+            .earlier
+            .iter()
+            .map(|(number, _)| Query::Earlier(*number));
+        earlier.chain([Query::Current])
+    }
+
+    /// The query of the period at `time`, and the end of the periods that have it too.
+    pub fn query_at(&self, time: Timestamp) -> (Query, Timestamp) {
+        let (query, end) = self.timeline().query_at(time);
+        (
+            self.queries()
+                .find(|one| *one == query)
+                .unwrap_or(Query::Unknown),
+            end,
+        )
+    }
+
+    /// The current query stands in for one that isn't known.
+    pub fn cq_for(&self, query: Query) -> &Cq {
+        let mut earlier = self.earlier.iter();
+        let found = earlier.find(|(number, _)| Query::Earlier(*number) == query);
+        found.map_or(&self.cq, |(_, cq)| cq)
+    }
+
+    /// A period that runs again would count its own results.
+    pub fn reads_own_rows(&self) -> bool {
+        self.flaw.as_ref().is_some_and(|flaw| flaw.reads_own_rows)
+    }
+
+    pub fn has_flat_months(&self) -> bool {
+        self.has_flat_months
     }
 
     fn lane(&self, kind: RunKind) -> Option<&Lane> {
@@ -196,17 +254,21 @@ impl Job {
     }
 
     pub fn refusal_of(&self, cause: Invalid) -> Refusal {
+        let schedule = self.cq.schedule();
         match cause {
-            Invalid::Closed => {
-                let schedule = self.cq.schedule();
-                Refusal::OtherPeriods(
-                    schedule
-                        .zone()
-                        .format(self.cq.closed().end, schedule.precision()),
-                )
-            }
+            Invalid::Closed => Refusal::OtherPeriods(
+                schedule
+                    .zone()
+                    .format(self.cq.closed().end, schedule.precision()),
+            ),
             cause => Refusal::invalid(cause),
         }
+    }
+
+    /// An integer, a date-time in the CQ's zone, or `now`.
+    pub fn read_time(&self, text: &str, now: Timestamp) -> Result<Timestamp, Refusal> {
+        let time = (self.cq.schedule().zone()).parse_flag_time(text, self.cq.precision(), now);
+        time.map_err(Refusal::invalid)
     }
 
     /// The first occurrence that isn't due at `time`.
@@ -215,79 +277,7 @@ impl Job {
         self.cq.schedule().first_not_before(later).ok()
     }
 
-    /// The end of the last window that needs no live run, as one from before its creation doesn't.
-    pub fn covered_until(&self) -> Timestamp {
-        self.record.covered_until(&self.cq)
-    }
-
-    /// The time from which the ledger knows about its periods.
-    pub fn known_from(&self) -> Timestamp {
-        let ledger = &self.record.progress.ledger;
-        // Rows that a crash may have lost are only to do.
-        let recorded = ledger.periods.iter().next().map(|(range, _)| range.start);
-        let to_do = ledger.to_do.iter().next().map(|(range, _)| range.start);
-        let pending = self.pending().map_or(self.covered_until(), |one| one.start);
-        let pending = pending.max(self.cq.first_period());
-        recorded
-            .into_iter()
-            .chain(to_do)
-            .fold(pending, Timestamp::min)
-    }
-
-    pub fn mark(&mut self, periods: TimeRange, reason: Reason) {
-        let reads_own_rows = (self.notes().flaw.as_ref()).is_some_and(|flaw| flaw.reads_own_rows);
-        if reads_own_rows && reason != Reason::Resume {
-            return;
-        }
-        let periods = self.cq.with_neighbours(periods);
-        self.record.mark(&self.cq, periods.clone(), reason);
-        // It may have read the points already.
-        let rerun = self.lanes[RunKind::Rerun as usize].as_mut();
-        if let Some(attempt) = rerun.and_then(|lane| lane.attempt.as_mut()) {
-            let work = &mut attempt.work;
-            match overlap(&work.settles, &periods) {
-                // Or a long call would never count while its last periods keep changing.
-                Some(stale) if work.windows > 1 && stale.start > work.settles.start => {
-                    work.settles.end = stale.start;
-                }
-                stale => attempt.is_stale |= stale.is_some(),
-            }
-        }
-    }
-
-    /// The periods that hold `times`, and that no live run is going to write.
-    pub fn finished_periods(&self, times: &TimeRange) -> Option<TimeRange> {
-        // A refresh finishes nothing, and a mark on its window would hold up others until that is due.
-        let begun = self
-            .attempts()
-            .filter(|(kind, _)| *kind != RunKind::Refresh);
-        let begun = begun.map(|(_, attempt)| attempt.work.window.end);
-        let written = self.record.progress.ledger.written_until();
-        let finished = begun
-            .chain(written)
-            .fold(self.covered_until(), Timestamp::max);
-        let times = overlap(times, &(ALL_TIME.start..finished))?;
-        let periods = self.cq.periods_holding(&times)?;
-        Some(periods.start..periods.end.min(finished))
-    }
-
-    /// The past from `start` on of which its ledger says nothing.
-    pub fn unknown_past(&self, start: Timestamp) -> Ranges<()> {
-        let ledger = &self.record.progress.ledger;
-        let end = self.pending().map_or(ALL_TIME.end, |one| one.start);
-        let end = end.max(self.cq.first_period());
-        let mut unknown = Ranges::default();
-        unknown.set(&(start..end.min(self.covered_until())), ());
-        (ledger.periods.iter()).for_each(|(periods, _)| unknown.clear(&periods));
-        (ledger.to_do.iter()).for_each(|(periods, _)| unknown.clear(&periods));
-        (self.attempts()).for_each(|(_, attempt)| unknown.clear(&attempt.work.settles));
-        unknown
-    }
-
-    /// Marks the periods whose rows were not flushed. Returns whether there were any.
-    pub fn distrust_written(&mut self) -> bool {
-        let written = self.record.progress.ledger.take_written();
-        (written.iter()).for_each(|periods| self.mark(periods.clone(), Reason::Crash));
-        !written.is_empty()
+    pub fn describe(&self, range: &TimeRange) -> String {
+        self.cq.schedule().describe(range.start, range.end)
     }
 }

@@ -55,8 +55,10 @@ impl Job {
         must_wait: impl Fn(&TimeRange) -> bool,
     ) -> Option<Attempt> {
         let (task, work) = (&attempt.task, &attempt.work);
-        let from = reads(work).start;
-        if !self.cq.may_merge() || from < self.cq.oldest(self.expiry(self.is_forced(task), now)) {
+        let (from, cq) = (reads(work).start, self.cq_for(attempt.query));
+        if !cq.may_merge()
+            || from < cq.oldest(self.expiry(attempt.query, self.is_forced(task), now))
+        {
             return None;
         }
         let (until, due) = (self.until(task, now), self.due_until(now)?);
@@ -64,12 +66,12 @@ impl Job {
         loop {
             let bound = Timestamp(from.0.saturating_add(span_ticks));
             let merged = match task {
-                Task::Scheduled => self.cq.merge_scheduled(work, bound.min(due)),
-                Task::Backfill(range) => self.cq.merge_again(work, range.end, bound, until),
-                Task::Rerun(_, end) => self.cq.merge_again(work, *end, bound, until),
+                Task::Scheduled => cq.merge_scheduled(work, bound.min(due)),
+                Task::Backfill(range) => cq.merge_again(work, range.end, bound, until),
+                Task::Rerun(_, end) => cq.merge_again(work, *end, bound, until),
                 Task::Refresh => None,
             }?;
-            let merged = Attempt::new(task.clone(), merged);
+            let merged = Attempt::new(task.clone(), attempt.query, merged);
             if !must_wait(&reads(&merged.work)) && !merged.is_early(now) {
                 return Some(merged);
             }

@@ -5,8 +5,8 @@ use tracing::info;
 use super::{Job, Replacement};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{
-    ALL_TIME, Backfill, BackfillState, Cq, Entry, PeriodState, Progress, Reason, State, Steering,
-    TimeRange, Token, overlap,
+    ALL_TIME, Backfill, BackfillState, Cq, Entry, Fact, PeriodState, Progress, Reason, Reasons,
+    State, Steering, TimeRange, Token, overlap,
 };
 
 #[derive(Clone, Debug)]
@@ -113,33 +113,44 @@ impl Record {
     }
 
     /// Periods that can't run again become a gap instead.
-    pub(super) fn mark(&mut self, cq: &Cq, periods: TimeRange, reason: Reason) {
-        let (ledger, closed) = (&mut self.progress.ledger, cq.closed());
-        if let Some(lost) = overlap(&periods, &closed).filter(|_| reason != Reason::LateCall) {
-            ledger.record(&lost, PeriodState::Skipped);
+    pub(super) fn mark(&mut self, cq: &Cq, periods: TimeRange, reasons: Reasons) {
+        let (timeline, closed) = (&mut self.progress.timeline, cq.closed());
+        if let Some(lost) =
+            overlap(&periods, &closed).filter(|_| !reasons.is_only(Reason::LateCall))
+        {
+            timeline.apply(Fact::Became(lost, PeriodState::Skipped));
         }
-        ledger.mark(&(periods.start.max(closed.end)..periods.end), reason);
+        timeline.apply(Fact::Owed(
+            periods.start.max(closed.end)..periods.end,
+            reasons,
+        ));
     }
 
     /// It takes the place of one with the same range, and of those that have finished.
-    pub(super) fn add_backfill(&mut self, new: &Backfill) {
-        let backfills = &mut self.progress.ledger.backfills;
-        backfills.retain(|old| old.range() != new.range() && !old.is_finished());
-        backfills.push(new.clone());
+    pub fn add_backfill(&mut self, new: &Backfill) {
+        let timeline = &mut self.progress.timeline;
+        let finished = timeline.backfills().iter().filter(|old| old.is_finished());
+        for range in Vec::from_iter(finished.map(Backfill::range).chain([new.range()])) {
+            timeline.apply(Fact::BackfillRemoved(range));
+        }
+        timeline.apply(Fact::Backfill(new.clone()));
     }
 
-    pub fn backfill(&self, range: &TimeRange) -> Option<&Backfill> {
-        let mut backfills = self.progress.ledger.backfills.iter();
-        backfills.find(|one| one.range() == *range)
-    }
-
-    pub fn backfill_mut(&mut self, range: &TimeRange) -> Option<&mut Backfill> {
-        let mut backfills = self.progress.ledger.backfills.iter_mut();
-        backfills.find(|one| one.range() == *range)
+    /// It waits for no writer that it is told to ignore. The others are found anew.
+    pub(super) fn follow_options(&mut self, new: &Steering) {
+        let timeline = &mut self.progress.timeline;
+        let ids = timeline.stopped_writers().iter().map(|one| &one.id);
+        let ignored = ids.filter(|id| new.no_inferred && !new.after.contains(id));
+        for id in Vec::from_iter(ignored.cloned()) {
+            timeline.apply(Fact::WriterReleased(id));
+        }
+        if new.no_inferred {
+            timeline.apply(Fact::Writers(Vec::new()));
+        }
     }
 
     pub fn apply(&mut self, cq: &Cq, change: &Change) {
-        let ledger = &mut self.progress.ledger;
+        let timeline = &mut self.progress.timeline;
         match change {
             Change::Nothing => {}
             Change::State(state) => {
@@ -155,47 +166,30 @@ impl Record {
                 }
             }
             Change::Options(new, history) => {
-                (ledger.dropped).retain(|one| !new.no_inferred || new.after.contains(&one.id));
+                self.follow_options(new);
                 self.steering.take_options(new);
                 history
                     .iter()
                     .for_each(|backfill| self.add_backfill(backfill));
             }
-            Change::Acknowledge(range) => {
-                let accept = |old: PeriodState| {
-                    if old.is_gap() {
-                        PeriodState::Acknowledged
-                    } else {
-                        old
-                    }
-                };
-                ledger.periods.change(range, |old| old.map(accept));
-                ledger.to_sweep.clear(range);
-                ledger.backfills.retain(|one| {
-                    !matches!(one.state, BackfillState::GaveUp(_))
-                        || overlap(&(one.at..one.to), range).is_none()
-                });
-                ledger.dropped.retain(|_| *range != ALL_TIME);
-            }
+            Change::Acknowledge(range) => timeline.apply(Fact::Acknowledged(range.clone())),
             Change::StartBackfill(backfill, replaced) => {
-                ledger
-                    .backfills
-                    .retain(|old| !replaced.contains(&old.range()));
-                ledger.backfills.push(backfill.clone());
+                (replaced.iter())
+                    .for_each(|old| timeline.apply(Fact::BackfillRemoved(old.clone())));
+                timeline.apply(Fact::Backfill(backfill.clone()));
             }
             Change::InterruptBackfill(range) => {
-                if let Some(backfill) = self
-                    .backfill_mut(range)
-                    .filter(|one| one.is_running() && !one.is_detached)
-                {
-                    backfill.state = BackfillState::Interrupted;
+                let watched = timeline
+                    .backfill(range)
+                    .filter(|one| one.is_running() && !one.is_detached);
+                if let Some(backfill) = watched.cloned() {
+                    timeline.apply(Fact::Backfill(Backfill {
+                        state: BackfillState::Interrupted,
+                        ..backfill
+                    }));
                 }
             }
-            Change::CancelBackfills => {
-                ledger.backfills.retain(Backfill::is_finished);
-                let forget = |old: Option<_>| old.filter(|old| *old != PeriodState::Failed);
-                ledger.periods.change(&ALL_TIME, forget);
-            }
+            Change::CancelBackfills => timeline.apply(Fact::BackfillsCancelled),
         }
     }
 
@@ -206,16 +200,14 @@ impl Record {
         // Windows that ran ahead of the clock become live ones again.
         if not_due < self.progress.next {
             self.progress.next = not_due;
-            let ahead = self.covered_until(cq)..ALL_TIME.end;
-            self.progress.ledger.periods.clear(&ahead);
-            self.progress.ledger.to_do.clear(&ahead);
-            self.progress.ledger.reach = None;
+            let covered = self.covered_until(cq);
+            self.progress.timeline.apply(Fact::Rewound(covered));
         }
         if let Ok(window) = cq.schedule().occurrence(next)
             && next < self.progress.next
         {
             let periods = cq.with_neighbours(window.start..self.covered_until(cq));
-            self.mark(cq, periods, Reason::Resume);
+            self.mark(cq, periods, Reason::Resume.into());
         }
     }
 
@@ -232,15 +224,12 @@ impl Record {
         self.progress.skipped = progress.skipped.saturating_add(next.0 - progress.next.0);
         self.progress.next = next;
         let periods = from..self.covered_until(cq);
-        let ledger = &mut self.progress.ledger;
-        ledger.periods.change(&begun, |old| old.map(|_| gap));
-        for (lost, _) in Vec::from_iter(ledger.to_do.within(&begun)) {
-            ledger.record(&lost, gap);
-        }
+        let timeline = &mut self.progress.timeline;
+        timeline.apply(Fact::Abandoned(begun, gap));
         // So do those that a backfill has begun.
-        match cq.has_sliding_buckets() {
-            true => ledger.record(&periods, gap),
-            false => ledger.record_unwritten(&periods, gap),
-        }
+        timeline.apply(match cq.has_sliding_buckets() {
+            true => Fact::Became(periods, gap),
+            false => Fact::Missed(periods, gap),
+        });
     }
 }

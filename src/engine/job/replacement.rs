@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Job, Record};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{
-    ALL_TIME, Backfill, BackfillState, Cq, Entry, Reason, RunKind, State, Steering, TimeRange,
-    overlap,
+    ALL_TIME, Backfill, BackfillState, Cq, Cut, Entry, Fact, Query, Reason, RunKind, State,
+    Steering, TimeRange, overlap,
 };
 use crate::engine::clock::Now;
 use crate::sql::Flaw;
@@ -17,11 +17,29 @@ pub struct Replacement {
     pub flaw: Option<Flaw>,
     pub steering: Steering,
     pub has_new_query: bool,
-    /// The old query wrote nothing, so all its periods are still to do.
-    pub had_no_rows: bool,
+    pub past: Past,
+    /// The end of the windows that the old statement has run.
+    pub covered_until: Timestamp,
+    /// It reads nothing that the old query read, so no TTL of that one has cut its source.
+    pub has_new_source: bool,
     /// Only with another schedule.
     pub moved: Option<Move>,
     pub backfill: Option<Backfill>,
+}
+
+/// What becomes of the periods that have run.
+#[derive(Clone, Debug)]
+pub enum Past {
+    /// They go on with the new statement.
+    Same,
+    /// They, and any from this time on, keep the old query, under this number.
+    KeepsQuery(Timestamp, u32),
+    /// The old query wrote nothing, so they are still to do.
+    Owed,
+    /// Their rows are in series that it no longer writes.
+    Elsewhere,
+    /// No old query can give these their rows again: they had other periods, or share one row.
+    Current(TimeRange),
 }
 
 #[derive(Clone, Debug)]
@@ -46,53 +64,85 @@ impl Record {
             self.state = State::Active;
         }
         self.steering = new.steering.clone();
-        let ledger = &mut self.progress.ledger;
-        (ledger.dropped)
-            .retain(|one| !new.steering.no_inferred || new.steering.after.contains(&one.id));
+        self.follow_options(&new.steering);
+        self.restart_backfills(new);
+        let timeline = &mut self.progress.timeline;
+        match &new.past {
+            Past::Same => {}
+            Past::KeepsQuery(start, number) => {
+                let end = timeline
+                    .written_until()
+                    .map_or(new.covered_until, |end| end.max(new.covered_until));
+                let start = timeline.start().map_or(*start, |first| first.min(*start));
+                timeline.apply(Fact::QueryReplaced(start..end, *number));
+            }
+            Past::Owed => {
+                let ran = timeline
+                    .states()
+                    .iter()
+                    .filter(|(_, state)| state.has_rows());
+                for (periods, _) in Vec::from_iter(ran) {
+                    timeline.apply(Fact::Owed(periods, Reason::Repair.into()));
+                }
+                timeline.apply(Fact::QueryApplied(ALL_TIME));
+            }
+            Past::Elsewhere => timeline.apply(Fact::Retargeted),
+            Past::Current(periods) => timeline.apply(Fact::QueryApplied(periods.clone())),
+        }
+        let kept = new.steering.earlier_queries.iter().map(|one| one.number);
+        timeline.apply(Fact::QueriesKept(kept.collect()));
+        timeline.apply(Fact::Examined(None));
+        timeline.apply(Fact::Writers(Vec::new()));
+        if new.has_new_source {
+            timeline.apply(Fact::Cut(Query::Current, Cut::default()));
+        }
         let closed = new.cq.closed();
-        for backfill in ledger.backfills.iter_mut().filter(|one| !one.is_finished()) {
+        let lost = Vec::from_iter(timeline.owed().within(&closed));
+        timeline.apply(Fact::Settled(closed));
+        for (periods, reasons) in lost {
+            self.mark(&new.cq, periods, reasons);
+        }
+        if let Some(Move { next, owed }) = &new.moved {
+            self.progress.next = *next;
+            self.progress.timeline.apply(Fact::Reached(None));
+            for owed in owed.iter().cloned() {
+                self.progress.timeline.apply(Fact::QueryApplied(
+                    new.covered_until.max(owed.start)..owed.end,
+                ));
+                self.mark(&new.cq, owed, Reason::Replace.into());
+            }
+        }
+        (new.backfill.iter()).for_each(|backfill| self.add_backfill(backfill));
+    }
+
+    fn restart_backfills(&mut self, new: &Replacement) {
+        let (timeline, closed) = (&mut self.progress.timeline, new.cq.closed());
+        let unfinished = timeline.backfills().iter().filter(|one| !one.is_finished());
+        for mut backfill in Vec::from_iter(unfinished.cloned()) {
             if overlap(&backfill.range(), &closed).is_some() {
                 backfill.state = BackfillState::GaveUp("the CQ got other periods".to_owned());
-            } else if new.has_new_query {
+            } else if new.has_new_query && backfill.revision.undoes.is_none() {
                 // It would leave its first periods to the old query.
                 (backfill.at, backfill.done) = (new.cq.with_neighbours(backfill.range()).start, 0);
             }
+            timeline.apply(Fact::Backfill(backfill));
         }
-        if new.had_no_rows {
-            let ran = ledger.periods.iter().filter(|(_, state)| state.has_rows());
-            for (periods, _) in Vec::from_iter(ran) {
-                ledger.mark(&periods, Reason::Repair);
-            }
-        } else if new.has_new_query {
-            ledger.change_query();
-        }
-        let to_do = Vec::from_iter(ledger.to_do.within(&closed));
-        ledger.to_do.clear(&closed);
-        for (periods, reason) in to_do {
-            self.mark(&new.cq, periods, reason);
-        }
-        if let Some(Move { next, owed }) = &new.moved {
-            (self.progress.next, self.progress.ledger.reach) = (*next, None);
-            owed.iter()
-                .for_each(|owed| self.mark(&new.cq, owed.clone(), Reason::Replace));
-        }
-        (new.backfill.iter()).for_each(|backfill| self.add_backfill(backfill));
     }
 }
 
 impl Job {
     pub fn take_statement(&mut self, new: &Replacement) {
+        self.record.replace(new);
         (self.cq, self.pace, self.is_slow) = (new.cq.clone(), Default::default(), None);
-        if new.flaw.is_some() || self.notes.is_some() {
-            let notes = self.notes_mut();
-            notes.flaw.clone_from(&new.flaw);
-            notes.has_no_rows = false;
-            (
-                notes.schema_fault,
-                notes.check_error,
-                notes.check_span_ticks,
-            ) = (None, None, 0);
-        }
+        self.flaw = new.flaw.clone().map(Box::new);
+        self.read_statements();
+    }
+
+    /// Neither its source nor its targets exist, whatever has run.
+    pub fn has_no_rows(&self) -> bool {
+        self.timeline()
+            .fault()
+            .is_some_and(|fault| fault.has_no_rows)
     }
 
     /// A live call of the old statement that has no answer may still write over the new one's rows.
@@ -107,37 +157,29 @@ impl Job {
 
     /// Whether it has written anything, or should have.
     pub fn may_have_rows(&self, now: Now) -> bool {
-        let (progress, ledger) = (&self.record.progress, &self.record.progress.ledger);
-        let is_untouched = ledger.periods.is_empty()
-            && ledger.to_do.is_empty()
-            && ledger.backfills.is_empty()
+        let (progress, timeline) = (&self.record.progress, self.timeline());
+        let is_untouched = timeline.start().is_none()
+            && timeline.backfills().is_empty()
             && self.history.0.is_empty()
             && self.sent_until == ALL_TIME.start
             && self.record.steering.refresh_ms.is_none()
             && self.cq.definition().earlier.is_empty();
-        let has_past = !ledger.is_complete && progress.next > Index(0);
+        let has_past = !timeline.is_complete() && progress.next > Index(0);
         !is_untouched || has_past || self.pending().is_some_and(|one| one.execution <= now.wall)
-    }
-
-    /// The start of the first period that holds `time`. All before it have ended by then.
-    pub fn period_at(&self, time: Timestamp) -> Timestamp {
-        let time = time.max(self.cq.first_period());
-        let open = (self.cq).periods_holding(&(time..Timestamp(time.0.saturating_add(1))));
-        open.map_or(time, |open| open.start.min(time))
     }
 
     /// The end of the periods that may have their final rows, whatever the clock has done since.
     pub fn finished_until(&self, now: Now) -> Timestamp {
-        let (progress, ledger) = (&self.record.progress, &self.record.progress.ledger);
+        let (progress, timeline) = (&self.record.progress, self.timeline());
         let covered = match progress.next {
             // BOUNDARY may be far ahead.
             Index(0) => self.covered_until().min(self.period_at(now.wall)),
             _ => self.covered_until(),
         };
-        let to_do = (ledger.to_do.iter()).filter(|(_, reason)| *reason != Reason::Replace);
-        let backfills = ledger.backfills.iter().map(|one| one.to);
+        let to_do = (timeline.owed().iter()).filter(|(_, why)| !why.has(Reason::Replace));
+        let backfills = timeline.backfills().iter().map(|one| one.to);
         let ends = to_do.map(|(periods, _)| periods.end).chain(backfills);
-        (ends.chain(ledger.written_until())).fold(covered, Timestamp::max)
+        (ends.chain(timeline.written_until())).fold(covered, Timestamp::max)
     }
 
     /// The start of the last period that may have a provisional row.

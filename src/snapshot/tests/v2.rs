@@ -1,6 +1,6 @@
 use super::{CLUSTER, complaint, quarterly, sample};
 use crate::calendar::{Precision, Span, Timestamp};
-use crate::cq::{BackfillState, Entry, PeriodState, Reason};
+use crate::cq::{BackfillState, Entry, Fact, PeriodState, Query, Reason};
 use crate::snapshot::{Format, envelope, read, write};
 
 fn restored_in(cluster_id: &str, bytes: &[u8]) -> Vec<Entry> {
@@ -20,17 +20,20 @@ fn the_sample_opens_whole() {
         (month_end.progress.next.0, month_end.progress.skipped),
         (14, 3)
     );
-    let ledger = &month_end.progress.ledger;
+    let timeline = &month_end.progress.timeline;
     let first = Timestamp(0)..Timestamp(10);
     assert_eq!(
-        ledger.periods.iter().next(),
+        timeline.states().iter().next(),
         Some((first.clone(), PeriodState::Written))
     );
-    assert_eq!(ledger.to_do.iter().next(), Some((first, Reason::Resume)));
-    assert_eq!((ledger.periods.len(), ledger.to_do.len()), (6, 5));
-    assert_eq!(ledger.dropped[0].owed.len(), 1);
+    assert_eq!(
+        timeline.owed().iter().next(),
+        Some((first, Reason::Resume.into()))
+    );
+    assert_eq!((timeline.states().len(), timeline.owed().len()), (6, 5));
+    assert_eq!(timeline.stopped_writers()[0].owed.len(), 1);
     assert_eq!(monthly.definition.zone, "Asia/Shanghai");
-    assert_eq!(monthly.progress.ledger, Default::default());
+    assert_eq!(monthly.progress.timeline, Default::default());
 }
 
 #[test]
@@ -44,35 +47,39 @@ fn the_sample_of_a_replaced_cq_opens_whole() {
     assert_eq!((closed.until.0, &closed.schedule), (10, &None));
     let (timing, day) = (daily.schedule.as_ref().unwrap(), Span::new(0, 1, 0));
     assert_eq!((timing.every, timing.group_by), (day, Some([day; 2])));
-    let (steering, ledger) = (&replaced.steering, &replaced.progress.ledger);
+    let (steering, timeline) = (&replaced.steering, &replaced.progress.timeline);
     assert_eq!(
         (steering.delay_ms, steering.since),
         (Some(1), Some(Timestamp(5)))
     );
     assert_eq!(steering.recheck, Some(Span::new(3, 0, 0)));
-    let reasons = Vec::from_iter(ledger.to_do.iter().map(|(_, reason)| reason));
+    let reasons = Vec::from_iter(timeline.owed().iter().map(|(_, reasons)| reasons.gravest()));
     assert_eq!(reasons, [Reason::Repair, Reason::Replace]);
-    assert_eq!(ledger.ranges(PeriodState::Partial).count(), 1);
+    assert_eq!(timeline.ranges(PeriodState::Partial).count(), 1);
     assert_eq!(
-        (ledger.by_earlier_query.len(), ledger.to_sweep.len()),
-        (1, 1)
+        timeline.query_at(Timestamp(10)),
+        (Query::Unknown, Timestamp(30))
     );
+    let mut loaded = timeline.clone();
+    loaded.apply(Fact::Loaded);
+    let (swept, reasons) = loaded.owed().iter().next_back().unwrap();
+    assert!(swept == (Timestamp(10)..Timestamp(30)) && reasons.has(Reason::Repair));
     assert_eq!(
-        (ledger.cut_before, ledger.reach),
+        (timeline.cut(Query::Current).before, timeline.reach()),
         (Some(Timestamp(7)), Some(Timestamp(40)))
     );
-    assert!(ledger.is_complete && ledger.backfills[0].is_detached);
+    assert!(timeline.is_complete() && timeline.backfills()[0].is_detached);
 }
 
 #[test]
 fn a_restored_backfill_neither_runs_nor_is_forced() {
-    let in_file = read(&sample("v2")).unwrap().records.remove(0).ledger;
-    assert!(in_file.backfills[0].is_running() && in_file.backfills[0].force);
-    let mut expected = in_file.backfills;
+    let in_file = read(&sample("v2")).unwrap().records.remove(0).timeline;
+    assert!(in_file.backfills()[0].is_running() && in_file.backfills()[0].force);
+    let mut expected = in_file.backfills().to_vec();
     expected[0].state = BackfillState::Interrupted;
     expected.iter_mut().for_each(|one| one.force = false);
     let entries = restored_in(CLUSTER, &sample("v2"));
-    assert_eq!(entries[0].progress.ledger.backfills, expected);
+    assert_eq!(entries[0].progress.timeline.backfills(), expected);
 }
 
 #[test]

@@ -164,8 +164,8 @@ async fn a_backfill_goes_on_where_it_was() {
         let old = json!({"from": from, "to": to, "total": total, "done": done, "running": running});
         let steering = json!({"after": [], "backfill": old});
         let sql = format!("UPDATE definitions SET steering = '{steering}' WHERE id = 'adopted'");
-        let mut ledger = migrated(&sql).await.entries.remove(0).progress.ledger;
-        let new = ledger.backfills.remove(0);
+        let timeline = migrated(&sql).await.entries.remove(0).progress.timeline;
+        let new = timeline.backfills()[0].clone();
         assert_eq!(
             (new.range(), new.total, new.force),
             (Timestamp(from)..Timestamp(to), total, false)
@@ -191,7 +191,7 @@ async fn the_history_tells_which_periods_have_rows() {
         "INSERT INTO histories VALUES ('adopted', '{runs}')"
     ))
     .await;
-    let periods = contents.entries[0].progress.ledger.periods.iter();
+    let periods = contents.entries[0].progress.timeline.states().iter();
     assert_eq!(
         Vec::from_iter(periods.map(|(range, state)| (range.start.0, range.end.0, state))),
         [

@@ -106,9 +106,9 @@ impl Shim {
         wait_until("the flush to be recorded", || {
             let (_, stored) = read_offline(&self.process.data_dir()).unwrap().unwrap();
             stored.entries.iter().all(|entry| {
-                let Progress { next, ledger, .. } = &entry.progress;
+                let Progress { next, timeline, .. } = &entry.progress;
                 next.0 == self.cq(&entry.definition.id).next_index
-                    && ledger.ranges(PeriodState::Written).next().is_none()
+                    && timeline.ranges(PeriodState::Written).next().is_none()
             })
         });
     }

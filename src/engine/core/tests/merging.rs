@@ -41,7 +41,7 @@ fn catching_up_merges_the_windows_that_are_due_and_no_other() {
     let calls = bench.run("cq");
     assert_tile(&calls, range("2024-01-15", "2024-01-20"));
     assert_eq!(calls.len(), 3);
-    assert_eq!(bench.core.journal.totals.runs, 120);
+    assert_eq!(bench.core.catalog.journal.totals.runs, 120);
 }
 
 #[test]

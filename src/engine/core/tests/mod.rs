@@ -6,10 +6,12 @@ mod policies;
 mod replacing;
 mod rows;
 
+use tokio::sync::oneshot;
+
 use super::*;
-use crate::calendar::Zone;
-use crate::cq::{Definition, History, Token, Ttl};
-use crate::engine::{BackfillEvent, CqStatus, NewCq, Watch};
+use crate::calendar::{Timestamp, Zone};
+use crate::cq::{Definition, History, LogEntry, Token, Ttl};
+use crate::engine::{BackfillEvent, CqStatus, NewCq, Refusal, Reply, Watch};
 use crate::iotdb::{Node, Readable, User};
 
 const COPY: &str = "SELECT s INTO root.b.d(s) FROM root.a.d";
@@ -25,6 +27,7 @@ struct Bench {
     /// How many CQs each progress write had.
     commits: Vec<usize>,
     histories: Vec<(String, History)>,
+    log: Vec<LogEntry>,
     flushes: usize,
     flush_result: Result<(), String>,
 }
@@ -64,6 +67,7 @@ impl Bench {
             flying: Vec::new(),
             commits: Vec::new(),
             histories: Vec::new(),
+            log: Vec::new(),
             flushes: 0,
             flush_result: Ok(()),
         };
@@ -130,8 +134,14 @@ impl Bench {
     fn perform(&mut self, action: Action) -> Option<Event> {
         match action {
             Action::Send(ticket, node, request) => self.flying.push((ticket, node, request)),
-            Action::Abandon(ticket) => self.flying.retain(|call| call.0 != ticket),
-            Action::Check(..) | Action::AbandonCheck(_) => panic!("it has no login"),
+            Action::Abandon(id) => self.flying.retain(|call| WorkId::Run(call.0) != id),
+            Action::Do(id, errand) => {
+                let Errand::Amend(amendment) = *errand else {
+                    panic!("it has no login");
+                };
+                self.log.extend(amendment.entry);
+                return Some(Event::Done(id, Box::new(Ok(Found::Amended))));
+            }
             Action::Survey(_) => return Some(Event::Surveyed(Ok(self.survey.clone()))),
             Action::Flush(_) => {
                 self.flushes += 1;
@@ -196,7 +206,7 @@ impl Bench {
     }
 
     fn status(&self, id: &str) -> CqStatus {
-        self.core.history(id, self.now).unwrap().cq
+        self.core.reports().history(id, self.now).unwrap().cq
     }
 
     fn watch(&mut self, watch: &Watch) -> BackfillEvent {

@@ -106,7 +106,7 @@ fn many_cqs_share_the_room_for_histories() {
     bench.create("old", "EVERY 1h", &unmerged).unwrap();
     bench.set_clock("2024-02-01");
     while !bench.answer_all(&Outcome::Succeeded).is_empty() {}
-    let kept = |bench: &Bench| bench.core.job("old").unwrap().history.0.len();
+    let kept = |bench: &Bench| bench.core.catalog.job("old").unwrap().history.0.len();
     assert_eq!(kept(&bench), 100);
     bench.add_monthly(4_999);
     assert_eq!(kept(&bench), 10);

@@ -147,7 +147,7 @@ fn thirty_day_rows_are_left_alone_until_a_backfill_is_forced() {
     };
     let taking_over = IfExists::TakeOver(Some(Box::new(stock)));
     bench.send("EVERY 1mo", SUM, taking_over).unwrap();
-    let token = bench.core.job("cq").unwrap().token;
+    let token = bench.core.catalog.job("cq").unwrap().token;
     let start = Request::Move("cq".to_owned(), token, crate::cq::State::Active);
     bench.submit(start).unwrap();
     bench.assert_runs(&["2023-12-19", "2024-01"]);

@@ -1,0 +1,317 @@
+//! What a timeline holds. The stores keep it as JSON, so its keys are a file format.
+
+use serde::{Deserialize, Serialize};
+
+use super::reasons::{Reason, Reasons};
+use crate::calendar::Timestamp;
+use crate::cq::{
+    ALL_TIME, BACKFILLS_MAX, Backfill, Cause, Origin, Ranges, TimeRange, is_default, overlap,
+};
+
+/// The most CQs that a timeline names as the writers of its source, or as stopped ones.
+pub const WRITERS_MAX: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PeriodState {
+    /// A DataNode has taken its rows, and could still lose them in a crash.
+    Written,
+    /// Its rows have been flushed.
+    Done,
+    /// A backfill gave up on it.
+    Failed,
+    /// Its rows differ from what its query gives.
+    Wrong,
+    /// The same, and a revision has logged that change without making it.
+    Held,
+    /// A TTL removed points that it needed.
+    Expired,
+    Skipped,
+    /// Its row holds only a part, because a CQ that it reads has not run the rest.
+    Partial,
+    /// DISCARD skipped it in a fixed CQ, which is ordinary on stock IoTDB.
+    Discarded,
+    /// Its row is missing or not what its query gives, and somebody has accepted that.
+    Acknowledged,
+}
+
+impl PeriodState {
+    pub fn has_rows(self) -> bool {
+        matches!(self, Self::Written | Self::Done)
+    }
+
+    /// Whether it lacks a right row, and nobody has accepted that.
+    pub fn is_gap(self) -> bool {
+        !self.has_rows() && !matches!(self, Self::Discarded | Self::Acknowledged)
+    }
+
+    /// Whether some row may be there, right or not.
+    pub fn has_run(self) -> bool {
+        !matches!(self, Self::Failed | Self::Skipped | Self::Discarded)
+    }
+}
+
+/// The query that is in force for a period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Query {
+    Current,
+    /// By its number.
+    Earlier(u32),
+    Unknown,
+}
+
+/// Why a stored row may be better than what the source gives now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    /// A DataNode may have crashed before the period's last points were on its disk.
+    LostPoints,
+    /// The catalog was restored from before the row.
+    Restored,
+}
+
+/// What TTLs have done to the source of one query.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cut {
+    /// The TTL when it was last looked at.
+    pub ttl_ms: Option<i64>,
+    /// A TTL that has since been raised may have removed the points before this.
+    pub before: Option<Timestamp>,
+}
+
+/// On whose behalf some periods are owed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Asked {
+    pub periods: TimeRange,
+    pub cause: Cause,
+    pub origin: Origin,
+}
+
+/// A CQ that this one read from, and that was dropped, damaged or given another target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoppedWriter {
+    pub id: String,
+    /// The periods that it had yet to write, up to the end of time.
+    pub owed: Ranges<PeriodState>,
+    /// What a CQ of that id must write to take its place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub targets: Vec<String>,
+}
+
+/// The source matches nothing, or the result doesn't fit the targets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SchemaFault {
+    pub cause: String,
+    /// A run that has points to write fails while it lasts.
+    pub fails_runs: bool,
+    /// Neither the source nor the targets exist, whatever has run.
+    pub has_no_rows: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeline {
+    /// Says nothing of the time before the CQ's creation, unless that was backfilled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) periods: Ranges<PeriodState>,
+    /// Apart from `periods`, since a period keeps its state until it has run again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) to_do: Ranges<Reasons>,
+    /// The rows before this are written by revisions only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) final_until: Option<Timestamp>,
+    /// The number of each period's query, or `None` if that isn't known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) by_earlier_query: Ranges<Option<u32>>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) backfills: Vec<Backfill>,
+    #[serde(rename = "dropped", skip_serializing_if = "is_default")]
+    pub(super) stopped: Vec<StoppedWriter>,
+    /// Those of [`Cut`], for the current query.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) source_ttl_ms: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) cut_before: Option<Timestamp>,
+    /// How far a call has taken sliding buckets, where that is beyond the live runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) reach: Option<Timestamp>,
+    /// It has been kept since CREATE, so a period that it leaves out has never run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) is_complete: bool,
+    /// Format 2 has periods that may have extra rows. [`super::Fact::Loaded`] makes them owed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) to_sweep: Ranges<()>,
+    /// Boxed, since most CQs have none of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) context: Option<Box<Context>>,
+}
+
+/// What bears on the periods from outside the CQ.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Context {
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubts: Ranges<Doubt>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub asked: Vec<Asked>,
+    /// By the number of an earlier query.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cuts: Vec<(u32, Cut)>,
+    /// The CQs that write its source, since a damaged one can't say so itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writers: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fault: Option<SchemaFault>,
+}
+
+impl Timeline {
+    /// Of a CQ that has just been created.
+    pub fn complete() -> Self {
+        Self {
+            is_complete: true,
+            ..Self::default()
+        }
+    }
+
+    /// Whether a period that it leaves out has never run.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    pub fn states(&self) -> &Ranges<PeriodState> {
+        &self.periods
+    }
+
+    /// The periods in one state.
+    pub fn ranges(&self, state: PeriodState) -> impl Iterator<Item = TimeRange> {
+        (self.periods.iter()).filter_map(move |(range, found)| (found == state).then_some(range))
+    }
+
+    pub fn gaps(&self) -> impl Iterator<Item = (TimeRange, PeriodState)> {
+        self.periods.iter().filter(|(_, state)| state.is_gap())
+    }
+
+    /// The end of the last period that has rows.
+    pub fn written_until(&self) -> Option<Timestamp> {
+        let has_rows = |state: PeriodState| {
+            state.has_rows() || matches!(state, PeriodState::Wrong | PeriodState::Held)
+        };
+        let last = self.periods.iter().rfind(|(_, state)| has_rows(*state));
+        last.map(|(range, _)| range.end)
+    }
+
+    pub fn final_until(&self) -> Timestamp {
+        self.final_until.unwrap_or(ALL_TIME.start)
+    }
+
+    /// The periods that are to run again, apart from those of backfills.
+    pub fn owed(&self) -> &Ranges<Reasons> {
+        &self.to_do
+    }
+
+    /// The same without those that only a late call could spoil.
+    pub fn out_of_date(&self) -> impl Iterator<Item = TimeRange> {
+        let owed = self.to_do.iter();
+        owed.filter_map(|(range, why)| (!why.is_only(Reason::LateCall)).then_some(range))
+    }
+
+    /// The start of the first period that has run or is owed.
+    pub fn start(&self) -> Option<Timestamp> {
+        let hulls = self.periods.hull().into_iter().chain(self.to_do.hull());
+        hulls.map(|hull| hull.start).min()
+    }
+
+    pub fn backfills(&self) -> &[Backfill] {
+        &self.backfills
+    }
+
+    pub fn running_backfills(&self) -> impl Iterator<Item = &Backfill> + Clone {
+        self.backfills.iter().filter(|one| one.is_running())
+    }
+
+    pub fn backfill(&self, range: &TimeRange) -> Option<&Backfill> {
+        self.backfills.iter().find(|one| one.range() == *range)
+    }
+
+    /// The query of the period at `time`, and the end of the periods that have it too.
+    pub fn query_at(&self, time: Timestamp) -> (Query, Timestamp) {
+        match self.by_earlier_query.within(&(time..ALL_TIME.end)).next() {
+            None => (Query::Current, ALL_TIME.end),
+            Some((later, _)) if later.start > time => (Query::Current, later.start),
+            Some((own, number)) => (number.map_or(Query::Unknown, Query::Earlier), own.end),
+        }
+    }
+
+    pub fn earlier_queries(&self) -> &Ranges<Option<u32>> {
+        &self.by_earlier_query
+    }
+
+    pub fn cut(&self, query: Query) -> Cut {
+        let mut earlier = self.context.iter().flat_map(|context| &context.cuts);
+        match query {
+            Query::Earlier(number) => {
+                (earlier.find(|(of, _)| *of == number)).map_or_else(Cut::default, |(_, cut)| *cut)
+            }
+            _ => Cut {
+                ttl_ms: self.source_ttl_ms,
+                before: self.cut_before,
+            },
+        }
+    }
+
+    pub fn is_doubted(&self, periods: &TimeRange) -> bool {
+        (self.context.iter()).any(|context| context.doubts.within(periods).next().is_some())
+    }
+
+    pub fn asked(&self) -> &[Asked] {
+        self.context.as_ref().map_or(&[], |context| &context.asked)
+    }
+
+    /// Who has last asked for any of these periods.
+    pub fn asked_for(&self, periods: &TimeRange) -> Option<&Asked> {
+        (self.asked().iter()).rfind(|one| overlap(&one.periods, periods).is_some())
+    }
+
+    /// The highest number of a revision that is still to run.
+    pub fn last_revision(&self) -> u64 {
+        let backfills = self.backfills.iter().flat_map(|one| &one.revision.origin);
+        let origins = backfills.chain(self.asked().iter().map(|one| &one.origin));
+        origins.map(|origin| origin.revision).max().unwrap_or(0)
+    }
+
+    pub fn writers(&self) -> &[String] {
+        self.context
+            .as_ref()
+            .map_or(&[], |context| &context.writers)
+    }
+
+    pub fn stopped_writers(&self) -> &[StoppedWriter] {
+        &self.stopped
+    }
+
+    pub fn fault(&self) -> Option<&SchemaFault> {
+        self.context.as_ref()?.fault.as_ref()
+    }
+
+    pub fn reach(&self) -> Option<Timestamp> {
+        self.reach
+    }
+
+    /// Whether one that was read from a file is such as [`Self::apply`] leaves.
+    pub fn is_sound(&self) -> bool {
+        let unfinished = self.backfills.iter().filter(|one| !one.is_finished());
+        self.periods.is_in_order()
+            && self.to_do.is_in_order()
+            && self.by_earlier_query.is_in_order()
+            && self.to_sweep.is_in_order()
+            && self.context.iter().all(|one| one.doubts.is_in_order())
+            && self.stopped.iter().all(|one| one.owed.is_in_order())
+            && unfinished.count() <= BACKFILLS_MAX
+    }
+}

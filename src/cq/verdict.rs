@@ -1,0 +1,80 @@
+//! What a revision does with one value that differs from what the query gives.
+
+/// All that bears on the value.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Case {
+    /// Whether there is a stored value to lose.
+    pub is_stored: bool,
+    /// Whether the computed value comes from one instant, and so can't be partial.
+    pub is_copy: bool,
+    /// A TTL has cut into the period, even if it was raised since.
+    pub is_cut: bool,
+    /// The series has rows from before its source's first point, and this period reaches there.
+    pub is_purged: bool,
+    /// The source may have lost points, the period's query isn't known, the catalog is older than
+    /// the row, or the same change has been made again and again.
+    pub is_in_doubt: bool,
+    pub is_forced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The stored value is the better one.
+    Keep,
+    /// Nobody can tell which is. The change is logged, and not made.
+    Hold,
+    Change,
+}
+
+impl Case {
+    pub fn verdict(self) -> Verdict {
+        let lacks_points = self.is_cut || self.is_purged;
+        if self.is_forced {
+            Verdict::Change
+        } else if lacks_points && (self.is_stored || !self.is_copy) {
+            Verdict::Keep
+        } else if self.is_in_doubt && self.is_stored {
+            Verdict::Hold
+        } else {
+            Verdict::Change
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_force_replaces_a_stored_value_from_a_source_that_is_not_whole() {
+        for bits in 0..64 {
+            let [
+                is_stored,
+                is_copy,
+                is_cut,
+                is_purged,
+                is_in_doubt,
+                is_forced,
+            ] = [1, 2, 4, 8, 16, 32].map(|bit| bits & bit != 0);
+            let case = Case {
+                is_stored,
+                is_copy,
+                is_cut,
+                is_purged,
+                is_in_doubt,
+                is_forced,
+            };
+            let is_whole = !(is_cut || is_purged || is_in_doubt);
+            let changes = case.verdict() == Verdict::Change;
+            if is_stored {
+                assert_eq!(changes, is_whole || is_forced, "{case:?}");
+            } else {
+                assert_eq!(
+                    changes,
+                    is_copy || is_forced || !(is_cut || is_purged),
+                    "{case:?}"
+                );
+            }
+        }
+    }
+}

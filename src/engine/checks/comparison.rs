@@ -1,0 +1,114 @@
+//! What a comparison is asked, and what it finds.
+
+use std::time::Duration;
+
+use crate::calendar::Timestamp;
+use crate::cq::{Check, Cq, Pattern, Ranges, TimeRange, Ttl, Value, Verdict};
+use crate::iotdb::Table;
+use crate::sql::Mapping;
+
+#[derive(Debug)]
+pub struct Compare {
+    /// With the query that is in force for these periods.
+    pub cq: Cq,
+    pub check: Check,
+    pub timeout: Duration,
+    pub owner: String,
+    /// A user who is going to see the values.
+    pub viewer: Option<String>,
+    /// Only for a revision, which needn't compare where there are no rows.
+    pub vacancy: Option<Vacancy>,
+    /// The right values are the old ones of this revision.
+    pub undoes: Option<u64>,
+    /// Nothing would be kept, so it needn't look for a purge.
+    pub ignores_purges: bool,
+}
+
+#[derive(Debug)]
+pub struct Vacancy {
+    /// The times that must be without rows.
+    pub times: TimeRange,
+    /// Whether a source without series is an error even so.
+    pub needs_source: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Comparison {
+    /// In the order of their names.
+    pub series: Vec<SeriesDifferences>,
+    /// How many values the largest result had.
+    pub cells: usize,
+    /// The rest is filled in only if there are differences, and after the rows were read.
+    pub ttls: Vec<Ttl>,
+    /// The DataNode's clock, by which it applies them.
+    pub clock: Option<Timestamp>,
+    pub stock_targets: Vec<Pattern>,
+    /// Why the login may not write these series.
+    pub no_writing: Option<String>,
+    /// Any series that the query reads.
+    pub source: Option<Pattern>,
+    /// For an undo, the queries that periods had before.
+    pub earlier_queries: Ranges<u32>,
+}
+
+#[derive(Debug)]
+pub struct SeriesDifferences {
+    pub name: Pattern,
+    /// That of the series, or of the result if it doesn't exist.
+    pub data_type: String,
+    pub exists: bool,
+    /// Its rows before this time have outlived some of their points.
+    pub purged_until: Option<Timestamp>,
+    /// By time.
+    pub differences: Vec<Difference>,
+}
+
+/// [`Value::Null`] stands for no row.
+#[derive(Clone, Debug)]
+pub struct Difference {
+    pub time: Timestamp,
+    pub stored: Value,
+    pub right: Value,
+    /// The row before it in its series is extra too, so one DELETE can take both.
+    pub follows_extra: bool,
+    pub verdict: Verdict,
+}
+
+impl Difference {
+    pub fn is_extra(&self) -> bool {
+        self.right == Value::Null
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.stored == Value::Null
+    }
+}
+
+impl Comparison {
+    pub fn differences(&self) -> impl Iterator<Item = &Difference> + Clone {
+        self.series.iter().flat_map(|one| &one.differences)
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&Pattern, &Difference) -> bool) {
+        self.series.retain_mut(|series| {
+            series.differences.retain(|one| is_kept(&series.name, one));
+            !series.differences.is_empty()
+        });
+    }
+}
+
+/// The place, the name and the type of each column that INTO writes.
+pub(super) fn written_columns<'a>(
+    table: &'a Table,
+    mapping: &Mapping<'_>,
+) -> Vec<(usize, &'a str, &'a str)> {
+    let columns = table
+        .columns
+        .iter()
+        .enumerate()
+        .skip(mapping.aligns_by_device().into());
+    let columns = columns.map(|(place, column)| (place, &*column.name, &*column.data_type));
+    columns
+        .filter(|(_, name, _)| *name != "__endTime")
+        .collect()
+}

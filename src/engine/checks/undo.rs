@@ -1,0 +1,123 @@
+//! Sets the old values of a revision beside the stored ones.
+
+use std::collections::BTreeMap;
+
+use super::comparison::{Compare, Comparison, Difference, SeriesDifferences};
+use super::stored::{Stored, series_of};
+use super::values::{is_same, is_same_when_rounded};
+use super::{CELLS_MAX, CheckError, Checker};
+use crate::calendar::Timestamp;
+use crate::cq::{Pattern, Value, Verdict};
+use crate::iotdb::ReadError;
+use crate::store::LogQuery;
+
+/// A value before a revision, and after it.
+type Logged = BTreeMap<Timestamp, (Value, Value)>;
+
+impl Checker {
+    pub(super) async fn compare_with_log(
+        &self,
+        compare: &Compare,
+        revision: u64,
+    ) -> Result<Comparison, CheckError> {
+        let (mut found, times) = (Comparison::default(), &compare.check.rows);
+        let (mut logged, mut after) = (BTreeMap::<Pattern, Logged>::new(), None);
+        loop {
+            let (cq, periods) = (Some(compare.cq.id().to_owned()), times.clone());
+            let page = self
+                .log
+                .read(LogQuery {
+                    cq,
+                    revision: Some(revision),
+                    periods,
+                    after,
+                })
+                .await;
+            let page = page.map_err(|error| CheckError::Unwritten(error.to_string()))?;
+            if let Some(damage) = page.damaged.into_iter().next() {
+                return Err(CheckError::Unwritten(damage));
+            }
+            for entry in page.entries {
+                entry
+                    .earlier_query
+                    .inspect(|number| found.earlier_queries.set(&entry.periods, *number));
+                for series in entry.series {
+                    let own = logged.entry(series_of(&series.series)?).or_default();
+                    let made = series
+                        .changes
+                        .into_iter()
+                        .filter(|one| !one.is_held && times.contains(&one.time));
+                    // A step that was repeated is in the log twice.
+                    for one in made {
+                        own.entry(one.time).or_insert((one.old, Value::Null)).1 = one.new;
+                    }
+                }
+            }
+            found.cells = logged.values().map(BTreeMap::len).sum();
+            after = page.next;
+            if found.cells > CELLS_MAX {
+                return Err(ReadError::TooLarge.into());
+            } else if after.is_none() {
+                break;
+            }
+        }
+        logged.retain(|_, values| !values.is_empty());
+        let mut stored = self
+            .stored(logged.keys().collect(), times, compare.timeout)
+            .await?;
+        found.cells = found
+            .cells
+            .max(stored.values().map(|one| one.points.len()).sum());
+        found.series = Vec::from_iter(logged.into_iter().filter_map(|(name, logged)| {
+            // A series that has been deleted since is not brought back.
+            let Stored { data_type, points } = stored.remove(&name)?;
+            let differences = differences(&points, logged);
+            let series = SeriesDifferences {
+                name,
+                data_type,
+                exists: true,
+                purged_until: None,
+                differences,
+            };
+            Some(series).filter(|one| !one.differences.is_empty())
+        }));
+        Ok(found)
+    }
+}
+
+fn differences(stored: &[(Timestamp, Value)], logged: Logged) -> Vec<Difference> {
+    let mut last_deleted = None;
+    let all = logged.into_iter().filter_map(|(time, (old, new))| {
+        let place = stored.binary_search_by_key(&time, |(time, _)| *time).ok();
+        let stored = place.map_or(Value::Null, |place| stored[place].1.clone());
+        if stored == old || is_same(&stored, &old, true) {
+            return None;
+        }
+        let is_as_left = stored == new
+            || is_same(&stored, &new, false)
+            || is_same_when_rounded(&stored, &new) && is_round(&stored);
+        let follows_extra =
+            last_deleted.is_some() && last_deleted == place.and_then(|at| at.checked_sub(1));
+        last_deleted = place.filter(|_| is_as_left && old == Value::Null);
+        let verdict = if is_as_left {
+            Verdict::Change
+        } else {
+            Verdict::Keep
+        };
+        Some(Difference {
+            time,
+            stored,
+            right: old,
+            follows_extra,
+            verdict,
+        })
+    });
+    all.collect()
+}
+
+/// Whether an encoding may have cut it to two decimals.
+fn is_round(value: &Value) -> bool {
+    value
+        .number()
+        .is_some_and(|number| ((number * 100.0).round() - number * 100.0).abs() < 1e-3)
+}

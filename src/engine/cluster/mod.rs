@@ -1,0 +1,8 @@
+//! What is known of the cluster: its DataNodes, its users and its TTLs.
+
+mod owners;
+mod state;
+mod ttls;
+
+pub use self::state::ClusterState;
+pub use self::ttls::ttls_of;

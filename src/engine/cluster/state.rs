@@ -1,0 +1,212 @@
+//! Keeps up with IoTDB's DataNodes, users, privileges and TTLs.
+//!
+//! A DataNode runs a query for whatever name it is given, and leaves out expired points silently.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::engine::catalog::Catalog;
+use crate::engine::clock::Now;
+use crate::engine::job::{Job, Standing};
+use crate::engine::key::JobKey;
+use crate::engine::{Refusal, Request};
+use crate::iotdb::{DataNodes, Node, Owner, Readable, Survey, User};
+
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+const BUSY_INTERVAL: Duration = Duration::from_millis(900);
+/// A call waits for a new survey if the last is older than this, but not for one that hangs.
+const AGE_MAX: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(1);
+/// No statement could be carried out, and followed by a CREATE, in so short a time.
+const SHARED_AGE_MAX: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct ClusterState {
+    /// How many DataNodes are Running, and how many are not.
+    running: usize,
+    not_running: usize,
+    restarts: Option<u64>,
+    /// The names and ids to ask about.
+    owners: BTreeSet<(String, Option<i64>)>,
+    /// While no ConfigNode answers, nothing can change, so the last one holds.
+    pub(super) known: Option<Survey>,
+    /// The owners that it asked about.
+    pub(super) covered: Vec<Owner>,
+    error: Option<String>,
+    /// When the last one that has ended began, or when it failed.
+    tried: Option<Duration>,
+    asking: Option<(Duration, Vec<Owner>)>,
+    /// One from before the clock stepped may be much older than it seems.
+    valid_from: Duration,
+}
+
+impl ClusterState {
+    /// Returns whether a DataNode may have restarted.
+    pub fn note_nodes(&mut self, nodes: &DataNodes) -> bool {
+        self.running = nodes
+            .nodes
+            .iter()
+            .filter(|node| Node::is_running(node))
+            .count();
+        self.not_running = nodes.nodes.len() - self.running;
+        (self.restarts.replace(nodes.restarts)).is_some_and(|known| known != nodes.restarts)
+    }
+
+    /// Why rows can't be compared for now. A cluster that lacks a node may lack its points.
+    pub fn why_not_whole(&self) -> Option<&str> {
+        match self.why_no_ttls() {
+            _ if self.running == 0 || self.not_running > 0 => Some("a DataNode is not Running"),
+            Ok(cause) => cause.map(String::as_str),
+            Err(_) => Some("IoTDB's TTLs are not known yet"),
+        }
+    }
+
+    pub fn include(&mut self, name: &str, id: Option<i64>) {
+        self.owners.insert((name.to_owned(), id));
+    }
+
+    pub fn expire(&mut self, now: Now) {
+        self.valid_from = now.uptime;
+    }
+
+    pub fn has_tried_since(&self, since: Duration) -> bool {
+        self.tried.is_some_and(|at| at >= since)
+    }
+
+    pub fn is_fresh(&self, now: Now) -> bool {
+        let hangs = (self.asking.as_ref()).is_some_and(|(at, _)| now.uptime >= *at + PATIENCE);
+        let since = now.uptime.saturating_sub(AGE_MAX).max(self.valid_from);
+        self.known.is_some() && (self.has_tried_since(since) || hangs)
+    }
+
+    /// Why no run can start.
+    pub fn outage(&self) -> Option<&str> {
+        let unknown = self.error.as_deref().filter(|_| self.known.is_none());
+        (self.running == 0)
+            .then_some("no DataNode is Running")
+            .or(unknown)
+    }
+
+    pub fn known(&self) -> Result<&Survey, Refusal> {
+        let unknown = || Refusal::Cluster(self.error.clone().unwrap_or_default());
+        self.known.as_ref().ok_or_else(unknown)
+    }
+
+    /// The uptime at which the survey that a request waits for must have begun.
+    pub fn survey_needed_since(
+        &mut self,
+        catalog: &Catalog,
+        request: &Request,
+        now: Now,
+    ) -> Duration {
+        match request {
+            Request::Create(new) => {
+                let user = self.user(&new.definition.user, None);
+                if user.is_some_and(|user| user.readable == Some(Readable::All)) {
+                    return now.uptime.saturating_sub(SHARED_AGE_MAX);
+                }
+                self.include(&new.definition.user, None);
+            }
+            Request::Insert(entries) => {
+                (entries.iter())
+                    .for_each(|one| self.include(&one.definition.user, one.steering.user_id));
+            }
+            Request::Resume(resume) => {
+                let job = catalog.job(&resume.id);
+                job.inspect(|job| self.include(&job.cq.definition().user, None));
+            }
+            _ => {}
+        }
+        // Not one that began at this very moment, but before the request.
+        now.uptime + Duration::from_nanos(1)
+    }
+
+    /// The owners to ask about, if a survey is to begin. `needed_since` is what requests wait for.
+    pub fn start_survey(
+        &mut self,
+        mut needed_since: impl Iterator<Item = Duration>,
+        (has_jobs, is_busy): (bool, bool),
+        now: Now,
+    ) -> Option<Vec<Owner>> {
+        let is_awaited = needed_since.any(|since| !self.has_tried_since(since));
+        let interval = if is_busy || self.known.is_none() {
+            BUSY_INTERVAL
+        } else {
+            IDLE_INTERVAL
+        };
+        let is_due =
+            (self.tried).is_none_or(|at| now.uptime >= at + interval || at < self.valid_from);
+        (self.asking.is_none() && (is_awaited || (is_due && has_jobs))).then(|| {
+            let owners = self.owners.iter().cloned();
+            let owners = Vec::from_iter(owners.map(|(name, id)| Owner { name, id }));
+            self.asking = Some((now.uptime + Duration::from_nanos(1), owners.clone()));
+            owners
+        })
+    }
+
+    /// Returns whether anything has changed.
+    pub fn surveyed(&mut self, result: Result<Survey, String>, now: Now) -> bool {
+        let Some((began, owners)) = self.asking.take() else {
+            return false;
+        };
+        let mut survey = match result {
+            Ok(survey) => survey,
+            Err(cause) => {
+                self.error = Some(format!("its users and TTLs can't be read: {cause}"));
+                self.tried = Some(now.uptime + Duration::from_nanos(1));
+                return false;
+            }
+        };
+        (self.error, self.tried) = (None, Some(began));
+        if survey.users.is_some() {
+            self.covered = owners;
+        } else {
+            survey.users = self.users().map(<[User]>::to_vec);
+        }
+        if self.known.as_ref() == Some(&survey) {
+            return false;
+        }
+        self.known = Some(survey);
+        let missing = self
+            .covered
+            .iter()
+            .filter(|one| self.user(&one.name, one.id).is_none());
+        for Owner { name, id } in Vec::from_iter(missing.cloned()) {
+            self.owners.remove(&(name, id));
+        }
+        true
+    }
+
+    /// Applies the last survey to a job.
+    pub fn assess(&mut self, catalog: &mut Catalog, key: JobKey, now: Now) -> Option<()> {
+        let job = catalog.jobs.get_mut(&key)?;
+        if self.follow_owner(job) {
+            catalog.unsaved_entries.insert(key);
+            catalog.to_review.insert(key);
+        }
+        let standing = Standing {
+            denial: self.denial(job),
+            ..self.judge_ttls(job)
+        };
+        if job.set_standing(standing) {
+            catalog.to_review.insert(key);
+        }
+        if matches!(self.why_no_ttls(), Ok(None)) && job.remember_ttls(now) {
+            catalog.unsaved.insert(key);
+        }
+        Some(())
+    }
+
+    /// Refuses a new CQ whose owner may not read its source, or whose rows a TTL would spoil.
+    pub fn vet(&self, job: &Job) -> Result<(), Refusal> {
+        self.known()?;
+        match (self.owner_of(job), &self.error) {
+            (None, Some(error)) => return Err(Refusal::Cluster(error.clone())),
+            (None, None) => {}
+            (Some(_), _) => self
+                .denial(job)
+                .map_or(Ok(()), |cause| Err(Refusal::Denied(cause)))?,
+        }
+        (job.standing().short_ttl.clone()).map_or(Ok(()), |cause| Err(Refusal::Invalid(cause)))
+    }
+}

@@ -1,0 +1,159 @@
+//! What a CQ's new rows mean for the CQs that read them.
+
+use std::collections::BTreeSet;
+
+use super::links::Dependencies;
+use crate::calendar::Timestamp;
+use crate::cq::{
+    Asked, Cause, Fact, Origin, PeriodState, Ranges, Reason, Reasons, RunKind, TimeRange, overlap,
+};
+use crate::engine::catalog::Catalog;
+use crate::engine::job::{Job, Wrote};
+use crate::engine::key::JobKey;
+
+/// Rows that have been written, or are about to be.
+pub struct Invalidation<'a> {
+    pub rows: &'a TimeRange,
+    /// A live run loads no history from before a reader's creation.
+    pub is_live: bool,
+    pub reasons: Reasons,
+    pub origin: Option<&'a Origin>,
+}
+
+impl Dependencies {
+    pub fn follow(&self, catalog: &mut Catalog, key: JobKey, wrote: &Wrote) {
+        self.note_partial(catalog, key, wrote);
+        let upstream = Reasons::from(Reason::Upstream);
+        let invalidation = Invalidation {
+            rows: &wrote.rows,
+            is_live: matches!(wrote.kind, RunKind::Scheduled | RunKind::Refresh),
+            reasons: if wrote.is_correction {
+                upstream.with(Reason::Correction)
+            } else {
+                upstream
+            },
+            origin: wrote.origin.as_ref(),
+        };
+        self.invalidate(catalog, key, &invalidation);
+    }
+
+    /// The readers' periods that hold these rows become owed.
+    pub fn invalidate(&self, catalog: &mut Catalog, key: JobKey, new: &Invalidation<'_>) {
+        for &reader in &self.links(key).dependants {
+            let Some(job) = catalog.get(reader) else {
+                continue;
+            };
+            let start = if new.is_live {
+                new.rows.start.max(job.known_from())
+            } else {
+                new.rows.start
+            };
+            let Some(periods) = job.finished_periods(&(start..new.rows.end)) else {
+                continue;
+            };
+            let mut stale = Ranges::default();
+            stale.set(&periods, ());
+            for (partial, ()) in self.partly_loaded(catalog, reader, &periods).iter() {
+                stale.clear(&partial);
+            }
+            if let Some(job) = catalog.get_mut(reader).filter(|_| !stale.is_empty()) {
+                (stale.iter()).for_each(|(periods, ())| job.mark(periods, new.reasons));
+                if let Some(origin) = new.origin.cloned() {
+                    job.apply(Fact::Asked(Asked {
+                        periods,
+                        cause: Cause::Upstream,
+                        origin,
+                    }));
+                }
+                catalog.changed(reader);
+            }
+        }
+    }
+
+    /// Those of `periods` that a CQ has never run, and that hold time which a CQ that it reads has
+    /// never run either. They would get a part of their figure, maybe over a whole one.
+    fn partly_loaded(&self, catalog: &Catalog, key: JobKey, periods: &TimeRange) -> Ranges<()> {
+        let (job, mut partial) = (&catalog.jobs[&key], Ranges::default());
+        let never_run = job.unknown_past(periods.start);
+        for (_, other) in self
+            .upstream(catalog, key)
+            .take_while(|_| !never_run.is_empty())
+        {
+            for holders in holding(job, other, &other.unknown_past(periods.start), periods) {
+                (never_run.within(&holders)).for_each(|(one, ())| partial.set(&one, ()));
+            }
+        }
+        partial
+    }
+
+    /// Whether a CQ has never run one of `periods` that may have rows to read.
+    pub fn has_left_out(&self, catalog: &Catalog, key: JobKey, periods: &TimeRange) -> bool {
+        let never_run = catalog.jobs[&key].unknown_past(periods.start);
+        let has_row = |other: &Job, times: &TimeRange| {
+            let before = Timestamp(times.start.0.saturating_sub(1))..times.start;
+            (other.cq.periods_holding(&before)).is_none_or(|last| last.end < times.end)
+        };
+        let is_read = |times: &TimeRange| {
+            self.upstream(catalog, key)
+                .any(|(_, other)| has_row(other, times))
+        };
+        !self.partly_loaded(catalog, key, periods).is_empty()
+            || (never_run.within(periods)).any(|(times, ())| is_read(&times))
+    }
+
+    /// A period holds only a part if a CQ that it reads has not run all of it.
+    fn note_partial(&self, catalog: &mut Catalog, key: JobKey, wrote: &Wrote) -> Option<()> {
+        let job = catalog.get(key)?;
+        // In the live runs of a fixed CQ that is ordinary, as on stock IoTDB.
+        let is_ordinary = !job.cq.definition().is_calendar() && wrote.kind != RunKind::Backfill;
+        if is_ordinary || wrote.is_forced || wrote.kind == RunKind::Refresh {
+            return None;
+        }
+        let partial = Vec::from_iter(self.upstream(catalog, key).flat_map(|(_, other)| {
+            let mut lacking = match other.timeline().is_complete() {
+                true => other.unknown_past(wrote.periods.start),
+                false => Ranges::default(),
+            };
+            (other.timeline().ranges(PeriodState::Discarded)).for_each(|one| lacking.set(&one, ()));
+            holding(job, other, &lacking, &wrote.periods)
+        }));
+        let job = catalog.get_mut(key)?;
+        for one in partial {
+            job.apply(Fact::Became(one.clone(), PeriodState::Partial));
+            for accepted in wrote
+                .acknowledged
+                .iter()
+                .filter_map(|old| overlap(old, &one))
+            {
+                job.apply(Fact::Became(accepted, PeriodState::Acknowledged));
+            }
+        }
+        Some(())
+    }
+
+    /// Makes final what has become so in these CQs, and then in their readers.
+    pub fn finalize(&self, catalog: &mut Catalog, mut keys: BTreeSet<JobKey>) {
+        while !keys.is_empty() {
+            for key in std::mem::take(&mut keys) {
+                let read = self
+                    .upstream(catalog, key)
+                    .map(|(_, other)| other.timeline().final_until());
+                let read_until = read.min();
+                if catalog
+                    .get_mut(key)
+                    .is_some_and(|job| job.finalize(read_until))
+                {
+                    catalog.unsaved.insert(key);
+                    keys.extend(&self.links(key).dependants);
+                }
+            }
+        }
+    }
+}
+
+/// Those of the `periods` of `job` that hold any of the `times` of `upstream`.
+fn holding(job: &Job, upstream: &Job, times: &Ranges<()>, periods: &TimeRange) -> Vec<TimeRange> {
+    let read = (times.iter()).filter(|(times, ())| upstream.cq.periods_holding(times).is_some());
+    read.filter_map(|(times, ())| overlap(&job.cq.periods_holding(&times)?, periods))
+        .collect()
+}

@@ -1,0 +1,141 @@
+//! What holds a CQ back, and what casts doubt on the rows that it has.
+
+use super::links::Dependencies;
+use crate::calendar::{Occurrence, Timestamp};
+use crate::cq::{Owed, Ranges, Rows, TimeRange, overlap};
+use crate::engine::catalog::Catalog;
+use crate::engine::clock::Now;
+use crate::engine::job::{Blocker, Hold, Job};
+use crate::engine::key::JobKey;
+use crate::engine::{Gap, Outdated};
+
+/// A status names no more ranges of one kind.
+const RANGES_MAX: usize = 128;
+
+/// What a CQ's rows owe to the rows that they were computed from.
+#[derive(Default)]
+pub struct Inherited {
+    pub outdated: Vec<Outdated>,
+    pub over_accepted_gaps: Ranges<()>,
+}
+
+impl Dependencies {
+    /// A CQ that has yet to write in the `times` that one would read.
+    pub fn blocker<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        key: JobKey,
+        times: &TimeRange,
+    ) -> Option<Blocker<'a>> {
+        let job = catalog.get(key)?;
+        let blocker = |id: &'a str, hold: Option<Hold>| Some(Blocker { id, hold: hold? });
+        let mut stopped = job.timeline().stopped_writers().iter();
+        let stopped = stopped.find(|one| one.owed.within(times).next().is_some());
+        let named = job.record.steering.after.iter().filter_map(|id| {
+            let hold_of = |one: &Job| hold(one, one.covered_until() < times.end, times);
+            blocker(id, catalog.job(id).map_or(Some(Hold::Stopped), hold_of))
+        });
+        let inferred = self.links(key).upstream.iter().filter_map(|other| {
+            let other = catalog.get(*other)?;
+            let is_behind = other
+                .pending()
+                .is_some_and(|window| window.end <= times.end);
+            blocker(other.id(), hold(other, is_behind, times))
+        });
+        let stopped = stopped.and_then(|one| blocker(&one.id, Some(Hold::Stopped)));
+        stopped.into_iter().chain(named).chain(inferred).next()
+    }
+
+    /// The CQ that holds back any of the work that one has now.
+    pub fn blocker_now<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        key: JobKey,
+        now: Now,
+    ) -> Option<Blocker<'a>> {
+        (catalog.get(key)?.wants_to_read(now)).find_map(|times| self.blocker(catalog, key, &times))
+    }
+
+    /// When a window is due, or the last that it needs of the CQs below it, which may have a delay.
+    pub fn can_run_at(&self, catalog: &Catalog, key: JobKey, window: &Occurrence) -> Timestamp {
+        let needed = self
+            .ancestors(catalog, key)
+            .into_iter()
+            .filter_map(|other| {
+                let schedule = other.cq.schedule();
+                schedule
+                    .occurrence(schedule.last_ending_by(window.end)?)
+                    .ok()
+            });
+        needed
+            .map(|one| one.execution)
+            .fold(window.execution, Timestamp::max)
+    }
+
+    /// A period is no better than the periods that it has read, all the way down.
+    pub fn inherited(&self, catalog: &Catalog, key: JobKey, now: Now) -> Inherited {
+        let mut found = Inherited::default();
+        let Some(job) = catalog.get(key) else {
+            return found;
+        };
+        let with_rows = |times: &TimeRange| {
+            let periods = job.finished_periods(times)?;
+            let states = job.timeline().states().within(&periods);
+            let with_rows = states
+                .filter(|(_, state)| state.has_rows())
+                .map(|(one, _)| one);
+            with_rows.reduce(|first, last| first.start..last.end)
+        };
+        for other in self.ancestors(catalog, key) {
+            for (times, trust) in other.timeline().trusts().iter() {
+                let is_stuck = trust.owed.is_some_and(|owed| owed >= Owed::Rerun)
+                    && !other.is_catching_up(now);
+                let is_outdated = trust.needs_operator() || is_stuck;
+                match (is_outdated || trust.rows == Rows::Accepted)
+                    .then(|| with_rows(&times))
+                    .flatten()
+                {
+                    Some(TimeRange { start, end }) if is_outdated => {
+                        found.outdated.push(Outdated {
+                            start,
+                            end,
+                            cq: other.id().to_owned(),
+                        });
+                    }
+                    Some(periods) => found.over_accepted_gaps.set(&periods, ()),
+                    None => {}
+                }
+            }
+            found.outdated.truncate(RANGES_MAX);
+            found
+                .over_accepted_gaps
+                .join_closest(RANGES_MAX, |(), ()| ());
+        }
+        found
+    }
+}
+
+/// Why `upstream` has yet to write in `times`. `is_behind` says so for its live runs.
+fn hold(upstream: &Job, is_behind: bool, times: &TimeRange) -> Option<Hold> {
+    let (timeline, runs) = (upstream.timeline(), upstream.record.state.runs());
+    // As with a live window, nobody waits for one that ends later.
+    let has_ended = |(periods, _): (TimeRange, Owed)| {
+        let first = upstream.cq.again(&periods, upstream.covered_until());
+        overlap(&periods, times).is_some() && first.is_some_and(|work| work.window.end <= times.end)
+    };
+    let trust = timeline.trust(times);
+    let is_awaited = match trust.owed {
+        Some(Owed::Stopped) => return Some(Hold::Stopped),
+        Some(Owed::Backfill) => return Some(Hold::Running),
+        Some(Owed::Rerun) => true,
+        Some(Owed::RerunWhenDue) => timeline.owing().any(has_ended),
+        None => false,
+    };
+    if is_behind || is_awaited {
+        return Some(if runs { Hold::Running } else { Hold::Stopped });
+    }
+    let gap = timeline
+        .gaps()
+        .find(|(periods, _)| overlap(periods, times).is_some());
+    gap.map(|(TimeRange { start, end }, state)| Hold::Gap(Gap { start, end, state }))
+}

@@ -1,0 +1,7 @@
+//! Makes rows outlive their DataNode, and the catalog its shim.
+
+mod flushes;
+mod writer;
+
+pub use self::flushes::Flushes;
+pub use self::writer::{AfterSaving, Waiting, Writer, Writing};

@@ -1,0 +1,321 @@
+//! Which of a job's steps may be a plain call, and which must be a revision.
+
+use std::time::Duration;
+
+use super::Job;
+use super::ending::{Ending, Progressed, Wrote};
+use super::lane::{Attempt, Phase, Task};
+use crate::calendar::Timestamp;
+use crate::cq::{
+    ALL_TIME, Backfill, BackfillState, Fact, PeriodState, Permit, Query, Ranges, Reason, RunKind,
+    Shape, Tally, TimeRange, Why,
+};
+use crate::engine::clock::Now;
+use crate::engine::key::Ticket;
+
+/// A DataNode is taken to have carried out or forgotten an INSERT or a DELETE after this long.
+pub const WRITE_LIMIT: Duration = Duration::from_secs(120);
+/// Somebody may import rows while a backfill waits.
+const VACANCY_AGE_MAX: Duration = Duration::from_secs(60);
+
+/// Times in which a task may go on with plain calls: they have no rows, or the run has been logged.
+pub struct Clearance {
+    task: Task,
+    times: TimeRange,
+    /// An uptime.
+    until: Duration,
+}
+
+pub(super) enum Passage {
+    /// With the time that its rows must stay before.
+    Run(Timestamp),
+    Revise(TimeRange),
+}
+
+/// A step that may meet final rows.
+#[derive(Clone, Debug)]
+pub struct Revise {
+    pub task: Task,
+    pub query: Query,
+    /// A revision takes as many of these as it can.
+    pub periods: TimeRange,
+    /// All that the task has left, from those on.
+    pub rest: TimeRange,
+    /// If these times have no rows, a plain call can go on.
+    pub first_rows: TimeRange,
+    /// No row is computed further than this.
+    pub until: Timestamp,
+    pub timeout: Duration,
+}
+
+pub enum RevisionEnd {
+    /// The targets have no rows from the step's first on, up to this time.
+    Vacant(Timestamp),
+    /// The values can't be compared, so the rest of the task is a plain run.
+    Blind,
+    /// It is to be tried again with fewer periods.
+    TooLarge,
+    /// A failure that doesn't count against a backfill.
+    Waits(String),
+    Failed(String),
+    /// A backfill gives up at once.
+    Hopeless(String),
+    Revised(Box<Revised>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Revised {
+    pub periods: TimeRange,
+    pub changed: Ranges<()>,
+    pub held: Ranges<()>,
+    /// Those that a TTL turned out to have cut into, and whose rows are out of date or missing.
+    pub expired: Ranges<()>,
+    /// After an undo, the queries that periods had before.
+    pub earlier_queries: Ranges<u32>,
+    pub tally: Tally,
+}
+
+impl Job {
+    pub fn backfill_of(&self, task: &Task) -> Option<&Backfill> {
+        match task {
+            Task::Backfill(range) => self.timeline().backfill(range),
+            _ => None,
+        }
+    }
+
+    pub fn undoes(&self, task: &Task) -> Option<u64> {
+        self.backfill_of(task)?.revision.undoes
+    }
+
+    /// How the next periods of `attempt`, from `start` on, may be written.
+    pub(super) fn passage(
+        &self,
+        attempt: &Attempt,
+        start: Timestamp,
+        rows: &TimeRange,
+        now: Now,
+    ) -> Passage {
+        let (task, work, cq) = (&attempt.task, &attempt.work, self.cq_for(attempt.query));
+        let why = match task {
+            // Every run overwrites its one row.
+            _ if *cq.shape() == Shape::Total => return Passage::Run(ALL_TIME.end),
+            Task::Refresh => return Passage::Run(ALL_TIME.end),
+            Task::Scheduled => Why::Live,
+            Task::Rerun(reasons, _) => Why::Owed(*reasons),
+            Task::Backfill(_) => Why::Backfill,
+        };
+        let (timeline, first) = (self.timeline(), start.min(rows.start));
+        let end = match timeline.permit(&(first..work.periods.end), why) {
+            Permit::Run if attempt.query != Query::Unknown => return Passage::Run(ALL_TIME.end),
+            Permit::Run => work.periods.end,
+            Permit::Revise(end) if self.undoes(task).is_some() => end,
+            Permit::Revise(end) => end.min(self.settled().end.max(timeline.final_until())),
+        };
+        if end <= first {
+            return Passage::Run(ALL_TIME.end);
+        }
+        let mut own = self
+            .clearances
+            .iter()
+            .filter(|one| one.task == *task && one.until > now.uptime);
+        let needed = self.first_rows(attempt, start, rows).end;
+        if let Some(one) = own.find(|one| one.times.start <= start && needed <= one.times.end) {
+            return Passage::Run(one.times.end);
+        }
+        // A call for the rest of such a window would write these rows too.
+        let end = if cq.has_separate_periods() {
+            end
+        } else {
+            work.settles.end
+        };
+        let (_, query_end) = self.query_at(start);
+        let query_end = if cq.has_separate_periods() {
+            query_end
+        } else {
+            ALL_TIME.end
+        };
+        Passage::Revise(start..end.min(work.settles.end).min(query_end))
+    }
+
+    /// The rows that a plain call writes at least.
+    fn first_rows(&self, attempt: &Attempt, start: Timestamp, rows: &TimeRange) -> TimeRange {
+        let cq = self.cq_for(attempt.query);
+        match cq.has_separate_periods() && !cq.has_sliding_buckets() {
+            true => rows.start..cq.period_of(rows.start).end.min(attempt.work.periods.end),
+            false => start.min(rows.start)..rows.end,
+        }
+    }
+
+    pub(super) fn revise(
+        &self,
+        attempt: &Attempt,
+        (periods, rows): (TimeRange, &TimeRange),
+        until: Timestamp,
+        timeout: Duration,
+    ) -> Revise {
+        let end = match &attempt.task {
+            Task::Backfill(range) => range.end,
+            Task::Rerun(_, end) => *end,
+            Task::Scheduled | Task::Refresh => self.timeline().final_until(),
+        };
+        Revise {
+            task: attempt.task.clone(),
+            query: attempt.query,
+            rest: periods.start..end.max(periods.end),
+            first_rows: self.first_rows(attempt, periods.start, rows),
+            periods,
+            until,
+            timeout,
+        }
+    }
+
+    /// A task has dealt with the periods before `time`, and a later one must look at them anew.
+    pub(super) fn use_clearance(&mut self, task: &Task, time: Timestamp, has_ended: bool) {
+        self.clearances.retain_mut(|one| {
+            if one.task == *task && *task != Task::Scheduled {
+                one.times.start = one.times.start.max(time);
+            }
+            one.task != *task || !has_ended
+        });
+    }
+
+    pub fn forget_clearances(&mut self) {
+        self.clearances = Vec::new();
+    }
+
+    /// From now on the revision may write, also after it is given up.
+    pub fn begin_writing(&mut self, ticket: Ticket, changed: &Ranges<()>, deadline: Duration) {
+        for lane in self.lanes.iter_mut().flatten() {
+            let flight = lane.attempt.as_mut().and_then(|one| one.flight.as_mut());
+            if let Some(flight) = flight.filter(|one| one.ticket == ticket) {
+                (flight.phase, flight.deadline) = (Phase::Amending, deadline);
+                flight.rows = changed.hull().unwrap_or(flight.rows.clone());
+            }
+        }
+        for (periods, ()) in changed.iter() {
+            self.apply(Fact::Owed(periods, Reason::Revision.into()));
+        }
+    }
+
+    pub fn end_revision(
+        &mut self,
+        ticket: Ticket,
+        end: RevisionEnd,
+        ending: Ending,
+        now: Now,
+    ) -> Option<Progressed> {
+        let (kind, mut attempt, flight) = self.land(ticket, &ending)?;
+        let (task, start) = (attempt.task.clone(), flight.periods.start);
+        let clearance = match end {
+            RevisionEnd::Revised(revised) => {
+                let span = revised.periods.end.0.saturating_sub(start.0);
+                self.pace.succeeded(span, ending.took);
+                let wrote = self.record_revision(&attempt, &revised);
+                let end = match revised.periods.end >= attempt.work.settles.end {
+                    true => attempt.work.periods.end,
+                    false => revised.periods.end,
+                };
+                attempt.node = Some(ending.node.1);
+                let ended = self.advance(kind, attempt, end, now);
+                if flight.may_be_undone && self.undoes(&task).is_none() {
+                    self.mark(revised.periods, Reason::LateCall);
+                }
+                return Some(Progressed {
+                    expired: None,
+                    ended,
+                    wrote,
+                });
+            }
+            RevisionEnd::Hopeless(cause) if let Task::Backfill(range) = &task => {
+                self.lanes[kind as usize] = None;
+                self.end_backfill(range, BackfillState::GaveUp(cause));
+                return Some(Progressed::default());
+            }
+            RevisionEnd::Waits(cause) => {
+                self.note_unanswered(kind, &flight);
+                self.back_off(attempt, cause, ending.jitter, now);
+                return Some(Progressed::default());
+            }
+            RevisionEnd::Failed(cause) | RevisionEnd::Hopeless(cause) => {
+                self.note_unanswered(kind, &flight);
+                return Some(self.fail(attempt, &flight, cause, ending, now));
+            }
+            RevisionEnd::TooLarge => None,
+            RevisionEnd::Vacant(end) => Some((end, now.uptime + VACANCY_AGE_MAX)),
+            RevisionEnd::Blind => Some((ALL_TIME.end, Duration::MAX)),
+        };
+        if let Some((end, until)) = clearance {
+            self.clearances.retain(|one| one.task.kind() != kind);
+            self.clearances.push(Clearance {
+                task,
+                times: start..end,
+                until,
+            });
+        }
+        self.lane_mut(kind).attempt = Some(attempt);
+        Some(Progressed::default())
+    }
+
+    fn record_revision(&mut self, attempt: &Attempt, revised: &Revised) -> Option<Wrote> {
+        let (task, periods) = (&attempt.task, &revised.periods);
+        if let Some(mut backfill) = self.backfill_of(task).cloned() {
+            backfill.revision.tally += revised.tally;
+            self.apply(Fact::Backfill(backfill));
+        }
+        if self.undoes(task).is_some() {
+            for (changed, ()) in revised.changed.iter() {
+                self.apply(Fact::Undone(changed.clone(), None));
+                for (periods, number) in revised.earlier_queries.within(&changed) {
+                    self.apply(Fact::Undone(periods, Some(number)));
+                }
+            }
+            return None;
+        }
+        // The readers know of the changes already, but not of periods that count only now.
+        let mut new = Ranges::default();
+        new.set(periods, ());
+        let known = self.timeline().states().within(periods);
+        known
+            .filter(|(_, state)| state.has_rows())
+            .for_each(|(one, _)| new.clear(&one));
+        let rows = new.hull().unwrap_or(periods.start..periods.start);
+        let wrote = self.wrote(task, periods.clone(), rows);
+
+        let mut rest = Ranges::default();
+        rest.set(periods, ());
+        revised.held.iter().for_each(|(held, ())| rest.clear(&held));
+        for (periods, ()) in rest.iter() {
+            self.apply(Fact::Revised(periods, attempt.query));
+        }
+        for (periods, ()) in revised.held.iter() {
+            self.apply(Fact::Held(periods));
+        }
+        for (periods, ()) in revised.expired.iter() {
+            self.apply(Fact::Became(periods, PeriodState::Expired));
+        }
+        if self.is_forced(task) {
+            self.apply(Fact::Vouched(periods.clone()));
+        }
+        self.overtake_refresh();
+        Some(wrote)
+    }
+
+    /// Whether this lane's step is a revision.
+    pub fn is_revising(&self, kind: RunKind) -> bool {
+        self.flight(kind)
+            .is_some_and(|flight| flight.phase != Phase::Calling)
+    }
+}
+
+impl Revised {
+    pub fn unchanged(periods: TimeRange) -> Self {
+        Self {
+            periods,
+            changed: Ranges::default(),
+            held: Ranges::default(),
+            expired: Ranges::default(),
+            earlier_queries: Ranges::default(),
+            tally: Tally::default(),
+        }
+    }
+}

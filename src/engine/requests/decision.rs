@@ -1,0 +1,77 @@
+//! What deciding a request needs, and what it gives.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::cq::{State, TimeRange};
+use crate::engine::catalog::Catalog;
+use crate::engine::cluster::ClusterState;
+use crate::engine::dependencies::Dependencies;
+use crate::engine::durability::Flushes;
+use crate::engine::job::{Change, Job};
+use crate::engine::key::JobKey;
+use crate::engine::reports::Reports;
+use crate::engine::revisions::{Checks, Revisions, Verification};
+use crate::engine::{Refusal, Reply};
+
+pub(super) const STEADY: &[State] = &[State::Active, State::Paused];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// Calls at a time on each DataNode; at least 1.
+    pub concurrency: usize,
+    pub min_timeout: Duration,
+    pub min_every: Duration,
+}
+
+/// Who watches which backfill of a CQ.
+pub type Watchers = BTreeMap<JobKey, Vec<(TimeRange, Uuid)>>;
+
+pub struct Requests<'a> {
+    pub settings: Settings,
+    pub catalog: &'a Catalog,
+    pub dependencies: &'a Dependencies,
+    pub cluster: &'a ClusterState,
+    pub checks: &'a Checks,
+    pub revisions: &'a mut Revisions,
+    pub flushes: &'a mut Flushes,
+    pub watchers: &'a mut Watchers,
+}
+
+pub enum Decision {
+    Reply(Reply),
+    /// Boxed from the start, or a large import would hold each job twice.
+    Insert(Vec<Box<Job>>),
+    /// Without a reply of its own, it is answered with the CQ's status.
+    Change(JobKey, Change, Option<Reply>),
+    /// With whether its readers are to wait for what it has not written.
+    Remove(String, bool),
+    Verify(Box<Verification>),
+}
+
+impl Requests<'_> {
+    pub(super) fn reports(&self) -> Reports<'_> {
+        Reports {
+            catalog: self.catalog,
+            dependencies: self.dependencies,
+            cluster: self.cluster,
+            checks: self.checks,
+        }
+    }
+}
+
+pub(super) fn reply(value: impl Into<Reply>) -> Decision {
+    Decision::Reply(value.into())
+}
+
+pub(super) fn require_state<'a>(
+    found: (JobKey, &'a Job),
+    allowed: &[State],
+) -> Result<(JobKey, &'a Job), Refusal> {
+    match found.1.record.state {
+        state if allowed.contains(&state) => Ok(found),
+        state => Err(Refusal::WrongState(found.1.id().to_owned(), state)),
+    }
+}

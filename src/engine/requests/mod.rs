@@ -1,0 +1,12 @@
+//! What each request comes to. Deciding one changes no CQ.
+
+mod backfill;
+mod create;
+mod decide;
+mod decision;
+mod options;
+mod replace;
+mod watch;
+
+pub use self::create::PendingCreates;
+pub use self::decision::{Decision, Requests, Settings, Watchers};

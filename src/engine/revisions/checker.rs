@@ -1,0 +1,476 @@
+//! The comparisons and examinations that only read: starts them, and enters what they find.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::agenda::Agenda;
+use super::judge::{Judge, Judged, cover, name_series, periods_of};
+use super::reviser::Revisions;
+use super::sizes::Sizes;
+use crate::calendar::Timestamp;
+use crate::cq::{
+    Asked, Cause, Check, Fact, Origin, Query, Ranges, Reason, Run, RunKind, RunResult, Shape,
+    TimeRange, Verdict, overlap,
+};
+use crate::engine::catalog::Catalog;
+use crate::engine::checks::{CheckError, Compare, Comparison, Difference, Errand, Found};
+use crate::engine::clock::Now;
+use crate::engine::cluster::ClusterState;
+use crate::engine::dependencies::Dependencies;
+use crate::engine::durability::Writer;
+use crate::engine::job::{Job, Segment};
+use crate::engine::key::JobKey;
+use crate::engine::{Caller, Refusal, Verified, Verify};
+use crate::iotdb::ReadError;
+
+/// A comparison ends with the row time at which it has found so many differences.
+const DIFFERENCES_MAX: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CheckId(u64);
+
+/// The parts of the engine that a finding concerns.
+pub struct Context<'a> {
+    pub catalog: &'a mut Catalog,
+    pub dependencies: &'a Dependencies,
+    pub cluster: &'a ClusterState,
+    pub revisions: &'a mut Revisions,
+    pub writer: &'a mut Writer,
+}
+
+/// One step of a `verify`.
+pub struct Verification {
+    pub(super) key: JobKey,
+    pub(super) compare: Compare,
+    pub(super) scope: Scope,
+    pub(super) request: Verify,
+    pub(super) reply: Verified,
+}
+
+pub(super) enum Purpose {
+    /// With the reply so far.
+    Verify(Caller, Box<(Verify, Verified)>),
+    Recheck,
+    Examine,
+}
+
+/// A comparison's part of the timeline.
+#[derive(Clone, Debug)]
+pub(super) struct Scope {
+    pub check: Check,
+    pub query: Query,
+    ran_from: Timestamp,
+    /// The periods that no run has written since the comparison began.
+    untouched: Ranges<()>,
+}
+
+pub(super) struct Checking {
+    key: JobKey,
+    pub purpose: Purpose,
+    scope: Option<Scope>,
+    began: Duration,
+}
+
+/// A comparison, with a verdict for each difference.
+pub(super) struct Findings {
+    pub scope: Scope,
+    pub found: Comparison,
+    pub judged: Judged,
+    /// A difference is left out, because a run wrote its period during the comparison.
+    pub was_overtaken: bool,
+}
+
+#[derive(Default)]
+pub struct Checks {
+    pub has_login: bool,
+    min_timeout: Duration,
+    /// Why no statement ran at the last try.
+    login_error: Option<String>,
+    /// Why the login can't check a CQ.
+    errors: BTreeMap<JobKey, String>,
+    last_id: CheckId,
+    pub(super) under_way: BTreeMap<CheckId, Checking>,
+    sizes: Sizes,
+    pub(super) rechecks: Agenda,
+    /// The number of each recheck's pass, and how far that has come.
+    pub(super) passes: BTreeMap<JobKey, (usize, Option<Timestamp>)>,
+    pub(super) examinations: Agenda,
+    /// The errands since the last poll. One without work was given up.
+    pub errands: Vec<(CheckId, Option<Errand>)>,
+}
+
+impl Checks {
+    pub fn new(has_login: bool, min_timeout: Duration) -> Self {
+        Self {
+            has_login,
+            min_timeout,
+            ..Self::default()
+        }
+    }
+
+    pub fn login_error(&self) -> Option<&String> {
+        self.login_error.as_ref()
+    }
+
+    /// Why a CQ's rows can't be checked, if the cause is its own or it has `recheck`.
+    pub fn error(&self, key: JobKey, job: &Job) -> Option<String> {
+        let rechecks = job.record.steering.recheck.is_some();
+        match self.has_login {
+            true => (self.login_error.as_ref().filter(|_| rechecks))
+                .or(self.errors.get(&key))
+                .cloned(),
+            false => rechecks.then(|| Refusal::NoLogin.to_string()),
+        }
+    }
+
+    pub fn note_write(&mut self, key: JobKey, rows: &TimeRange) {
+        let own = self.under_way.values_mut().filter(|one| one.key == key);
+        own.filter_map(|one| one.scope.as_mut())
+            .for_each(|scope| scope.untouched.clear(rows));
+    }
+
+    /// With `is_busy`, runs are waiting.
+    pub fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        (may_start, is_busy): (bool, bool),
+        now: Now,
+    ) {
+        let is_left = |one: &Checking| matches!(&one.purpose, Purpose::Verify(caller, _) if caller.is_closed());
+        self.give_up(context, is_left, "its caller has left", now);
+        if self.has_login && may_start && context.cluster.why_not_whole().is_none() {
+            self.start_examination(context.catalog, now);
+            if !is_busy && self.under_way.is_empty() {
+                self.start_recheck(context, now);
+            }
+        }
+    }
+
+    /// The comparison of the first periods of a segment, if any query gives rows there.
+    pub(super) fn comparison(
+        &self,
+        key: JobKey,
+        job: &Job,
+        segment: &Segment,
+    ) -> Option<(Compare, Scope)> {
+        let (query, span_ticks) = (segment.query.ok()?, self.sizes.span_ticks(key));
+        let cq = job.cq_for(query);
+        let check = cq.check(
+            &segment.periods,
+            span_ticks,
+            (segment.from, job.ran_until()),
+        )?;
+        let mut untouched = Ranges::default();
+        untouched.set(&check.periods, ());
+        let window_ms = job.pending().map_or(0, |one| one.timeout_ms);
+        let compare = Compare {
+            cq: cq.clone(),
+            check: check.clone(),
+            timeout: job.timeout(RunKind::Rerun, window_ms, self.min_timeout),
+            owner: job.cq.definition().user.clone(),
+            viewer: None,
+            vacancy: None,
+            undoes: None,
+            ignores_purges: false,
+        };
+        Some((
+            compare,
+            Scope {
+                check,
+                query,
+                ran_from: segment.from,
+                untouched,
+            },
+        ))
+    }
+
+    pub(super) fn start(
+        &mut self,
+        key: JobKey,
+        purpose: Purpose,
+        errand: Errand,
+        scope: Option<Scope>,
+        now: Now,
+    ) {
+        self.last_id.0 += 1;
+        self.under_way.insert(
+            self.last_id,
+            Checking {
+                key,
+                purpose,
+                scope,
+                began: now.uptime,
+            },
+        );
+        self.errands.push((self.last_id, Some(errand)));
+    }
+
+    fn give_up(
+        &mut self,
+        context: &mut Context<'_>,
+        is_unwanted: impl Fn(&Checking) -> bool,
+        cause: &str,
+        now: Now,
+    ) {
+        let unwanted = self.under_way.iter().filter(|(_, one)| is_unwanted(one));
+        for id in Vec::from_iter(unwanted.map(|(id, _)| *id)) {
+            self.errands.push((id, None));
+            self.end(
+                context,
+                id,
+                Err(ReadError::Unusable(cause.to_owned()).into()),
+                now,
+            );
+        }
+    }
+
+    /// Nothing that was found out about a CQ's old statement may be acted on.
+    pub fn stop(&mut self, context: &mut Context<'_>, key: JobKey, now: Now) {
+        self.give_up(
+            context,
+            |one| one.key == key,
+            "the CQ was dropped or replaced meanwhile",
+            now,
+        );
+        self.errors.remove(&key);
+        self.passes.remove(&key);
+        self.sizes.forget(key);
+    }
+
+    /// A DataNode is down, or may have restarted.
+    pub fn distrust(&mut self, context: &mut Context<'_>, now: Now) {
+        self.give_up(
+            context,
+            |one| one.scope.is_some(),
+            "a DataNode was down meanwhile",
+            now,
+        );
+    }
+
+    pub fn checked(
+        &mut self,
+        context: &mut Context<'_>,
+        id: CheckId,
+        result: Result<Found, CheckError>,
+        now: Now,
+    ) {
+        let error = match &result {
+            Err(CheckError::Read(ReadError::Unusable(cause))) => Some(cause.clone()),
+            Ok(_) | Err(CheckError::Read(_)) => None,
+            Err(_) => self.login_error.clone(),
+        };
+        match (&error, &self.login_error) {
+            (Some(cause), None) => warn!(
+                ?cause,
+                "can't read rows; live runs go on, and no row is verified or revised"
+            ),
+            (None, Some(_)) => info!("rows can be read again"),
+            _ => {}
+        }
+        self.login_error = error;
+        self.end(context, id, result, now);
+    }
+
+    fn end(
+        &mut self,
+        context: &mut Context<'_>,
+        id: CheckId,
+        result: Result<Found, CheckError>,
+        now: Now,
+    ) -> Option<()> {
+        let Checking {
+            key,
+            purpose,
+            scope,
+            began,
+        } = self.under_way.remove(&id)?;
+        let took = now.uptime.saturating_sub(began);
+        let (mut examination, outage) = (None, context.cluster.why_not_whole());
+        // `Ok(None)` is a comparison that was too large, and that is to be split.
+        let result = match (result, scope) {
+            (Err(error), Some(scope)) if self.sizes.split(key, &scope.check, &error) => Ok(None),
+            (Err(error), _) => Err(error),
+            (Ok(_), Some(_)) if let Some(cause) = outage => {
+                Err(ReadError::Unusable(cause.to_owned()).into())
+            }
+            (Ok(Found::Comparison(found)), Some(scope)) => {
+                self.sizes.succeeded(key, &scope.check, found.cells, took);
+                Ok(findings(context, key, scope, found, now))
+            }
+            (Ok(Found::Examination(found)), _) => {
+                examination = Some(found);
+                Ok(None)
+            }
+            (Ok(_), _) => Ok(None),
+        };
+        if !matches!(purpose, Purpose::Verify(..)) {
+            self.note_error(context.catalog, key, result.as_ref().err());
+        }
+        match purpose {
+            Purpose::Verify(caller, step) => {
+                super::verify::end(context, key, caller, *step, result, now)
+            }
+            Purpose::Recheck => {
+                self.rechecks.end(took, now.uptime);
+                self.end_recheck(context, key, result, now);
+            }
+            Purpose::Examine => {
+                self.examinations.end(took, now.uptime);
+                self.end_examination(context, key, result.map(|_| examination), now);
+            }
+        }
+        Some(())
+    }
+
+    fn note_error(&mut self, catalog: &Catalog, key: JobKey, failure: Option<&CheckError>) {
+        match (failure, catalog.get(key)) {
+            (Some(CheckError::Read(ReadError::Unusable(_))), _) => {}
+            (Some(failure), Some(job)) => {
+                let cause = failure.to_string();
+                if self.errors.insert(key, cause.clone()).as_ref() != Some(&cause) {
+                    warn!(cq = ?job.id(), ?cause, "can't check its rows");
+                }
+            }
+            _ => drop(self.errors.remove(&key)),
+        }
+    }
+}
+
+fn findings(
+    context: &Context<'_>,
+    key: JobKey,
+    mut scope: Scope,
+    mut found: Comparison,
+    now: Now,
+) -> Option<Findings> {
+    let (catalog, dependencies) = (&*context.catalog, context.dependencies);
+    let cq = catalog.get(key)?.cq_for(scope.query);
+    let judge = Judge {
+        catalog,
+        dependencies,
+        key,
+        query: scope.query,
+        is_forced: false,
+        is_endless: false,
+    };
+    let judged = judge.judge(&mut found, now);
+    let (periods, is_total) = (&mut scope.check.periods, *cq.shape() == Shape::Total);
+    let mut times = Vec::from_iter(
+        found
+            .differences()
+            .filter(|one| one.verdict != Verdict::Keep)
+            .map(|one| one.time),
+    );
+    if times.len() > DIFFERENCES_MAX && !is_total {
+        let last = *times.select_nth_unstable(DIFFERENCES_MAX).1;
+        periods.end = cq.period_of(last).end.min(periods.end);
+    }
+    let period = |one: &Difference| if is_total { periods.start } else { one.time };
+    found.retain(|_, one| (judged.intact_from..periods.end).contains(&period(one)));
+    let was_overtaken = found
+        .differences()
+        .any(|one| !scope.untouched.contains(period(one)));
+    found.retain(|_, one| scope.untouched.contains(period(one)));
+    Some(Findings {
+        scope,
+        found,
+        judged,
+        was_overtaken,
+    })
+}
+
+impl Findings {
+    pub fn is_finding(one: &Difference) -> bool {
+        one.verdict != Verdict::Keep
+    }
+
+    /// Tells the timeline which periods are right and which are wrong. With `repair`, the wrong
+    /// ones become owed.
+    pub fn enter(
+        &self,
+        catalog: &mut Catalog,
+        key: JobKey,
+        repair: Option<(Cause, Origin)>,
+        now: Now,
+    ) -> Option<()> {
+        let (job, checked) = (catalog.get_mut(key)?, &self.scope.check.periods);
+        let (cq, before) = (job.cq_for(self.scope.query), job.timeline().clone());
+        let is_total = *cq.shape() == Shape::Total;
+        let wrong = match is_total {
+            true => cover(&Vec::from_iter(
+                self.found.differences().next().map(|_| checked.clone()),
+            )),
+            false => cover(&periods_of(cq, &self.found, Self::is_finding)),
+        };
+        let intact = self.judged.intact_from.max(checked.start)..checked.end;
+        let mut right = Ranges::default();
+        (self.scope.untouched.within(&intact)).for_each(|(periods, ())| right.set(&periods, ()));
+        wrong.iter().for_each(|(periods, ())| right.clear(&periods));
+        right
+            .iter()
+            .for_each(|(periods, ())| job.apply(Fact::Confirmed(periods)));
+        let mut runs = Vec::new();
+        for (periods, ()) in wrong.iter() {
+            // Those that are owed will be right soon.
+            let mut at_rest = Ranges::default();
+            at_rest.set(&periods, ());
+            job.timeline()
+                .owing()
+                .for_each(|(owed, _)| at_rest.clear(&owed));
+            at_rest
+                .iter()
+                .for_each(|(periods, ())| job.apply(Fact::Refuted(periods)));
+            let Some((cause, origin)) = repair.clone() else {
+                continue;
+            };
+            let finder = if cause == Cause::Recheck {
+                "recheck"
+            } else {
+                "verify"
+            };
+            let note = self.describe(finder, |one| is_total || periods.contains(&one.time));
+            info!(cq = ?job.id(), periods = %job.describe(&periods), ?note, "out of date, and to run again");
+            let run = Run::without_call(RunKind::Rerun, RunResult::Outdated, &periods, now.wall);
+            runs.push(Run {
+                note: Some(note.into()),
+                ..run
+            });
+            let periods = overlap(&periods, &(self.scope.ran_from..job.settled().end))?;
+            job.mark(periods.clone(), Reason::Repair);
+            job.apply(Fact::Asked(Asked {
+                periods,
+                cause,
+                origin,
+            }));
+        }
+        if *job.timeline() != before {
+            catalog.changed(key);
+        }
+        runs.into_iter().for_each(|run| catalog.record(key, run));
+        Some(())
+    }
+
+    fn describe(&self, finder: &str, is_inside: impl Fn(&Difference) -> bool) -> String {
+        let is_meant = |one: &Difference| Self::is_finding(one) && is_inside(one);
+        let count = |is_it: fn(&Difference) -> bool| {
+            self.found
+                .differences()
+                .filter(|one| is_meant(one) && is_it(one))
+                .count()
+        };
+        let counts = [
+            (count(|one| !one.is_missing() && !one.is_extra()), "wrong"),
+            (count(Difference::is_missing), "missing"),
+            (count(Difference::is_extra), "extra"),
+        ];
+        let counts = counts.iter().filter(|(count, _)| *count > 0);
+        let counts =
+            Vec::from_iter(counts.map(|(count, kind)| format!("{count} {kind}"))).join(", ");
+        format!(
+            "{finder} found {counts} row(s) in {}",
+            name_series(&self.found, is_meant)
+        )
+    }
+}

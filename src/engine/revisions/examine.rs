@@ -1,0 +1,122 @@
+//! Keeps asking whether each CQ has a source, and targets that its result fits.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::agenda::{SOON, URGENT};
+use super::checker::{Checks, Context, Purpose};
+use crate::cq::{Fact, Pattern, SchemaFault};
+use crate::engine::catalog::Catalog;
+use crate::engine::checks::{CheckError, Errand, Examination};
+use crate::engine::clock::Now;
+use crate::engine::job::{Job, Progressed};
+use crate::engine::key::JobKey;
+use crate::iotdb::ReadError;
+
+const INTERVAL: Duration = Duration::from_secs(60);
+/// For a CQ that has a fault, or that could not be examined.
+const SHORT_INTERVAL: Duration = Duration::from_secs(5);
+
+impl Checks {
+    fn examine_at(&mut self, key: JobKey, at: Duration) {
+        if self.has_login {
+            self.examinations.want(key, at);
+        }
+    }
+
+    /// Somebody waits for what a new statement's examination finds.
+    pub fn want_examination(&mut self, key: JobKey, job: &mut Job, is_new: bool, now: Now) {
+        if !self.has_login {
+            job.apply(Fact::Examined(None));
+        }
+        self.examine_at(key, if is_new { URGENT } else { now.uptime + SOON });
+    }
+
+    /// A run's failure may be for its schema, and its success may end a fault.
+    pub fn note_run(&mut self, key: JobKey, job: &mut Job, progressed: &Progressed, now: Now) {
+        if (progressed.ended.as_ref()).is_some_and(|run| run.error.is_some()) {
+            self.examine_at(key, now.uptime);
+        } else if progressed.wrote.is_some()
+            && job.timeline().fault().is_some_and(|fault| fault.fails_runs)
+        {
+            // A run over no points succeeds whatever the targets are.
+            if job.is_rare() || job.history.0.last().is_some_and(|run| run.error.is_some()) {
+                job.apply(Fact::Examined(None));
+            }
+            self.examine_at(key, if job.is_rare() { URGENT } else { SOON });
+        }
+    }
+
+    pub(super) fn start_examination(&mut self, catalog: &Catalog, now: Now) {
+        while let Some(key) = self.examinations.pop(now.uptime) {
+            let Some(job) = catalog.get(key) else {
+                continue;
+            };
+            // What it finds is shown to all who manage CQs, so the owner must be able to see it.
+            let window = job.pending().filter(|_| job.standing().denial.is_none());
+            let Some(call) = window.and_then(|window| job.cq.calls(&window).into_iter().next())
+            else {
+                self.examine_at(key, now.uptime + INTERVAL);
+                continue;
+            };
+            let zone = job.cq.schedule().zone().wire_id().to_owned();
+            self.examinations.begin();
+            self.start(
+                key,
+                Purpose::Examine,
+                Errand::Examine { call, zone },
+                None,
+                now,
+            );
+        }
+    }
+
+    pub(super) fn end_examination(
+        &mut self,
+        context: &mut Context<'_>,
+        key: JobKey,
+        result: Result<Option<Examination>, CheckError>,
+        now: Now,
+    ) {
+        let is_passing = matches!(result, Err(CheckError::Read(ReadError::Unusable(_))));
+        let has_failed = result.is_err();
+        let fault = result.ok().flatten().and_then(|found| {
+            let graph = &context.dependencies.graph;
+            let is_written =
+                |patterns: &&Vec<Pattern>| graph.writers(patterns).any(|other| other != key);
+            let unmatched = found
+                .unmatched
+                .iter()
+                .find(|patterns| !is_written(patterns));
+            let unmatched = unmatched.map(|patterns| {
+                format!(
+                    "its source {} matches no series, so it writes no rows; check the path",
+                    patterns[0]
+                )
+            });
+            Some(SchemaFault {
+                fails_runs: unmatched.is_none(),
+                cause: unmatched.or(found.fault)?,
+                has_no_rows: found.has_no_rows,
+            })
+        });
+        let interval = if fault.is_some() || has_failed {
+            SHORT_INTERVAL
+        } else {
+            INTERVAL
+        };
+        self.examine_at(key, now.uptime + interval);
+        if let Some(job) = context
+            .catalog
+            .get_mut(key)
+            .filter(|job| !is_passing && job.timeline().fault() != fault.as_ref())
+        {
+            fault.iter().for_each(
+                |fault| warn!(cq = ?job.id(), cause = ?fault.cause, "it can't write right rows"),
+            );
+            job.apply(Fact::Examined(fault));
+            context.catalog.unsaved.insert(key);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Gives each difference of a comparison its verdict.
+
+use std::collections::BTreeSet;
+
+use crate::calendar::Timestamp;
+use crate::cq::{Case, Cq, Expiry, Pattern, Query, Ranges, Shape, Tally, TimeRange, Verdict};
+use crate::engine::catalog::Catalog;
+use crate::engine::checks::{Comparison, Difference};
+use crate::engine::clock::Now;
+use crate::engine::cluster::ttls_of;
+use crate::engine::dependencies::Dependencies;
+use crate::engine::key::JobKey;
+use crate::sql;
+
+/// With more ranges than this in one comparison, the smallest holes between them count too.
+const RANGES_MAX: usize = 32;
+
+pub struct Judge<'a> {
+    pub catalog: &'a Catalog,
+    pub dependencies: &'a Dependencies,
+    pub key: JobKey,
+    pub query: Query,
+    pub is_forced: bool,
+    /// The same change has been made again and again.
+    pub is_endless: bool,
+}
+
+pub struct Judged {
+    /// The start of the first period that no TTL has cut into.
+    pub intact_from: Timestamp,
+    /// The targets with differences that another CQ may write too.
+    pub shared: BTreeSet<Pattern>,
+}
+
+impl Judge<'_> {
+    /// It takes out the rows that may be another CQ's.
+    pub fn judge(&self, found: &mut Comparison, now: Now) -> Judged {
+        let job = &self.catalog.jobs[&self.key];
+        let (cq, known) = (job.cq_for(self.query), job.expiry(self.query, false, now));
+        let expiry = Expiry {
+            ttls: ttls_of(&sql::footprint(&cq.definition().query_body), &found.ttls),
+            now: found.clock.map_or(known.now, |clock| clock.max(known.now)),
+            ..known
+        };
+        let intact_from = job.intact_from(self.query, expiry);
+        let shared = found.series.iter().map(|one| &one.name).filter(|series| {
+            let mut writers = self
+                .dependencies
+                .graph
+                .writers(std::slice::from_ref(*series));
+            writers.any(|other| other != self.key)
+                || found
+                    .stock_targets
+                    .iter()
+                    .any(|target| target.overlaps(series))
+                || self
+                    .catalog
+                    .broken
+                    .values()
+                    .any(|broken| broken.may_write(series))
+        });
+        let shared = BTreeSet::from_iter(shared.cloned());
+        found.retain(|series, one| !one.is_extra() || !shared.contains(series));
+        let total = (*cq.shape() == Shape::Total).then(|| job.settled().start);
+        for series in &mut found.series {
+            for one in &mut series.differences {
+                let time = total.unwrap_or(one.time);
+                let case = Case {
+                    is_stored: !one.is_missing(),
+                    is_copy: *cq.shape() == Shape::Points,
+                    is_cut: time < intact_from,
+                    is_purged: series.purged_until > Some(time),
+                    is_in_doubt: self.is_endless
+                        || self.query == Query::Unknown
+                        || job.timeline().is_doubted(&(time..Timestamp(time.0 + 1))),
+                    is_forced: self.is_forced,
+                };
+                one.verdict = case.verdict();
+            }
+        }
+        Judged {
+            intact_from,
+            shared,
+        }
+    }
+}
+
+pub fn tally(found: &Comparison) -> Tally {
+    let mut tally = Tally::default();
+    for one in found.differences() {
+        *match one.verdict {
+            Verdict::Keep => &mut tally.kept,
+            Verdict::Hold => &mut tally.held,
+            Verdict::Change if one.is_extra() => &mut tally.deleted,
+            Verdict::Change => &mut tally.changed,
+        } += 1;
+    }
+    tally
+}
+
+/// The periods of some differences, in order and once each.
+pub fn periods_of(
+    cq: &Cq,
+    found: &Comparison,
+    is_meant: impl Fn(&Difference) -> bool,
+) -> Vec<TimeRange> {
+    let mut times = Vec::from_iter(
+        found
+            .differences()
+            .filter(|one| is_meant(one))
+            .map(|one| one.time),
+    );
+    times.sort();
+    times.dedup();
+    let mut periods = Vec::from_iter(times.into_iter().map(|time| cq.period_of(time)));
+    periods.dedup();
+    periods
+}
+
+/// A few ranges that hold all of these periods, which are in order.
+pub fn cover(periods: &[TimeRange]) -> Ranges<()> {
+    let holes = periods.windows(2).map(|pair| pair[0].end..pair[1].start);
+    let mut holes = Vec::from_iter(holes.filter(|hole| !hole.is_empty()));
+    holes.sort_by_key(|hole| std::cmp::Reverse(hole.end.0.abs_diff(hole.start.0)));
+    let mut all = Ranges::default();
+    if let Some((first, last)) = periods.first().zip(periods.last()) {
+        all.set(&(first.start..last.end), ());
+    }
+    holes
+        .iter()
+        .take(RANGES_MAX - 1)
+        .for_each(|hole| all.clear(hole));
+    all
+}
+
+/// The first of some series, and how many more there are.
+pub fn name_series(found: &Comparison, is_meant: impl Fn(&Difference) -> bool) -> String {
+    let mut series = found
+        .series
+        .iter()
+        .filter(|series| series.differences.iter().any(&is_meant));
+    let first = String::from_iter(series.next().map(|one| one.name.to_string()));
+    match series.count() {
+        0 => first,
+        more => format!("{first} and {more} more series"),
+    }
+}

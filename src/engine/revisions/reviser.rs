@@ -1,0 +1,592 @@
+//! Takes a revision through its steps: compare, decide, log, write.
+//!
+//! Its periods, and those of its readers, are stored as owed before it writes. So after a crash it
+//! is finished, and no reader misses it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::judge::{Judge, cover, name_series, periods_of, tally};
+use super::sizes::Sizes;
+use crate::calendar::Timestamp;
+use crate::cq::{
+    Asked, Cause, Check, CheckQuery, Fact, LogEntry, Origin, Pattern, Query, Reason, Reasons, Run,
+    RunKind, RunResult, SeriesChanges, TimeRange, Value, ValueChange, Verdict,
+};
+use crate::engine::catalog::Catalog;
+use crate::engine::checks::{
+    Amendment, CheckError, Compare, Comparison, Difference, Errand, Found, Vacancy, Writes,
+};
+use crate::engine::clock::Now;
+use crate::engine::cluster::ClusterState;
+use crate::engine::dependencies::{Dependencies, Invalidation};
+use crate::engine::job::{Job, Revise, Revised, RevisionEnd, Task, WRITE_LIMIT};
+use crate::engine::key::{JobKey, Ticket};
+use crate::sql;
+use crate::test_hooks::crash_point;
+use crate::wire::Endpoint;
+
+/// From so many values, or so many series, the query writes them sooner than INSERT does.
+const BY_QUERY_VALUES_MIN: u64 = 10_000;
+const BY_QUERY_SERIES_MIN: usize = 500;
+/// `recheck` makes the same change so often at most, and changes the same value so often.
+const SAME_CHANGES_MAX: u32 = 2;
+const CHANGES_MAX: u32 = 100;
+
+/// What is to become of a revision.
+pub enum Next {
+    Do(Errand),
+    /// It goes on once the store has the catalog's progress.
+    Save,
+    End(RevisionEnd),
+}
+
+pub struct Revisions {
+    has_login: bool,
+    last_number: u64,
+    under_way: BTreeMap<Ticket, Revision>,
+    sizes: Sizes,
+    repeats: BTreeMap<JobKey, Repeat>,
+}
+
+struct Revision {
+    key: JobKey,
+    node: Endpoint,
+    step: Revise,
+    check: Option<Check>,
+    began: Duration,
+    amendment: Option<Box<Amendment>>,
+    /// How it ends once that has been carried out, and what the history is told.
+    then: Option<(RevisionEnd, Option<Run>)>,
+    /// The first value that `recheck` has it change.
+    first_change: Option<(Pattern, Timestamp, Value)>,
+}
+
+/// The first change of a CQ's last revisions for `recheck`.
+struct Repeat {
+    change: (Pattern, Timestamp, Value),
+    same_changes: u32,
+    changes: u32,
+}
+
+impl Revisions {
+    pub fn new(has_login: bool) -> Self {
+        Self {
+            has_login,
+            last_number: 0,
+            under_way: BTreeMap::new(),
+            sizes: Sizes::default(),
+            repeats: BTreeMap::new(),
+        }
+    }
+
+    /// The log or a timeline has this number.
+    pub fn note_number(&mut self, number: u64) {
+        self.last_number = self.last_number.max(number);
+    }
+
+    pub fn new_origin(&mut self, user: Option<String>, reason: Option<String>) -> Origin {
+        self.last_number += 1;
+        Origin {
+            revision: self.last_number,
+            user,
+            reason,
+        }
+    }
+
+    pub fn has_given(&self, number: u64) -> bool {
+        (1..=self.last_number).contains(&number)
+    }
+
+    pub fn forget(&mut self, key: JobKey) {
+        self.sizes.forget(key);
+        self.repeats.remove(&key);
+    }
+
+    /// Forgets those that were given up.
+    pub fn retain(&mut self, is_flying: impl Fn(Ticket) -> bool) {
+        self.under_way.retain(|ticket, _| is_flying(*ticket));
+    }
+
+    /// Those that have read rows, or are reading them.
+    pub fn reading(&self) -> Vec<Ticket> {
+        let reading = self.under_way.iter().filter(|(_, one)| one.check.is_some());
+        reading.map(|(ticket, _)| *ticket).collect()
+    }
+
+    pub fn begin(
+        &mut self,
+        catalog: &mut Catalog,
+        cluster: &ClusterState,
+        (key, ticket, node): (JobKey, Ticket, Endpoint),
+        step: Revise,
+        now: Now,
+    ) -> Next {
+        let job = &catalog.jobs[&key];
+        let (cq, undoes) = (job.cq_for(step.query), job.undoes(&step.task));
+        let mut revision = Revision {
+            key,
+            node,
+            step,
+            check: None,
+            began: now.uptime,
+            amendment: None,
+            then: None,
+            first_change: None,
+        };
+        let step = &revision.step;
+        if !self.has_login || (job.reads_own_rows() && undoes.is_none()) {
+            return self.go_blind(catalog, ticket, revision, now);
+        } else if let Some(cause) = cluster.why_not_whole() {
+            return match is_optional(job, step) {
+                true => Next::End(RevisionEnd::Blind),
+                false => Next::End(RevisionEnd::Waits(format!(
+                    "its rows can't be compared: {cause}"
+                ))),
+            };
+        }
+        let ran_from = job
+            .timeline()
+            .states()
+            .iter()
+            .find(|(periods, state)| state.has_rows() && periods.end >= step.periods.start);
+        let ran_from = ran_from.map_or(step.periods.start, |(periods, _)| {
+            periods.start.min(step.periods.start)
+        });
+        let Some(check) = cq.check(
+            &step.periods,
+            self.sizes.span_ticks(key),
+            (ran_from, step.until),
+        ) else {
+            return Next::End(RevisionEnd::Revised(Box::new(Revised::unchanged(
+                step.periods.clone(),
+            ))));
+        };
+        let backfill = job.backfill_of(&step.task);
+        let compare = Compare {
+            cq: cq.clone(),
+            check: check.clone(),
+            timeout: step.timeout,
+            owner: job.cq.definition().user.clone(),
+            viewer: None,
+            vacancy: Some(Vacancy {
+                times: step.first_rows.clone(),
+                // `since` may come before its source.
+                needs_source: backfill.is_some_and(|one| one.revision.origin.is_some()),
+            }),
+            undoes,
+            ignores_purges: job.is_forced(&step.task) || has_reason(&step.task, Reason::Deletion),
+        };
+        revision.check = Some(check);
+        self.under_way.insert(ticket, revision);
+        Next::Do(Errand::Compare(Box::new(compare)))
+    }
+
+    /// Without values, all that can be done is to log that the periods run.
+    fn go_blind(
+        &mut self,
+        catalog: &mut Catalog,
+        ticket: Ticket,
+        mut revision: Revision,
+        now: Now,
+    ) -> Next {
+        let (job, step) = (&catalog.jobs[&revision.key], &revision.step);
+        if job.undoes(&step.task).is_some() {
+            return Next::End(RevisionEnd::Hopeless(
+                "the shim can't read its rows".to_owned(),
+            ));
+        } else if step.query != Query::Unknown && !job.timeline().may_have_rows(&step.rest) {
+            return Next::End(RevisionEnd::Blind);
+        }
+        let (entry, end) = match step.query {
+            Query::Unknown => {
+                let mut held = Revised::unchanged(step.periods.clone());
+                held.held.set(&step.periods, ());
+                return Next::End(RevisionEnd::Revised(Box::new(held)));
+            }
+            _ => (
+                self.entry(catalog, &revision, step.rest.clone(), now),
+                RevisionEnd::Blind,
+            ),
+        };
+        let amendment = Amendment {
+            entry: Some(entry),
+            node: revision.node.clone(),
+            calls: Vec::new(),
+            writes: Writes::default(),
+            targets: Vec::new(),
+        };
+        (revision.check, revision.then) = (None, Some((end, None)));
+        self.under_way.insert(ticket, revision);
+        Next::Do(Errand::Amend(Box::new(amendment)))
+    }
+
+    /// An entry without values.
+    fn entry(
+        &mut self,
+        catalog: &mut Catalog,
+        revision: &Revision,
+        periods: TimeRange,
+        now: Now,
+    ) -> LogEntry {
+        let (key, task) = (revision.key, &revision.step.task);
+        let job = &catalog.jobs[&key];
+        let (cause, undoes) = (cause_of(job, task, &periods), job.undoes(task));
+        let known = job.origin_of(task, &periods).cloned();
+        let earlier_query = match (job.query_at(periods.start).0, revision.step.query) {
+            (Query::Earlier(number), Query::Current) if undoes.is_none() => Some(number),
+            _ => None,
+        };
+        let (cq, zone) = (job.id().to_owned(), job.cq.definition().zone.clone());
+        let origin = known.unwrap_or_else(|| {
+            let origin = self.new_origin(None, None);
+            // The rest of its work is the same revision.
+            if let Some(job) = catalog.get_mut(key) {
+                job.apply(match job.backfill_of(task).cloned() {
+                    Some(mut backfill) => {
+                        backfill.revision.origin = Some(origin.clone());
+                        Fact::Backfill(backfill)
+                    }
+                    None => Fact::Asked(Asked {
+                        periods: revision.step.rest.clone(),
+                        cause,
+                        origin: origin.clone(),
+                    }),
+                });
+            }
+            origin
+        });
+        LogEntry {
+            cq,
+            zone,
+            origin,
+            cause,
+            at: now.wall,
+            periods,
+            undoes,
+            earlier_query,
+            row_periods: Vec::new(),
+            series: Vec::new(),
+        }
+    }
+
+    /// An errand of a revision has ended.
+    pub fn resume(
+        &mut self,
+        catalog: &mut Catalog,
+        dependencies: &Dependencies,
+        ticket: Ticket,
+        result: Result<Found, CheckError>,
+        now: Now,
+    ) -> Option<Next> {
+        let revision = self.under_way.remove(&ticket)?;
+        let (key, step) = (revision.key, &revision.step);
+        let job = catalog.get(key)?;
+        let error = match (result, &revision.check) {
+            (Ok(Found::Vacant(end)), _) => return Some(Next::End(RevisionEnd::Vacant(end))),
+            (Ok(Found::Comparison(found)), Some(check)) => {
+                self.sizes.succeeded(
+                    key,
+                    check,
+                    found.cells,
+                    now.uptime.saturating_sub(revision.began),
+                );
+                crash_point("compared");
+                return Some(self.decide(catalog, dependencies, (ticket, revision), found, now));
+            }
+            (Ok(_), _) => return self.amended(catalog, revision),
+            (Err(error), _) if revision.then.is_some() => {
+                return Some(Next::End(RevisionEnd::Failed(error.to_string())));
+            }
+            (Err(error), Some(check)) if self.sizes.split(key, check, &error) => {
+                return Some(Next::End(RevisionEnd::TooLarge));
+            }
+            (Err(error), _) => error,
+        };
+        let cause = format!("its rows can't be compared: {error}");
+        Some(match error {
+            _ if is_optional(job, step) => Next::End(RevisionEnd::Blind),
+            CheckError::Unmappable(_) => self.go_blind(catalog, ticket, revision, now),
+            CheckError::Impossible(_) if job.is_forced(&step.task) => {
+                self.go_blind(catalog, ticket, revision, now)
+            }
+            CheckError::Unmatched(_) => Next::End(RevisionEnd::Hopeless(error.to_string())),
+            CheckError::Impossible(_) => Next::End(RevisionEnd::Hopeless(cause)),
+            _ => Next::End(RevisionEnd::Failed(cause)),
+        })
+    }
+
+    fn decide(
+        &mut self,
+        catalog: &mut Catalog,
+        dependencies: &Dependencies,
+        (ticket, mut revision): (Ticket, Revision),
+        mut found: Comparison,
+        now: Now,
+    ) -> Next {
+        let (key, step) = (revision.key, revision.step.clone());
+        let job = &catalog.jobs[&key];
+        let periods =
+            (revision.check.as_ref()).map_or(step.periods.clone(), |check| check.periods.clone());
+        let (cq, is_undo) = (job.cq_for(step.query), job.undoes(&step.task).is_some());
+        let mut revised = Revised::unchanged(periods.clone());
+        if cause_of(job, &step.task, &periods) == Cause::Recheck {
+            let first = found
+                .series
+                .first()
+                .and_then(|series| Some((series, series.differences.first()?)));
+            revision.first_change =
+                first.map(|(series, one)| (series.name.clone(), one.time, one.right.clone()));
+        }
+        if !is_undo && !found.series.is_empty() {
+            let is_endless = self.is_endless(key, revision.first_change.as_ref());
+            if is_endless {
+                warn!(cq = ?job.id(), periods = %job.describe(&periods), "its repair doesn't converge, so it is held");
+            }
+            let judge = Judge {
+                catalog,
+                dependencies,
+                key,
+                query: step.query,
+                is_forced: job.is_forced(&step.task),
+                is_endless,
+            };
+            let intact_from = judge.judge(&mut found, now).intact_from;
+            let is_lost = |one: &Difference| {
+                one.verdict == Verdict::Keep && one.time < intact_from && one.is_missing()
+            };
+            revised.expired = cover(&periods_of(cq, &found, is_lost));
+        }
+        let is_made = |one: &Difference| one.verdict == Verdict::Change;
+        revised.tally = tally(&found);
+        revised.held = cover(&periods_of(cq, &found, |one| one.verdict == Verdict::Hold));
+        revised.changed = cover(&periods_of(cq, &found, is_made));
+        revised.earlier_queries = std::mem::take(&mut found.earlier_queries);
+        // What an earlier try has written may not be on disk.
+        for (begun, _) in job
+            .timeline()
+            .owed()
+            .within(&periods)
+            .filter(|(_, why)| why.has(Reason::Revision))
+        {
+            revised.changed.set(&begun, ());
+        }
+        if revised.changed.is_empty() && revised.held.is_empty() {
+            return Next::End(RevisionEnd::Revised(Box::new(revised)));
+        }
+        let mut amendment = match amendment(job, &revision, &found, &revised) {
+            Ok(amendment) => amendment,
+            Err(cause) => return Next::End(RevisionEnd::Hopeless(cause)),
+        };
+        let is_deleted = |one: &Difference| is_made(one) && one.is_extra();
+        let deletion = cover(&periods_of(cq, &found, is_deleted))
+            .hull()
+            .map(|periods| {
+                let (rows, series) = (revised.tally.deleted, name_series(&found, is_deleted));
+                let note = Some(
+                    format!("deleted {rows} row(s) of {series}, which its query no longer gives")
+                        .into(),
+                );
+                Run {
+                    note,
+                    ..Run::without_call(RunKind::Rerun, RunResult::Deleted, &periods, now.wall)
+                }
+            });
+        let is_meant =
+            is_undo || job.is_forced(&step.task) || has_reason(&step.task, Reason::Deletion);
+        let row_periods = periods_of(cq, &found, |one| one.verdict != Verdict::Keep);
+        let entry = LogEntry {
+            row_periods,
+            series: logged(found),
+            ..self.entry(catalog, &revision, periods, now)
+        };
+        let mut reasons = Reasons::from(Reason::Upstream).with(Reason::Correction);
+        if is_meant && deletion.is_some() {
+            reasons = reasons.with(Reason::Deletion);
+        }
+        if let Some(job) = catalog.get_mut(key) {
+            job.begin_writing(
+                ticket,
+                &revised.changed,
+                now.uptime + step.timeout + WRITE_LIMIT,
+            );
+            let (periods, origin) = (entry.periods.clone(), entry.origin.clone());
+            info!(cq = ?job.id(), periods = %job.describe(&periods), revision = origin.revision, cause = ?entry.cause, tally = ?revised.tally, "revising");
+            job.apply(Fact::Asked(Asked {
+                periods,
+                cause: entry.cause,
+                origin,
+            }));
+        }
+        for (rows, ()) in revised.changed.iter() {
+            let invalidation = Invalidation {
+                rows: &rows,
+                is_live: false,
+                reasons,
+                origin: Some(&entry.origin),
+            };
+            dependencies.invalidate(catalog, key, &invalidation);
+        }
+        catalog.changed(key);
+        amendment.entry = Some(entry).filter(|entry| !entry.series.is_empty());
+        revision.amendment = Some(Box::new(amendment));
+        revision.then = Some((
+            RevisionEnd::Revised(Box::new(revised)),
+            deletion.filter(|_| !is_undo),
+        ));
+        self.under_way.insert(ticket, revision);
+        Next::Save
+    }
+
+    /// The store has the periods as owed, or has failed.
+    pub fn saved(&mut self, ticket: Ticket, result: Result<(), String>) -> Option<Next> {
+        let amendment = self.under_way.get_mut(&ticket)?.amendment.take()?;
+        Some(match result {
+            Ok(()) => Next::Do(Errand::Amend(amendment)),
+            Err(cause) => Next::End(RevisionEnd::Failed(format!(
+                "can't write the catalog: {cause}"
+            ))),
+        })
+    }
+
+    fn amended(&mut self, catalog: &mut Catalog, revision: Revision) -> Option<Next> {
+        let (end, run) = revision.then?;
+        run.into_iter()
+            .for_each(|run| catalog.record(revision.key, run));
+        if let Some(change) = revision.first_change {
+            let last = self.repeats.remove(&revision.key);
+            let last = last.filter(|last| (&last.change.0, last.change.1) == (&change.0, change.1));
+            let same = last.as_ref().filter(|last| last.change == change);
+            let same_changes = same.map_or(1, |last| last.same_changes + 1);
+            let changes = last.map_or(1, |last| last.changes + 1);
+            self.repeats.insert(
+                revision.key,
+                Repeat {
+                    change,
+                    same_changes,
+                    changes,
+                },
+            );
+        }
+        Some(Next::End(end))
+    }
+
+    fn is_endless(&self, key: JobKey, change: Option<&(Pattern, Timestamp, Value)>) -> bool {
+        self.repeats
+            .get(&key)
+            .zip(change)
+            .is_some_and(|(last, change)| {
+                (last.change == *change && last.same_changes >= SAME_CHANGES_MAX)
+                    || ((&last.change.0, last.change.1) == (&change.0, change.1)
+                        && last.changes >= CHANGES_MAX)
+            })
+    }
+}
+
+/// A live run doesn't wait for the login where nothing says that there are rows to lose.
+fn is_optional(job: &Job, step: &Revise) -> bool {
+    step.task == Task::Scheduled && !job.timeline().is_doubted(&step.rest)
+}
+
+fn has_reason(task: &Task, reason: Reason) -> bool {
+    matches!(task, Task::Rerun(reasons, _) if reasons.has(reason))
+}
+
+fn cause_of(job: &Job, task: &Task, periods: &TimeRange) -> Cause {
+    match (task, job.timeline().asked_for(periods)) {
+        (Task::Backfill(_), _) if job.undoes(task).is_some() => Cause::Undo,
+        (Task::Backfill(_), _) => Cause::Backfill,
+        (Task::Scheduled | Task::Refresh, _) => Cause::CatchUp,
+        (_, Some(asked)) if asked.cause != Cause::Undo => asked.cause,
+        (Task::Rerun(reasons, _), _) => match reasons.gravest() {
+            Reason::Upstream => Cause::Upstream,
+            Reason::Repair => Cause::Repair,
+            Reason::Resume | Reason::Replace => Cause::CatchUp,
+            _ => Cause::Recovery,
+        },
+    }
+}
+
+/// How the changes are made. The error says why they can't be.
+fn amendment(
+    job: &Job,
+    revision: &Revision,
+    found: &Comparison,
+    revised: &Revised,
+) -> Result<Amendment, String> {
+    let (step, tally) = (&revision.step, revised.tally);
+    let body = &job.cq_for(step.query).definition().query_body;
+    let queries = revision
+        .check
+        .iter()
+        .flat_map(|check| check.queries.iter().map(move |query| (check, query)));
+    let stays_inside = |(check, query): (&Check, &CheckQuery)| {
+        !query.is_optional
+            && check.rows.start <= query.call.rows.start
+            && query.call.rows.end <= check.rows.end
+    };
+    let may_run = tally.kept + tally.held == 0
+        && job.undoes(&step.task).is_none()
+        && queries.clone().all(stays_inside);
+    let is_large =
+        tally.changed >= BY_QUERY_VALUES_MIN || found.series.len() >= BY_QUERY_SERIES_MIN;
+    let by_query = may_run && tally.changed > 0 && (is_large || found.no_writing.is_some());
+    if let Some(cause) = found
+        .no_writing
+        .as_ref()
+        .filter(|_| tally.deleted > 0 || (tally.changed > 0 && !by_query))
+    {
+        return Err(format!("its rows can't be changed: {cause}"));
+    }
+    let (calls, writes) = if by_query {
+        let calls =
+            queries.map(|(_, query)| job.execute_cq(query.call.clone(), &query.zone, step.timeout));
+        (calls.collect(), Writes::deleting(found))
+    } else {
+        let is_aligned = body
+            .split_whitespace()
+            .any(|word| word.eq_ignore_ascii_case("ALIGNED"));
+        let calls = Writes::creations(found, is_aligned).into_iter();
+        let calls = calls.map(|call| job.execute_cq(call, "UTC", step.timeout));
+        (
+            calls.collect(),
+            Writes::deleting(found).and_inserting(found),
+        )
+    };
+    let targets = sql::footprint(body)
+        .targets
+        .into_iter()
+        .chain(found.series.first().map(|one| one.name.clone()));
+    let targets = targets
+        .filter(|_| !revised.changed.is_empty())
+        .map(|one| one.literal_prefix().to_owned());
+    Ok(Amendment {
+        entry: None,
+        node: revision.node.clone(),
+        calls,
+        writes,
+        targets: targets.collect(),
+    })
+}
+
+fn logged(found: Comparison) -> Vec<SeriesChanges> {
+    let all = found.series.into_iter().map(|series| {
+        let changes = series
+            .differences
+            .into_iter()
+            .filter(|one| one.verdict != Verdict::Keep);
+        let changes = changes.map(|one| ValueChange {
+            time: one.time,
+            old: one.stored,
+            new: one.right,
+            is_held: one.verdict == Verdict::Hold,
+        });
+        SeriesChanges {
+            series: series.name.to_string(),
+            changes: changes.collect(),
+        }
+    });
+    all.filter(|one| !one.changes.is_empty()).collect()
+}
