@@ -146,14 +146,21 @@ fn a_cq_whose_upstream_is_gone_shows_before_its_next_run() {
 }
 
 #[test]
-fn doctor_warns_of_two_cqs_with_one_target() {
+fn two_queries_with_one_target_are_at_risk_until_one_is_dropped() {
     let (_rig, shim) = Rig::solo(&[]);
     shim.create(hourly("cq"));
     shim.create(between("root.plant.m2", "root.rollup.m2", hourly("apart")));
     assert_all_well(&shim);
     shim.create(between("root.plant.m2", "root.rollup.m1", hourly("twin")));
-    let report = shim.succeeds(&["doctor"]);
-    assert_says(&report, "warn  cqs");
-    assert_says(&report, r#""cq" writes a series that "twin" may write too"#);
-    assert!(!report.contains("apart"), "{report}");
+    for (cq, other) in [("cq", "twin"), ("twin", "cq")] {
+        let listed = shim.cq(cq);
+        assert_eq!(listed.health, Health::AtRisk);
+        assert_says(
+            &listed.risk.unwrap(),
+            &format!("CQ {other} may write its target"),
+        );
+    }
+    assert_eq!(shim.cq("apart").health, Health::Ok);
+    shim.drop_cq("twin");
+    assert_all_well(&shim);
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::agenda::{SOON, URGENT};
-use super::checker::{Checks, Context, Purpose};
+use super::checker::{Checks, Purpose};
+use super::findings::Context;
 use crate::cq::{Fact, Pattern, SchemaFault};
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{CheckError, Errand, Examination};

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::agenda::SOON;
-use super::checker::{Checks, Context, Findings, Purpose};
+use super::checker::{Checks, Purpose};
+use super::findings::{Context, Findings};
 use crate::calendar::Timestamp;
 use crate::cq::{Cause, Ranges, TimeRange};
 use crate::engine::checks::{CheckError, Errand};

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
+use super::amendment::{amendment, logged};
 use super::judge::{Judge, cover, name_series, periods_of, tally};
+use super::repeats::{FirstChange, Repeats};
 use super::sizes::Sizes;
-use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Check, CheckQuery, Fact, LogEntry, Origin, Pattern, Query, Reason, Reasons, Run,
-    RunKind, RunResult, SeriesChanges, TimeRange, Value, ValueChange, Verdict,
+    Asked, Cause, Check, Fact, LogEntry, Origin, Query, Reason, Reasons, Run, RunKind, RunResult,
+    TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{
@@ -24,16 +25,8 @@ use crate::engine::cluster::ClusterState;
 use crate::engine::dependencies::{Dependencies, Invalidation};
 use crate::engine::job::{Job, Revise, Revised, RevisionEnd, Task, WRITE_LIMIT};
 use crate::engine::key::{JobKey, Ticket};
-use crate::sql;
 use crate::test_hooks::crash_point;
 use crate::wire::Endpoint;
-
-/// From so many values, or so many series, the query writes them sooner than INSERT does.
-const BY_QUERY_VALUES_MIN: u64 = 10_000;
-const BY_QUERY_SERIES_MIN: usize = 500;
-/// `recheck` makes the same change so often at most, and changes the same value so often.
-const SAME_CHANGES_MAX: u32 = 2;
-const CHANGES_MAX: u32 = 100;
 
 /// What is to become of a revision.
 pub enum Next {
@@ -48,7 +41,7 @@ pub struct Revisions {
     last_number: u64,
     under_way: BTreeMap<Ticket, Revision>,
     sizes: Sizes,
-    repeats: BTreeMap<JobKey, Repeat>,
+    repeats: Repeats,
 }
 
 struct Revision {
@@ -61,14 +54,7 @@ struct Revision {
     /// How it ends once that has been carried out, and what the history is told.
     then: Option<(RevisionEnd, Option<Run>)>,
     /// The first value that `recheck` has it change.
-    first_change: Option<(Pattern, Timestamp, Value)>,
-}
-
-/// The first change of a CQ's last revisions for `recheck`.
-struct Repeat {
-    change: (Pattern, Timestamp, Value),
-    same_changes: u32,
-    changes: u32,
+    first_change: Option<FirstChange>,
 }
 
 impl Revisions {
@@ -78,7 +64,7 @@ impl Revisions {
             last_number: 0,
             under_way: BTreeMap::new(),
             sizes: Sizes::default(),
-            repeats: BTreeMap::new(),
+            repeats: Repeats::default(),
         }
     }
 
@@ -102,7 +88,7 @@ impl Revisions {
 
     pub fn forget(&mut self, key: JobKey) {
         self.sizes.forget(key);
-        self.repeats.remove(&key);
+        self.repeats.forget(key);
     }
 
     /// Forgets those that were given up.
@@ -341,7 +327,8 @@ impl Revisions {
                 first.map(|(series, one)| (series.name.clone(), one.time, one.right.clone()));
         }
         if !is_undo && !found.series.is_empty() {
-            let is_endless = self.is_endless(key, revision.first_change.as_ref());
+            let is_endless = (revision.first_change.as_ref())
+                .is_some_and(|change| self.repeats.is_endless(key, change));
             if is_endless {
                 warn!(cq = ?job.id(), periods = %job.describe(&periods), "its repair doesn't converge, so it is held");
             }
@@ -376,7 +363,12 @@ impl Revisions {
         if revised.changed.is_empty() && revised.held.is_empty() {
             return Next::End(RevisionEnd::Revised(Box::new(revised)));
         }
-        let mut amendment = match amendment(job, &revision, &found, &revised) {
+        let mut amendment = match amendment(
+            job,
+            (&step, revision.check.as_ref(), &revision.node),
+            &found,
+            &revised,
+        ) {
             Ok(amendment) => amendment,
             Err(cause) => return Next::End(RevisionEnd::Hopeless(cause)),
         };
@@ -456,32 +448,9 @@ impl Revisions {
         run.into_iter()
             .for_each(|run| catalog.record(revision.key, run));
         if let Some(change) = revision.first_change {
-            let last = self.repeats.remove(&revision.key);
-            let last = last.filter(|last| (&last.change.0, last.change.1) == (&change.0, change.1));
-            let same = last.as_ref().filter(|last| last.change == change);
-            let same_changes = same.map_or(1, |last| last.same_changes + 1);
-            let changes = last.map_or(1, |last| last.changes + 1);
-            self.repeats.insert(
-                revision.key,
-                Repeat {
-                    change,
-                    same_changes,
-                    changes,
-                },
-            );
+            self.repeats.note(revision.key, change);
         }
         Some(Next::End(end))
-    }
-
-    fn is_endless(&self, key: JobKey, change: Option<&(Pattern, Timestamp, Value)>) -> bool {
-        self.repeats
-            .get(&key)
-            .zip(change)
-            .is_some_and(|(last, change)| {
-                (last.change == *change && last.same_changes >= SAME_CHANGES_MAX)
-                    || ((&last.change.0, last.change.1) == (&change.0, change.1)
-                        && last.changes >= CHANGES_MAX)
-            })
     }
 }
 
@@ -507,86 +476,4 @@ fn cause_of(job: &Job, task: &Task, periods: &TimeRange) -> Cause {
             _ => Cause::Recovery,
         },
     }
-}
-
-/// How the changes are made. The error says why they can't be.
-fn amendment(
-    job: &Job,
-    revision: &Revision,
-    found: &Comparison,
-    revised: &Revised,
-) -> Result<Amendment, String> {
-    let (step, tally) = (&revision.step, revised.tally);
-    let body = &job.cq_for(step.query).definition().query_body;
-    let queries = revision
-        .check
-        .iter()
-        .flat_map(|check| check.queries.iter().map(move |query| (check, query)));
-    let stays_inside = |(check, query): (&Check, &CheckQuery)| {
-        !query.is_optional
-            && check.rows.start <= query.call.rows.start
-            && query.call.rows.end <= check.rows.end
-    };
-    let may_run = tally.kept + tally.held == 0
-        && job.undoes(&step.task).is_none()
-        && queries.clone().all(stays_inside);
-    let is_large =
-        tally.changed >= BY_QUERY_VALUES_MIN || found.series.len() >= BY_QUERY_SERIES_MIN;
-    let by_query = may_run && tally.changed > 0 && (is_large || found.no_writing.is_some());
-    if let Some(cause) = found
-        .no_writing
-        .as_ref()
-        .filter(|_| tally.deleted > 0 || (tally.changed > 0 && !by_query))
-    {
-        return Err(format!("its rows can't be changed: {cause}"));
-    }
-    let (calls, writes) = if by_query {
-        let calls =
-            queries.map(|(_, query)| job.execute_cq(query.call.clone(), &query.zone, step.timeout));
-        (calls.collect(), Writes::deleting(found))
-    } else {
-        let is_aligned = body
-            .split_whitespace()
-            .any(|word| word.eq_ignore_ascii_case("ALIGNED"));
-        let calls = Writes::creations(found, is_aligned).into_iter();
-        let calls = calls.map(|call| job.execute_cq(call, "UTC", step.timeout));
-        (
-            calls.collect(),
-            Writes::deleting(found).and_inserting(found),
-        )
-    };
-    let targets = sql::footprint(body)
-        .targets
-        .into_iter()
-        .chain(found.series.first().map(|one| one.name.clone()));
-    let targets = targets
-        .filter(|_| !revised.changed.is_empty())
-        .map(|one| one.literal_prefix().to_owned());
-    Ok(Amendment {
-        entry: None,
-        node: revision.node.clone(),
-        calls,
-        writes,
-        targets: targets.collect(),
-    })
-}
-
-fn logged(found: Comparison) -> Vec<SeriesChanges> {
-    let all = found.series.into_iter().map(|series| {
-        let changes = series
-            .differences
-            .into_iter()
-            .filter(|one| one.verdict != Verdict::Keep);
-        let changes = changes.map(|one| ValueChange {
-            time: one.time,
-            old: one.stored,
-            new: one.right,
-            is_held: one.verdict == Verdict::Hold,
-        });
-        SeriesChanges {
-            series: series.name.to_string(),
-            changes: changes.collect(),
-        }
-    });
-    all.filter(|one| !one.changes.is_empty()).collect()
 }

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::page::PAGE_VALUES_MAX;
 use crate::calendar::Timestamp;
 use crate::cq::{SeriesChanges, TimeRange, Value, ValueChange};
+
+pub(super) const PAGE_VALUES_MAX: usize = 50_000;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Columns<'a> {

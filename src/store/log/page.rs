@@ -10,7 +10,7 @@ use crate::store::{StoreError, checksum};
 /// With its head twice, a page fits one of etcd's requests.
 pub(super) const PAGE_BYTES_MAX: usize = 1_000_000;
 const HEAD_BYTES_MAX: usize = 100_000;
-pub(super) const PAGE_VALUES_MAX: usize = 50_000;
+
 /// Of the values before compression.
 const PLAIN_BYTES_MAX: usize = 4 << 20;
 const COMPRESSION_LEVEL: i32 = 1;

@@ -1,7 +1,8 @@
 //! Finds entries by the index, and reads a bounded number of them.
 
+use super::columns::PAGE_VALUES_MAX;
 use super::index::{About, Slot, digest, one};
-use super::page::{Head, PAGE_VALUES_MAX, head_of};
+use super::page::{Head, head_of};
 use super::storage::Column;
 use super::{Log, compute};
 use crate::cq::{ALL_TIME, LogEntry, TimeRange, overlap};

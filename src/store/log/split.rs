@@ -1,6 +1,7 @@
 //! Cuts an entry by time into pages that fit.
 
-use super::page::{Draft, PAGE_BYTES_MAX, PAGE_VALUES_MAX};
+use super::columns::PAGE_VALUES_MAX;
+use super::page::{Draft, PAGE_BYTES_MAX};
 use crate::calendar::Timestamp;
 use crate::cq::{LogEntry, RowPeriods, TimeRange, ValueChange, overlap};
 use crate::store::StoreError;

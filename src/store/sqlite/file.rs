@@ -9,10 +9,10 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction};
 
 use super::fault::Fault;
-use super::log::LOG_TABLES;
+
 use super::migration;
 use super::presence::{Change, Stamp, lost};
-use super::rows::{IDENTITY_TABLE, PART_TABLES};
+use super::rows::{IDENTITY_TABLE, LOG_TABLES, PART_TABLES};
 use crate::store::StoreError;
 use crate::store::identity::{FORMAT, check_format};
 

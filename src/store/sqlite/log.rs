@@ -11,15 +11,6 @@ use super::term::Term;
 use crate::store::StoreError;
 use crate::store::log::{Column, Commit, LogBatch, LogStorage, Totals};
 
-/// The heads lie apart from the pages, so that reading all of them is quick.
-pub(super) const LOG_TABLES: &str = "
-    CREATE TABLE log_totals (
-        only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
-        totals TEXT NOT NULL
-    ) STRICT;
-    CREATE TABLE log_head (number INTEGER PRIMARY KEY, head TEXT NOT NULL) STRICT;
-    CREATE TABLE log_page (number INTEGER PRIMARY KEY, page BLOB NOT NULL) STRICT;";
-
 #[async_trait]
 impl LogStorage for Term {
     async fn totals(&self) -> Result<Option<Vec<u8>>, StoreError> {

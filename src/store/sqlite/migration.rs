@@ -10,8 +10,8 @@ use rusqlite::{Connection, Row, Transaction};
 use serde_json::json;
 
 use super::fault::Fault;
-use super::log::LOG_TABLES;
-use super::rows::{self, PART_TABLES};
+
+use super::rows::{self, LOG_TABLES, PART_TABLES};
 use crate::calendar::Precision;
 use crate::store::format_1::Parts;
 use crate::store::identity::FORMAT;

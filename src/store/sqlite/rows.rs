@@ -22,6 +22,15 @@ pub(super) const PART_TABLES: &str = "
     CREATE TABLE progress (id TEXT NOT NULL PRIMARY KEY, part TEXT NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE history (id TEXT NOT NULL PRIMARY KEY, part TEXT NOT NULL) STRICT;";
 
+/// The heads lie apart from the pages, so that reading all of them is quick.
+pub(super) const LOG_TABLES: &str = "
+    CREATE TABLE log_totals (
+        only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
+        totals TEXT NOT NULL
+    ) STRICT;
+    CREATE TABLE log_head (number INTEGER PRIMARY KEY, head TEXT NOT NULL) STRICT;
+    CREATE TABLE log_page (number INTEGER PRIMARY KEY, page BLOB NOT NULL) STRICT;";
+
 pub(super) fn identity(db: &Transaction) -> Result<Option<Identity>, Fault> {
     db.query_one("SELECT identity FROM catalog", [], |row| row.get(0))
         .optional()?

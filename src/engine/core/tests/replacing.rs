@@ -165,13 +165,22 @@ fn thirty_day_rows_are_left_alone_until_a_backfill_is_forced() {
         .submit(Request::StartBackfill(forced.clone()))
         .unwrap_err();
     assert!(refusal.to_string().ends_with("; begin later"), "{refusal}");
+    // November's points don't come back.
     bench.set_ttl("root.a.**", 600);
-    bench.submit(Request::StartBackfill(forced)).unwrap();
-    let calls = std::collections::BTreeSet::from_iter(bench.run("cq"));
-    assert_eq!(
-        calls,
-        [range("2023-11", "2023-12"), range("2023-12", "2024-01")].into()
+    let refusal = bench
+        .submit(Request::StartBackfill(forced.clone()))
+        .unwrap_err();
+    assert!(
+        refusal.to_string().contains("has since been raised"),
+        "{refusal}"
     );
+    let december = BackfillRequest {
+        last: Some(1),
+        ..forced
+    };
+    bench.submit(Request::StartBackfill(december)).unwrap();
+    let calls = std::collections::BTreeSet::from_iter(bench.run("cq"));
+    assert_eq!(calls, [range("2023-12", "2024-01")].into());
 }
 
 #[test]

@@ -1,0 +1,89 @@
+//! Chooses how a revision's changes are written.
+
+use crate::cq::{Check, CheckQuery, SeriesChanges, ValueChange, Verdict};
+use crate::engine::checks::{Amendment, Comparison, Writes};
+use crate::engine::job::{Job, Revise, Revised};
+use crate::sql;
+use crate::wire::Endpoint;
+
+/// From so many values, or so many series, the query writes them sooner than INSERT does.
+const BY_QUERY_VALUES_MIN: u64 = 10_000;
+const BY_QUERY_SERIES_MIN: usize = 500;
+
+/// How the changes are made. The error says why they can't be.
+pub fn amendment(
+    job: &Job,
+    (step, check, node): (&Revise, Option<&Check>, &Endpoint),
+    found: &Comparison,
+    revised: &Revised,
+) -> Result<Amendment, String> {
+    let tally = revised.tally;
+    let body = &job.cq_for(step.query).definition().query_body;
+    let queries = check
+        .into_iter()
+        .flat_map(|check| check.queries.iter().map(move |query| (check, query)));
+    let stays_inside = |(check, query): (&Check, &CheckQuery)| {
+        !query.is_optional
+            && check.rows.start <= query.call.rows.start
+            && query.call.rows.end <= check.rows.end
+    };
+    let may_run = tally.kept + tally.held == 0
+        && job.undoes(&step.task).is_none()
+        && queries.clone().all(stays_inside);
+    let is_large =
+        tally.changed >= BY_QUERY_VALUES_MIN || found.series.len() >= BY_QUERY_SERIES_MIN;
+    let by_query = may_run && tally.changed > 0 && (is_large || found.no_writing.is_some());
+    if let Some(cause) = found
+        .no_writing
+        .as_ref()
+        .filter(|_| tally.deleted > 0 || (tally.changed > 0 && !by_query))
+    {
+        return Err(format!("its rows can't be changed: {cause}"));
+    }
+    let (calls, writes) = if by_query {
+        let calls =
+            queries.map(|(_, query)| job.execute_cq(query.call.clone(), &query.zone, step.timeout));
+        (calls.collect(), Writes::deleting(found))
+    } else {
+        let is_aligned = body
+            .split_whitespace()
+            .any(|word| word.eq_ignore_ascii_case("ALIGNED"));
+        let calls = Writes::creations(found, is_aligned).into_iter();
+        let calls = calls.map(|call| job.execute_cq(call, "UTC", step.timeout));
+        (
+            calls.collect(),
+            Writes::deleting(found).and_inserting(found),
+        )
+    };
+    let targets = sql::footprint(body).targets.into_iter();
+    let targets = targets
+        .filter(|_| !revised.changed.is_empty())
+        .map(|one| one.literal_prefix().to_owned());
+    Ok(Amendment {
+        entry: None,
+        node: node.clone(),
+        calls,
+        writes,
+        targets: targets.collect(),
+    })
+}
+
+pub fn logged(found: Comparison) -> Vec<SeriesChanges> {
+    let all = found.series.into_iter().map(|series| {
+        let changes = series
+            .differences
+            .into_iter()
+            .filter(|one| one.verdict != Verdict::Keep);
+        let changes = changes.map(|one| ValueChange {
+            time: one.time,
+            old: one.stored,
+            new: one.right,
+            is_held: one.verdict == Verdict::Hold,
+        });
+        SeriesChanges {
+            series: series.name.to_string(),
+            changes: changes.collect(),
+        }
+    });
+    all.filter(|one| !one.changes.is_empty()).collect()
+}

@@ -1,0 +1,186 @@
+//! What a `verify` or a recheck has found, and what the timeline learns from it.
+
+use tracing::info;
+
+use super::judge::{Judge, Judged, cover, name_series, periods_of};
+use super::reviser::Revisions;
+use crate::calendar::Timestamp;
+use crate::cq::{
+    Asked, Cause, Check, Fact, Origin, Query, Ranges, Reason, Run, RunKind, RunResult, Shape,
+    Verdict, overlap,
+};
+use crate::engine::catalog::Catalog;
+use crate::engine::checks::{Comparison, Difference};
+use crate::engine::clock::Now;
+use crate::engine::cluster::ClusterState;
+use crate::engine::dependencies::Dependencies;
+use crate::engine::durability::Writer;
+use crate::engine::key::JobKey;
+
+/// A comparison ends with the row time at which it has found so many differences.
+const DIFFERENCES_MAX: usize = 10_000;
+
+/// The parts of the engine that a finding concerns.
+pub struct Context<'a> {
+    pub catalog: &'a mut Catalog,
+    pub dependencies: &'a Dependencies,
+    pub cluster: &'a ClusterState,
+    pub revisions: &'a mut Revisions,
+    pub writer: &'a mut Writer,
+}
+
+/// A comparison's part of the timeline.
+#[derive(Clone, Debug)]
+pub(super) struct Scope {
+    pub check: Check,
+    pub query: Query,
+    pub ran_from: Timestamp,
+    /// The periods that no run has written since the comparison began.
+    pub untouched: Ranges<()>,
+}
+
+/// A comparison, with a verdict for each difference.
+pub(super) struct Findings {
+    pub scope: Scope,
+    pub found: Comparison,
+    pub judged: Judged,
+    /// A difference is left out, because a run wrote its period during the comparison.
+    pub was_overtaken: bool,
+}
+
+pub(super) fn findings(
+    context: &Context<'_>,
+    key: JobKey,
+    mut scope: Scope,
+    mut found: Comparison,
+    now: Now,
+) -> Option<Findings> {
+    let (catalog, dependencies) = (&*context.catalog, context.dependencies);
+    let cq = catalog.get(key)?.cq_for(scope.query);
+    let judge = Judge {
+        catalog,
+        dependencies,
+        key,
+        query: scope.query,
+        is_forced: false,
+        is_endless: false,
+    };
+    let judged = judge.judge(&mut found, now);
+    let (periods, is_total) = (&mut scope.check.periods, *cq.shape() == Shape::Total);
+    let mut times = Vec::from_iter(
+        found
+            .differences()
+            .filter(|one| one.verdict != Verdict::Keep)
+            .map(|one| one.time),
+    );
+    if times.len() > DIFFERENCES_MAX && !is_total {
+        let last = *times.select_nth_unstable(DIFFERENCES_MAX).1;
+        periods.end = cq.period_of(last).end.min(periods.end);
+    }
+    let period = |one: &Difference| if is_total { periods.start } else { one.time };
+    found.retain(|_, one| (judged.intact_from..periods.end).contains(&period(one)));
+    let was_overtaken = found
+        .differences()
+        .any(|one| !scope.untouched.contains(period(one)));
+    found.retain(|_, one| scope.untouched.contains(period(one)));
+    Some(Findings {
+        scope,
+        found,
+        judged,
+        was_overtaken,
+    })
+}
+
+impl Findings {
+    pub fn is_finding(one: &Difference) -> bool {
+        one.verdict != Verdict::Keep
+    }
+
+    /// Tells the timeline which periods are right and which are wrong. With `repair`, the wrong
+    /// ones become owed.
+    pub fn enter(
+        &self,
+        catalog: &mut Catalog,
+        key: JobKey,
+        repair: Option<(Cause, Origin)>,
+        now: Now,
+    ) -> Option<()> {
+        let (job, checked) = (catalog.get_mut(key)?, &self.scope.check.periods);
+        let (cq, before) = (job.cq_for(self.scope.query), job.timeline().clone());
+        let is_total = *cq.shape() == Shape::Total;
+        let wrong = match is_total {
+            true => cover(&Vec::from_iter(
+                self.found.differences().next().map(|_| checked.clone()),
+            )),
+            false => cover(&periods_of(cq, &self.found, Self::is_finding)),
+        };
+        let intact = self.judged.intact_from.max(checked.start)..checked.end;
+        let mut right = Ranges::default();
+        (self.scope.untouched.within(&intact)).for_each(|(periods, ())| right.set(&periods, ()));
+        wrong.iter().for_each(|(periods, ())| right.clear(&periods));
+        right
+            .iter()
+            .for_each(|(periods, ())| job.apply(Fact::Confirmed(periods)));
+        let mut runs = Vec::new();
+        for (periods, ()) in wrong.iter() {
+            // Those that are owed will be right soon.
+            let mut at_rest = Ranges::default();
+            at_rest.set(&periods, ());
+            job.timeline()
+                .owing()
+                .for_each(|(owed, _)| at_rest.clear(&owed));
+            at_rest
+                .iter()
+                .for_each(|(periods, ())| job.apply(Fact::Refuted(periods)));
+            let Some((cause, origin)) = repair.clone() else {
+                continue;
+            };
+            let finder = if cause == Cause::Recheck {
+                "recheck"
+            } else {
+                "verify"
+            };
+            let note = self.describe(finder, |one| is_total || periods.contains(&one.time));
+            info!(cq = ?job.id(), periods = %job.describe(&periods), ?note, "out of date, and to run again");
+            let run = Run::without_call(RunKind::Rerun, RunResult::Outdated, &periods, now.wall);
+            runs.push(Run {
+                note: Some(note.into()),
+                ..run
+            });
+            let periods = overlap(&periods, &(self.scope.ran_from..job.settled().end))?;
+            job.mark(periods.clone(), Reason::Repair);
+            job.apply(Fact::Asked(Asked {
+                periods,
+                cause,
+                origin,
+            }));
+        }
+        if *job.timeline() != before {
+            catalog.changed(key);
+        }
+        runs.into_iter().for_each(|run| catalog.record(key, run));
+        Some(())
+    }
+
+    fn describe(&self, finder: &str, is_inside: impl Fn(&Difference) -> bool) -> String {
+        let is_meant = |one: &Difference| Self::is_finding(one) && is_inside(one);
+        let count = |is_it: fn(&Difference) -> bool| {
+            self.found
+                .differences()
+                .filter(|one| is_meant(one) && is_it(one))
+                .count()
+        };
+        let counts = [
+            (count(|one| !one.is_missing() && !one.is_extra()), "wrong"),
+            (count(Difference::is_missing), "missing"),
+            (count(Difference::is_extra), "extra"),
+        ];
+        let counts = counts.iter().filter(|(count, _)| *count > 0);
+        let counts =
+            Vec::from_iter(counts.map(|(count, kind)| format!("{count} {kind}"))).join(", ");
+        format!(
+            "{finder} found {counts} row(s) in {}",
+            name_series(&self.found, is_meant)
+        )
+    }
+}
