@@ -117,7 +117,7 @@ impl Statement {
                 return Some(ReadError::at(self.sql(), at, problem_with(odd)));
             }
         }
-        let mut tokens = Tokens::new(self.query_body());
+        tokens.rewind();
         let mut previous = tokens.take();
         loop {
             let word = tokens.take_if(|next| next.kind != Kind::End)?;

@@ -91,7 +91,8 @@ fn footprint_of_unreadable(query_body: &str) -> Footprint {
             );
         }
     }
-    let (mut tokens, mut sources) = (Tokens::new(query_body), Vec::new());
+    tokens.rewind();
+    let mut sources = Vec::new();
     while tokens.peek(0).kind != Kind::End {
         let position = tokens.position();
         let clause = clauses.get(clauses.partition_point(|at| at.end <= position));

@@ -21,6 +21,11 @@ impl<'a> Tokens<'a> {
         }
     }
 
+    /// For a second pass. A second list would be many times as large as the text.
+    pub fn rewind(&mut self) {
+        self.at = 0;
+    }
+
     /// The lexeme that is `ahead` after the next one.
     pub fn peek(&self, ahead: usize) -> Lexeme<'a> {
         let end = Lexeme {
