@@ -57,12 +57,24 @@ fn print_results(demo: &Demo) -> anyhow::Result<usize> {
          The readings rise by one each hour, so MAX and MIN mark each window's edges.",
         total - differing
     ))?;
-    output::line(format_args!(
-        "\nA reading of 9999 arrives late, for June 2024.\n\n    cq-shim verify --repair\n\n{}\nJune before and after:\n",
-        demo.repair
-    ))?;
-    print_rows(&demo.late_month, &demo.results[0].zone)?;
-    Ok(differing + usize::from(!demo.late_month[1].matches()))
+    let correction = &demo.correction;
+    output::line(
+        "\nThe readings before March 16 are deleted, and a reading of 9999 arrives late, for June.",
+    )?;
+    for (command, said) in &correction.commands {
+        output::line(format_args!(
+            "\n    cq-shim {command}\n\n{}",
+            said.trim_end()
+        ))?;
+    }
+    output::line("\nJanuary to March keep their figures, and June has the late reading:\n")?;
+    print_rows(&correction.months, &demo.results[0].zone)?;
+    ensure!(
+        correction.is_logged,
+        "the change log should have June's old and new figure, and no other"
+    );
+    let months = correction.months.iter();
+    Ok(differing + months.filter(|row| !row.matches()).count())
 }
 
 fn print_rows(comparisons: &[Comparison], zone: &Zone) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::assert_says;
 use crate::fixture::{UTC, hour, ok, refusal};
 use crate::operator::Rewound;
 use crate::readings::{firsts, hours, load, rows, sum, summed, summing, sums};
@@ -27,11 +28,6 @@ fn delete_february(deployment: &Rewound, series: &str) {
     deployment.execute(&format!(
         "DELETE FROM {series} WHERE time >= {start} AND time < {end}"
     ));
-}
-
-#[track_caller]
-fn assert_says(said: &str, part: &str) {
-    assert!(said.contains(part), "{said}");
 }
 
 #[test]

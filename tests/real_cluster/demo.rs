@@ -94,8 +94,13 @@ fn the_demo_finds_every_row_right() {
         demo.read_until("2024-06-01 to 2024-07-01  differs"),
         "9999.0"
     );
-    assert_eq!(demo.read_until("2024-06-01 00:00:00 +08:00"), "DIFFERS");
-    assert_eq!(demo.read_until("2024-06-01 00:00:00 +08:00"), "ok");
+    demo.read_until("changed 1 value(s), deleted 0, kept 5 and held 0");
+    demo.read_until(": a late reading");
+    assert_eq!(demo.read_until("monthly_max  4367.0"), "9999.0");
+    for month in 1..=6 {
+        let row = format!("2024-{month:02}-01 00:00:00 +08:00");
+        assert_eq!(demo.read_until(&row), "ok");
+    }
     assert_eq!(demo.finish(), Some(0));
 }
 

@@ -252,6 +252,40 @@ fn a_later_ttl_on_the_source_is_reported_at_once_and_only_force_writes_a_part() 
     );
 }
 
+/// A TTL takes half of the last month's points, and is then raised. `then` follows.
+fn backfill_after_a_raised_ttl(id: &'static str, has_login: bool, then: fn(&Billing)) {
+    let mut billing = Billing::in_month(-1, id).create("1mo");
+    if has_login {
+        billing.deployment.log_in_as_in_the_manual();
+    }
+    let (deployment, source) = (&billing.deployment, billing.source());
+    billing.return_to_today();
+    billing.has_rows_for([-1]);
+    billing.set_ttl(&source, 20);
+    deployment.await_trouble(id, "at_risk", "TTL of 20d");
+    // As a compaction would.
+    let oldest = oldest_hour(20) * HOUR_MS;
+    deployment.execute(&format!("DELETE FROM {source}.s WHERE time < {oldest}"));
+    billing.set_ttl(&source, 400);
+    deployment.await_health(id, "ok");
+    then(&billing);
+
+    let message = deployment.refuses(&["backfill", id, "--last", "1"]);
+    assert!(message.contains("--force"), "{message}");
+    billing.has_rows_for([-1]);
+    deployment.await_all_well();
+}
+
+#[test]
+fn a_month_that_a_ttl_has_cut_stays_after_the_ttl_is_raised() {
+    backfill_after_a_raised_ttl("raised", true, |_| {});
+    backfill_after_a_raised_ttl("raised_blind", false, |_| {});
+    backfill_after_a_raised_ttl("raised_replaced", false, |billing| {
+        let other = billing.statement("1mo").replace("sum(s)", "sum(s) * 2");
+        (billing.deployment).execute(&other.replace("CREATE", "CREATE OR REPLACE"));
+    });
+}
+
 #[test]
 fn a_later_ttl_on_the_target_expires_the_month_and_the_cq_goes_on() {
     let billing = Billing::in_month(-1, "unkept").create("1mo");

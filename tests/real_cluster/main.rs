@@ -7,6 +7,7 @@ mod apply;
 mod bodies;
 mod catalog;
 mod chains;
+mod change_log;
 mod clients;
 mod crashes;
 mod cut_periods;
@@ -20,6 +21,7 @@ mod footprints;
 mod health;
 mod iotdb;
 mod java_clients;
+mod keeping;
 mod merging;
 mod meters;
 mod operator;
@@ -28,12 +30,20 @@ mod readings;
 mod recipe_page;
 mod recipes;
 mod replacing;
+mod revision_crashes;
 mod schedules;
 mod session;
 mod settings;
+mod site;
 mod sql_privileges;
 mod sql_statements;
 mod steering;
+mod trust;
 mod ttl;
 mod verify;
 mod zones;
+
+#[track_caller]
+fn assert_says(said: &str, part: &str) {
+    assert!(said.contains(part), "{said}");
+}

@@ -2,9 +2,10 @@
 
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
-use std::sync::RwLockWriteGuard;
+use std::sync::{Once, RwLockWriteGuard};
 use std::{fs, thread};
 
+use iotdb_cq_shim::internals::admin::Contact;
 use serde_json::Value;
 
 use crate::fixture::{Deployment, UTC, exclusive, ok};
@@ -79,6 +80,16 @@ impl Deployment {
         (text("verdict"), text("finding"))
     }
 
+    pub fn metrics(&self) -> String {
+        let admin = Contact::read(&self.shim.data_dir()).unwrap().admin;
+        let agent = ureq::Agent::config_builder()
+            .proxy(None)
+            .build()
+            .new_agent();
+        let reply = agent.get(format!("http://{admin}/metrics")).call().unwrap();
+        reply.into_body().read_to_string().unwrap()
+    }
+
     /// What `verify --json` says of each CQ. It must end with this status.
     #[track_caller]
     pub fn verify(&self, args: &[&str], code: i32) -> Vec<Value> {
@@ -149,6 +160,18 @@ impl Rewound {
         let file = ok(self.shim.set_login(user, password));
         self.start_shim();
         file
+    }
+
+    /// With the privileges that docs/installation.md names, and no others.
+    pub fn log_in_as_in_the_manual(&mut self) -> PathBuf {
+        static CREATED: Once = Once::new();
+        const PASSWORD: &str = "Long-enough-1";
+        CREATED.call_once(|| {
+            self.execute(&format!("CREATE USER cq_shim '{PASSWORD}'"));
+            self.execute("GRANT READ ON root.db.** TO USER cq_shim");
+            self.execute("GRANT READ, WRITE_DATA ON root.out.** TO USER cq_shim");
+        });
+        self.log_in_as("cq_shim", PASSWORD)
     }
 
     pub fn to_ms(time_ms: i64) -> Self {

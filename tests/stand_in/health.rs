@@ -13,7 +13,7 @@ use crate::support::stand_in::*;
 
 /// The CQ `cq` is the only one of its health, and each view gives the cause.
 #[track_caller]
-fn assert_unwell(shim: &Shim, health: Health, cause: &str) {
+pub fn assert_unwell(shim: &Shim, health: Health, cause: &str) {
     shim.wait_for_health("cq", health);
     let name = health.name();
     let (list, page) = (shim.succeeds(&["list"]), shim.get("/").into_body());
@@ -30,7 +30,7 @@ fn assert_unwell(shim: &Shim, health: Health, cause: &str) {
 }
 
 #[track_caller]
-fn assert_all_well(shim: &Shim) {
+pub fn assert_all_well(shim: &Shim) {
     shim.wait_for_health("cq", Health::Ok);
     let count = shim.owned().len();
     assert_says(shim.succeeds(&["doctor"]), format!("{count} on time"));

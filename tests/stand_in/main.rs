@@ -38,6 +38,7 @@ mod peers;
 mod progress;
 mod statements;
 mod steering;
+mod trust;
 
 use std::fmt::Display;
 

@@ -1,14 +1,16 @@
 //! Monthly and daily CQs on a real, unmodified IoTDB, checked against plain day counting.
 
 mod compare;
+mod correction;
+mod example;
 mod expected;
 
-use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 pub use self::compare::Comparison;
-use self::compare::compare;
+use self::correction::{Correction, correct};
+use self::example::{CqResult, Example, load_zone};
 use self::expected::{
     DAILY_ZONE, DAY_MS, HOUR_MS, Meter, ZONE, days_of_clock_changes, month_before, months_of_2024,
     year_2024,
@@ -21,87 +23,15 @@ use crate::calendar::{Precision, Timestamp, Zone};
 /// How far ahead the live CQ's BOUNDARY lies. The longer ones are for a machine so busy that the
 /// statement arrives after it.
 const LIVE_LEADS_MS: [i64; 3] = [3_000, 10_000, 60_000];
-/// Above every other reading.
-const LATE_READING: i64 = 9_999;
 const LIVE_WAIT_LIMIT: Duration = Duration::from_secs(120);
 
 /// A demo that has run. Its nodes and its shim run on until it is dropped.
 pub struct Demo {
     pub results: Vec<CqResult>,
-    /// What `verify --repair` said after a late reading.
-    pub repair: String,
-    /// The month of that reading, before and after the repair.
-    pub late_month: [Comparison; 2],
+    pub correction: Correction,
     pub login: Login,
     pub shim: Shim,
     pub cluster: Cluster,
-}
-
-/// One CQ of the demo, and its rows beside the expected ones.
-pub struct CqResult {
-    pub title: &'static str,
-    pub statement: String,
-    pub zone: Zone,
-    pub rows: Vec<Comparison>,
-}
-
-/// A CQ that writes a meter's highest and lowest reading, and the windows that it must have run.
-struct Example<'a> {
-    title: &'static str,
-    id: &'static str,
-    resample: String,
-    group_by: &'static str,
-    zone: &'static str,
-    /// It writes to `{target}_max` and `{target}_min`.
-    target: &'static str,
-    meter: &'a Meter,
-    windows: Vec<Range<i64>>,
-}
-
-impl Example<'_> {
-    fn statement(&self) -> String {
-        let Self {
-            id,
-            resample,
-            group_by,
-            target,
-            meter: Meter { device, .. },
-            ..
-        } = self;
-        format!(
-            "CREATE CONTINUOUS QUERY {id}\n\
-             RESAMPLE {resample}\n\
-             BEGIN\n  \
-               SELECT max_value(s), min_value(s)\n  \
-               INTO {device}({target}_max, {target}_min)\n  \
-               FROM {device}\n  \
-               GROUP BY({group_by})\n\
-             END"
-        )
-    }
-
-    fn create(&self, session: &mut Session) -> Result<(), LabError> {
-        let failed = |error| LabError::Setup(format!("can't create {}: {error}", self.id));
-        session.execute(&self.statement()).map(drop).map_err(failed)
-    }
-
-    fn rows(&self, session: &mut Session) -> Result<Vec<Row>, LabError> {
-        let Self {
-            target,
-            meter: Meter { device, .. },
-            ..
-        } = self;
-        session.execute(&format!("SELECT {target}_max, {target}_min FROM {device}"))
-    }
-
-    fn check(&self, session: &mut Session) -> Result<CqResult, LabError> {
-        Ok(CqResult {
-            title: self.title,
-            statement: self.statement(),
-            zone: load_zone(self.zone)?,
-            rows: compare(self.meter, &self.windows, &self.rows(session)?),
-        })
-    }
 }
 
 impl Demo {
@@ -168,45 +98,17 @@ impl Demo {
 
         step(
             6,
-            "Adding a late reading to June 2024, and having `verify --repair` find it",
+            "Deleting the readings before March 16, adding a late one to June, and repairing",
         );
-        let (repair, late_month) = repair_late_reading(&examples[0], &shim, &mut session)?;
+        let correction = correct(&examples[0], &shim, &mut session)?;
         Ok(Self {
             results,
-            repair,
-            late_month,
+            correction,
             login,
             shim,
             cluster,
         })
     }
-}
-
-/// It repairs every CQ, since several read that meter.
-fn repair_late_reading(
-    example: &Example,
-    shim: &Shim,
-    session: &mut Session,
-) -> Result<(String, [Comparison; 2]), LabError> {
-    let june = &example.windows[5..6];
-    session.insert(
-        example.meter.device,
-        [(june[0].start + 10 * DAY_MS + 1, LATE_READING)],
-    )?;
-    let mut june_now = || -> Result<Comparison, LabError> {
-        let mut rows = example.rows(session)?;
-        rows.retain(|row| june[0].contains(&row.time));
-        let mut row = compare(example.meter, june, &rows).remove(0);
-        row.expected[0] = LATE_READING as f64;
-        Ok(row)
-    };
-    let before = june_now()?;
-    let said = shim.run(&["verify", "--repair"])?;
-    Ok((said, [before, june_now()?]))
-}
-
-fn load_zone(id: &str) -> Result<Zone, LabError> {
-    Zone::load(id).map_err(|error| LabError::Setup(error.to_string()))
 }
 
 fn now_ms() -> i64 {

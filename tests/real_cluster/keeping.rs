@@ -1,0 +1,169 @@
+//! A figure stays when its source points are purged, when it was imported, and when its query is replaced.
+
+use crate::assert_says;
+use crate::fixture::{UTC, ok};
+use crate::readings::rows;
+use crate::site::Site;
+use crate::support::stand_in::at;
+use crate::support::wait_until;
+
+const MONTHS: [(&str, f64); 4] = [
+    ("2024-01", 744.0),
+    ("2024-02", 696.0),
+    ("2024-03", 744.0),
+    ("2024-04", 720.0),
+];
+const QUARTER: [(&str, f64); 1] = [("2024-01", 2_184.0)];
+
+/// January to April are rolled up, and then the readings before March 16 are deleted.
+fn purged(name: &'static str) -> Site {
+    let site = Site::at("2024-05-10T12:10:00", name);
+    for meter in ["a", "b"] {
+        site.load(meter, "2024-01-01", "2024-05-01");
+    }
+    site.load("fresh", "2024-04-15", "2024-05-01");
+    site.roll_up("2024-01-01", "2024-05-01");
+    site.delete("*", "2024-01-01", "2024-03-16");
+    site
+}
+
+#[track_caller]
+fn assert_kept(site: &Site) {
+    site.await_all_well();
+    for meter in ["a", "b"] {
+        site.has("month", meter, &MONTHS);
+        site.has("quarter", meter, &QUARTER);
+    }
+}
+
+/// Adds a meter with its history, and a late reading from before the first one of `fresh`.
+fn add_readings(site: &Site) {
+    site.load("added", "2024-01-01", "2024-05-01");
+    site.write("fresh", "2024-04-14T23:30:00", 5);
+}
+
+#[track_caller]
+fn assert_readings_were_added(site: &Site) {
+    site.has("month", "added", &MONTHS);
+    site.has("quarter", "added", &QUARTER);
+    site.has("month", "fresh", &[("2024-04", 389.0)]);
+    let april = site.change(("month", "fresh"), "2024-04", 384.0, 389.0);
+    assert_eq!(site.replaced("month"), [april]);
+    assert_eq!(site.replaced("quarter"), []);
+}
+
+#[test]
+fn a_backfill_after_a_purge_loads_a_new_meter_and_keeps_the_others() {
+    let site = purged("purged");
+    add_readings(&site);
+    let said = site.cli(&["backfill", "month", "--from", "2024-01", "--to", "2024-05"]);
+    assert_kept(&site);
+    assert_readings_were_added(&site);
+    assert_says(&said, "changed 5 value(s), deleted 0, kept 6 and held 0");
+    assert_says(&said, "--force");
+
+    let verified = &site.verify(&["month"], 0)[0];
+    assert_eq!(verified["tally"]["kept"], 6, "{verified}");
+    site.await_all_well();
+}
+
+#[test]
+fn a_recheck_after_a_purge_loads_a_new_meter_and_keeps_the_others() {
+    let site = purged("rechecked");
+    add_readings(&site);
+    site.cli(&["set", "month", "--recheck", "1y"]);
+    wait_until("the recheck", || {
+        let quarter = rows(&site, &site.target("quarter", "added"));
+        quarter.len() == 1 && !site.replaced("month").is_empty()
+    });
+    assert_kept(&site);
+    assert_readings_were_added(&site);
+}
+
+fn add_late_readings_to_purged_months(site: &Site) {
+    site.write("a", "2024-02-10T00:30:00", 5);
+    site.write("b", "2024-01-10T00:30:00", 5);
+    site.cli(&["backfill", "month", "--from", "2024-01", "--to", "2024-05"]);
+    assert_kept(site);
+    assert_eq!(site.replaced("month"), []);
+}
+
+#[test]
+fn a_late_reading_inside_a_purged_month_costs_no_figure() {
+    let site = purged("purged_then_late");
+    site.cli(&["verify", "month", "--repair"]);
+    add_late_readings_to_purged_months(&site);
+}
+
+#[test]
+fn a_late_reading_costs_no_figure_if_it_comes_before_the_shim_has_seen_the_purge() {
+    add_late_readings_to_purged_months(&purged("purged_unseen"));
+}
+
+#[test]
+fn force_follows_a_purged_source_and_undo_brings_the_months_back() {
+    let site = purged("forced");
+    let said = site.cli(&["backfill", "month", "--last", "4", "--force"]);
+    assert_says(&said, "changed 2 value(s), deleted 4, kept 0 and held 0");
+    site.has("month", "a", &[("2024-03", 384.0), MONTHS[3]]);
+    site.has("quarter", "a", &[("2024-01", 384.0)]);
+
+    site.cli(&["undo", "month"]);
+    assert_kept(&site);
+}
+
+#[test]
+fn imported_history_outlives_a_repair() {
+    let site = Site::at("2024-03-10T12:10:00", "imported");
+    site.load("a", "2024-01-01", "2024-03-01");
+    let history = [(at("2023-11"), 11), (at("2023-12"), 12)];
+    let device = "root.out.imported.month.a";
+    ok(site.data_node(UTC).insert(device, history));
+    site.execute(&site.statement("month", "1mo", None));
+    site.backfill("month", "2023-11-01", "2024-03-01");
+
+    site.write("a", "2024-02-10T00:30:00", 5);
+    let said = site.cli(&["verify", "month", "--from", "2023-11", "--repair"]);
+    let imported = [("2023-11", 11.0), ("2023-12", 12.0)];
+    let computed = [MONTHS[0], ("2024-02", 701.0)];
+    site.has("month", "a", &[imported, computed].concat());
+    assert_says(&said, "changed 1 value(s), deleted 0, kept 2 and held 0");
+    site.await_all_well();
+}
+
+#[test]
+fn a_correction_is_priced_as_its_month_was() {
+    let site = Site::at("2024-10-10T12:10:00", "priced");
+    for meter in ["a", "b"] {
+        site.load(meter, "2024-08-01", "2024-11-01");
+    }
+    let cost = |price| {
+        (site.statement("cost", "1mo", Some("month")))
+            .replace("CREATE", "CREATE OR REPLACE")
+            .replace("sum(s)", &format!("sum(s) * {price}"))
+    };
+    site.execute(&site.statement("month", "1mo", None));
+    site.execute(&cost("0.10"));
+    site.backfill("month", "2024-08-01", "2024-10-01");
+    site.execute(&cost("0.12"));
+
+    site.write("a", "2024-09-05T00:00:00", 101);
+    site.cli(&["backfill", "month", "--touching", "2024-09-05"]);
+    site.skip_to("2024-11-01T00:10:00");
+    site.await_all_well();
+    let months = |september, price| {
+        [
+            ("2024-08", 744.0 * price),
+            ("2024-09", september * price),
+            ("2024-10", 744.0 * 0.12),
+        ]
+    };
+    site.has("cost", "a", &months(820.0, 0.10));
+    site.has("cost", "b", &months(720.0, 0.10));
+    let corrected = site.change(("cost", "a"), "2024-09", 720.0 * 0.10, 820.0 * 0.10);
+    assert_eq!(site.replaced("cost"), [corrected]);
+    site.require_no_finding();
+
+    site.backfill("cost", "2024-08-01", "2024-10-01");
+    site.has("cost", "b", &months(720.0, 0.12));
+}
