@@ -83,6 +83,15 @@ groups:
           summary: "{{ $value }} stray CQ(s), which may be writing wrong rows"
           description: "`cq-shim doctor` names each one and its remedy."
 
+      - alert: CqShimLoginError
+        expr: max by (job) (cq_shim_login_error) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The shim can't log in to IoTDB, so no row is verified or revised
+          description: "`cq-shim doctor` names the cause. Scheduled runs go on."
+
       - alert: CqShimChangeLogHalfFull
         expr: max by (job) (cq_shim_change_log_bytes / cq_shim_change_log_limit_bytes) > 0.5
         for: 5m

@@ -166,6 +166,22 @@ tests:
               description: "When it is full, no figure is corrected. Make room with `cq-shim trim-changes`."
       - { eval_time: 15m, alertname: CqShimChangeLogHalfFull }
 
+  - name: a login that fails for a moment is quiet, and one that stays refused is not
+    interval: 1m
+    input_series:
+      - series: cq_shim_login_error{job="plant", instance="a"}
+        values: 1x2 0x2 1x8 0x3
+    alert_rule_test:
+      - { eval_time: 8m, alertname: CqShimLoginError }
+      - eval_time: 13m
+        alertname: CqShimLoginError
+        exp_alerts:
+          - exp_labels: { job: plant, severity: warning }
+            exp_annotations:
+              summary: The shim can't log in to IoTDB, so no row is verified or revised
+              description: "`cq-shim doctor` names the cause. Scheduled runs go on."
+      - { eval_time: 16m, alertname: CqShimLoginError }
+
   - name: a failover is quiet, but a lost owner and a lost only shim are not
     interval: 1m
     input_series:

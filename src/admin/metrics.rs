@@ -104,6 +104,11 @@ fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {
             "The size at which the change log is full, and no figure is changed",
             summary.log.bytes_max as f64,
         ),
+        (
+            "login_error",
+            "Whether the shim's login could not read rows at the last try",
+            f64::from(summary.login_error.is_some()),
+        ),
         ("strays", "Strays at the last search", strays as f64),
         (
             "ownerless_cqs",

@@ -16,7 +16,6 @@ use crate::engine::{CqStatus, Edge, Health};
 use crate::iotdb::Release;
 use crate::leader::{Front, Mode, NodeStatus, Status};
 use crate::proxy::Stray;
-use crate::sql;
 use crate::store::{LogUsage, read_offline};
 
 /// What `handback` allows for.
@@ -269,7 +268,6 @@ fn strays(strays: &[Stray], release: Release) -> Finding {
 }
 
 fn cqs(cqs: &[CqStatus]) -> Finding {
-    let running = || cqs.iter().filter(|cq| cq.state.runs());
     let unwell = Vec::from_iter(
         cqs.iter()
             .filter_map(|cq| Some((cq, Edge::CommandLine.remark(cq)?))),
@@ -290,6 +288,7 @@ fn cqs(cqs: &[CqStatus]) -> Finding {
             false => fail(found, remedy),
         };
     }
+    // With different queries they are at risk. With the same one they may still differ in zone or schedule.
     let shared = cqs.iter().filter_map(|cq| {
         let other = cq.shares_target_with.as_ref()?;
         Some(format!(
@@ -303,18 +302,7 @@ fn cqs(cqs: &[CqStatus]) -> Finding {
             "give each CQ a target of its own, or one overwrites the other's rows".to_owned(),
         );
     }
-    // Adopting one ends its reports as a stray, and leaves its windows as wrong as they were.
-    let flattened = cqs
-        .iter()
-        .filter(|cq| !cq.calendar && sql::flattened_months(&cq.sql))
-        .map(|cq| format!("{:?} runs with 30-day months", cq.id));
-    if let Some(found) = some_of(flattened) {
-        return Finding::Warn(
-            found,
-            "send it to the SQL port as CREATE OR REPLACE CQ".to_owned(),
-        );
-    }
-    let running = running().count();
+    let running = cqs.iter().filter(|cq| cq.state.runs()).count();
     Finding::Ok(format!("{running} on time, {} paused", cqs.len() - running))
 }
 
