@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::decision::{Decision, Requests};
 use crate::calendar::Timestamp;
-use crate::cq::{Backfill, BackfillState, PeriodState, Reason, RunKind, TimeRange, overlap};
+use crate::cq::{Backfill, BackfillState, PeriodState, Reason, RunKind, Tally, TimeRange, overlap};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Hold, Job};
 use crate::engine::key::JobKey;
@@ -55,6 +55,9 @@ impl<'a> Requests<'a> {
             BackfillState::Finished => self.watch_ending(key, job, &watch.range, &mut event, now),
         }
         let is_over = event.done == event.total;
+        if is_over && backfill.revision.undoes.is_none() {
+            event.error = shortfall(job, &watch.range, &event);
+        }
         // What runs again after a crash would wait for the next lazy flush.
         if backfill.is_finished() && !is_over {
             self.flushes.hurry(key, now);
@@ -213,4 +216,31 @@ impl<'a> Requests<'a> {
             followers: self.catalog.ids(&keys[1..]),
         })
     }
+}
+
+/// Why a backfill that has run all of its windows has left some without right rows.
+fn shortfall(job: &Job, range: &TimeRange, event: &BackfillEvent) -> Option<String> {
+    let first = |state| {
+        let periods = (job.timeline().ranges(state)).find_map(|one| overlap(&one, range));
+        periods.map(|periods| job.describe(&periods))
+    };
+    let held = first(PeriodState::Held).map(|periods| {
+        format!(
+            "changes to {periods} are held, since the stored rows may be the better ones; see \
+             `cq-shim changes`, and make them with --force, or keep the rows with `cq-shim acknowledge`"
+        )
+    });
+    let partial = first(PeriodState::Partial).map(|periods| {
+        format!(
+            "the rows of {periods} are partial, since a CQ that it reads has not run all of that \
+             time; backfill that CQ, or accept the rows with `cq-shim acknowledge`"
+        )
+    });
+    let cause = held.or(partial)?;
+    Some(match event.tally {
+        Some(tally) if tally != Tally::default() => {
+            format!("{cause}. Revision {} {tally}", event.revision)
+        }
+        _ => cause,
+    })
 }
