@@ -12,9 +12,10 @@ use super::amendment::{amendment, logged};
 use super::judge::{Judge, cover, name_series, periods_of, tally};
 use super::repeats::{FirstChange, Repeats};
 use super::sizes::Sizes;
+use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Check, Fact, LogEntry, Origin, Query, Reason, Reasons, Run, RunKind, RunResult,
-    TimeRange, Verdict,
+    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Origin, Query, Reason, Reasons, Run, RunKind,
+    RunResult, TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{
@@ -157,7 +158,7 @@ impl Revisions {
             timeout: step.timeout,
             owner: job.cq.definition().user.clone(),
             viewer: None,
-            vacancy: Some(Vacancy {
+            vacancy: (never_run_until(job, step) >= step.first_rows.end).then(|| Vacancy {
                 times: step.first_rows.clone(),
                 // `since` may come before its source.
                 needs_source: backfill.is_some_and(|one| one.revision.origin.is_some()),
@@ -271,7 +272,10 @@ impl Revisions {
         let (key, step) = (revision.key, &revision.step);
         let job = catalog.get(key)?;
         let error = match (result, &revision.check) {
-            (Ok(Found::Vacant(end)), _) => return Some(Next::End(RevisionEnd::Vacant(end))),
+            (Ok(Found::Vacant(end)), _) => {
+                let end = end.min(never_run_until(job, step));
+                return Some(Next::End(RevisionEnd::Vacant(end)));
+            }
             (Ok(Found::Comparison(found)), Some(check)) => {
                 self.sizes.succeeded(
                     key,
@@ -457,6 +461,14 @@ impl Revisions {
 /// A live run doesn't wait for the login where nothing says that there are rows to lose.
 fn is_optional(job: &Job, step: &Revise) -> bool {
     step.task == Task::Scheduled && !job.timeline().is_doubted(&step.rest)
+}
+
+/// Only a first load goes unlogged. A period that has run and got no row is changed by getting one.
+fn never_run_until(job: &Job, step: &Revise) -> Timestamp {
+    let later = step.first_rows.start..ALL_TIME.end;
+    let mut states = job.timeline().states().within(&later);
+    let first = states.find(|(_, state)| state.has_run());
+    first.map_or(later.end, |(periods, _)| periods.start)
 }
 
 fn has_reason(task: &Task, reason: Reason) -> bool {
