@@ -91,12 +91,16 @@ fn an_expired_or_renamed_source_a_shared_target_and_an_earlier_statement_lose_no
     deployment.execute(&other_query.replace("CREATE", "CREATE OR REPLACE"));
     assert_says(
         &deployment.cli(&["verify", "earlier", "--repair"]),
-        "an earlier statement wrote it",
+        "the rows of 2024-01-01 to 2024-04-01 are right",
     );
 
-    ids[..3]
-        .iter()
-        .for_each(|id| deployment.backfill(id, "2024-02-01", "2024-03-01"));
+    let february = |id| ["backfill", id, "--touching", "2024-02"];
+    assert_says(&deployment.refuses(&february("aged")), "--force");
+    assert_says(
+        &deployment.refuses(&february("renamed")),
+        "matches no series",
+    );
+    deployment.cli(&february("doubled"));
     for id in ids {
         assert_eq!(summed(&deployment, id), right, "{id}");
     }
@@ -136,11 +140,17 @@ fn a_login_that_is_wrong_or_lacks_a_privilege_stops_only_its_own_work() {
         deployment.execute(&format!("CREATE USER {user} '{PASSWORD}'"));
     }
     deployment.execute(&format!("GRANT {privilege} ON root.** TO USER onlooker"));
-    let password_file = deployment.log_in_as("checker", "Not-the-right-1");
     quarter_of(&deployment, "guarded");
-    let right = sums(UTC, &firsts(2024, 1, 3));
+    let password_file = deployment.log_in_as("checker", "Not-the-right-1");
+    let mut right = sums(UTC, &firsts(2024, 1, 3));
     delete_february(&deployment, "root.db.guarded.s");
-    deployment.backfill("guarded", "2024-01-01", "2024-04-01");
+    let backfill = ["backfill", "guarded", "--touching", "2024-02"];
+    assert_says(&deployment.refuses(&backfill), "its rows can't be compared");
+    let april = hours(UTC, "2024-04-01", "2024-05-01");
+    load(&deployment, "root.db.guarded", april.clone());
+    deployment.skip_to("2024-05-01T00:10:00");
+    right.push(sum(april));
+    wait_until("the live run", || summed(&deployment, "guarded") == right);
     let (verdict, finding) = deployment.diagnosis_of("login");
     assert!(
         verdict == "fail" && finding.contains("refuses the login of checker"),
@@ -166,11 +176,9 @@ fn a_login_that_is_wrong_or_lacks_a_privilege_stops_only_its_own_work() {
             .contains("checker lacks the privilege")
     });
     deployment.execute("GRANT READ_SCHEMA ON root.db.** TO USER checker");
-    deployment.await_trouble(
-        "guarded",
-        "at_risk",
-        "can't be deleted: the user checker lacks the privilege WRITE_DATA",
-    );
+    let lack = "can't be changed: the user checker lacks the privilege WRITE_DATA";
+    assert_says(&deployment.refuses(&backfill), lack);
+    deployment.await_trouble("guarded", "incomplete", lack);
     assert_eq!(summed(&deployment, "guarded"), right);
 
     let onlooker = Login {
@@ -182,10 +190,10 @@ fn a_login_that_is_wrong_or_lacks_a_privilege_stops_only_its_own_work() {
     assert_eq!(refusal(&mut onlooker, "VERIFY CQ guarded").0, 803);
 
     deployment.execute("GRANT WRITE_DATA ON root.out.** TO USER checker");
+    deployment.cli(&backfill);
     deployment.await_health("guarded", "ok");
-    wait_until("the deletion", || {
-        summed(&deployment, "guarded") == [right[0].clone(), right[2].clone()]
-    });
+    right.remove(1);
+    assert_eq!(summed(&deployment, "guarded"), right);
 }
 
 #[test]

@@ -49,7 +49,10 @@ fn assert_readings_were_added(site: &Site) {
     site.has("month", "fresh", &[("2024-04", 389.0)]);
     let april = site.change(("month", "fresh"), "2024-04", 384.0, 389.0);
     assert_eq!(site.replaced("month"), [april]);
-    assert_eq!(site.replaced("quarter"), []);
+    // A recheck may find the new meter's months one by one, and the quarter follows each time.
+    let mut quarters = site.replaced("quarter");
+    quarters.retain(|(_, series, ..)| *series != site.target("quarter", "added"));
+    assert_eq!(quarters, []);
 }
 
 #[test]
@@ -59,6 +62,7 @@ fn a_backfill_after_a_purge_loads_a_new_meter_and_keeps_the_others() {
     let said = site.cli(&["backfill", "month", "--from", "2024-01", "--to", "2024-05"]);
     assert_kept(&site);
     assert_readings_were_added(&site);
+    assert_eq!(site.replaced("quarter"), []);
     assert_says(&said, "changed 5 value(s), deleted 0, kept 6 and held 0");
     assert_says(&said, "--force");
 

@@ -3,8 +3,7 @@
 use std::fs;
 
 use crate::assert_says;
-use crate::fixture::{UTC, ok};
-use crate::readings::rows;
+use crate::fixture::{UTC, ok, refusal};
 use crate::site::Site;
 use crate::support::stand_in::{Running, at};
 use crate::support::{PATIENCE, wait_until};
@@ -37,10 +36,10 @@ fn a_quarter_over_two_of_its_months_is_a_gap() {
     site.execute(&since(quarter, "2024-01-01"));
     let listed = site.await_health("quarter", "incomplete");
     assert_eq!(listed["gaps"][0]["start"], at("2024-01"), "{listed:#}");
-    site.has("quarter", "a", &[]);
+    assert_eq!(listed["gaps"][0]["state"], "partial", "{listed:#}");
 
-    site.refuses(&["backfill", "quarter", "--touching", "2024-02"]);
-    site.has("quarter", "a", &[]);
+    let said = site.refuses(&["backfill", "quarter", "--touching", "2024-02"]);
+    assert_says(&said, "are partial");
     assert_not_ok(&site, "quarter");
 
     site.backfill("month", "2024-01-01", "2024-02-01");
@@ -120,25 +119,27 @@ fn a_reader_waits_once_its_writer_has_another_target() {
 fn a_repair_that_can_never_agree_ends_and_is_reported() {
     let site = Site::at("2024-03-10T12:10:00", "unsettled");
     site.load("a", "2024-01-01", "2024-03-01");
-    // IoTDB drops ORDER BY where there is an INTO, so the rows differ from the plain SELECT's.
-    site.execute(&format!(
-        "CREATE CQ latest RESAMPLE EVERY 1mo WITH (recheck = 1y) BEGIN SELECT s \
-         INTO root.out.unsettled.latest.a(s) FROM {} ORDER BY time DESC LIMIT 1 END",
-        site.meter("a")
-    ));
-    site.backfill("latest", "2024-01-01", "2024-03-01");
-    let repair = || {
-        let mut command = site.shim.command(&["verify", "latest", "--repair"]);
-        let ended = Running::spawn(&mut command).process.wait(PATIENCE);
-        ended.expect("the repair to end").success()
+    let copy = |select: &str, rest: &str| {
+        format!(
+            "CREATE CQ sample RESAMPLE EVERY 1mo BEGIN SELECT {select} \
+             INTO root.out.unsettled.sample.a(s) FROM {} {rest} END",
+            site.meter("a")
+        )
     };
-    repair();
-    let entries = site.log("latest").len();
-    assert!(entries <= 8, "{entries} changes for two rows");
-    let is_right = repair();
-    assert_eq!(site.listed("latest")["health"] == "ok", is_right);
-    assert!(site.log("latest").len() <= 2 * entries);
-    assert_eq!(rows(&site, &site.target("latest", "a")).len(), 2);
+    let latest = copy("s", "ORDER BY time DESC LIMIT 1");
+    let (_, said) = refusal(&mut site.sql_port(UTC), &latest);
+    assert_says(&said, "INTO ignores ORDER BY");
+
+    // It picks other points each time.
+    site.execute(&copy(
+        "equal_size_bucket_random_sample(s, 'proportion'='0.01')",
+        "",
+    ));
+    site.backfill("sample", "2024-01-01", "2024-03-01");
+    let mut command = site.shim.command(&["verify", "sample", "--repair"]);
+    let ended = Running::spawn(&mut command).process.wait(PATIENCE);
+    assert!(!ended.expect("the repair to end").success());
+    assert_not_ok(&site, "sample");
 }
 
 #[test]
