@@ -96,6 +96,9 @@ impl Checks {
             let shared = &findings.judged.shared;
             findings.found.retain(|series, _| !shared.contains(series));
             let has_findings = findings.found.differences().any(Findings::is_finding);
+            if !has_findings {
+                context.revisions.repeats.confirm(key, periods);
+            }
             let origin = has_findings.then(|| context.revisions.new_origin(None, None));
             findings.enter(
                 context.catalog,

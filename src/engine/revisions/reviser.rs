@@ -42,7 +42,7 @@ pub struct Revisions {
     last_number: u64,
     under_way: BTreeMap<Ticket, Revision>,
     sizes: Sizes,
-    repeats: Repeats,
+    pub(super) repeats: Repeats,
 }
 
 struct Revision {
