@@ -238,3 +238,67 @@ fn a_value_of_every_type_comes_through_a_revision_and_back() {
     }
     require(before);
 }
+
+#[test]
+fn a_revision_creates_and_changes_series_of_every_type_and_name() {
+    let site = Site::at("2024-02-10T12:10:00", "odd_values");
+    #[rustfmt::skip]
+    let samples = [
+        ("f", "FLOAT", ["'Infinity'", "1.0E-40"]),
+        ("`a.b`", "DOUBLE", ["NaN", "'-Infinity'"]),
+        ("`1`", "DOUBLE", ["-1.7976931348623157E308", "NaN"]),
+        ("`type`", "INT32", ["-2147483648", "7"]),
+        ("`x``y`", "INT64", ["9223372036854775807", "-1"]),
+        ("月", "BOOLEAN", ["false", "true"]),
+        ("t", "TEXT", ["'NaN'", r#"'"quoted"'"#]),
+        ("u", "STRING", ["'null'", "'''a'''"]),
+        ("day", "DATE", ["'2024-02-29'", "'1000-01-01'"]),
+        ("stamp", "TIMESTAMP", ["1704067200123", "-5"]),
+        ("b", "BLOB", ["X'00ff27'", "X'cafe'"]),
+    ];
+    let names = samples.map(|(name, ..)| name).join(", ");
+    let write = |meter: &str, day: i64, sample: usize| {
+        let (meter, time) = (site.meter(meter), at("2024-01") + day * 86_400_000);
+        let literals = samples.map(|(.., literals)| literals[sample]).join(", ");
+        site.execute(&format!(
+            "INSERT INTO {meter}(time, {names}) VALUES ({time}, {literals})"
+        ));
+    };
+    let add = |meter: &str| {
+        for (name, kind, _) in samples {
+            let meter = site.meter(meter);
+            site.execute(&format!(
+                "CREATE TIMESERIES {meter}.{name} WITH DATATYPE={kind}, ENCODING=PLAIN"
+            ));
+        }
+        write(meter, 0, 0);
+        write(meter, 1, 1);
+    };
+    // As text, since NaN equals nothing.
+    let read = |device: String| {
+        let select = format!("SELECT {names} FROM {device}");
+        format!("{:?}", ok(site.data_node(UTC).execute(&select)))
+    };
+    let copy = |meter| read(format!("root.out.odd_values.{meter}"));
+    add("old");
+    site.execute(&format!(
+        "CREATE CQ copied RESAMPLE EVERY 1mo BEGIN SELECT {names} \
+         INTO root.out.odd_values.${{3}}(::) FROM root.db.odd_values.* ALIGN BY DEVICE END"
+    ));
+    site.backfill("copied", "2024-01-01", "2024-02-01");
+    let before = copy("old");
+    assert_eq!(before, read(site.meter("old")));
+
+    add("`new-1`");
+    write("old", 0, 1);
+    write("old", 1, 0);
+    let said = site.cli(&["backfill", "copied", "--last", "1"]);
+    assert_says(&said, "changed 44 value(s)");
+    for meter in ["old", "`new-1`"] {
+        assert_eq!(copy(meter), read(site.meter(meter)), "{meter}");
+    }
+    site.require_no_finding();
+
+    site.cli(&["undo", "copied"]);
+    assert_eq!((copy("old"), copy("`new-1`")), (before, "[]".to_owned()));
+}

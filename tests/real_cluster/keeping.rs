@@ -171,3 +171,23 @@ fn a_correction_is_priced_as_its_month_was() {
     site.backfill("cost", "2024-08-01", "2024-10-01");
     site.has("cost", "b", &months(720.0, 0.12));
 }
+
+/// A count gives a row of 0 where there are no points, so a row doesn't show that there were any.
+#[test]
+fn counts_outlive_a_purge_and_a_new_meter_still_gets_its_history() {
+    let site = Site::at("2024-05-10T12:10:00", "counted");
+    site.load("`a-1`", "2024-01-01", "2024-05-01");
+    site.load("late", "2024-04-01", "2024-05-01");
+    site.execute(&(site.statement("month", "1mo", None)).replace("sum(s)", "count(s)"));
+    site.backfill("month", "2024-01-01", "2024-05-01");
+    site.delete("*", "2024-01-01", "2024-03-16");
+    site.load("late", "2024-03-01", "2024-04-01");
+    site.load("added", "2024-01-01", "2024-05-01");
+
+    site.backfill("month", "2024-01-01", "2024-05-01");
+    site.has("month", "`a-1`", &MONTHS);
+    site.has("month", "added", &MONTHS);
+    let late = [("2024-01", 0.0), ("2024-02", 0.0), MONTHS[2], MONTHS[3]];
+    site.has("month", "late", &late);
+    site.await_all_well();
+}

@@ -33,8 +33,9 @@ fn crash_at_each_step(name: &'static str, meanwhile: fn(&mut Site), finish: &[&s
         wait_until("the crash", || !site.shim.is_running());
         site.shim.options.env.pop();
         meanwhile(&mut site);
-        let stored = rows(&site, &site.target("month", step));
         site.start_shim();
+        // Before the log, since the revision goes on meanwhile.
+        let stored = rows(&site, &site.target("month", step));
 
         let changes = [
             site.change(("month", step), "2024-02", 696.0, 701.0),

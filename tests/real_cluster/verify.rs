@@ -266,13 +266,8 @@ fn verify_finds_exactly_the_changed_periods_and_a_repair_or_a_recheck_puts_every
         history.contains("2024-06-01 to 2024-07-01: deleted 1 row(s) of root.out.sha.m5.per_month"),
         "{history}"
     );
-    assert!(
-        plant
-            .deployment
-            .shim
-            .log()
-            .contains(r#"rows=30 series=["root.out.sha.m5.per_day"]"#)
-    );
+    let changes = plant.deployment.cli(&["changes", "sha_day", "--csv"]);
+    assert_eq!(changes.matches("root.out.sha.m5.per_day").count(), 30);
 
     plant.write("ber", 9, hour(BERLIN, "2024-07-09") + 1, 100);
     plant.write(
@@ -309,15 +304,15 @@ fn verify_finds_exactly_the_changed_periods_and_a_repair_or_a_recheck_puts_every
 fn every_form_of_into_is_followed_to_its_series() {
     let deployment = Rewound::with_login("2024-03-10T12:10:00");
     let january = hour(UTC, "2024-01-05") * HOUR_MS;
-    let fill = |value: i64| {
+    let fill = |time: i64, value: i64| {
         for (device, more) in [("a", 0), ("`b.c`", 10)] {
             let (s, t) = (value + more, value + more + 100);
             deployment.execute(&format!(
-                "INSERT INTO root.db.forms.{device}(time, s, `t t`) VALUES ({january}, {s}, {t})"
+                "INSERT INTO root.db.forms.{device}(time, s, `t t`) VALUES ({time}, {s}, {t})"
             ));
         }
     };
-    fill(1);
+    fill(january, 1);
     deployment.execute("CREATE TIMESERIES root.out.f7.rounded WITH DATATYPE=DOUBLE, ENCODING=RLE");
     let (from, by_device) = ("FROM root.db.forms", "GROUP BY(1mo) ALIGN BY DEVICE");
     // 2.0.1 can't read an aligned device after it has flushed only empty rows of it.
@@ -388,15 +383,20 @@ fn every_form_of_into_is_followed_to_its_series() {
             );
         }
     };
-    fill(2);
+    fill(january, 2);
     require_findings("differs");
     deployment.execute("DELETE FROM root.db.forms.**");
+    for (cq, (_, series)) in deployment.verify(&["--repair"], 0).iter().zip(&forms) {
+        assert_eq!(cq["tally"]["kept"], series.len(), "{cq}");
+    }
+    // With an earlier point, the deletion is no purge.
+    fill(hour(UTC, "2023-12-05") * HOUR_MS, 1);
     require_findings("extra");
     assert_eq!(
         deployment.select("SELECT ** FROM root.out.f1, root.out.f4, root.out.f6"),
         []
     );
-    fill(3);
+    fill(january, 3);
     require_findings("missing");
     deployment.await_all_well();
 

@@ -1,6 +1,6 @@
 //! Rows that may be wrong, partial or missing keep a CQ and its readers from being `ok`.
 
-use std::fs;
+use std::{fs, io};
 
 use iotdb_cq_shim::internals::engine::Health;
 use iotdb_cq_shim::internals::snapshot::Format;
@@ -37,7 +37,12 @@ fn the_reader_of_a_damaged_cq_waits() {
 fn a_cq_with_thirty_day_months_is_at_risk() {
     let (rig, mut shim) = Rig::solo(&["--legacy-calendar", "fixed"]);
     shim.create(monthly("cq"));
-    let snapshot = shim.admin().export(Format::Legacy).unwrap();
+    let mut snapshot = Vec::new();
+    io::copy(
+        &mut shim.admin().export(Format::Legacy).unwrap(),
+        &mut snapshot,
+    )
+    .unwrap();
     shim.drop_cq("cq");
     shim.process.options.args.clear();
     shim.restart_cleanly();
