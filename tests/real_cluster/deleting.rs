@@ -95,7 +95,7 @@ fn an_expired_or_renamed_source_a_shared_target_and_an_earlier_statement_lose_no
     );
 
     let february = |id| ["backfill", id, "--touching", "2024-02"];
-    assert_says(&deployment.refuses(&february("aged")), "--force");
+    assert_says(&deployment.cli(&february("aged")), "kept 1");
     assert_says(
         &deployment.refuses(&february("renamed")),
         "matches no series",
