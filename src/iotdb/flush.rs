@@ -93,7 +93,9 @@ impl Client {
     /// passes over the databases that the node doesn't hold.
     pub(super) async fn flush(&mut self, databases: &[String]) -> Result<TSStatus, WireError> {
         let names = databases.iter().map(|name| name.as_str().into());
-        let request = argument(vec![(2, Value::List(names.collect()))]);
+        // Up to 1.3.3 an empty list means none, and only a missing one means all.
+        let names = (!databases.is_empty()).then(|| (2, Value::List(names.collect())));
+        let request = argument(Vec::from_iter(names));
         let result: Fields = self.call("flush", &request).await?;
         let status = result.fields(0).and_then(status);
         status.ok_or_else(|| WireError::Malformed("flush's reply has no status".to_owned()))

@@ -39,6 +39,7 @@ impl ReadError {
         match self {
             Self::Unusable(_) => false,
             Self::Refused { code, .. } => [
+                code::INTERNAL_REQUEST_TIME_OUT,
                 code::QUERY_TIMEOUT,
                 code::QUERY_MEMORY_NOT_ENOUGH,
                 code::QUOTA_MEM_QUERY_NOT_ENOUGH,

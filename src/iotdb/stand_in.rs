@@ -23,6 +23,8 @@ pub struct Cluster {
     pub users: Vec<User>,
     /// Whether `queryPermission` tells the users' ids, as 2.0.12 does.
     pub tells_user_ids: bool,
+    /// Whether `fetchAuthizedPatternTree` answers in a layout that the shim doesn't know.
+    pub garbles_grants: bool,
     /// The patterns that each role may read.
     pub roles: BTreeMap<String, Vec<String>>,
     /// For `showTTL`.
@@ -56,6 +58,7 @@ impl Default for Cluster {
                 roles: Vec::new(),
             }],
             tells_user_ids: true,
+            garbles_grants: false,
             roles: BTreeMap::new(),
             ttls: Vec::new(),
             databases: vec!["root.plant".to_owned(), "root.rollup".to_owned()],
@@ -126,6 +129,7 @@ impl Cluster {
             "getClusterId" => vec![(2, text(&self.id))],
             "queryPermission" => self.list_users(),
             "fetchAuthizedPatternTree" => match self.readable(&call.decode()?) {
+                Some(_) if self.garbles_grants => vec![(4, text("?"))],
                 Some(tree) => vec![(4, tree)],
                 None => {
                     let missing = status(&TSStatus::bare(code::USER_NOT_EXIST));

@@ -24,7 +24,8 @@ pub mod code {
     pub const TOO_MANY_CONCURRENT_QUERIES: i32 = 717;
     /// The DataNode lacks the memory for the query just now.
     pub const QUERY_MEMORY_NOT_ENOUGH: i32 = 719;
-    /// The query ran out of time.
+    /// The query ran out of time: before 2.0.12, and from it on.
+    pub const INTERNAL_REQUEST_TIME_OUT: i32 = 712;
     pub const QUERY_TIMEOUT: i32 = 720;
     /// The user or the password is wrong.
     pub const WRONG_PASSWORD: i32 = 801;

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use futures_util::FutureExt;
+use iotdb_cq_shim::internals::engine::Health;
 use iotdb_cq_shim::internals::iotdb::{Readable, StockCall};
-use iotdb_cq_shim::internals::wire::{Protocol, TSStatus, code};
+use iotdb_cq_shim::internals::wire::{Protocol, TCreateCQReq, TSStatus, code};
 
-use crate::assert_says;
 use crate::support::asker::{Asker, paths};
 use crate::support::stand_in::*;
 use crate::support::wait_until;
+use crate::{assert_refusal, assert_says};
 
 fn start(data_nodes: usize) -> (Rig, Asker) {
     let rig = Rig::new(1, data_nodes);
@@ -44,6 +45,24 @@ fn a_survey_asks_only_about_the_owners_who_are_not_the_administrator() {
         [Some(Readable::All), Some(adas), Some(paths(&[])), None]
     );
     assert_eq!(rig.config_nodes.calls_of("fetchAuthizedPatternTree"), 2);
+}
+
+#[test]
+fn a_reply_about_privileges_that_cannot_be_read_is_no_yes() {
+    let (rig, shim) = Rig::solo(&[]);
+    rig.config_nodes
+        .raft()
+        .cluster
+        .create_user("ada", &["root.**"]);
+    let of_ada = |id| TCreateCQReq {
+        username: "ada".to_owned(),
+        ..hourly(id)
+    };
+    shim.create(of_ada("before"));
+    rig.config_nodes.raft().cluster.garbles_grants = true;
+    let refusal = shim.try_create(of_ada("after")).unwrap();
+    assert_refusal(&refusal, code::NO_PERMISSION, "can't be read");
+    shim.wait_for_health("before", Health::Failing);
 }
 
 #[test]

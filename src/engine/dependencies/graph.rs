@@ -79,19 +79,31 @@ pub struct Graph {
     /// The CQs that name others or ignore their matches, with the ids and whether they ignore.
     steered: BTreeMap<JobKey, (Vec<String>, bool)>,
     links: BTreeMap<JobKey, Links>,
+    /// The CQs that have got a link since the last update.
+    relinked: BTreeSet<JobKey>,
     is_stale: bool,
 }
 
 impl Graph {
     pub fn insert(&mut self, key: JobKey, footprint: &Footprint) {
-        let before = self.matches.len();
-        let writers = self.writers(&footprint.sources).map(|writer| (key, writer));
-        let readers = self.readers(&footprint.targets).map(|reader| (reader, key));
-        self.matches.extend(Vec::from_iter(writers.chain(readers)));
+        let writers = BTreeSet::from_iter(self.writers(&footprint.sources));
+        let readers = BTreeSet::from_iter(self.readers(&footprint.targets));
+        // A CQ at the top or the bottom closes no cycle, so the other links stay as they are.
+        self.is_stale |= !self.steered.is_empty() || (!writers.is_empty() && !readers.is_empty());
+        let edges = writers.into_iter().map(|writer| (key, writer));
+        for (reader, writer) in edges.chain(readers.into_iter().map(|reader| (reader, key))) {
+            self.matches.insert((reader, writer));
+            self.links.entry(reader).or_default().upstream.push(writer);
+            self.links
+                .entry(writer)
+                .or_default()
+                .dependants
+                .push(reader);
+            self.relinked.insert(reader);
+        }
         // Only now, so that it doesn't depend on itself.
         (footprint.sources.iter()).for_each(|source| self.sources.insert(source, key));
         (footprint.targets.iter()).for_each(|target| self.targets.insert(target, key));
-        self.is_stale |= self.matches.len() > before || !self.steered.is_empty();
     }
 
     pub fn remove(&mut self, key: JobKey, footprint: &Footprint) {
@@ -134,10 +146,11 @@ impl Graph {
         found.split_off(1)
     }
 
-    /// Works the links out anew if need be, and returns the CQs that had or have any.
+    /// Works the links out anew if need be, and returns the CQs whose wait they may change.
     pub fn update(&mut self, keys: &BTreeMap<String, JobKey>) -> Vec<JobKey> {
+        let relinked = std::mem::take(&mut self.relinked);
         if !std::mem::take(&mut self.is_stale) {
-            return Vec::new();
+            return Vec::from_iter(relinked);
         }
         let named = BTreeSet::from_iter(self.steered.iter().flat_map(|(key, (after, _))| {
             after.iter().filter_map(|id| Some((*key, *keys.get(id)?)))

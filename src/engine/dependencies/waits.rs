@@ -35,7 +35,8 @@ impl Dependencies {
             let hold_of = |one: &Job| hold(one, one.covered_until() < times.end, times);
             blocker(id, catalog.job(id).map_or(Some(Hold::Stopped), hold_of))
         });
-        let inferred = self.links(key).upstream.iter().filter_map(|other| {
+        // The last of many writers is mostly the last to run, which keeps each search short.
+        let inferred = self.links(key).upstream.iter().rev().filter_map(|other| {
             let other = catalog.get(*other)?;
             let is_behind = other
                 .pending()

@@ -241,6 +241,8 @@ impl Job {
                 return Some(self.fail(attempt, &flight, cause, ending, now));
             }
             RevisionEnd::TooLarge => None,
+            // The rows that later windows of a long RANGE meet there are its own.
+            RevisionEnd::Vacant(end) if task == Task::Scheduled => Some((end, Duration::MAX)),
             RevisionEnd::Vacant(end) => Some((end, now.uptime + VACANCY_AGE_MAX)),
             RevisionEnd::Blind => Some((ALL_TIME.end, Duration::MAX)),
         };

@@ -189,8 +189,11 @@ impl Shared {
 
     fn flush(&self, node: usize, message: &Message) -> Option<Reply> {
         let arguments: Fields = message.decode().ok()?;
-        let Value::List(names) = arguments.fields(-1)?.get(2)? else {
-            return None;
+        let names = match arguments.fields(-1)?.get(2) {
+            None => &Vec::new(),
+            // Some releases flush nothing for an empty list.
+            Some(Value::List(names)) if !names.is_empty() => names,
+            Some(_) => return None,
         };
         let databases = names
             .iter()

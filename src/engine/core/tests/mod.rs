@@ -4,6 +4,7 @@ mod dependencies;
 mod merging;
 mod policies;
 mod replacing;
+mod revisions;
 mod rows;
 
 use tokio::sync::oneshot;
@@ -29,6 +30,8 @@ struct Bench {
     histories: Vec<(String, History)>,
     log: Vec<LogEntry>,
     flushes: usize,
+    /// The paths of the last flush.
+    flushed: Vec<String>,
     flush_result: Result<(), String>,
 }
 
@@ -69,6 +72,7 @@ impl Bench {
             histories: Vec::new(),
             log: Vec::new(),
             flushes: 0,
+            flushed: Vec::new(),
             flush_result: Ok(()),
         };
         bench.set_nodes(&vec!["Running"; node_count]);
@@ -143,8 +147,9 @@ impl Bench {
                 return Some(Event::Done(id, Box::new(Ok(Found::Amended))));
             }
             Action::Survey(_) => return Some(Event::Surveyed(Ok(self.survey.clone()))),
-            Action::Flush(_) => {
+            Action::Flush(targets) => {
                 self.flushes += 1;
+                self.flushed = targets;
                 return Some(Event::Flushed(self.flush_result.clone()));
             }
             Action::Write(write) => {

@@ -175,7 +175,9 @@ fn thirty_day_rows_are_left_alone_until_a_backfill_is_forced() {
         "{refusal}"
     );
     let december = BackfillRequest {
-        last: Some(1),
+        from: Some("2023-12".to_owned()),
+        to: Some("2024-01".to_owned()),
+        last: None,
         ..forced
     };
     bench.submit(Request::StartBackfill(december)).unwrap();
