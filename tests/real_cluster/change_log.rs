@@ -244,8 +244,8 @@ fn a_revision_creates_and_changes_series_of_every_type_and_name() {
     let site = Site::at("2024-02-10T12:10:00", "odd_values");
     #[rustfmt::skip]
     let samples = [
-        ("f", "FLOAT", ["'Infinity'", "1.0E-40"]),
-        ("`a.b`", "DOUBLE", ["NaN", "'-Infinity'"]),
+        ("f", "FLOAT", ["NaN", "1.0E-40"]),
+        ("`a.b`", "DOUBLE", ["NaN", "-0.0"]),
         ("`1`", "DOUBLE", ["-1.7976931348623157E308", "NaN"]),
         ("`type`", "INT32", ["-2147483648", "7"]),
         ("`x``y`", "INT64", ["9223372036854775807", "-1"]),
@@ -301,4 +301,27 @@ fn a_revision_creates_and_changes_series_of_every_type_and_name() {
 
     site.cli(&["undo", "copied"]);
     assert_eq!((copy("old"), copy("`new-1`")), (before, "[]".to_owned()));
+}
+
+#[test]
+fn an_infinite_ratio_comes_through_a_revision_and_back() {
+    let site = Site::at("2024-03-10T12:10:00", "infinite");
+    let write = |january, february| {
+        site.write("a", "2024-01-10T00:00:00", january);
+        site.write("a", "2024-02-10T00:00:00", february);
+    };
+    write(0, 1);
+    site.execute(&(site.statement("ratio", "1mo", None)).replace("sum(s)", "(0 - 1) / sum(s)"));
+    let backfill = || site.backfill("ratio", "2024-01-01", "2024-03-01");
+    let has = |january, february| {
+        site.has("ratio", "a", &[("2024-01", january), ("2024-02", february)]);
+    };
+    backfill();
+    has(f64::NEG_INFINITY, -1.0);
+
+    write(2, 0);
+    backfill();
+    has(-0.5, f64::NEG_INFINITY);
+    site.cli(&["undo", "ratio"]);
+    has(f64::NEG_INFINITY, -1.0);
 }

@@ -63,6 +63,11 @@ impl Writes {
         }
     }
 
+    /// Whether a value is infinite, and so takes a query of its own.
+    pub fn has_infinity(found: &Comparison) -> bool {
+        (found.series.iter().flat_map(written)).any(|(_, value)| is_infinite(value))
+    }
+
     pub fn and_inserting(mut self, found: &Comparison) -> Self {
         for series in &found.series {
             let (device, name) = series.name.split_last();
@@ -71,7 +76,8 @@ impl Writes {
                 Pattern::quoted(device),
                 quoted_name(name)
             );
-            for rows in Vec::from_iter(written(series)).chunks(ROWS_PER_INSERT) {
+            let finite = written(series).filter(|(_, value)| !is_infinite(value));
+            for rows in Vec::from_iter(finite).chunks(ROWS_PER_INSERT) {
                 let mut insert = head.clone();
                 for (time, value) in rows {
                     write!(
@@ -89,31 +95,18 @@ impl Writes {
         self
     }
 
-    /// The queries that create the missing series, as the owner and with the result's type. The
-    /// login may not create any. Each writes a first value, which an INSERT then writes exactly.
-    pub fn creations(found: &Comparison, is_aligned: bool) -> Vec<Call> {
-        let Some((device, source)) = found.source.as_ref().map(Pattern::split_last) else {
+    /// The queries that write, as the owner, what the login's INSERT can't: each infinity, and a
+    /// first value of each missing series, which the login may not create. An INSERT then writes
+    /// that value exactly.
+    pub fn constants(found: &Comparison, is_aligned: bool) -> Vec<Call> {
+        // An undo reads no source, and its targets exist.
+        let source = (found.source.as_ref()).or(found.series.first().map(|one| &one.name));
+        let Some((device, source)) = source.map(Pattern::split_last) else {
             return Vec::new();
         };
         let (device, source) = (Pattern::quoted(device), quoted_name(source));
         let mut by_time = BTreeMap::<_, Vec<_>>::new();
-        for series in found.series.iter().filter(|one| !one.exists) {
-            let Some((time, value)) = written(series).next() else {
-                continue;
-            };
-            let number = value
-                .number()
-                .filter(|number| number.is_finite())
-                .unwrap_or(0.0);
-            let column = match (series.data_type.as_str(), value) {
-                (data_type @ ("DATE" | "TIMESTAMP"), Value::Int(number)) => {
-                    format!("CAST(CAST(count({source}) * 0 + {number} AS INT64) AS {data_type})")
-                }
-                ("BLOB", _) => format!("CAST(CAST(count({source}) AS TEXT) AS BLOB)"),
-                (data_type, _) => {
-                    format!("CAST(count({source}) * 0 + ({number:?}) AS {data_type})")
-                }
-            };
+        for series in &found.series {
             let (target, name) = series.name.split_last();
             let aligned = if is_aligned { "ALIGNED " } else { "" };
             let into = format!(
@@ -121,7 +114,15 @@ impl Writes {
                 Pattern::quoted(target),
                 quoted_name(name)
             );
-            by_time.entry(time).or_default().push((column, into));
+            for (place, (time, value)) in written(series).enumerate() {
+                if (place == 0 && !series.exists) || is_infinite(value) {
+                    let column = constant(value, &series.data_type, &source);
+                    by_time
+                        .entry(time)
+                        .or_default()
+                        .push((column, into.clone()));
+                }
+            }
         }
         let batches = (by_time.iter()).flat_map(|(time, all)| {
             all.chunks(SERIES_PER_STATEMENT)
@@ -157,6 +158,24 @@ fn written(series: &SeriesDifferences) -> impl Iterator<Item = (Timestamp, &Valu
         .map(|one| (one.time, &one.right))
 }
 
+/// INSERT has no way to write one.
+fn is_infinite(value: &Value) -> bool {
+    value.number().is_some_and(f64::is_infinite)
+}
+
+/// A column of this type, and with a value near this one. It must name a series that exists.
+fn constant(value: &Value, data_type: &str, source: &str) -> String {
+    let zero = format!("count({source}) * 0");
+    let number = value.number().filter(|one| !one.is_nan()).unwrap_or(0.0);
+    let sum = match data_type {
+        "DATE" | "TIMESTAMP" => format!("CAST({zero} + ({number}) AS INT64)"),
+        "BLOB" => format!("CAST({zero} AS TEXT)"),
+        _ if number.is_infinite() => format!("({zero} + ({})) / 0", number.signum()),
+        _ => format!("{zero} + ({number:?})"),
+    };
+    format!("CAST({sum} AS {data_type})")
+}
+
 /// A DataNode reads it by the series' type, and gets exactly this value.
 fn literal(value: &Value, data_type: &str) -> String {
     match value {
@@ -172,9 +191,6 @@ fn literal(value: &Value, data_type: &str) -> String {
         Value::Text(text) => format!("'{}'", text.replace('\'', "''")),
         Value::Bytes(bytes) => format!("X'{}'", hex::encode(bytes)),
         Value::Float(number) if number.is_nan() => "NaN".to_owned(),
-        Value::Float(number) if number.is_infinite() => {
-            format!("'{}Infinity'", if *number < 0.0 { "-" } else { "" })
-        }
         Value::Float(number) => format!("{number:?}"),
         Value::Int(number) => number.to_string(),
         Value::Bool(value) => value.to_string(),

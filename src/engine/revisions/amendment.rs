@@ -32,7 +32,8 @@ pub fn amendment(
         && queries.clone().all(stays_inside);
     let is_large =
         tally.changed >= BY_QUERY_VALUES_MIN || found.series.len() >= BY_QUERY_SERIES_MIN;
-    let by_query = may_run && tally.changed > 0 && (is_large || found.no_writing.is_some());
+    let cannot_insert = found.no_writing.is_some() || Writes::has_infinity(found);
+    let by_query = may_run && tally.changed > 0 && (is_large || cannot_insert);
     if let Some(cause) = found
         .no_writing
         .as_ref()
@@ -48,7 +49,7 @@ pub fn amendment(
         let is_aligned = body
             .split_whitespace()
             .any(|word| word.eq_ignore_ascii_case("ALIGNED"));
-        let calls = Writes::creations(found, is_aligned).into_iter();
+        let calls = Writes::constants(found, is_aligned).into_iter();
         let calls = calls.map(|call| job.execute_cq(call, "UTC", step.timeout));
         (
             calls.collect(),
