@@ -36,7 +36,8 @@ impl Origin {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shift {
     months: i128,
-    days: i128,
+    /// Of the local clock. A day has 24.
+    hours: i128,
     ticks: i128,
 }
 
@@ -44,7 +45,7 @@ impl From<Span> for Shift {
     fn from(span: Span) -> Self {
         Self {
             months: span.months.into(),
-            days: span.days.into(),
+            hours: i128::from(span.days) * 24 + i128::from(span.hours),
             ticks: span.ticks.into(),
         }
     }
@@ -56,7 +57,7 @@ impl Add for Shift {
     fn add(self, other: Self) -> Self {
         Self {
             months: self.months.saturating_add(other.months),
-            days: self.days.saturating_add(other.days),
+            hours: self.hours.saturating_add(other.hours),
             ticks: self.ticks.saturating_add(other.ticks),
         }
     }
@@ -68,7 +69,7 @@ impl Mul<i128> for Shift {
     fn mul(self, factor: i128) -> Self {
         Self {
             months: self.months.saturating_mul(factor),
-            days: self.days.saturating_mul(factor),
+            hours: self.hours.saturating_mul(factor),
             ticks: self.ticks.saturating_mul(factor),
         }
     }
@@ -96,7 +97,7 @@ impl Shift {
         (self.move_date(origin, zone, precision)?.ticks).checked_add(self.ticks)
     }
 
-    /// Adds the months to the local date, clamping the day, and then the days.
+    /// Adds the months to the local date, clamping the day, and then the days and hours.
     pub(super) fn move_date(
         self,
         origin: Origin,
@@ -115,7 +116,7 @@ impl Shift {
         } else {
             local.checked_sub_months(months)?
         };
-        let local = local.checked_add_signed(TimeDelta::try_days(self.days.try_into().ok()?)?)?;
+        let local = local.checked_add_signed(TimeDelta::try_hours(self.hours.try_into().ok()?)?)?;
         let seconds = i128::from(zone.to_unix_seconds(local)?);
         Some(Origin {
             ticks: seconds * per_second + origin.ticks.rem_euclid(per_second),
@@ -124,7 +125,7 @@ impl Shift {
     }
 
     fn is_calendar(self) -> bool {
-        self.months != 0 || self.days != 0
+        self.months != 0 || self.hours != 0
     }
 
     /// Its ticks alone.
@@ -139,23 +140,24 @@ impl Shift {
     pub(super) fn mean_ticks(self, precision: Precision) -> i128 {
         let day = i128::from(precision.ticks_per_day());
         let months = self.months.saturating_mul(CYCLE_DAYS * day / CYCLE_MONTHS);
-        (months.saturating_add(self.days.saturating_mul(day))).saturating_add(self.ticks)
+        (months.saturating_add(self.hours.saturating_mul(day / 24))).saturating_add(self.ticks)
     }
 
     /// A length that it reaches at every position in the calendar, where no clock changes.
     fn least_steady_ticks(self, precision: Precision) -> i128 {
-        let days = self.days.saturating_add(match self.months {
+        let days = match self.months {
             0 => 0,
             1.. => *run_days(self.months).start(),
             _ => -run_days(self.months.saturating_neg()).end(),
-        });
-        (days.saturating_mul(precision.ticks_per_day().into())).saturating_add(self.ticks)
+        };
+        let hours = days.saturating_mul(24).saturating_add(self.hours);
+        (hours.saturating_mul((precision.ticks_per_day() / 24).into())).saturating_add(self.ticks)
     }
 
     /// A length that it reaches at every position in the calendar, in every zone.
     fn least_ticks(self, precision: Precision) -> i128 {
         let day = i128::from(precision.ticks_per_day());
-        let slack = match (self.months, self.days) {
+        let slack = match (self.months, self.hours) {
             (0, 0) => 0,
             (0, _) => SLACK_HOURS * day / 24,
             _ => SLACK_DAYS * day,
@@ -218,7 +220,10 @@ impl Span {
 
     /// Whether it is a whole number of `step`, part by part.
     pub(crate) fn is_multiple_of(self, step: Self) -> bool {
-        let parts = |span: Self| [span.months, span.days, span.ticks];
+        let parts = |span: Self| {
+            let shift = Shift::from(span);
+            [shift.months, shift.hours, shift.ticks]
+        };
         let pairs = parts(self).into_iter().zip(parts(step));
         let count = (pairs.clone()).find_map(|(own, step)| own.checked_div(step));
         count.is_some_and(|count| { pairs }.all(|(own, step)| step.checked_mul(count) == Some(own)))

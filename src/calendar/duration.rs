@@ -24,6 +24,7 @@ enum Part {
     Years(i128),
     Months(i128),
     Days(i128),
+    Hours(i128),
     Nanos(i128),
 }
 
@@ -39,6 +40,7 @@ impl Part {
             "mo" | "month" => Self::Months(count),
             "week" => Self::Days(count * 7),
             "day" => Self::Days(count),
+            "hour" => Self::Hours(count),
             "w" => Self::Nanos(count * 7 * DAY_NANOS),
             unit => Self::Nanos(count * FIXED_UNITS.iter().find(|(name, _)| *name == unit)?.1),
         })
@@ -57,7 +59,7 @@ impl SpanLiteral {
         let misspelt = || {
             Error::Duration(format!(
                 "{} is not a duration: write whole numbers, each followed by y, year, mo, month, \
-                 week, day, w, d, h, m, s, ms, us or ns, such as 1mo6h",
+                 week, day, hour, w, d, h, m, s, ms, us or ns, such as 1mo6h",
                 excerpt(text)
             ))
         };
@@ -78,9 +80,11 @@ impl SpanLiteral {
         self.parts.iter().any(counts)
     }
 
-    /// Whether it says `day` or `week`, which no DataNode knows.
+    /// Whether it says `hour`, `day` or `week`, which no DataNode knows.
     pub(crate) fn has_days(&self) -> bool {
-        self.parts.iter().any(|part| matches!(part, Part::Days(_)))
+        self.parts
+            .iter()
+            .any(|part| matches!(part, Part::Days(_) | Part::Hours(_)))
     }
 
     pub(crate) fn is_calendar(&self) -> bool {
@@ -130,9 +134,17 @@ impl SpanLiteral {
             Part::Nanos(nanos) => nanos / i128::from(precision.nanos_per_tick()),
             _ => 0,
         });
-        let span = months.zip(days).zip(ticks);
-        span.map(|((months, days), ticks)| Span::new(months, days, ticks))
-            .ok_or_else(|| self.too_long(precision))
+        let hours = self.sum(|part| match part {
+            Part::Hours(hours) => hours,
+            _ => 0,
+        });
+        let span = || {
+            Some(Span {
+                hours: hours?,
+                ..Span::new(months?, days?, ticks?)
+            })
+        };
+        span().ok_or_else(|| self.too_long(precision))
     }
 
     /// Exact for a calendar CQ, truncated for a fixed one.
@@ -151,6 +163,7 @@ impl SpanLiteral {
             Part::Years(years) => years * year_days * day,
             Part::Months(months) => months * 30 * day,
             Part::Days(days) => days * day,
+            Part::Hours(hours) => hours * day / 24,
             Part::Nanos(nanos) => nanos / i128::from(precision.nanos_per_tick()),
         })
     }
@@ -186,8 +199,8 @@ pub(crate) fn parse_fixed_duration(text: &str) -> Result<Duration, Error> {
 impl Span {
     /// Reads a duration as SQL spells it.
     ///
-    /// The calendar's units are `y` or `year`, `mo` or `month`, `week` and `day`. Those of elapsed
-    /// time are `w`, `d`, `h`, `m`, `s`, `ms`, `us` and `ns`, so `1d` is always 24 hours. Case and
+    /// The calendar's units are `y` or `year`, `mo` or `month`, `week`, `day` and `hour`. Those of
+    /// elapsed time are `w`, `d`, `h`, `m`, `s`, `ms`, `us` and `ns`, so `1d` is always 24 hours. Case and
     /// order don't matter.
     ///
     /// ```
@@ -219,6 +232,9 @@ impl Span {
                 0 => {}
                 days if days % 7 == 0 => write!(f, "{}week", days / 7)?,
                 days => write!(f, "{days}day")?,
+            }
+            if self.hours != 0 {
+                write!(f, "{}hour", self.hours)?;
             }
             if self.ticks < 0 {
                 f.write_str("-")?;

@@ -86,9 +86,9 @@ impl<'a> Grid<'a> {
         self.bucket(number + i128::from(self.is_skipped(number)))
     }
 
-    /// A day that the zone leaves out starts when the next one does.
+    /// A day or an hour that the zone leaves out starts when the next one does.
     fn is_skipped(&self, number: i128) -> bool {
-        let start = (self.step.days != 0).then(|| self.start(number)).flatten();
+        let start = self.step.has_days().then(|| self.start(number)).flatten();
         start.is_some() && start == self.start(number + 1)
     }
 
@@ -120,7 +120,7 @@ impl<'a> Grid<'a> {
 
     fn end(&self, number: i128) -> Option<i128> {
         let (schedule, shift, interval) = (self.schedule, self.shift(number), self.interval);
-        if interval.months != 0 && self.step.months == 0 && self.step.days != 0 {
+        if interval.months != 0 && self.step.months == 0 && self.step.has_days() {
             // A month that slides by days has the length of the month in which it starts.
             let date = schedule.move_date(self.origin, shift)?;
             return schedule.apply(date, shift.elapsed() + interval.into());

@@ -62,7 +62,8 @@ impl Schedule {
     ///
     /// # Errors
     ///
-    /// [`Error::Cadence`] if a span is negative, `every` is zero, or no window could hold any
+    /// [`Error::Cadence`] if a span is negative or has hours of the clock, `every`
+    /// is zero, or no window could hold any
     /// time. [`Error::OutOfRange`] if `every` follows the calendar and the boundary is beyond it.
     pub fn new(cadence: Cadence, zone: Zone, precision: Precision) -> Result<Self, Error> {
         let refuse = |cause: &str| Err(Error::Cadence(cause.to_owned()));
@@ -72,6 +73,9 @@ impl Schedule {
         }
         if every == Span::ZERO {
             return refuse("the interval between executions is zero");
+        }
+        if [every, start, end].iter().any(|span| span.hours != 0) {
+            return refuse("`hour` is a unit of GROUP BY only: write EVERY 1day, or h");
         }
         if start.is_within(end) {
             return refuse("the start offset is not greater than the end offset");

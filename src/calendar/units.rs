@@ -85,6 +85,9 @@ pub struct Span {
     /// Calendar days, which keep the local time of day; a week is seven.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub days: i64,
+    /// Hours of the local clock, of which a calendar day always has 24.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hours: i64,
     /// Elapsed time, added last.
     pub ticks: i64,
 }
@@ -102,6 +105,7 @@ impl Span {
         Self {
             months,
             days,
+            hours: 0,
             ticks,
         }
     }
@@ -112,7 +116,12 @@ impl Span {
 
     /// Whether its length depends on where in the calendar it lies.
     pub const fn is_calendar(self) -> bool {
-        self.months != 0 || self.days != 0
+        self.months != 0 || self.has_days()
+    }
+
+    /// Whether it has days, or hours of the clock. No DataNode knows either.
+    pub(crate) const fn has_days(self) -> bool {
+        self.days != 0 || self.hours != 0
     }
 
     pub(crate) const fn is_whole_weeks(self) -> bool {
@@ -121,7 +130,10 @@ impl Span {
 
     /// Whether none of its parts exceeds that of `other`.
     pub(crate) const fn is_within(self, other: Self) -> bool {
-        self.months <= other.months && self.days <= other.days && self.ticks <= other.ticks
+        self.months <= other.months
+            && self.days <= other.days
+            && self.hours <= other.hours
+            && self.ticks <= other.ticks
     }
 
     pub(crate) const fn has_negative_part(self) -> bool {

@@ -8,14 +8,16 @@ use anyhow::{Context, ensure};
 
 use super::output::{self, one_line};
 use super::statement_files::{find_files, read_file};
-use crate::admin::apply::{Action, SqlPort, Step, Wanted, check_files, plan};
+use crate::admin::apply::{Action, Files, Mistake, SqlPort, Step};
 use crate::calendar::Zone;
 use crate::iotdb::Login;
-use crate::sql::{IfExists, Statement, quote_id, read_statements};
+use crate::sql::{IfExists, Statement, quote_id};
 use crate::wire::{Endpoint, Protocol};
 
 /// The exit status of a dry run that would change something.
 const DIFFERS: u8 = 3;
+/// With --prune, a wrong path would drop every CQ.
+const NO_STATEMENT: &str = "there is no CREATE CQ statement in any .sql file there";
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -58,7 +60,7 @@ pub struct Apply {
     #[arg(long)]
     dry_run: bool,
 
-    /// Drop the CQs that are in none of the files
+    /// Drop the CQs that are in none of the files, or rename those that are there under another id
     #[arg(long)]
     prune: bool,
 }
@@ -99,13 +101,18 @@ impl Connection {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn apply(args: Apply) -> anyhow::Result<ExitCode> {
-    let wanted = read_wanted(&args)?;
-    check_files(&wanted)?;
-    let mut port = args.connection.open().await?;
-    let steps = plan(&wanted, &port.list().await?, args.prune)?;
-    for step in &steps {
-        port.check(step).await.context("nothing was changed")?;
-    }
+    let files = read_files(&args)?;
+    let listed = async {
+        ensure!(files.has_statements(), "{NO_STATEMENT}");
+        let mut port = args.connection.open().await?;
+        Ok((port.list().await?, port))
+    };
+    let (running, mut port) = match listed.await {
+        Err(_) if !files.mistakes.is_empty() => return Err(refuse(&files.mistakes)),
+        listed => listed?,
+    };
+    let planned = port.plan(&files, &running, args.prune).await;
+    let steps = (planned.context("nothing was changed")?).map_err(|mistakes| refuse(&mistakes))?;
     // A reader that has left must not pass for success.
     print_plan(&steps).map_err(|error| anyhow::anyhow!("nothing was changed: {error}"))?;
     let changes = Vec::from_iter(steps.iter().filter(|step| step.action != Action::Keep));
@@ -117,51 +124,61 @@ pub async fn apply(args: Apply) -> anyhow::Result<ExitCode> {
         let stopped = || format!("stopped after {done} of {total} changes; run it again to go on");
         port.carry_out(step).await.with_context(stopped)?;
     }
-    output::line(format_args!("Made {} change(s).", changes.len()))?;
+    let made = changes.iter().filter(|step| step.action != Action::Loosen);
+    output::line(format_args!("Made {} change(s).", made.count()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn read_wanted(args: &Apply) -> anyhow::Result<Vec<Wanted>> {
+fn read_files(args: &Apply) -> anyhow::Result<Files> {
     let zone = (args.zone.as_deref().map(Zone::load_typed)).transpose()?;
-    let mut wanted = Vec::new();
+    let (zone, mut files) = (zone.as_ref().map(Zone::id), Files::default());
     for path in &args.paths {
         for file in find_files(path)? {
-            let name = file.display().to_string();
-            let statements = read_statements(&read_file(&file)?).context(name.clone())?;
-            let zone = zone.as_ref().map(Zone::id);
-            wanted.extend(
-                statements
-                    .into_iter()
-                    .map(|one| Wanted::new(&name, one, zone)),
-            );
+            match read_file(&file) {
+                Ok(text) => files.add(&file.display().to_string(), &text, zone),
+                Err(error) => files.add_unread(format!("{error:#}")),
+            }
         }
     }
-    // With --prune, a wrong path would drop every CQ.
-    ensure!(
-        !wanted.is_empty(),
-        "there is no CREATE CQ statement in any .sql file there"
-    );
-    Ok(wanted)
+    files.check_cycles();
+    files.mistakes.sort();
+    Ok(files)
+}
+
+fn refuse(mistakes: &[Mistake]) -> anyhow::Error {
+    for mistake in mistakes {
+        eprintln!("error: {}", output::printable(&mistake.to_string()));
+    }
+    anyhow::anyhow!(
+        "nothing was changed, because of {} mistake(s)",
+        mistakes.len()
+    )
 }
 
 fn print_plan(steps: &[Step<'_>]) -> anyhow::Result<()> {
-    let mut counts = [0; 4];
+    let mut counts = [0; 6];
     for step in steps {
         let (place, verb, details) = match &step.action {
-            Action::Create => (0, "create", &[][..]),
-            Action::Replace(differences) => (1, "replace", &differences[..]),
-            Action::Keep => (2, "unchanged", &[][..]),
-            Action::Drop => (3, "drop", &[][..]),
+            Action::Create => (0, "create", Vec::new()),
+            Action::Replace(differences) => (1, "replace", differences.clone()),
+            Action::Keep if step.stop.is_none() => (2, "unchanged", Vec::new()),
+            Action::Drop => (3, "drop", Vec::new()),
+            Action::Rename(old) => (4, "rename", vec![format!("id: {old} -> {}", step.id)]),
+            Action::Keep => (5, "stop", Vec::new()),
+            Action::Loosen => continue,
         };
         counts[place] += 1;
         output::line(format_args!("{verb:<10} {}", one_line(&quote_id(&step.id))))?;
-        for detail in details {
+        for detail in details.iter().chain(&step.stop) {
             output::line(format_args!("{:<12} {}", "", one_line(detail)))?;
         }
     }
-    let [create, replace, unchanged, drop] = counts;
+    let [create, replace, unchanged, drop, rename, stop] = counts;
+    let rare = [(rename, "to rename"), (stop, "to stop")].into_iter();
+    let rare = rare.filter(|(count, _)| *count > 0);
+    let rare = String::from_iter(rare.map(|(count, what)| format!(", {count} {what}")));
     output::line(format_args!(
-        "\n{create} to create, {replace} to replace, {unchanged} unchanged, {drop} to drop."
+        "\n{create} to create, {replace} to replace, {unchanged} unchanged, {drop} to drop{rare}."
     ))
 }
 

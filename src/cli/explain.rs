@@ -106,7 +106,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         print_runs(explanation)?;
         print_buckets(explanation)?;
         print_drift(explanation)?;
-        print_dependencies(explanation.cq.definition(), args.data_dir.as_deref())?;
+        print_dependencies(explanation, args.data_dir.as_deref())?;
         (warnings.iter()).try_for_each(|warning| output::line(format!("\nwarning: {warning}")))?;
     }
     if args.json {

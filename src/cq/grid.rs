@@ -21,6 +21,11 @@ pub enum GridFault {
          change (24h means that on purpose)"
     )]
     DaysLeaveMidnight,
+    #[error(
+        "h is elapsed time, so on the day of a clock change its buckets leave their local times, \
+         and one may be left over (WITH (cross_grid = true) means that on purpose)"
+    )]
+    HoursLeaveClock,
     #[error("EVERY is elapsed time, so its windows don't begin with the calendar days of GROUP BY")]
     ElapsedEvery,
     #[error(
@@ -55,7 +60,7 @@ impl Cq {
             definition.every,
             [definition.start_offset, definition.end_offset],
         );
-        if step.days != 0 && !every.is_calendar() {
+        if step.has_days() && !every.is_calendar() {
             return Some(GridFault::ElapsedEvery);
         }
         let typed = &definition.query_body[durations_at.clone()];
@@ -67,6 +72,14 @@ impl Cq {
         if every.months != 0 && step.months == 0 && step.days != 0 && step.days % 7 == 0 && !is_lone
         {
             return Some(GridFault::WeeksInMonths);
+        }
+        let day = precision.ticks_per_day();
+        let is_shift = !step.is_calendar()
+            && (day / 24 + 1..day).contains(&step.ticks)
+            && day % step.ticks == 0;
+        if is_shift && every.is_calendar() && !definition.crosses_grid && self.changes_clocks(times)
+        {
+            return Some(GridFault::HoursLeaveClock);
         }
         let tiles = !is_trailing && every.covers(1, offsets, precision);
         let is_plain = (!is_trailing && (tiles || is_lone || every.is_multiple_of(*step)))

@@ -38,7 +38,17 @@ impl Cq {
 
     /// Whether it can have windows that share a call.
     pub fn may_merge(&self) -> bool {
-        self.has_separate_periods() && !self.schedule().is_trailing() && !self.has_sliding_buckets()
+        let stays_alone = matches!(
+            self.shape(),
+            Shape::Buckets {
+                stays_alone: true,
+                ..
+            }
+        );
+        self.has_separate_periods()
+            && !stays_alone
+            && !self.schedule().is_trailing()
+            && !self.has_sliding_buckets()
     }
 
     /// The furthest window up to `last` that goes on with the periods of `work`, and their length.

@@ -31,6 +31,9 @@ pub struct Definition {
     pub boundary: Timestamp,
     pub boundary_explicit: bool,
     pub grouping: Option<CalendarGrouping>,
+    /// `cross_grid`: its periods may cut through its source's rows, its groups and clock changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crosses_grid: bool,
     /// The schedules that it has replaced, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier: Vec<Earlier>,
@@ -43,14 +46,14 @@ impl Definition {
         self.grouping.is_some() || spans.iter().any(|span| span.is_calendar())
     }
 
-    /// Whether it has `day` or `week` anywhere.
+    /// Whether it has `hour`, `day` or `week` anywhere.
     pub fn has_days(&self) -> bool {
         let grouped = self
             .grouping
             .iter()
             .flat_map(|one| [one.interval, one.step]);
         let spans = [self.every, self.start_offset, self.end_offset];
-        grouped.chain(spans).any(|span| span.days != 0)
+        grouped.chain(spans).any(Span::has_days)
     }
 
     /// Loads the zone. It never reads `sql`, and applies none of the limits of creation.

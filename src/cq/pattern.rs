@@ -19,6 +19,13 @@ pub struct Footprint {
     pub targets: Vec<Pattern>,
 }
 
+impl Footprint {
+    /// Whether its query may read what the other writes.
+    pub fn reads(&self, other: &Self) -> bool {
+        (self.sources.iter()).any(|source| other.targets.iter().any(|one| source.overlaps(one)))
+    }
+}
+
 impl Pattern {
     /// Joins levels that are spelled as IoTDB prints them.
     pub(crate) fn of(levels: &[impl AsRef<str>]) -> Self {

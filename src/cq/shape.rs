@@ -20,5 +20,7 @@ pub enum Shape {
         durations_at: Range<usize>,
         /// A bucket's row may depend on the other buckets of its window.
         needs_neighbours: bool,
+        /// It would, but its window has no other. So it must not share a call with another window.
+        stays_alone: bool,
     },
 }

@@ -34,6 +34,9 @@ pub struct Steering {
     /// How far back it verifies and repairs its rows by itself.
     #[serde(skip_serializing_if = "is_default")]
     pub recheck: Option<Span>,
+    /// The ids that it had before, under which the change log has its earlier revisions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_ids: Vec<FormerId>,
     /// Why the shim paused the CQ of its own accord.
     #[serde(skip_serializing_if = "is_default")]
     pub pause_cause: Option<String>,
@@ -55,6 +58,14 @@ pub struct EarlierQuery {
     pub number: u32,
     /// With the schedules that it had, and without its statement.
     pub definition: Definition,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FormerId {
+    pub id: String,
+    /// A later revision under that id is another CQ's.
+    pub last_revision: u64,
 }
 
 impl Steering {

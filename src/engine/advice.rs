@@ -68,7 +68,7 @@ impl Edge {
         format!("{refusal}{advice}")
     }
 
-    /// Why a CQ isn't `ok`, and what to do about it.
+    /// Why a CQ isn't `ok`, or what its refresh lacks, and what to do about it.
     pub fn remark(self, cq: &CqStatus) -> Option<String> {
         let from_now = self.pick("`cq-shim resume --from now`", "RESUME CQ with FROM now");
         match cq.health {
@@ -98,8 +98,17 @@ impl Edge {
                 let cause = cq.pause_cause.as_ref()?;
                 Some(format!("{cause}; once that is fixed, run {resume}"))
             }
-            Health::Ok => None,
+            Health::Ok => (cq.source_without_refresh.as_ref()).map(|source| self.left_out(source)),
         }
+    }
+
+    /// What a refresh lacks while the CQ `source`, which it reads, has none.
+    pub fn left_out(self, source: &str) -> String {
+        format!(
+            "its refresh leaves out the open period of CQ {source}, which has no refresh; give that \
+             one too with {}",
+            self.pick("`cq-shim set --refresh`", "ALTER CQ and SET (refresh = 1h)")
+        )
     }
 
     fn remedy(self, cq: &CqStatus) -> &'static str {

@@ -7,7 +7,9 @@ use super::job::{Job, Record};
 use super::journal::Journal;
 use super::key::JobKey;
 use crate::calendar::Precision;
-use crate::cq::{CQS_MAX, Definition, Entry, Footprint, History, Invalid, Pattern, Run, Token};
+use crate::cq::{
+    CQS_MAX, Definition, Entry, Footprint, History, Invalid, Pattern, Renaming, Run, Token,
+};
 use crate::sql::{self, Loaded};
 
 /// Within this, a catalog fits one snapshot file.
@@ -162,6 +164,27 @@ impl Catalog {
         self.text_bytes -= text_bytes(job.cq.definition());
         self.journal.forget(key);
         Some((key, job))
+    }
+
+    /// The CQs that have this id in `after`.
+    pub fn naming<'a>(&'a self, id: &'a str) -> impl Iterator<Item = (JobKey, &'a Job)> {
+        let all = self.jobs.iter().map(|(key, job)| (*key, job.as_ref()));
+        all.filter(move |(_, job)| job.record.steering.after.iter().any(|one| one == id))
+    }
+
+    /// Returns the CQs that name it.
+    pub fn rename(&mut self, key: JobKey, renaming: &Renaming) -> Option<Vec<JobKey>> {
+        let job = self.jobs.get_mut(&key)?;
+        self.text_bytes -= text_bytes(job.cq.definition());
+        job.rename(renaming);
+        self.text_bytes += text_bytes(job.cq.definition());
+        self.keys.remove(&renaming.from.id);
+        self.keys.insert(renaming.to.clone(), key);
+        let naming = Vec::from_iter(self.naming(&renaming.from.id).map(|(key, _)| key));
+        for other in &naming {
+            renaming.apply_to_after(&mut self.jobs.get_mut(other)?.record.steering.after);
+        }
+        Some(naming)
     }
 
     /// Allows for a statement that takes the place of another.

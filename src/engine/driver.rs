@@ -24,8 +24,9 @@ use super::ports::{Iotdb, Sql};
 use super::requests::Settings;
 use super::{Caller, Refusal, Reply, Request};
 use crate::calendar::Precision;
+use crate::cq::Entry;
 use crate::iotdb::{DataNodes, Outcome, ReadError};
-use crate::store::{LogUsage, Store, StoreError, Write};
+use crate::store::{Log, LogUsage, Store, StoreError, Write};
 use crate::test_hooks::crash_point;
 
 const REQUESTS_MAX: usize = 64;
@@ -71,6 +72,7 @@ impl Engine {
         surroundings: Surroundings,
     ) -> Result<(Self, Driver), StoreError> {
         let contents = store.load().await?;
+        follow_renames(store.log(), &contents.entries);
         let (started, wall) = (
             Instant::now(),
             precision.timestamp(surroundings.clock.now()),
@@ -264,7 +266,14 @@ impl Driver {
         );
         match action {
             Action::Send(ticket, node, request) => {
-                let call = async move { iotdb.execute(&node, request).await };
+                let (login, log) = (self.surroundings.sql.clone(), store.log().clone());
+                let checker = Checker { login, iotdb, log };
+                let call = async move {
+                    match checker.misplacement(&request).await {
+                        Some(cause) => Outcome::Failed(cause),
+                        None => checker.iotdb.execute(&node, request).await,
+                    }
+                };
                 let call = while_leading(store, call, Outcome::Unreachable);
                 self.start(
                     WorkId::Run(ticket),
@@ -303,7 +312,18 @@ impl Driver {
     }
 }
 
+fn follow_renames(log: &Log, entries: &[Entry]) {
+    for entry in entries {
+        log.follow_renames(&entry.definition.id, &entry.steering.former_ids);
+    }
+}
+
 async fn write(store: Arc<dyn Store>, write: Write) -> Result<Event, String> {
+    match &write {
+        Write::Insert(entries) => follow_renames(store.log(), entries),
+        Write::Rename { entry, .. } => follow_renames(store.log(), std::slice::from_ref(entry)),
+        _ => {}
+    }
     let point = match write {
         Write::Insert(_) => Some("inserted"),
         Write::Remove { .. } => Some("removed"),

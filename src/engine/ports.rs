@@ -4,7 +4,8 @@ use async_trait::async_trait;
 
 use crate::cq::Pattern;
 use crate::iotdb::{
-    Cluster, Outcome, Owner, Privilege, Read, ReadError, Reader, StockCall, Survey, Table,
+    Cluster, DEFAULT_FLOAT_PRECISION, Outcome, Owner, Privilege, Read, ReadError, Reader,
+    StockCall, Survey, Table,
 };
 use crate::sql::{self, Statement};
 use crate::wire::{Endpoint, TExecuteCQ};
@@ -53,6 +54,11 @@ pub trait Sql: Send + Sync {
     /// The series on which a user has a privilege, as the ConfigNode knows them now.
     async fn grants(&self, user: &str, privilege: Privilege) -> Result<Vec<Pattern>, String>;
 
+    /// How many decimals RLE and TS_2DIFF keep.
+    async fn float_precision(&self) -> Result<u8, String> {
+        Ok(DEFAULT_FLOAT_PRECISION)
+    }
+
     /// What the CQs that the ConfigNode runs may write.
     async fn stock_targets(&self) -> Result<Vec<Pattern>, String>;
 }
@@ -70,6 +76,10 @@ impl Sql for Reader {
     async fn grants(&self, user: &str, privilege: Privilege) -> Result<Vec<Pattern>, String> {
         let paths = self.cluster.grants(user, privilege).await?;
         Ok(paths.iter().flat_map(|path| sql::pattern(path)).collect())
+    }
+
+    async fn float_precision(&self) -> Result<u8, String> {
+        (self.cluster.float_precision().await).map_err(|error| error.to_string())
     }
 
     async fn stock_targets(&self) -> Result<Vec<Pattern>, String> {

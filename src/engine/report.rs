@@ -97,6 +97,9 @@ pub struct CqStatus {
     pub waits_for_gap: Option<Gap>,
     /// Whether it waits for the CQs that write what it reads.
     pub infer: bool,
+    /// The option `cross_grid`.
+    #[serde(default)]
+    pub cross_grid: bool,
     pub refresh_ms: Option<u64>,
     pub delay_ms: Option<u64>,
     /// From when its history is to be loaded.
@@ -126,6 +129,9 @@ pub struct CqStatus {
     pub risk: Option<String>,
     /// Another CQ that may write a series that this one writes.
     pub shares_target_with: Option<String>,
+    /// A CQ that it reads, and whose open period its refresh therefore leaves out.
+    #[serde(default)]
+    pub source_without_refresh: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -326,6 +332,9 @@ pub enum Outcome {
 pub struct Neighbours {
     pub reads_from: Vec<String>,
     pub read_by: Vec<String>,
+    /// As in [`CqStatus`].
+    #[serde(default)]
+    pub source_without_refresh: Option<String>,
 }
 
 /// A row of SHOW CQS: the id, the statement, and whether it runs.

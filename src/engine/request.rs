@@ -27,6 +27,8 @@ pub enum Request {
     Insert(Vec<Entry>),
     /// `()`.
     Drop(String),
+    /// From the first id to the second. `()`.
+    Rename(String, String),
     /// Takes a step in an adoption or a handback. [`CqStatus`].
     Move(String, Token, State),
     /// Removes a CQ that the ConfigNode now runs. `()`.
@@ -104,6 +106,7 @@ impl Request {
             | Self::Verify(_)
             | Self::Backfill(..) => Needs::Survey,
             Self::Drop(_)
+            | Self::Rename(..)
             | Self::Move(..)
             | Self::HandBack(..)
             | Self::Pause(_)
@@ -308,6 +311,7 @@ pub struct BackfillRequest {
 pub struct Query {
     pub id: String,
     pub query_body: String,
+    pub refresh_ms: Option<u64>,
 }
 
 /// The changes to the periods that overlap a range. Times are read in the CQ's zone.

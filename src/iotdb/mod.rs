@@ -14,6 +14,7 @@ mod reader;
 mod release;
 mod rows;
 mod session;
+mod settings;
 #[cfg(feature = "testing")]
 pub mod stand_in;
 mod stock;
@@ -38,6 +39,7 @@ pub use self::release::Release;
 pub use self::rows::Column;
 pub use self::rows::{Row, Table};
 pub use self::session::{Login, Session, SessionError};
+pub use self::settings::DEFAULT_FLOAT_PRECISION;
 pub use self::stock::{ClusterError, StockCall};
 pub use self::survey::{Owner, Privilege, Readable, Survey, User};
 pub use crate::cq::Value;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::rows::{Column, Row, Table, decode};
+use crate::calendar::Precision;
 use crate::wire::{
     Client, Dialer, Endpoint, Protocol, SqlExecuteStatementArgs, SqlExecuteStatementResult,
     SqlFetchResultsArgs, SqlFetchResultsResult, SqlOpenSessionArgs, SqlOpenSessionResult,
@@ -47,6 +48,8 @@ pub struct Session {
     client: Client,
     session_id: i64,
     statement_id: i64,
+    /// The cluster's, if the DataNode has told it.
+    pub precision: Option<Precision>,
 }
 
 impl Session {
@@ -73,6 +76,8 @@ impl Session {
             client,
             session_id,
             statement_id: required(result.result_value)?,
+            precision: (opened.configuration)
+                .and_then(|settings| settings.get("timestamp_precision")?.parse().ok()),
         })
     }
 

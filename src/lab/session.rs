@@ -33,6 +33,12 @@ impl Session {
         answer(&self.endpoint, self.inner.execute(sql))
     }
 
+    /// The same with its columns.
+    #[cfg(feature = "testing")]
+    pub fn query(&mut self, sql: &str) -> Result<iotdb::Table, LabError> {
+        answer(&self.endpoint, self.inner.query(sql, None, usize::MAX))
+    }
+
     /// Writes pairs of time and value to the series `s` of `device`, which is a path in SQL.
     pub fn insert(
         &mut self,

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 use tracing::info;
 
 use super::cqs::{Cqs, Manage};
 use super::failure::Failure;
-use crate::calendar::Span;
 use crate::cq::{Definition, Entry, State, Token};
-use crate::engine::{CqHistory, CqStatus, IfExists, NewCq, OneCq, Refusal, Request, Set};
+use crate::engine::{
+    CqHistory, CqStatus, IfExists, Neighbours, NewCq, OneCq, Query, Refusal, Request, Set,
+};
 use crate::iotdb::StockCall;
 use crate::leader::Gate;
-use crate::sql::{self, Creation, Statement, wrapper};
+use crate::sql::{self, Clash, Creation, Statement, wrapper};
 use crate::test_hooks::crash_point;
 use crate::wire::{self, Rules, TCQEntry, TCreateCQReq, code};
 
@@ -33,10 +34,13 @@ impl Cqs {
         let may_relay = self.options.manage == Manage::Calendar || matches!(gate, Gate::Closed(_));
         if may_relay && !is_wrapped && !wire::is_calendar(request, legacy_calendar)? {
             // The cluster's own CQs don't wait for a shim that is down. A clash shows as a stray.
-            let id = request.cq_id.clone();
+            let (id, deadline) = (request.cq_id.clone(), Instant::now() + LOOKUP_LIMIT);
             let lookup = self.leader.submit(Request::History(OneCq { id }));
-            if let Ok(Ok(CqHistory { cq, .. })) = timeout(LOOKUP_LIMIT, lookup).await {
+            if let Ok(Ok(CqHistory { cq, .. })) = timeout_at(deadline, lookup).await {
                 return Err(Refusal::Exists(cq.id).into());
+            }
+            if let Ok(Some(clash)) = timeout_at(deadline, self.clash_with_ours(request)).await {
+                return Err(clash.into());
             }
             return Ok(Taken::ByConfigNode);
         }
@@ -46,15 +50,12 @@ impl Cqs {
         if let Some(typed) = &typed {
             request.zone_id = self.zone_for(typed, request.zone_id).await?;
         }
-        let (binding, now) = self.binding_and_time()?;
-        let rules = Rules {
-            legacy_calendar,
-            precision: binding.precision,
-            min_every: self.options.min_every,
-            now,
-            counts_months_in_request_zone: self.cluster.release().counts_months_in_request_zone(),
-        };
-        let mut new = NewCq::new(wire::normalize(&request, &rules)?, Token::fresh(), now);
+        let rules = self.rules()?;
+        let mut new = NewCq::new(
+            wire::normalize(&request, &rules)?,
+            Token::fresh(),
+            rules.now,
+        );
         let id = new.definition.id.clone();
         if let Some(typed) = typed {
             new.options = Set::of(id.clone(), typed.options().clone());
@@ -66,18 +67,30 @@ impl Cqs {
             };
         }
         let replaces = matches!(new.if_exists, IfExists::Replace) && !new.is_dry_run;
-        let stock = stock.iter().find(|entry| entry.cq_id == id);
+        let (all_stock, stock) = (&stock, stock.iter().find(|entry| entry.cq_id == id));
         match (stock, &new.if_exists) {
             (None, _) => {}
             (Some(_), IfExists::Refuse) => return Err(Refusal::Exists(id).into()),
             (Some(_), IfExists::Keep) => return Ok(Taken::ByShim),
             (Some(stock), _) => {
-                let stock = stock_definition(stock, &new.definition, &rules);
+                let stock = Statement::read_stock(&stock.sql).ok();
+                let stock = stock.and_then(|one| stock_definition(&one, &new.definition, &rules));
                 new.if_exists = IfExists::TakeOver(stock.map(Box::new));
             }
         }
         if let Some(cause) = gate.cause() {
             return Err(Refusal::Gate(cause.to_owned()).into());
+        }
+        if let Err(clash) = require_nesting(&new.definition, all_stock, &rules) {
+            // IF NOT EXISTS makes no CQ where there is one.
+            let exists = async || {
+                self.leader
+                    .submit::<CqStatus>(Request::Status(id.clone()))
+                    .await
+            };
+            if !matches!(new.if_exists, IfExists::Keep) || exists().await.is_err() {
+                return Err(clash.into());
+            }
         }
         let create = Request::Create(Box::new(new));
         self.leader.submit::<()>(create).await?;
@@ -95,6 +108,46 @@ impl Cqs {
             }
         }
         Ok(Taken::ByShim)
+    }
+
+    fn rules(&self) -> Result<Rules, Refusal> {
+        let (binding, now) = self.binding_and_time()?;
+        Ok(Rules {
+            legacy_calendar: self.options.legacy_calendar,
+            precision: binding.precision,
+            min_every: self.options.min_every,
+            now,
+            counts_months_in_request_zone: self.cluster.release().counts_months_in_request_zone(),
+        })
+    }
+
+    /// How a CQ for the ConfigNode would spoil the rows of one of the shim's, or get wrong ones.
+    async fn clash_with_ours(&self, request: &TCreateCQReq) -> Option<Refusal> {
+        let rules = self.rules().ok()?;
+        let mut new = NewCq::new(
+            wire::normalize(request, &rules).ok()?,
+            Token::fresh(),
+            rules.now,
+        );
+        let query = Query {
+            id: new.definition.id.clone(),
+            query_body: new.definition.query_body.clone(),
+            refresh_ms: None,
+        };
+        // Most have none, and are spared the slower check.
+        let neighbours: Neighbours = self.leader.submit(Request::Neighbours(query)).await.ok()?;
+        neighbours
+            .reads_from
+            .iter()
+            .chain(&neighbours.read_by)
+            .next()?;
+        new.is_dry_run = true;
+        let refusal = self
+            .leader
+            .submit::<()>(Request::Create(Box::new(new)))
+            .await
+            .err()?;
+        Clash::is_in(&refusal.to_string()).then_some(refusal)
     }
 
     /// The zone for a statement that names none. A CQ that is replaced keeps its own.
@@ -132,25 +185,39 @@ impl Cqs {
 }
 
 /// A ConfigNode's CQ as it runs there. Only its text is known, so its zone is taken to be the new one's.
-fn stock_definition(stock: &TCQEntry, new: &Definition, rules: &Rules) -> Option<Definition> {
-    let statement = Statement::read_stock(&stock.sql).ok()?;
-    let [start_offset, end_offset] = statement.stock_offsets(rules.precision)?.map(Span::fixed);
-    let boundary = statement.boundary(&Creation {
+fn stock_definition(stock: &Statement, new: &Definition, rules: &Rules) -> Option<Definition> {
+    stock.define_as_stock(&Creation {
         zone: &new.zone,
         user: &new.user,
         precision: rules.precision,
         now: rules.now,
         min_every: None,
-    });
-    Some(Definition {
-        sql: stock.sql.clone(),
-        query_body: statement.query_body().to_owned(),
-        every: Span::fixed(statement.stock_every(rules.precision)?),
-        start_offset,
-        end_offset,
-        boundary: boundary.ok()?,
-        boundary_explicit: statement.has_boundary(),
-        grouping: None,
-        ..new.clone()
     })
+}
+
+/// The engine does the same for the shim's own CQs.
+fn require_nesting(new: &Definition, stock: &[TCQEntry], rules: &Rules) -> Result<(), Refusal> {
+    // A fixed CQ may stand to the ConfigNode's as it likes.
+    if !new.is_calendar() || stock.is_empty() {
+        return Ok(());
+    }
+    let ours = new.load(rules.precision).map_err(Refusal::invalid)?;
+    for entry in stock.iter().filter(|entry| entry.cq_id != new.id) {
+        let clash = || {
+            let statement = Statement::read_stock(&entry.sql).ok()?;
+            let footprint = sql::footprint(statement.query_body());
+            let (reads, feeds) = (
+                ours.footprint.reads(&footprint),
+                footprint.reads(&ours.footprint),
+            );
+            let is_known = (reads || feeds) && statement.tells_its_times();
+            let theirs = is_known.then(|| stock_definition(&statement, new, rules))??;
+            let theirs = theirs.to_cq(rules.precision).ok()?;
+            let pairs = [(reads, &ours.cq, &theirs), (feeds, &theirs, &ours.cq)].into_iter();
+            (pairs.filter(|(is_linked, ..)| *is_linked))
+                .find_map(|(_, reader, source)| Clash::of_periods(reader, source, rules.now))
+        };
+        clash().map_or(Ok(()), |clash| Err(Refusal::invalid(clash)))?;
+    }
+    Ok(())
 }

@@ -33,6 +33,7 @@ fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError>
             boundary: Timestamp(boundary),
             boundary_explicit: false,
             grouping: None,
+            crosses_grid: false,
             earlier: Vec::new(),
         },
         state: reader.choice("the state", &states)?,

@@ -35,6 +35,7 @@ fn read_span(reader: &mut Reader, field: &str) -> Result<Span, SnapshotError> {
     Ok(Span {
         months: reader.i32(field)?.into(),
         days: 0,
+        hours: 0,
         ticks: reader.i64(field)?,
     })
 }

@@ -29,6 +29,7 @@ pub fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotEr
             boundary: Timestamp(reader.i64("BOUNDARY")?),
             boundary_explicit: reader.choice("the BOUNDARY flag", &BOOLEANS)?,
             grouping: read_grouping(reader, &query_body)?,
+            crosses_grid: false,
             earlier: Vec::new(),
             id,
             sql,
@@ -83,6 +84,7 @@ fn read_span(reader: &mut Reader, field: &str) -> Result<Span, SnapshotError> {
     Ok(Span {
         months: reader.i64(field)?,
         days: 0,
+        hours: 0,
         ticks: reader.i64(field)?,
     })
 }

@@ -18,6 +18,11 @@ pub enum Command {
         id: String,
         options: Options,
     },
+    /// `ALTER CQ id RENAME TO to`.
+    Rename {
+        id: String,
+        to: String,
+    },
     Drop {
         id: String,
         if_exists: bool,
@@ -131,6 +136,11 @@ impl Command {
                 to: time_after(lexer, "TO")?,
             },
             "SHOW" => return Err(lexer.expected("HISTORY or CHANGES")),
+            "ALTER" if lexer.accept("RENAME")? => {
+                lexer.expect("TO")?;
+                let (to, _) = id::read(lexer)?;
+                Self::Rename { id, to }
+            }
             "ALTER" => {
                 let options = if lexer.accept("RESET")? {
                     Options::read(lexer, Clause::Reset)?
@@ -138,7 +148,7 @@ impl Command {
                     Options::read(lexer, Clause::Set)?
                 } else {
                     return Err(lexer.expected(
-                        "SET or RESET (CREATE OR REPLACE CQ changes the schedule or the query)",
+                        "RENAME, SET or RESET (CREATE OR REPLACE CQ changes the schedule or the query)",
                     ));
                 };
                 Self::Alter { id, options }

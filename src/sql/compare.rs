@@ -89,7 +89,14 @@ impl Statement {
             options.written()
         };
         let written = [old.options(), options].map(sorted);
-        for name in ["delay", "refresh", "recheck", "after", "since"] {
+        for name in [
+            "delay",
+            "refresh",
+            "recheck",
+            "after",
+            "since",
+            "cross_grid",
+        ] {
             if name != "since" || !has_same_since([old.options(), options], &zones) {
                 let value = |all: &Vec<(&str, String)>| {
                     Some(all.iter().find(|(one, _)| *one == name)?.1.clone())

@@ -29,7 +29,15 @@ impl Statement {
         self.draft(creation)?.admit(creation)
     }
 
-    fn draft(&self, creation: &Creation<'_>) -> Result<Definition, Error> {
+    /// The CQ that runs under this statement, which CREATE might refuse today.
+    pub fn define_unchecked(&self, creation: &Creation<'_>) -> Result<Definition, Error> {
+        Ok(Definition {
+            grouping: self.body.calendar_grouping(creation.precision)?,
+            ..self.draft(creation)?
+        })
+    }
+
+    pub(super) fn draft(&self, creation: &Creation<'_>) -> Result<Definition, Error> {
         let (precision, is_calendar) = (creation.precision, self.is_calendar());
         let value_of = |literal: &SpanLiteral| literal.value(is_calendar, precision);
         let value_or =
@@ -56,6 +64,7 @@ impl Statement {
             boundary,
             boundary_explicit: self.has_boundary(),
             grouping: None,
+            crosses_grid: self.options().crosses_grid,
             earlier: Vec::new(),
         })
     }

@@ -123,6 +123,13 @@ pub enum Error {
          DEVICE out and name each device in FROM and in INTO"
     )]
     MixesDevices,
+    #[error(
+        "the groups of GROUP BY {0} don't end where windows do, so a group would be split into \
+         several rows, or counted twice. Group by time instead, as in GROUP BY(1h). If each window \
+         is meant to begin a new group, leave RANGE out and add WITH (cross_grid = true) on \
+         cq-shim's SQL port"
+    )]
+    GroupsCut(String),
     #[error("{fault}. {advice}")]
     Grid {
         fault: cq::GridFault,

@@ -23,7 +23,7 @@ pub(super) struct Expressions<'a> {
     pub over_rows: Option<&'a str>,
     /// Whether a DataNode may find other paths in the same text.
     pub is_ambiguous: bool,
-    /// Whether such a function takes an aggregate, as in `diff(sum(s))`.
+    /// Whether a function over rows takes an aggregate, as in `diff(sum(s))`.
     pub is_over_aggregates: bool,
     /// The bytes of the first path.
     pub first_path_at: Option<Range<usize>>,
@@ -140,7 +140,7 @@ impl<'a> Expressions<'a> {
         match function {
             Function::Scalar => {}
             Function::Aggregate => self.aggregates.push(name),
-            Function::Other => self.over_rows = self.over_rows.or(Some(name)),
+            Function::OverRows | Function::Other => self.over_rows = self.over_rows.or(Some(name)),
         }
         tokens.expect("(")?;
         if tokens.accept(")") {
@@ -155,7 +155,7 @@ impl<'a> Expressions<'a> {
             }
         }
         self.is_over_aggregates |=
-            function == Function::Other && self.aggregates.len() > aggregates;
+            function == Function::OverRows && self.aggregates.len() > aggregates;
         // The type of CAST.
         if tokens.accept("AS") {
             tokens.take();

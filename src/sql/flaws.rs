@@ -24,12 +24,27 @@ pub(super) fn check(
     if let Some(query) = query.filter(|query| !query.expressions.is_ambiguous) {
         runnable::check(query)?;
         check_order(query)?;
+        check_groups(definition, query, precision)?;
         position::check(query, definition.is_calendar())?;
         if definition.is_calendar() && mixes_devices(query) {
             return Err(Error::MixesDevices);
         }
     }
     check_whole_bucket(definition, interval, precision)
+}
+
+/// A window cuts the groups at its edges, and one that overlaps another writes a part of them again.
+fn check_groups(
+    definition: &Definition,
+    query: &Query<'_>,
+    precision: Precision,
+) -> Result<(), Error> {
+    let offsets = [definition.start_offset, definition.end_offset];
+    let is_meant = definition.crosses_grid && definition.every.covers(1, offsets, precision);
+    match query.key_by_data {
+        Some(key) if !is_meant => Err(Error::GroupsCut(key.to_ascii_uppercase())),
+        _ => Ok(()),
+    }
 }
 
 /// INTO drops ORDER BY, which matters where the order decides which rows there are.

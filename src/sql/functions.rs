@@ -9,12 +9,17 @@ const AGGREGATE: &str = "AVG CORR COUNT COUNT_IF COUNT_TIME COVAR_POP COVAR_SAMP
     REGR_INTERCEPT REGR_SLOPE SKEWNESS STDDEV STDDEV_POP STDDEV_SAMP SUM TIME_DURATION VARIANCE \
     VAR_POP VAR_SAMP";
 
+const OVER_ROWS: &str = "BOTTOM_K CHANGE_POINTS DERIVATIVE DIFF DIFFERENCE NON_NEGATIVE_DERIVATIVE \
+    NON_NEGATIVE_DIFFERENCE TIME_DIFFERENCE TOP_K";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Function {
     /// Its result at one time depends only on its arguments at that time.
     Scalar,
     Aggregate,
-    /// It may need other rows, as DIFF does.
+    /// It needs other rows, as DIFF does.
+    OverRows,
+    /// It may.
     Other,
 }
 
@@ -25,6 +30,8 @@ impl Function {
             Self::Aggregate
         } else if is_among(SCALAR) {
             Self::Scalar
+        } else if is_among(OVER_ROWS) {
+            Self::OverRows
         } else {
             Self::Other
         }

@@ -107,6 +107,7 @@ impl Definition {
             end_offset: timing.end_offset,
             boundary: timing.boundary,
             boundary_explicit: timing.boundary_explicit,
+            crosses_grid: self.crosses_grid,
             earlier: Vec::new(),
         })
     }

@@ -3,6 +3,7 @@
 mod body;
 mod boundary;
 mod characters;
+mod clash;
 mod command;
 mod comments;
 mod compare;
@@ -38,6 +39,7 @@ mod warnings;
 pub mod wrapper;
 
 pub use body::groups_by_calendar;
+pub use clash::Clash;
 pub use command::{Command, Periods};
 pub use compare::is_same_query;
 pub use define::Creation;

@@ -1,7 +1,7 @@
 //! Refuses calendar CQs whose periods don't fit together, and finds the statement that works.
 
 use super::{Creation, Error, IfExists, Options, Statement, quote_id};
-use crate::calendar::{Precision, Span, Timestamp};
+use crate::calendar::{Precision, Span, Timestamp, Zone};
 use crate::cq::{Cq, GridFault, Policy, TimeRange, Timing};
 
 /// Dates and weekdays repeat after 28 years, and so do the dates of clock changes.
@@ -16,24 +16,45 @@ fn coming(from: Timestamp, precision: Precision) -> TimeRange {
     )
 }
 
+impl Timing {
+    /// With calendar days for its whole days of elapsed time.
+    pub(super) fn in_days(&self, precision: Precision) -> Self {
+        let day = precision.ticks_per_day();
+        let in_days = |span: Span| match span.ticks % day {
+            0 => Span {
+                days: span.days + span.ticks / day,
+                ticks: 0,
+                ..span
+            },
+            _ => span,
+        };
+        Self {
+            every: in_days(self.every),
+            start_offset: in_days(self.start_offset),
+            end_offset: in_days(self.end_offset),
+            group_by: self.group_by.map(|spans| spans.map(in_days)),
+            ..self.clone()
+        }
+    }
+
+    /// With windows of this length, each of which begins where the last one ends.
+    pub(super) fn tiled(&self, every: Span) -> Self {
+        Self {
+            every,
+            start_offset: every,
+            end_offset: Span::ZERO,
+            ..self.clone()
+        }
+    }
+}
+
 impl Cq {
     /// Checks the windows from `from` on. The statement in the refusal does `if_exists`.
     pub(super) fn check_grid(&self, from: Timestamp, if_exists: IfExists) -> Result<(), Error> {
         let Some(fault) = self.coming_fault(from) else {
             return Ok(());
         };
-        let working = self.candidates().find_map(|timing| {
-            let cq = self.definition().with_timing(&timing, self.precision())?;
-            let creation = Creation {
-                zone: &timing.zone,
-                user: "",
-                precision: self.precision(),
-                now: from,
-                min_every: None,
-            };
-            let cq = cq.check(&creation).ok()?.to_cq(self.precision()).ok()?;
-            cq.coming_fault(from).is_none().then_some(timing)
-        });
+        let working = (self.candidates()).find(|timing| self.retimed(timing, from).is_some());
         Err(Error::Grid {
             fault,
             advice: match working {
@@ -44,6 +65,20 @@ impl Cq {
                 None => "Make EVERY and RANGE whole multiples of GROUP BY's step".to_owned(),
             },
         })
+    }
+
+    /// Its query on another schedule, if CREATE would accept that at `from`.
+    pub(super) fn retimed(&self, timing: &Timing, from: Timestamp) -> Option<Self> {
+        let cq = self.definition().with_timing(timing, self.precision())?;
+        let creation = Creation {
+            zone: &timing.zone,
+            user: "",
+            precision: self.precision(),
+            now: from,
+            min_every: None,
+        };
+        let cq = cq.check(&creation).ok()?.to_cq(self.precision()).ok()?;
+        cq.coming_fault(from).is_none().then_some(cq)
     }
 
     fn coming_fault(&self, from: Timestamp) -> Option<GridFault> {
@@ -71,22 +106,28 @@ impl Cq {
     /// Schedules near its own, the nearest first.
     fn candidates(&self) -> impl Iterator<Item = Timing> {
         let day = self.precision().ticks_per_day();
-        let in_days = |span: Span| match span.ticks % day {
-            0 => Span::new(span.months, span.days + span.ticks / day, 0),
-            _ => span,
-        };
         let typed = self.timing();
         let typed = Timing {
             boundary: self.meant_boundary().unwrap_or(typed.boundary),
             ..typed
         };
-        let local = Timing {
-            every: in_days(typed.every),
-            start_offset: in_days(typed.start_offset),
-            end_offset: in_days(typed.end_offset),
-            group_by: typed.group_by.map(|spans| spans.map(in_days)),
-            ..typed.clone()
+        let local = typed.in_days(self.precision());
+        let in_hours = |span: Span| match span.ticks % (day / 24) {
+            0 => Span {
+                hours: span.hours + span.ticks / (day / 24),
+                ticks: 0,
+                ..span
+            },
+            _ => span,
         };
+        let is_shift = |[_, step]: &[Span; 2]| (day / 24 + 1..day).contains(&step.ticks);
+        let shifts = local.group_by.filter(is_shift).map(|spans| Timing {
+            group_by: Some(spans.map(in_hours)),
+            ..local.clone()
+        });
+        let daily_shifts = shifts
+            .as_ref()
+            .map(|shifts| shifts.tiled(Span::new(0, 1, 0)));
         let range = local.start_offset;
         let days = Span::new(0, range.days + 30 * range.months, range.ticks);
         let rolling = Timing {
@@ -97,14 +138,8 @@ impl Cq {
         let was_rolling = (local.group_by).is_some_and(|[_, step]| {
             step.least_excess(days, self.precision()) > -5 * i128::from(day)
         });
-        let tiling = |every| Timing {
-            every,
-            start_offset: every,
-            end_offset: Span::ZERO,
-            ..local.clone()
-        };
-        let by_step = local.group_by.map(|[_, step]| tiling(step));
-        let by_every = tiling(local.every);
+        let by_step = local.group_by.map(|[_, step]| local.tiled(step));
+        let by_every = local.tiled(local.every);
         let rolling = was_rolling.then_some(rolling);
         let is_weekly = |[_, step]: [Span; 2]| step.days != 0 && step.days % 7 == 0;
         let has_weeks_in_months = local.every.months != 0 && local.group_by.is_some_and(is_weekly);
@@ -113,6 +148,8 @@ impl Cq {
             moved,
             Some(local),
             Some(typed).filter(|_| !has_weeks_in_months),
+            shifts,
+            daily_shifts,
             rolling,
             by_step,
             Some(by_every),
@@ -121,12 +158,13 @@ impl Cq {
         .flatten()
     }
 
-    fn statement_with(&self, timing: &Timing, if_exists: IfExists) -> String {
+    pub(super) fn statement_with(&self, timing: &Timing, if_exists: IfExists) -> String {
         let (definition, precision) = (self.definition(), self.precision());
         let show = |span: Span| span.display(precision);
         let mut clauses = format!("RESAMPLE EVERY {}", show(timing.every));
         if timing.boundary_explicit {
-            let boundary = self.schedule().zone().literal(timing.boundary, precision);
+            let zone = Zone::load(&timing.zone).unwrap_or_else(|_| Zone::utc());
+            let boundary = zone.literal(timing.boundary, precision);
             clauses += &format!(" BOUNDARY {boundary}");
         }
         match (timing.start_offset, timing.end_offset) {
@@ -139,6 +177,7 @@ impl Cq {
         }
         let options = Options {
             zone: Some(timing.zone.clone()),
+            crosses_grid: definition.crosses_grid,
             ..Options::default()
         };
         let durations = timing.durations(precision);

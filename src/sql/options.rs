@@ -7,7 +7,15 @@ use super::{ReadError, id, quote_id};
 use crate::calendar::{self, Precision, Span, Timestamp, Zone, parse_fixed_duration};
 use crate::cq::AFTER_MAX;
 
-const NAMES: [&str; 6] = ["zone", "delay", "refresh", "recheck", "after", "since"];
+const NAMES: [&str; 7] = [
+    "zone",
+    "delay",
+    "refresh",
+    "recheck",
+    "after",
+    "since",
+    "cross_grid",
+];
 
 /// Options as they were written, with the values of the engine's requests. `None` is an option
 /// that was not named; `= DEFAULT` gives 0, or an empty text or list.
@@ -24,6 +32,8 @@ pub struct Options {
     pub infer: Option<bool>,
     /// To be read in the CQ's zone.
     pub since: Option<String>,
+    /// It is a part of the statement, so a replacement that doesn't name it lacks it.
+    pub crosses_grid: bool,
 }
 
 /// The clause that a list of options belongs to.
@@ -44,7 +54,7 @@ impl Options {
             let word = lexer.peek()?;
             let Some(name) = NAMES.into_iter().find(|name| word.is(name)) else {
                 return Err(lexer.expected(match clause {
-                    Clause::With => "zone, delay, refresh, recheck, after or since",
+                    Clause::With => "zone, delay, refresh, recheck, after, since or cross_grid",
                     _ => "delay, refresh, recheck, after or since",
                 }));
             };
@@ -54,6 +64,11 @@ impl Options {
             if name == "zone" && clause != Clause::With {
                 let problem = "the zone is a part of the schedule: change it with \
                                CREATE OR REPLACE CQ … WITH (zone = '…')";
+                return Err(lexer.error_at(word.start, problem));
+            }
+            if name == "cross_grid" && clause != Clause::With {
+                let problem = "cross_grid is a part of the statement: change it with \
+                               CREATE OR REPLACE CQ … WITH (cross_grid = true)";
                 return Err(lexer.error_at(word.start, problem));
             }
             named.push(name);
@@ -75,7 +90,7 @@ impl Options {
 
     fn unset(&mut self, name: &str) {
         match name {
-            "zone" => {}
+            "zone" | "cross_grid" => {}
             "delay" => self.delay_ms = Some(0),
             "refresh" => self.refresh_ms = Some(0),
             "recheck" => self.recheck = Some(String::new()),
@@ -110,6 +125,12 @@ impl Options {
             "after" => {
                 let (ids, infer) = read_after(lexer)?;
                 (self.after, self.infer) = (Some(ids), Some(infer));
+            }
+            "cross_grid" => {
+                self.crosses_grid = lexer.accept("TRUE")?;
+                if !self.crosses_grid && !lexer.accept("FALSE")? {
+                    return Err(lexer.expected("true or false"));
+                }
             }
             _ => self.since = Some(read_time(lexer)?),
         }
@@ -150,6 +171,7 @@ impl Options {
             self.recheck.clone().filter(|text| !text.is_empty()),
             after,
             text(&self.since),
+            self.crosses_grid.then(|| "true".to_owned()),
         ];
         let pairs = NAMES.into_iter().zip(values);
         Vec::from_iter(pairs.filter_map(|(name, value)| Some((name, value?))))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Error;
 use super::into::Target;
-use super::path::Path;
+use super::path::{Path, unquoted};
 use super::query::Query;
 use crate::cq::ANY_LEVELS;
 
@@ -22,11 +22,17 @@ fn clause_fault(query: &Query<'_>) -> Option<&'static str> {
         Some("LEVEL can't be combined with ALIGN BY DEVICE: leave one of them out")
     } else if query.has_group_by && !query.columns.iter().any(|column| column.is_computed) {
         Some("GROUP BY needs an aggregate, such as sum(s)")
+    } else if query.named_targets().any(|(_, name)| is_time(name)) {
+        Some("no series can be named time or timestamp: give INTO another measurement")
     } else if has_too_few_targets(query) {
         Some("the number of source columns exceeds that of the targets: give each column its own")
     } else {
         None
     }
+}
+
+fn is_time(name: &str) -> bool {
+    (["time", "timestamp"].iter()).any(|word| unquoted(name).eq_ignore_ascii_case(word))
 }
 
 /// A column whose series is missing is left out, so one target may do for columns of other series.

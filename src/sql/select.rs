@@ -111,13 +111,17 @@ impl<'a> Mapping<'a> {
         self.0.aligns_by_device
     }
 
+    pub fn has_aggregate(&self) -> bool {
+        self.0.expressions.has_aggregate()
+    }
+
     /// Whether INTO has a list of targets for whatever a wildcard finds, in a DataNode's order.
     pub fn is_by_position(&self) -> bool {
         self.0.is_by_position()
     }
 
     /// Fails if, by their names, some of `targets` are meant for other sources than theirs.
-    /// A source is a column's heading, with its device in front where the result has devices.
+    /// A source is a column's heading, and its device where the result has devices.
     pub fn check_line_up(&self, pairs: &[(String, Pattern)]) -> Result<(), MappingError> {
         let pairs = pairs
             .iter()

@@ -13,12 +13,14 @@ pub(super) fn shape(
 ) -> Shape {
     if let Some(grouping) = &definition.grouping {
         let is_overlooked = query.is_some_and(|query| query.needs_neighbours());
+        let needs_neighbours = grouping.one_call
+            || (is_overlooked && definition.fits_one_call(grouping, precision) == Ok(true));
         return Shape::Buckets {
             interval: grouping.interval,
             step: grouping.step,
             durations_at: grouping.durations_at.clone(),
-            needs_neighbours: grouping.one_call
-                || (is_overlooked && definition.fits_one_call(grouping, precision) == Ok(true)),
+            needs_neighbours,
+            stays_alone: !needs_neighbours && query.is_none_or(|query| query.needs_neighbours()),
         };
     }
     match query {
@@ -42,5 +44,6 @@ fn fixed_buckets(query_body: &str, query: &Query<'_>, precision: Precision) -> O
         step: fixed(step)?,
         durations_at: clause.durations_at,
         needs_neighbours: query.needs_neighbours() || query.limits_rows,
+        stays_alone: false,
     })
 }

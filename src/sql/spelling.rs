@@ -3,8 +3,9 @@
 use std::fmt::Display;
 
 use super::comments::{one_line, tidy};
-use super::{IfExists, Options, Statement};
+use super::{Error, IfExists, Options, Statement, wrapper};
 use crate::calendar::{Precision, Timestamp, Zone};
+use crate::cq::Definition;
 
 impl IfExists {
     /// The words before a statement's id.
@@ -29,12 +30,17 @@ impl Statement {
 
     /// The same CQ with these options in place of its own, with no comments and no final `;`.
     pub fn rewritten(&self, if_exists: IfExists, options: &impl Display) -> String {
+        self.rewritten_as(self.id(), if_exists, options)
+    }
+
+    /// The same with another id.
+    pub fn rewritten_as(&self, id: &str, if_exists: IfExists, options: &impl Display) -> String {
         let part = |start: usize, end: usize| {
             let outside = [0..start, end..usize::MAX];
             tidy(&self.blanked, &[&outside[..], &self.extensions_at].concat())
         };
         let mut lines = vec![
-            format!("{} {}", if_exists.create(), super::quote_id(self.id())),
+            format!("{} {}", if_exists.create(), super::quote_id(id)),
             part(self.schedule_at.start, self.schedule_at.end),
             options.to_string(),
             "BEGIN".to_owned(),
@@ -43,6 +49,29 @@ impl Statement {
         ];
         lines.retain(|line| !line.is_empty());
         lines.join("\n")
+    }
+}
+
+impl Definition {
+    /// The same CQ under another id.
+    pub fn renamed(&self, id: &str) -> Result<Self, Error> {
+        if wrapper::is_wrapped_id(id) {
+            return Err(Error::ReservedId);
+        }
+        let mut sql = self.sql.clone();
+        let id_at = Statement::read_stock(&sql)?.id_at;
+        let touches_next = !sql[id_at.end..].starts_with(char::is_whitespace);
+        let touches_last = !sql[..id_at.start].ends_with(char::is_whitespace);
+        let [before, after] = [touches_last, touches_next].map(|is| if is { " " } else { "" });
+        sql.replace_range(id_at, &format!("{before}{}{after}", super::quote_id(id)));
+        // Only for the limit on its length.
+        Statement::read_stock(&sql)?;
+        let id = id.to_owned();
+        Ok(Self {
+            id,
+            sql,
+            ..self.clone()
+        })
     }
 }
 

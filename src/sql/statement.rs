@@ -22,6 +22,7 @@ pub struct Statement {
     pub(super) blanked: String,
     id: String,
     pub(super) id_is_quoted: bool,
+    pub(super) id_at: Range<usize>,
     if_exists: IfExists,
     is_explained: bool,
     pub(super) resample: Resample,
@@ -115,6 +116,7 @@ impl Statement {
             if_exists = IfExists::Keep;
             extensions_at.push(start..lexer.offset());
         }
+        let id_start = lexer.peek()?.start;
         let (id, id_is_quoted) = id::read(&mut lexer)?;
         let id_end = lexer.offset();
         let resample = Resample::read(&mut lexer)?;
@@ -140,6 +142,7 @@ impl Statement {
             blanked: sql.to_owned(),
             id,
             id_is_quoted,
+            id_at: id_start..id_end,
             if_exists,
             is_explained,
             resample,

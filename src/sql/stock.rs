@@ -1,7 +1,8 @@
 //! What stock IoTDB makes of a statement.
 
-use super::Statement;
-use crate::calendar::{Precision, SpanLiteral};
+use super::{Creation, Statement};
+use crate::calendar::{Precision, Span, SpanLiteral};
+use crate::cq::Definition;
 
 /// Whether `sql` creates a CQ with months, which a stock ConfigNode runs as 30 days each.
 pub fn flattened_months(sql: &str) -> bool {
@@ -14,7 +15,7 @@ pub fn flattened_months(sql: &str) -> bool {
 pub enum Obstacle {
     /// It says `month` or `year`.
     LongUnit,
-    /// It says `day` or `week`.
+    /// It says `hour`, `day` or `week`.
     Days,
     /// EVERY and RANGE are out of order once months are 30 days and years 365.
     FlattenedOrder,
@@ -46,6 +47,25 @@ impl Statement {
         ])
     }
 
+    /// The CQ as a ConfigNode runs it, if it was created in these circumstances.
+    pub fn define_as_stock(&self, creation: &Creation<'_>) -> Option<Definition> {
+        let [start_offset, end_offset] = self.stock_offsets(creation.precision)?.map(Span::fixed);
+        Some(Definition {
+            every: Span::fixed(self.stock_every(creation.precision)?),
+            start_offset,
+            end_offset,
+            ..self.draft(creation).ok()?
+        })
+    }
+
+    /// Whether the text alone tells when a ConfigNode runs it, which keeps the zone to itself.
+    pub fn tells_its_times(&self) -> bool {
+        let boundary = self.resample.boundary.as_ref();
+        !(self.boundary_is_local()
+            || self.boundary_has_months()
+            || boundary.is_some_and(|boundary| boundary.is_now()))
+    }
+
     /// What keeps a valid statement from passing a DataNode's own port.
     pub fn obstacles(&self, precision: Precision) -> Vec<Obstacle> {
         if self.has_days() {
@@ -68,7 +88,7 @@ impl Statement {
         .collect()
     }
 
-    /// Whether it says `day` or `week`, so that no DataNode can read it.
+    /// Whether it says `hour`, `day` or `week`, so that no DataNode can read it.
     pub fn has_days(&self) -> bool {
         self.durations().any(SpanLiteral::has_days)
     }

@@ -127,7 +127,7 @@ impl Definition {
         }
         if self.has_days() {
             return Err(Error::NeedsNeighbours(
-                "a DataNode has no calendar days: write 24h for each day in GROUP BY",
+                "a DataNode has no calendar days: write 24h for each day, and h for hour, in GROUP BY",
             ));
         }
         // A DataNode gets the zone's offset in whole minutes.

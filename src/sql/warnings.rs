@@ -36,6 +36,7 @@ impl Explanation {
         match Query::read(self.statement.query_body()) {
             Some(query) => {
                 warnings.extend(idle_fill(self, &query));
+                warnings.extend(idle_difference(self, &query));
                 warnings.extend(fixed_only(&query));
             }
             None => warnings.extend(self.statement.unreadable_place().map(|place| {
@@ -55,7 +56,7 @@ fn sql_port(explanation: &Explanation) -> Vec<String> {
     let describe = |obstacle| match obstacle {
         Obstacle::LongUnit => ("doesn't know `month` and `year`", "write mo and y"),
         Obstacle::Days => (
-            "doesn't know `day` and `week`",
+            "doesn't know `day`, `week` and `hour`",
             "there are only days of 24 hours",
         ),
         Obstacle::ShortDate => ("can't read that date", "write two digits for month and day"),
@@ -194,23 +195,34 @@ fn capital_minutes(explanation: &Explanation) -> Option<String> {
     ))
 }
 
-fn idle_fill(explanation: &Explanation, query: &Query<'_>) -> Option<String> {
+fn has_one_row(explanation: &Explanation) -> bool {
     let (cq, precision) = (explanation.cq.definition(), explanation.precision());
     let offsets = [cq.start_offset, cq.end_offset];
-    let has_one_row = match *explanation.cq.shape() {
+    match *explanation.cq.shape() {
         Shape::Total => true,
         Shape::Buckets { step, .. } => {
             step.covers(1, offsets, precision) || step.exceeds(offsets, precision)
         }
         Shape::Points | Shape::Window => false,
-    };
+    }
+}
+
+fn idle_difference(explanation: &Explanation, query: &Query<'_>) -> Option<String> {
+    (query.expressions.is_over_aggregates && has_one_row(explanation)).then(|| {
+        "each window has one row, so a function such as diff(sum(s)) has none before it and \
+         writes nothing; write a longer RANGE"
+            .to_owned()
+    })
+}
+
+fn idle_fill(explanation: &Explanation, query: &Query<'_>) -> Option<String> {
     let cause = if !query.has_fill || flaws::mixes_devices(query) {
         return None;
     } else if !flaws::can_have_nulls(query) && query.expressions.has_aggregate() {
         "a count is 0 where there are no points"
     } else if !flaws::can_have_nulls(query) {
         "one series has a value in each of its rows; to fill times without a point, use GROUP BY"
-    } else if query.fills_from_neighbours && has_one_row {
+    } else if query.fills_from_neighbours && has_one_row(explanation) {
         "each window has one row, and FILL sees none outside it; write a longer RANGE"
     } else {
         return None;

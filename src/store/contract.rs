@@ -31,6 +31,13 @@ pub enum Write {
         id: String,
         dependants: Vec<(String, Progress)>,
     },
+    /// Gives a CQ the id of `entry`, which is new, and replaces the CQs that name it. All or nothing.
+    Rename {
+        from: String,
+        entry: Box<Entry>,
+        history: History,
+        dependants: Vec<Entry>,
+    },
     /// By id, in as few commits as possible. An error may leave some written.
     Progress(Vec<(String, Progress)>),
     /// The same for histories.

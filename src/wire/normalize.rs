@@ -277,6 +277,7 @@ fn definition_of(
         boundary: Timestamp(request.boundary_time),
         boundary_explicit: fields.boundary_explicit,
         grouping: None,
+        crosses_grid: false,
         earlier: Vec::new(),
     })
 }

@@ -89,7 +89,6 @@ fn warns_of_each_surprise_and_only_then() {
         ("EVERY 1mo", "GROUP BY(1d)", "Asia/Shanghai"),
         ("EVERY 1mo BOUNDARY 2024-07-01", "GROUP BY(1h)", berlin),
         ("EVERY 1mo", "GROUP BY(32d)", berlin),
-        ("EVERY 1mo", "GROUP BY SESSION(1h)", "UTC"),
         ("EVERY 1h BOUNDARY 2024-07-01", "GROUP BY(10m)", "+08:00"),
     ] {
         let text = explain(&format!("RESAMPLE {clause}"), tail, zone);

@@ -6,9 +6,10 @@ use std::process::Command;
 
 use iotdb_cq_shim::internals::lab::ClusterOptions;
 
-use crate::fixture::{Deployment, SHANGHAI, UTC, create, room_for_a_cluster};
+use crate::fixture::{Deployment, SHANGHAI, UTC, create, hour, ok, room_for_a_cluster};
 use crate::operator::Rewound;
-use crate::support::stand_in::Running;
+use crate::readings::await_rows;
+use crate::support::stand_in::{HOUR_MS, Running};
 use crate::support::{BINARY, wait_until};
 
 const MONTHS: [&str; 4] = ["2024-01-01", "2024-02-01", "2024-03-01", "2024-04-01"];
@@ -150,4 +151,130 @@ fn thirty_cqs_are_applied_dumped_and_applied_to_a_second_cluster() {
             .contains("29 unchanged")
     );
     assert_eq!(second.show_cqs().len(), 29);
+}
+
+#[test]
+fn the_state_that_results_is_judged_and_a_rename_keeps_all() {
+    let mut deployment = Rewound::with_login("2024-03-10T12:10:00Z");
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().to_str().unwrap();
+    // The other tests need the ConfigNode's CQs.
+    fs::write(
+        folder.path().join("stock.sql"),
+        run(&deployment, &["dump"], 0).0,
+    )
+    .unwrap();
+    let chain = |id: &str, column: &str| {
+        let sql = format!(
+            "CREATE CQ {id} RESAMPLE EVERY 1day BEGIN SELECT {column} INTO root.out.moved(day) \
+             FROM root.db.moved GROUP BY(1day) END;\n\
+             CREATE CQ months RESAMPLE EVERY 1mo WITH (after = ({id})) BEGIN SELECT sum(day) \
+             INTO root.out.moved(month) FROM root.out.moved GROUP BY(1mo) END;\n"
+        );
+        fs::write(folder.path().join("a.sql"), &sql).unwrap();
+        sql
+    };
+    let apply = |deployment: &Deployment, zone, status| {
+        run(
+            deployment,
+            &["apply", path, "--prune", "--zone", zone],
+            status,
+        )
+    };
+    let (first, march) = (
+        hour(UTC, "2024-02-01") * HOUR_MS,
+        hour(UTC, "2024-03-01") * HOUR_MS,
+    );
+    let insert = |time, value| {
+        ok(deployment
+            .data_node(UTC)
+            .insert("root.db.moved", [(time, value)]))
+    };
+    insert(first, 1);
+    chain("days", "sum(s)");
+    apply(&deployment, UTC, 0);
+    deployment.backfill("days", "2024-02-01", "2024-03-10");
+    insert(first, 2);
+    deployment.backfill("days", "2024-02-01", "2024-02-02");
+    let past = |deployment: &Deployment, id| {
+        (
+            deployment.runs(id, "backfill"),
+            deployment.listed(id)["next_index"].clone(),
+            deployment.cli(&["changes", id, "--csv"]),
+        )
+    };
+    let before = past(&deployment, "days");
+    assert!(before.2.contains("root.out.moved.day"), "{}", before.2);
+
+    chain("daily", "sum(s)");
+    assert!(apply(&deployment, UTC, 0).0.contains("rename     daily"));
+    ok(deployment.shim.stop());
+    deployment.start_shim();
+    assert_eq!(past(&deployment, "daily"), before);
+    assert!(
+        apply(&deployment, UTC, 0)
+            .0
+            .contains("0 to create, 0 to replace")
+    );
+    ok(deployment
+        .data_node(UTC)
+        .insert("root.db.moved", [(march + 20 * 24 * HOUR_MS, 5)]));
+    deployment.skip_to("2024-04-01T00:10:00Z");
+    await_rows(
+        &deployment,
+        "root.out.moved.month",
+        &[(first, vec![2.0]), (march, vec![5.0])],
+    );
+
+    // Each of these changes alone would be refused.
+    let sql = chain("by_day", "sum(s * 1)");
+    let (plan, _) = apply(&deployment, SHANGHAI, 0);
+    assert!(
+        plan.contains("2 to replace") && plan.contains("0 to drop, 1 to rename"),
+        "{plan}"
+    );
+    assert!(
+        apply(&deployment, SHANGHAI, 0)
+            .0
+            .contains("0 to create, 0 to replace")
+    );
+
+    let (days, months) = sql.split_once('\n').unwrap();
+    let save = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    save(
+        "a.sql",
+        &format!(
+            "{}\n{}",
+            days.replace("1day BEGIN", "1day WITH (zone = UTC) BEGIN"),
+            months
+        ),
+    );
+    let never = "CREATE CQ never RESAMPLE EVERY 1h BEGIN SELECT sum(s) INTO root.out.${4}(m) FROM root.db.no.such.* GROUP BY(1h), LEVEL = 4 END;";
+    save(
+        "b.sql",
+        &format!(
+            "{};\n{never}",
+            create("short", "RESAMPLE EVERY 1mo RANGE 30d", "")
+        ),
+    );
+    let (_, errors) = apply(&deployment, SHANGHAI, 1);
+    let expected = [
+        ["a.sql: line 1", "don't nest"],
+        ["b.sql: line 1", "RANGE 30d"],
+        ["b.sql: line 2", "with LEVEL"],
+        ["nothing was changed", "3 mistake"],
+    ];
+    assert_eq!(errors.lines().count(), expected.len(), "{errors}");
+    for (line, parts) in errors.lines().zip(expected) {
+        assert!(parts.iter().all(|part| line.contains(part)), "{errors}");
+    }
+
+    fs::remove_file(folder.path().join("b.sql")).unwrap();
+    save("a.sql", &months.replace(" WITH (after = (by_day))", ""));
+    assert!(
+        apply(&deployment, SHANGHAI, 0)
+            .0
+            .contains("waits until `cq-shim acknowledge months`")
+    );
+    assert_eq!(deployment.listed("months")["gone"][0], "by_day");
 }

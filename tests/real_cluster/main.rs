@@ -14,6 +14,7 @@ mod cut_periods;
 mod days;
 mod deleting;
 mod demo;
+mod differential;
 mod errors;
 mod expiry;
 mod fixture;
@@ -24,6 +25,7 @@ mod java_clients;
 mod keeping;
 mod merging;
 mod meters;
+mod noticing;
 mod operator;
 mod owners;
 mod readings;
@@ -41,6 +43,7 @@ mod steering;
 mod trust;
 mod ttl;
 mod verify;
+mod wrong_rows;
 mod zones;
 
 #[track_caller]

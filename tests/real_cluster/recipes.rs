@@ -67,6 +67,30 @@ fn local_days_weeks_and_peaks() {
     deployment.require_no_finding();
 }
 
+#[test]
+fn shifts_and_readings_that_are_nan() {
+    let deployment = Rewound::to("2024-04-01T12:10:00+02:00");
+    load_line(&deployment);
+    Recipe::titled("Shifts").follow(&deployment);
+    let first = hours(BERLIN, "2024-03-29", "2024-04-01").start + 6;
+    let edges = [0, 8, 16, 24, 32, 40, 47, 55, 63, 71].map(|after| first + after);
+    let shifts = Vec::from_iter(edges.windows(2).map(|pair| sum(pair[0]..pair[1])));
+    await_rows(&deployment, "root.report.line.shifts", &shifts);
+
+    let january = deployment.ticks(hours(BERLIN, "2024-01-01", "2024-02-01").start);
+    deployment.execute(&format!(
+        "INSERT INTO root.plant.flaky(time, s) VALUES ({january}, 2), ({}, NaN), ({}, 4)",
+        january + 1,
+        january + 2
+    ));
+    Recipe::titled("Readings that are NaN").follow(&deployment);
+    await_rows(
+        &deployment,
+        "root.report.flaky.monthly",
+        &[(january, vec![6.0])],
+    );
+}
+
 /// A DataNode judges a TTL by the real clock, so the month lies in the future.
 #[test]
 fn raw_data_with_a_ttl() {

@@ -19,6 +19,7 @@ macro_rules! requests {
         fn name(request: &Request) -> &'static str {
             match request {
                 $(Request::$variant { .. } => stringify!($variant),)*
+                Request::Rename(..) => "a rename",
                 Request::Changes(_)
                 | Request::TrimLog(_)
                 | Request::ExportLog(_)

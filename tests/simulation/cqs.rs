@@ -124,7 +124,9 @@ impl World {
                 (entries.iter().map(|one| &one.definition.id).collect(), true)
             }
             Write::Remove { id, .. } => (vec![id], false),
-            Write::Update(_) | Write::Progress(_) | Write::Histories(_) => return,
+            Write::Update(_) | Write::Rename { .. } | Write::Progress(_) | Write::Histories(_) => {
+                return;
+            }
         };
         for id in ids {
             let is_there = |one: &&Caller| one.gone_at.is_none_or(|at| at >= self.uptime());
@@ -159,6 +161,7 @@ impl World {
                     .for_each(|cq| cq.has_refresh_ended |= cq.refreshes);
             }
             Write::Progress(all) => all.into_iter().for_each(|(id, new)| self.advance(&id, new)),
+            Write::Rename { .. } => panic!("no client renames a CQ"),
             Write::Histories(all) => self.histories.extend(all),
         }
     }

@@ -159,7 +159,11 @@ impl Client {
         let request = match self.world.below(8) {
             7 => {
                 let query_body = "SELECT sum(v) INTO root.b.d(v) FROM root.a.d".to_owned();
-                Request::Neighbours(Query { id, query_body })
+                Request::Neighbours(Query {
+                    id,
+                    query_body,
+                    refresh_ms: None,
+                })
             }
             0 => Request::Show,
             1 => Request::List,

@@ -33,6 +33,7 @@ macro_rules! contract_tests {
             an_update_replaces_all_but_the_history
             no_write_brings_a_removed_cq_back
             a_removal_writes_its_dependants_progress
+            a_rename_moves_all_of_a_cq_or_nothing
             a_batch_of_progress_is_written_whole
             histories_and_steering_go_with_their_cq
             long_statements_fit
@@ -180,6 +181,32 @@ pub async fn a_removal_writes_its_dependants_progress(place: &impl Place) {
         store.write(Write::Remove { id, dependants }).await.unwrap();
         assert!(store.load().await.unwrap() == only(&all));
     }
+}
+
+pub async fn a_rename_moves_all_of_a_cq_or_nothing(place: &impl Place) {
+    let store = place.lead().await;
+    let mut all = entries(3);
+    store.write(insert(&all)).await.unwrap();
+    let before = only(&all);
+    let (mut renamed, taken) = (all.remove(0), all[1].definition.id.clone());
+    all[0].steering.after = vec!["zz".to_owned()];
+    let from = renamed.definition.id.clone();
+    let mut rename = |to: &str| {
+        to.clone_into(&mut renamed.definition.id);
+        Write::Rename {
+            from: from.clone(),
+            entry: Box::new(renamed.clone()),
+            history: history(),
+            dependants: all[..1].to_vec(),
+        }
+    };
+    assert!(store.write(rename(&taken)).await.is_err());
+    assert!(store.load().await.unwrap() == before);
+    store.write(rename("zz")).await.unwrap();
+    all.push(renamed);
+    let mut after = only(&all);
+    after.histories.insert("zz".to_owned(), history());
+    assert!(store.load().await.unwrap() == after);
 }
 
 pub async fn a_batch_of_progress_is_written_whole(place: &impl Place) {

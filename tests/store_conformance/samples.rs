@@ -42,6 +42,7 @@ pub fn entry(id: &str) -> Entry {
                 durations_at: 68..71,
                 one_call: false,
             }),
+            crosses_grid: false,
             earlier: Vec::new(),
         },
         token: Token::fresh(),

@@ -1,15 +1,20 @@
 //! `apply` and `dump`: a cluster's CQs as files, through the SQL port.
 
+mod files;
+mod members;
 mod plan;
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::timeout;
 
-pub use self::plan::{Action, Step, Wanted, check_files, plan};
+pub use self::files::{Files, Mistake};
+pub use self::plan::{Action, Step};
+use self::plan::{Plan, plan};
+use crate::calendar::Precision;
 use crate::iotdb::{Login, Row, Session, SessionError};
-use crate::sql::{IfExists, Options, quote_id, wrapper};
+use crate::sql::{Clash, Creation, IfExists, Options, quote_id, wrapper};
 use crate::wire::{Endpoint, WireError, code};
 
 /// A statement may wait for an election, and a listing may be long.
@@ -21,9 +26,8 @@ pub enum ApplyError {
     Session(#[from] SessionError),
     #[error("this is a DataNode's own port; connect to the one of `cq-shim serve --sql-listen`")]
     NoSqlPort,
-    /// With the file and the place.
-    #[error("{0}")]
-    File(String),
+    #[error(transparent)]
+    Refused(Mistake),
 }
 
 /// A row of SHOW CQS DETAILS.
@@ -68,10 +72,48 @@ impl SqlPort {
         Ok(all)
     }
 
-    /// Has the shim and a DataNode check a step, and changes nothing.
-    pub async fn check(&mut self, step: &Step<'_>) -> Result<(), ApplyError> {
-        let Some(wanted) = step.wanted.filter(|_| step.action != Action::Keep) else {
-            return Ok(());
+    /// The steps that make `running` equal to the files, or all that is wrong with those, in
+    /// their order. It changes nothing.
+    pub async fn plan<'a>(
+        &mut self,
+        files: &'a Files,
+        running: &'a [Running],
+        prunes: bool,
+    ) -> Result<Result<Vec<Step<'a>>, Vec<Mistake>>, ApplyError> {
+        let precision = self.0.precision.unwrap_or(Precision::Ms);
+        let creation = Creation {
+            zone: "UTC",
+            user: "",
+            precision,
+            now: precision.timestamp(SystemTime::now()),
+            min_every: None,
+        };
+        let Plan {
+            steps,
+            mut mistakes,
+        } = plan(files, running, prunes, &creation);
+        mistakes.extend(files.mistakes.iter().cloned());
+        for step in &steps {
+            if step
+                .wanted
+                .is_some_and(|wanted| !files.has_mistake_in(wanted))
+            {
+                mistakes.extend(self.check(step).await?);
+            }
+        }
+        mistakes.sort();
+        Ok(if mistakes.is_empty() {
+            Ok(steps)
+        } else {
+            Err(mistakes)
+        })
+    }
+
+    /// Has the shim and a DataNode check a statement.
+    async fn check(&mut self, step: &Step<'_>) -> Result<Option<Mistake>, ApplyError> {
+        let (Some(wanted), Action::Create | Action::Replace(_)) = (step.wanted, &step.action)
+        else {
+            return Ok(None);
         };
         // The CQs that it names may be among those that are yet to be created.
         let options = Options {
@@ -79,35 +121,51 @@ impl SqlPort {
             infer: None,
             ..wanted.options.clone()
         };
-        let sql = format!("EXPLAIN {}", statement(wanted, &step.action, &options));
-        self.execute(&sql, step.wanted).await
+        let id = step.running_id.unwrap_or(&step.id);
+        let sql = (wanted.statement()).rewritten_as(id, IfExists::Replace, &options.in_full());
+        match in_time(self.0.execute(&format!("EXPLAIN {sql}"))).await {
+            // The shim knows the other CQs as they are. The plan has judged them as they will be.
+            Err(SessionError::Refused { message, .. }) if Clash::is_in(&message) => Ok(None),
+            Err(refusal @ SessionError::Refused { .. }) => Ok(Some(wanted.mistake(refusal))),
+            result => Ok(result.map(|_| None)?),
+        }
     }
 
     pub async fn carry_out(&mut self, step: &Step<'_>) -> Result<(), ApplyError> {
-        let sql = match (&step.action, step.wanted) {
-            (Action::Keep, _) => return Ok(()),
-            (action, Some(wanted)) => statement(wanted, action, &wanted.options),
-            (_, None) => format!("DROP CQ IF EXISTS {}", quote_id(&step.id)),
+        let Some(sql) = statement(step) else {
+            return Ok(());
         };
-        self.execute(&sql, step.wanted).await
-    }
-
-    async fn execute(&mut self, sql: &str, wanted: Option<&Wanted>) -> Result<(), ApplyError> {
-        match (in_time(self.0.execute(sql)).await, wanted) {
+        match (in_time(self.0.execute(&sql)).await, step.wanted) {
             (Err(refusal @ SessionError::Refused { .. }), Some(wanted)) => {
-                Err(wanted.error(refusal))
+                Err(ApplyError::Refused(wanted.mistake(refusal)))
             }
             (result, _) => Ok(result.map(drop)?),
         }
     }
 }
 
-fn statement(wanted: &Wanted, action: &Action, options: &Options) -> String {
-    let statement = &wanted.placed.statement;
-    match action {
+fn statement(step: &Step<'_>) -> Option<String> {
+    let id = quote_id(&step.id);
+    let typed = step
+        .wanted
+        .map(|wanted| (wanted.statement(), &wanted.options));
+    match &step.action {
+        Action::Keep => None,
+        Action::Drop => Some(format!("DROP CQ IF EXISTS {id}")),
+        Action::Rename(old) => Some(format!("ALTER CQ {} RENAME TO {id}", quote_id(old))),
+        Action::Create => typed.map(|(sql, options)| sql.rewritten(IfExists::Refuse, options)),
         // A CQ would keep the options that its file no longer has.
-        Action::Replace(_) => statement.rewritten(IfExists::Replace, &options.in_full()),
-        _ => statement.rewritten(IfExists::Refuse, options),
+        Action::Replace(_) => {
+            typed.map(|(sql, options)| sql.rewritten(IfExists::Replace, &options.in_full()))
+        }
+        Action::Loosen => typed.map(|(sql, options)| {
+            let options = Options {
+                zone: options.zone.clone(),
+                crosses_grid: true,
+                ..Options::default()
+            };
+            sql.rewritten(IfExists::Replace, &options)
+        }),
     }
 }
 

@@ -1,28 +1,24 @@
 //! What it takes to make the running CQs equal to those in some files, and in which order.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 
-use super::{ApplyError, Running};
-use crate::cq::{Footprint, find_cycle};
-use crate::sql::{self, Options, Placed, Statement, quote_id};
-
-/// A statement in a file.
-pub struct Wanted {
-    file: String,
-    pub(super) placed: Placed,
-    /// Its own, and the zone of the command if it names none.
-    pub(super) options: Options,
-}
+use super::Running;
+use super::files::{Files, Mistake, Wanted};
+use super::members::{Fate, Member, clashes, members};
+use crate::sql::{Creation, Loaded, quote_id};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     Create,
     /// With what differs.
     Replace(Vec<String>),
+    /// From this id.
+    Rename(String),
+    /// A replacement with `cross_grid`, so that the CQ's source can change before it does.
+    Loosen,
     Keep,
     Drop,
 }
@@ -30,157 +26,200 @@ pub enum Action {
 pub struct Step<'a> {
     pub id: String,
     pub action: Action,
+    /// Why the CQ is going to wait, although nothing is wrong with its own statement.
+    pub stop: Option<String>,
     pub(super) wanted: Option<&'a Wanted>,
+    /// The id that the CQ has before any step.
+    pub(super) running_id: Option<&'a str>,
 }
 
-impl Wanted {
-    pub fn new(file: &str, placed: Placed, zone: Option<&str>) -> Self {
-        let mut options = placed.statement.options().clone();
-        options.zone = options.zone.or(zone.map(str::to_owned));
-        Self {
-            file: file.to_owned(),
-            placed,
-            options,
-        }
-    }
-
-    fn id(&self) -> &str {
-        self.placed.statement.id()
-    }
-
-    fn after(&self) -> &[String] {
-        self.options.after.as_deref().unwrap_or_default()
-    }
-
-    pub(super) fn error(&self, problem: impl Display) -> ApplyError {
-        let problem = format!("CQ {}: {problem}", quote_id(self.id()));
-        ApplyError::File(format!("{}: {}", self.file, self.placed.error(problem)))
-    }
-
-    fn action(&self, running: &Running) -> Action {
-        let statement = &self.placed.statement;
-        let mut differences = match Statement::read_stock(&running.definition) {
-            Ok(old) => statement.differences(&self.options, &old),
-            Err(_) => vec!["its statement can't be read".to_owned()],
-        };
-        if differences.is_empty() && statement.is_calendar() && !running.is_calendar {
-            differences.push("months: 30 days -> the calendar's".to_owned());
-        }
-        match differences.is_empty() {
-            true => Action::Keep,
-            false => Action::Replace(differences),
-        }
-    }
+pub struct Plan<'a> {
+    pub steps: Vec<Step<'a>>,
+    /// Those of the state that would result.
+    pub mistakes: Vec<Mistake>,
 }
 
-/// All that can be found without a cluster.
-pub fn check_files(all: &[Wanted]) -> Result<(), ApplyError> {
-    let mut by_id = BTreeMap::new();
-    for wanted in all {
-        let statement = &wanted.placed.statement;
-        if let Err(error) = statement.check_id().and_then(|()| statement.check_body()) {
-            let error = wanted.placed.locate(error);
-            return Err(ApplyError::File(format!("{}: {error}", wanted.file)));
-        }
-        if statement.is_calendar() && wanted.options.zone.is_none() {
-            return Err(wanted.error(
-                "its months or days need a time zone: add WITH (zone = 'Europe/Berlin') or the \
-                 like, or give --zone",
-            ));
-        }
-        if let Some(first) = by_id.insert(wanted.id(), wanted) {
-            return Err(wanted.error(format_args!("{} has this id too", first.file)));
-        }
-    }
-    let after = |id: &str| by_id.get(id).map_or(&[][..], |wanted| wanted.after());
-    for wanted in all {
-        if let Some(cycle) = find_cycle(wanted.id(), after) {
-            let cycle = cycle.join(" after ");
-            return Err(wanted.error(format_args!("nothing runs in the cycle {cycle}")));
-        }
-    }
-    Ok(())
+/// What keeps the shim from accepting the changes one by one, although the result is right.
+#[derive(Default)]
+struct Obstacles {
+    dropped_first: BTreeSet<usize>,
+    loosened: BTreeSet<usize>,
+    /// A member, and one that must change before it.
+    order: BTreeSet<(usize, usize)>,
 }
 
 /// A CQ comes after those that it depends on, and is dropped before them.
 pub fn plan<'a>(
-    all: &'a [Wanted],
-    running: &[Running],
+    files: &'a Files,
+    running: &'a [Running],
     prunes: bool,
-) -> Result<Vec<Step<'a>>, ApplyError> {
-    let mut others = BTreeMap::from_iter(running.iter().map(|cq| (cq.id.as_str(), cq)));
-    let mut steps = Vec::from_iter(all.iter().map(|wanted| Step {
-        id: wanted.id().to_owned(),
-        action: (others.remove(wanted.id())).map_or(Action::Create, |old| wanted.action(old)),
-        wanted: Some(wanted),
-    }));
-    let places = BTreeMap::from_iter(all.iter().enumerate().map(|(n, one)| (one.id(), n)));
-    for wanted in all {
-        let stays = |id: &str| !prunes && others.get(id).is_some_and(|cq| !cq.is_stock);
-        for id in wanted.after() {
-            let Some(&place) = places.get(&**id) else {
-                match stays(id) {
-                    true => continue,
-                    false => return Err(wanted.error(format_args!("no file has its CQ {id}"))),
-                }
-            };
-            let is_stock = |cq: &Running| cq.id == *id && cq.is_stock;
-            if steps[place].action == Action::Keep && running.iter().any(is_stock) {
-                let line = "run by: the ConfigNode -> cq-shim, so that others can wait for it";
-                steps[place].action = Action::Replace(vec![line.to_owned()]);
+    creation: &Creation<'_>,
+) -> Plan<'a> {
+    let members = members(files, running, prunes && !files.has_unread, creation);
+    let places = |is_one: &dyn Fn(&Member<'_>) -> bool| {
+        Vec::from_iter((0..members.len()).filter(|place| is_one(&members[*place])))
+    };
+    let changed = places(&|one| one.is_changed());
+    let mut obstacles = obstacles(&members, &changed, creation);
+    let by_id = BTreeMap::from_iter(members.iter().enumerate().map(|(n, one)| (one.id(), n)));
+    for &place in &changed {
+        let named = members[place].wanted.into_iter().flat_map(Wanted::after);
+        (obstacles.order).extend(named.filter_map(|id| Some((place, *by_id.get(&**id)?))));
+    }
+    let dropped = places(&|one| one.fate == Fate::Dropped);
+    let mut dropped = in_order(&dropped, |place| members[place].before(), &BTreeSet::new());
+    dropped.reverse();
+    let (early, late): (Vec<_>, Vec<_>) =
+        (dropped.into_iter()).partition(|place| obstacles.dropped_first.contains(place));
+
+    let leaving = places(&|one| one.fate != Fate::Kept && !one.is_stock());
+    let step = |place: usize, action: Action| Step {
+        id: members[place].id().to_owned(),
+        stop: (action != Action::Drop)
+            .then(|| stop(&members, &leaving, place))
+            .flatten(),
+        action,
+        wanted: members[place].wanted,
+        running_id: members[place].running.map(|cq| &*cq.id),
+    };
+    let (mut steps, mut renames) = (Vec::new(), Vec::new());
+    for (place, member) in members.iter().enumerate() {
+        match member.running.filter(|cq| cq.id != member.id()) {
+            Some(old) => renames.push(step(place, Action::Rename(old.id.clone()))),
+            None if member.fate == Fate::Kept => steps.push(step(place, Action::Keep)),
+            None => {}
+        }
+    }
+    steps.retain(|step| step.wanted.is_some() || step.stop.is_some());
+    steps.extend(renames);
+    steps.extend(early.into_iter().map(|place| step(place, Action::Drop)));
+    steps.extend(
+        obstacles
+            .loosened
+            .iter()
+            .map(|place| step(*place, Action::Loosen)),
+    );
+    for place in in_order(&changed, |place| members[place].after(), &obstacles.order) {
+        steps.push(match &members[place].fate {
+            Fate::Replaced(differences) => step(place, Action::Replace(differences.clone())),
+            _ => step(place, Action::Create),
+        });
+    }
+    steps.extend(late.into_iter().map(|place| step(place, Action::Drop)));
+    let mistakes = match files.has_unread {
+        true => Vec::new(),
+        false => [
+            missing(&members, &by_id),
+            misfits(&members, &changed, creation),
+        ]
+        .concat(),
+    };
+    Plan { steps, mistakes }
+}
+
+/// The names in `after` that the shim will not run.
+fn missing(members: &[Member<'_>], by_id: &BTreeMap<&str, usize>) -> Vec<Mistake> {
+    let stays =
+        |one: &Member<'_>| one.wanted.is_some() || (one.fate == Fate::Kept && !one.is_stock());
+    let mistakes = members.iter().filter_map(|member| {
+        let mut named = member.wanted?.after().iter();
+        let id = named.find(|id| {
+            !by_id
+                .get(&***id)
+                .is_some_and(|place| stays(&members[*place]))
+        })?;
+        Some(
+            member
+                .wanted?
+                .mistake(format_args!("no file has its CQ {id}")),
+        )
+    });
+    mistakes.collect()
+}
+
+/// The clashes that the changes would bring, each at a statement that changes.
+fn misfits(members: &[Member<'_>], changed: &[usize], creation: &Creation<'_>) -> Vec<Mistake> {
+    let (mut seen, mut mistakes) = (BTreeSet::new(), Vec::new());
+    // Of two statements, the later one is to blame.
+    for &place in changed.iter().rev() {
+        for (clash, mut pair) in clashes(members, place, |one| members[one].after(), creation) {
+            pair.sort();
+            if seen.insert(pair) {
+                mistakes.extend(members[place].wanted.map(|wanted| wanted.mistake(clash)));
             }
         }
     }
-    let (kept, changed): (Vec<_>, Vec<_>) = steps
-        .into_iter()
-        .partition(|step| step.action == Action::Keep);
-    let needs = |step: &Step<'a>| {
-        let wanted = step.wanted?;
-        Some((
-            sql::footprint(wanted.placed.statement.query_body()),
-            wanted.after().to_vec(),
-        ))
-    };
-    let dropped = others.values().filter(|_| prunes).map(|cq| {
-        let statement = Statement::read_stock(&cq.definition).ok();
-        let needs = statement.map(|one| (sql::footprint(one.query_body()), Vec::new()));
-        let (id, action, wanted) = (cq.id.clone(), Action::Drop, None);
-        (needs.unwrap_or_default(), Step { id, action, wanted })
-    });
-    let changed = changed
-        .into_iter()
-        .map(|step| (needs(&step).unwrap_or_default(), step));
-    let (changed, dropped) = (in_order(changed.collect()), in_order(dropped.collect()));
-    Ok(kept
-        .into_iter()
-        .chain(changed)
-        .chain(dropped.into_iter().rev())
-        .collect())
+    mistakes
 }
 
-/// With each step come the series of its CQ, and the CQs that it names.
-fn in_order(steps: Vec<((Footprint, Vec<String>), Step<'_>)>) -> Vec<Step<'_>> {
-    let (mut all, mut named) = (DiGraphMap::<_, ()>::new(), DiGraphMap::<_, ()>::new());
-    for (reader, ((footprint, after), _)) in steps.iter().enumerate() {
+fn obstacles(members: &[Member<'_>], changed: &[usize], creation: &Creation<'_>) -> Obstacles {
+    let mut found = Obstacles::default();
+    for &place in changed {
+        let changed_alone = |one: usize| match one == place {
+            true => members[one].after(),
+            false => members[one].before(),
+        };
+        for (_, [first, second]) in clashes(members, place, changed_alone, creation) {
+            for other in [first, second].into_iter().filter(|other| *other != place) {
+                match members[other].fate {
+                    Fate::Dropped => found.dropped_first.insert(other),
+                    Fate::Replaced(_) if other == first => found.loosened.insert(other),
+                    _ => found.order.insert((place, other)),
+                };
+            }
+        }
+    }
+    found
+}
+
+/// A CQ waits for one that it reads also when that is gone, or writes elsewhere.
+fn stop(members: &[Member<'_>], leaving: &[usize], place: usize) -> Option<String> {
+    let member = &members[place];
+    let reader = member.before().and(member.after())?;
+    let infers = member
+        .wanted
+        .is_none_or(|wanted| wanted.options.infer != Some(false));
+    let feeds =
+        |source: Option<&Loaded>| source.is_some_and(|one| reader.footprint.reads(&one.footprint));
+    let mut others = leaving
+        .iter()
+        .filter(|other| **other != place)
+        .map(|other| &members[*other]);
+    let gone = others.find(|other| feeds(other.before()) && !feeds(other.after()))?;
+    (infers && !member.is_stock()).then(|| {
+        format!(
+            "CQ {} will no longer write what it reads, so it waits until `cq-shim acknowledge {}`",
+            quote_id(gone.id()),
+            member.id()
+        )
+    })
+}
+
+/// Sources before their readers, and the second of each pair in `order` before the first.
+fn in_order<'a>(
+    places: &[usize],
+    loaded: impl Fn(usize) -> Option<&'a Loaded>,
+    order: &BTreeSet<(usize, usize)>,
+) -> Vec<usize> {
+    let (mut all, mut required) = (DiGraphMap::<_, ()>::new(), DiGraphMap::<_, ()>::new());
+    for &reader in places {
         all.add_node(reader);
-        named.add_node(reader);
-        for (writer, ((other, _), step)) in steps.iter().enumerate() {
-            let mut pairs = (footprint.sources.iter())
-                .flat_map(|source| other.targets.iter().map(move |target| (source, target)));
-            if after.contains(&step.id) {
-                named.add_edge(reader, writer, ());
+        required.add_node(reader);
+        for &writer in places {
+            let both = loaded(reader).zip(loaded(writer));
+            if order.contains(&(reader, writer)) {
+                required.add_edge(reader, writer, ());
                 all.add_edge(reader, writer, ());
-            } else if pairs.any(|(source, target)| source.overlaps(target)) {
+            } else if both.is_some_and(|(ours, theirs)| ours.footprint.reads(&theirs.footprint)) {
                 all.add_edge(reader, writer, ());
             }
         }
     }
     // Among CQs that read each other, a name must still exist before it is used.
-    let ranks = BTreeMap::from_iter(kosaraju_scc(&named).into_iter().flatten().zip(0..));
-    let mut steps = Vec::from_iter(steps.into_iter().map(|(_, step)| Some(step)));
+    let ranks = BTreeMap::from_iter(kosaraju_scc(&required).into_iter().flatten().zip(0..));
     let circles = kosaraju_scc(&all).into_iter().flat_map(|mut circle| {
         circle.sort_by_key(|place| ranks[place]);
         circle
     });
-    circles.filter_map(|place| steps[place].take()).collect()
+    circles.collect()
 }

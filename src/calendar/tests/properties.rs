@@ -134,6 +134,7 @@ fn buckets_tile_their_window() {
         let (every, range) = (case.span(), case.span());
         let schedule = case.schedule(every, range, Span::ZERO);
         let step = Span {
+            hours: 0,
             months: case.rng.i64(1..4),
             days: 0,
             ticks: if case.rng.bool() { case.minutes(90) } else { 0 },
@@ -185,6 +186,7 @@ fn extremes_give_errors_and_never_overflow_or_loop() {
     } in cases(5_000)
     {
         let [every, start_offset, end_offset, step] = [(); 4].map(|()| Span {
+            hours: 0,
             months: extreme(&mut rng),
             days: 0,
             ticks: extreme(&mut rng),

@@ -173,5 +173,11 @@ pub fn set(args: Set) -> anyhow::Result<()> {
         none if none.is_empty() => "runs by its schedule alone".to_owned(),
         options => options,
     };
-    output::line(one_line(&format!("{} {options}.", status.id)))
+    output::line(one_line(&format!("{} {options}.", status.id)))?;
+    let left_out = status
+        .source_without_refresh
+        .map(|source| Edge::CommandLine.left_out(&source));
+    left_out.map_or(Ok(()), |note| {
+        output::line(one_line(&format!("Note: {note}.")))
+    })
 }

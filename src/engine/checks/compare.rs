@@ -6,8 +6,9 @@ use super::comparison::{
     Compare, Comparison, Difference, SeriesDifferences, Vacancy, written_columns,
 };
 use super::purge::Sources;
+use super::rounding::Rounding;
 use super::schema::Schema;
-use super::values::{is_same, is_same_when_rounded};
+use super::values::is_same;
 use super::{CELLS_MAX, CheckError, Checker, Found, unusable};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, CheckQuery, Footprint, Pattern, Shape, TimeRange, Value, Verdict};
@@ -31,6 +32,8 @@ struct Target {
 struct Rows {
     targets: BTreeMap<Pattern, Target>,
     cells: usize,
+    /// In values.
+    largest_result: usize,
 }
 
 impl Rows {
@@ -223,24 +226,14 @@ impl Checker {
             true => Some(mapping.devices(&self.schema(&footprint.sources).await?.names())),
             false => None,
         };
-        let (times, mut rows, mut found) =
-            (&compare.check.rows, Rows::default(), Comparison::default());
-        for query in &compare.check.queries {
-            let select =
-                sql::select_of(&query.call.query_body, &(query.call.start..query.call.end));
-            let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
-            let mut table = self.read(&select, &query.zone, compare.timeout).await?;
-            found.cells = found.cells.max(table.cells());
-            if *shape == Shape::Total {
-                table.rows.iter_mut().for_each(|row| row.time = 0);
-            }
-            rows.add(table, &mapping, devices.as_ref(), (times, query))?;
-        }
+        let (times, mut found) = (&compare.check.rows, Comparison::default());
+        let compute = |select| self.compute(compare, &mapping, devices.as_ref(), select);
+        let mut rows = compute(sql::select_of).await?;
         let mut stored = self
             .stored(rows.targets.keys().collect(), times, compare.timeout)
             .await?;
         let stored_cells = stored.values().map(|one| one.points.len()).sum();
-        found.cells = found.cells.max(rows.cells).max(stored_cells);
+        found.cells = rows.largest_result.max(rows.cells).max(stored_cells);
         for (name, target) in &mut rows.targets {
             let (data_type, points) = stored
                 .remove(name)
@@ -261,7 +254,21 @@ impl Checker {
         found.series.retain(|one| !one.differences.is_empty());
         if !found.series.is_empty() {
             let schema = self.schema(&footprint.sources).await?;
-            self.explain(&mut found, (&mapping, footprint), &schema, &rows)
+            explain(&mut found, &mapping, &schema, &rows)?;
+            let is_rounded = schema.0.values().any(|series| series.is_rounded);
+            let from_points = match is_rounded && mapping.has_aggregate() {
+                // Where a DataNode can't give these, nothing is put down to rounding.
+                true => match compute(sql::select_from_points).await {
+                    Err(CheckError::Read(error @ ReadError::Refused { .. }))
+                        if !error.may_be_size() =>
+                    {
+                        None
+                    }
+                    rows => Some(rows?),
+                },
+                false => None,
+            };
+            self.allow_for_rounding(&mut found, footprint, from_points)
                 .await?;
             if !compare.ignores_purges && *shape != Shape::Total {
                 let starts = compare.check.queries.iter().map(|query| query.call.start);
@@ -273,41 +280,66 @@ impl Checker {
         Ok(found)
     }
 
-    /// Takes out the differences that the schema explains, and fails if the source is in doubt.
-    async fn explain(
+    /// The rows that the calls of a check would write, by the SELECT that `select` makes of each.
+    async fn compute(
+        &self,
+        compare: &Compare,
+        mapping: &Mapping<'_>,
+        devices: Option<&BTreeMap<String, bool>>,
+        select: fn(&str, &TimeRange) -> Option<String>,
+    ) -> Result<Rows, CheckError> {
+        let mut rows = Rows::default();
+        for query in &compare.check.queries {
+            let select = select(&query.call.query_body, &(query.call.start..query.call.end));
+            let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
+            let mut table = self.read(&select, &query.zone, compare.timeout).await?;
+            rows.largest_result = rows.largest_result.max(table.cells());
+            if *compare.cq.shape() == Shape::Total {
+                table.rows.iter_mut().for_each(|row| row.time = 0);
+            }
+            rows.add(table, mapping, devices, (&compare.check.rows, query))?;
+        }
+        if mapping.aligns_by_device() && mapping.is_by_position() {
+            let pairs = (rows.targets.iter())
+                .map(|(name, one)| (format!("{} of {}", one.column, one.device), name.clone()));
+            mapping.check_line_up(&Vec::from_iter(pairs))?;
+        }
+        Ok(rows)
+    }
+
+    /// Takes out the differences that come from the encodings of the sources and the targets.
+    async fn allow_for_rounding(
         &self,
         found: &mut Comparison,
-        (mapping, footprint): (&Mapping<'_>, &Footprint),
-        schema: &Schema,
-        rows: &Rows,
+        footprint: &Footprint,
+        from_points: Option<Rows>,
     ) -> Result<(), CheckError> {
-        let names = schema.names();
-        if let Some(patterns) = mapping.unmatched(&names).first() {
-            return Err(CheckError::Unmatched(patterns[0].clone()));
+        let is_near =
+            |one: &Difference| Rounding::COARSEST.explains_target(&one.stored, &one.right);
+        let mut targets = match from_points.is_some() || found.differences().any(is_near) {
+            true => self.schema(&footprint.targets).await?.0,
+            false => BTreeMap::new(),
+        };
+        targets.retain(|_, series| series.is_rounded);
+        if targets.is_empty() && from_points.is_none() {
+            return Ok(());
         }
-        if let Some((name, _)) = schema.0.iter().find(|(_, series)| series.is_view) {
-            return Err(CheckError::Unmappable(format!(
-                "it reads the view {name}, whose TTL cq-shim can't tell"
-            )));
-        }
-        found.source = names.first().cloned();
-        if mapping.aligns_by_device() {
-            // A series that is gone, or has another name now, is not one whose points were deleted.
-            let devices = mapping.devices(&names);
-            let is_whole =
-                |target: &Pattern| devices.get(&rows.targets[target].device) == Some(&true);
-            found.retain(|target, one| !one.is_extra() || is_whole(target));
-        }
-        if found
-            .differences()
-            .any(|one| is_same_when_rounded(&one.stored, &one.right))
-        {
-            let Schema(targets) = self.schema(&footprint.targets).await?;
-            found.retain(|target, one| {
-                !(is_same_when_rounded(&one.stored, &one.right)
-                    && targets.get(target).is_some_and(|series| series.is_rounded))
+        let rounding = self.rounding().await?;
+        found.retain(|target, one| {
+            let is_kept_as = |right| {
+                targets.contains_key(target) && rounding.explains_target(&one.stored, right)
+            };
+            let other = from_points.as_ref().map(|rows| {
+                let cell = rows
+                    .targets
+                    .get(target)
+                    .and_then(|target| target.cells.get(&one.time));
+                cell.map_or(&Value::Null, |(value, _)| value)
             });
-        }
+            !is_kept_as(&one.right)
+                && !other
+                    .is_some_and(|other| is_kept_as(other) || rounding.explains_source(one, other))
+        });
         Ok(())
     }
 
@@ -332,6 +364,32 @@ impl Checker {
         }
         Ok(())
     }
+}
+
+/// Takes out the differences that the schema explains, and fails if the source is in doubt.
+fn explain(
+    found: &mut Comparison,
+    mapping: &Mapping<'_>,
+    schema: &Schema,
+    rows: &Rows,
+) -> Result<(), CheckError> {
+    let names = schema.names();
+    if let Some(patterns) = mapping.unmatched(&names).first() {
+        return Err(CheckError::Unmatched(patterns[0].clone()));
+    }
+    if let Some((name, _)) = schema.0.iter().find(|(_, series)| series.is_view) {
+        return Err(CheckError::Unmappable(format!(
+            "it reads the view {name}, whose TTL cq-shim can't tell"
+        )));
+    }
+    found.source = names.first().cloned();
+    if mapping.aligns_by_device() {
+        // A series that is gone, or has another name now, is not one whose points were deleted.
+        let devices = mapping.devices(&names);
+        let is_whole = |target: &Pattern| devices.get(&rows.targets[target].device) == Some(&true);
+        found.retain(|target, one| !one.is_extra() || is_whole(target));
+    }
+    Ok(())
 }
 
 /// The targets that exist, each with the series that it comes from.

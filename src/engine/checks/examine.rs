@@ -2,7 +2,7 @@
 
 use super::comparison::written_columns;
 use super::schema::{Schema, is_misfit};
-use super::{CELLS_MAX, CheckError, Checker, unusable};
+use super::{CELLS_MAX, CheckError, Checker, line_up, unusable};
 use crate::calendar::Timestamp;
 use crate::cq::{Call, Pattern};
 use crate::iotdb::{Read, ReadError, Table};
@@ -19,6 +19,8 @@ pub struct Examination {
     pub has_no_rows: bool,
     /// Why a run will fail.
     pub fault: Option<String>,
+    /// Which of its rows is NaN, and what helps.
+    pub nan: Option<String>,
 }
 
 impl Checker {
@@ -35,9 +37,15 @@ impl Checker {
         };
         let targets = self.schema(&footprint.targets).await?;
         if found.unmatched.is_empty() {
-            found.fault = self
+            match self
                 .try_query(call, zone, &mapping, [&sources, &targets])
-                .await?;
+                .await?
+            {
+                Ok(written) if mapping.has_aggregate() => {
+                    found.nan = self.find_nan(&written, [&sources, &targets]).await?;
+                }
+                tried => found.fault = tried.err(),
+            }
         } else {
             let stock = self.sql()?.stock_targets().await.map_err(unusable)?;
             let is_written = |source: &Pattern| stock.iter().any(|target| target.overlaps(source));
@@ -50,14 +58,15 @@ impl Checker {
         Ok(found)
     }
 
-    /// Runs the query over one tick, which gives its columns and their types.
+    /// Runs the query over one tick, which gives its columns and their types. Returns the series
+    /// that it writes, or why a run will fail.
     async fn try_query(
         &self,
         call: &Call,
         zone: &str,
         mapping: &Mapping<'_>,
         [sources, targets]: [&Schema; 2],
-    ) -> Result<Option<String>, CheckError> {
+    ) -> Result<Result<Vec<Pattern>, String>, CheckError> {
         let select = sql::select_of(&call.query_body, &(call.start..Timestamp(call.start.0 + 1)));
         let read = Read {
             sql: &select.ok_or(MappingError::Unknown("it can't read the query"))?,
@@ -71,48 +80,36 @@ impl Checker {
                     code: code::SEMANTIC_ERROR,
                     ..
                 },
-            ) => Ok(Some(match sources.odd_types().next() {
+            ) => Ok(Err(match sources.odd_types().next() {
                 Some(odd) => format!("its query fails, and {odd} ({refusal})"),
                 None => format!("its query fails ({refusal})"),
             })),
-            table => match misfit(&table?, mapping, sources, targets) {
-                Err(count @ MappingError::Count { .. }) => Ok(Some(count.to_string())),
-                misfit => Ok(misfit?),
+            table => match fit(&table?, mapping, sources, targets) {
+                Err(fault @ (MappingError::Count { .. } | MappingError::Misplaced(_))) => {
+                    Ok(Err(fault.to_string()))
+                }
+                fit => Ok(fit?),
             },
         }
     }
 }
 
-fn misfit(
+fn fit(
     table: &Table,
     mapping: &Mapping<'_>,
     sources: &Schema,
     targets: &Schema,
-) -> Result<Option<String>, MappingError> {
+) -> Result<Result<Vec<Pattern>, String>, MappingError> {
     let columns = written_columns(table, mapping);
-    let names = Vec::from_iter(columns.iter().map(|(_, name, _)| *name));
-    let written = match mapping.aligns_by_device() {
-        _ if names.is_empty() => Vec::new(),
-        true => {
-            let devices = mapping.devices(&sources.names());
-            let of = |(place, device): (_, &String)| {
-                mapping.targets_of_device(device, (place, devices.len()), &names)
-            };
-            devices
-                .keys()
-                .enumerate()
-                .map(of)
-                .collect::<Result<_, _>>()?
-        }
-        false => vec![mapping.targets(&names)?],
-    };
+    let written = line_up::targets(table, mapping, sources)?;
     let mut pairs = written
         .iter()
         .flat_map(|series| series.iter().zip(&columns));
-    Ok(pairs.find_map(|(series, (_, column, result))| {
+    let misfit = pairs.find_map(|(series, (_, column, result))| {
         let target = &targets.0.get(series)?.data_type;
         is_misfit(result, target).then(|| {
             format!("its target {series} is {target}, and can't take {column}, which is {result}; write elsewhere, or delete that series")
         })
-    }))
+    });
+    Ok(misfit.map_or(Ok(written.concat()), Err))
 }

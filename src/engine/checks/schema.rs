@@ -10,7 +10,7 @@ use crate::sql;
 #[derive(Clone, Debug)]
 pub(super) struct Series {
     pub data_type: String,
-    /// Its encoding keeps only two decimals.
+    /// Its encoding keeps only as many decimals as `float_precision` says.
     pub is_rounded: bool,
     pub is_view: bool,
 }

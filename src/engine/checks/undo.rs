@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::comparison::{Compare, Comparison, Difference, SeriesDifferences};
+use super::rounding::Rounding;
 use super::stored::{Stored, series_of};
-use super::values::{is_same, is_same_when_rounded};
+use super::values::is_same;
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{Pattern, Value, Verdict};
@@ -68,10 +69,11 @@ impl Checker {
         found.cells = found
             .cells
             .max(stored.values().map(|one| one.points.len()).sum());
+        let rounding = self.rounding().await?;
         found.series = Vec::from_iter(logged.into_iter().filter_map(|(name, logged)| {
             // A series that has been deleted since is not brought back.
             let Stored { data_type, points } = stored.remove(&name)?;
-            let differences = differences(&points, logged);
+            let differences = differences(&points, logged, rounding);
             let series = SeriesDifferences {
                 name,
                 data_type,
@@ -85,7 +87,11 @@ impl Checker {
     }
 }
 
-fn differences(stored: &[(Timestamp, Value)], logged: Logged) -> Vec<Difference> {
+fn differences(
+    stored: &[(Timestamp, Value)],
+    logged: Logged,
+    rounding: Rounding,
+) -> Vec<Difference> {
     let mut last_deleted = None;
     let all = logged.into_iter().filter_map(|(time, (old, new))| {
         let place = stored.binary_search_by_key(&time, |(time, _)| *time).ok();
@@ -95,7 +101,7 @@ fn differences(stored: &[(Timestamp, Value)], logged: Logged) -> Vec<Difference>
         }
         let is_as_left = stored == new
             || is_same(&stored, &new, false)
-            || is_same_when_rounded(&stored, &new) && is_round(&stored);
+            || rounding.explains_target(&stored, &new) && rounding.is_round(&stored);
         let follows_extra =
             last_deleted.is_some() && last_deleted == place.and_then(|at| at.checked_sub(1));
         last_deleted = place.filter(|_| is_as_left && old == Value::Null);
@@ -113,11 +119,4 @@ fn differences(stored: &[(Timestamp, Value)], logged: Logged) -> Vec<Difference>
         })
     });
     all.collect()
-}
-
-/// Whether an encoding may have cut it to two decimals.
-fn is_round(value: &Value) -> bool {
-    value
-        .number()
-        .is_some_and(|number| ((number * 100.0).round() - number * 100.0).abs() < 1e-3)
 }

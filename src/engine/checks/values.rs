@@ -6,8 +6,6 @@ use crate::iotdb::Value;
 const RELATIVE_NOISE: f64 = 1e-11;
 /// What is left where large numbers cancel out.
 const ABSOLUTE_NOISE: f64 = 1e-9;
-/// Half of the last of two decimals, and a little more.
-const ROUNDING: f64 = 0.005_001;
 
 /// A DataNode converts a result to its target's type, even to text.
 pub(super) fn is_same(stored: &Value, right: &Value, is_copy: bool) -> bool {
@@ -21,20 +19,12 @@ pub(super) fn is_same(stored: &Value, right: &Value, is_copy: bool) -> bool {
             let is_converted = std::mem::discriminant(stored) != std::mem::discriminant(right);
             let is_narrowed =
                 is_converted && (a == f64::from(b as f32) || b == f64::from(a as f32));
-            let noise = (RELATIVE_NOISE * a.abs().min(b.abs())).max(ABSOLUTE_NOISE);
-            a == b
-                || (a.is_nan() && b.is_nan())
-                || is_narrowed
-                || (!is_copy && (a - b).abs() <= noise)
+            // What is copied may be a sum too, but a raw point can be of any size.
+            let least = if is_copy { 0.0 } else { ABSOLUTE_NOISE };
+            let noise = (RELATIVE_NOISE * a.abs().min(b.abs())).max(least);
+            a == b || (a.is_nan() && b.is_nan()) || is_narrowed || (a - b).abs() <= noise
         }),
     }
-}
-
-/// The same for a target whose encoding keeps two decimals.
-pub(super) fn is_same_when_rounded(stored: &Value, right: &Value) -> bool {
-    let is_near =
-        |(a, b): (f64, f64)| (a - b).abs() <= ROUNDING + b.abs() * f64::from(f32::EPSILON) / 2.0;
-    stored.number().zip(right.number()).is_some_and(is_near)
 }
 
 fn number(value: &Value) -> Option<f64> {
@@ -63,6 +53,7 @@ mod tests {
         for (stored, right, is_copy, expected) in [
             (Float(1e-13), Float(0.0), false, true),
             (Float(1e-13), Float(0.0), true, false),
+            (Float(11_143.004), Float(11_143.004_000_000_004), true, true),
             (Float(f64::NAN), Float(f64::NAN), true, true),
             (Float(f64::INFINITY), Float(1.0), false, false),
             (Float(16_777_216.0), Int(16_777_217), true, true),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{error, info};
 
 use super::Core;
-use crate::cq::{Footprint, Reason, RunKind, TimeRange};
+use crate::cq::{Footprint, Reason, Renaming, RunKind, TimeRange};
 use crate::engine::catalog::{Broken, text_bytes};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job, Replacement, WRITE_LIMIT};
@@ -105,6 +105,19 @@ impl Core {
         self.late_calls.retain(|_, (_, until)| *until > now.uptime);
         self.late_calls
             .extend(job.late_call().map(|late| (id.to_owned(), late)));
+    }
+
+    pub(super) fn rename(&mut self, key: JobKey, renaming: &Renaming) -> Option<()> {
+        info!(cq = ?renaming.from.id, to = ?renaming.to, "renamed");
+        let footprint = self.catalog.get(key)?.footprint();
+        self.dependencies.remove(&self.catalog, key, &footprint);
+        for other in self.catalog.rename(key, renaming)? {
+            self.dependencies.steer(other, self.catalog.get(other)?);
+        }
+        self.dependencies.insert(&self.catalog, key, &footprint);
+        self.dependencies.update(&mut self.catalog);
+        self.dependencies.release(&mut self.catalog);
+        Some(())
     }
 
     /// Stops a CQ while its removal or replacement is being written, or starts it again.

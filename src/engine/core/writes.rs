@@ -108,7 +108,9 @@ impl Core {
             }
             Decision::Insert(jobs) => self.insert_with_others(waiting, jobs, now),
             // Its timeline may call rows safe, and nothing would mark its readers for them again.
-            Decision::Change(key, ..) if !waiting.was_put_back && self.has_unsaved_readers(key) => {
+            Decision::Change(key, ..) | Decision::Rename(key, _)
+                if !waiting.was_put_back && self.has_unsaved_readers(key) =>
+            {
                 self.writer.put_back(waiting);
                 self.writer.progress(&mut self.catalog)
             }
@@ -122,6 +124,10 @@ impl Core {
                 record.apply(cq, &change);
                 let write = Write::Update(Box::new(record.into_entry(cq, job.token)));
                 Some((write, Writing::Change(waiting.caller, key, change, reply)))
+            }
+            Decision::Rename(key, renaming) => {
+                let write = Writer::renaming(&self.catalog, key, &renaming)?;
+                Some((write, Writing::Rename(waiting.caller, key, renaming)))
             }
             Decision::Remove(id, readers_wait) => {
                 let key = self.catalog.keys.get(&id).copied();
@@ -236,6 +242,11 @@ impl Core {
                     .inspect(|key| self.set_leaving(*key, false, now));
                 refuse(caller, cause);
             }
+            (Some(Writing::Rename(caller, key, renaming)), Ok(())) => {
+                self.rename(key, &renaming);
+                caller.send(Ok(().into())).ok();
+            }
+            (Some(Writing::Rename(caller, ..)), Err(cause)) => refuse(caller, cause),
             (Some(Writing::Progress(keys)), result) => {
                 for then in
                     self.writer

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::graph::{Graph, Links};
+use super::nesting::Nesting;
 use crate::cq::{Fact, Footprint, WRITERS_MAX};
 use crate::engine::catalog::Catalog;
 use crate::engine::job::Job;
@@ -15,6 +16,7 @@ const WRITERS_COMPARED: usize = 8;
 #[derive(Default)]
 pub struct Dependencies {
     pub graph: Graph,
+    pub nesting: Nesting,
     /// For each CQ that shares a target with another query, one CQ that has such a query.
     rivals: BTreeMap<JobKey, JobKey>,
     /// The CQs that wait for a writer that has stopped.
@@ -35,6 +37,7 @@ impl Dependencies {
             return;
         };
         self.find_rivals(catalog, key, footprint);
+        self.nesting.insert(&self.graph, key, footprint);
         self.graph.insert(key, footprint);
         self.steer(key, job);
         if !job.timeline().stopped_writers().is_empty() {
@@ -49,6 +52,7 @@ impl Dependencies {
 
     pub fn remove(&mut self, catalog: &Catalog, key: JobKey, footprint: &Footprint) {
         self.graph.remove(key, footprint);
+        self.nesting.remove(key, &self.graph, footprint);
         let had_it = self
             .rivals
             .extract_if(.., |one, other| *one == key || *other == key);
@@ -81,6 +85,7 @@ impl Dependencies {
 
     /// Works the links out anew if need be. Each CQ then remembers the writers of its source.
     pub fn update(&mut self, catalog: &mut Catalog) {
+        self.nesting.update(&self.graph, catalog);
         for key in self.graph.update(&catalog.keys) {
             catalog.to_review.insert(key);
             let upstream = self.links(key).upstream.iter().take(WRITERS_MAX);

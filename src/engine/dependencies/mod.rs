@@ -4,9 +4,13 @@
 mod following;
 mod graph;
 mod links;
+mod nesting;
+mod refresh;
 mod stopped;
 mod waits;
 
 pub use self::following::Invalidation;
 pub use self::links::Dependencies;
+pub use self::nesting::Nesting;
+pub use self::refresh::without_refresh;
 pub use self::stopped::Stops;

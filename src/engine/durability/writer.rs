@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracing::{error, info};
 
+use crate::cq::Renaming;
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
 use crate::engine::dependencies::Stops;
@@ -32,6 +33,7 @@ pub enum Writing {
     Insert(Vec<(Waiting, Vec<Box<Job>>)>),
     Change(Caller, JobKey, Change, Option<Reply>),
     Remove(Caller, String, Stops),
+    Rename(Caller, JobKey, Box<Renaming>),
     Progress(BTreeSet<JobKey>),
     Entry(JobKey),
     Histories(BTreeSet<JobKey>),
@@ -95,6 +97,24 @@ impl Writer {
         let mut keys = std::iter::from_fn(|| catalog.unsaved_entries.pop_first());
         let (key, job) = keys.find_map(|key| Some((key, catalog.jobs.get(&key)?)))?;
         Some((Write::Update(Box::new(job.entry())), Writing::Entry(key)))
+    }
+
+    pub fn renaming(catalog: &Catalog, key: JobKey, renaming: &Renaming) -> Option<Write> {
+        let job = catalog.get(key)?;
+        let mut entry = Box::new(job.entry());
+        renaming.apply_to_definition(&mut entry.definition);
+        renaming.apply_to_steering(&mut entry.steering);
+        let dependants = catalog.naming(&renaming.from.id).map(|(_, job)| {
+            let mut entry = job.entry();
+            renaming.apply_to_after(&mut entry.steering.after);
+            entry
+        });
+        Some(Write::Rename {
+            from: renaming.from.id.clone(),
+            entry,
+            history: job.history.clone(),
+            dependants: dependants.collect(),
+        })
     }
 
     pub fn histories(

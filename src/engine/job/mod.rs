@@ -30,8 +30,8 @@ pub use self::revising::{Revise, Revised, RevisionEnd, WRITE_LIMIT};
 pub use self::run::Order;
 use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{
-    ALL_TIME, Cq, Entry, Fact, Footprint, History, Invalid, Query, RunKind, TimeRange, Timeline,
-    Token, Ttls,
+    ALL_TIME, Cq, Entry, Fact, Footprint, History, Invalid, Query, Renaming, RunKind, TimeRange,
+    Timeline, Token, Ttls,
 };
 use crate::engine::Refusal;
 use crate::sql::{self, Flaw};
@@ -139,6 +139,12 @@ impl Job {
         self.earlier = earlier
             .filter_map(|one| Some((one.number, one.definition.to_cq(precision).ok()?)))
             .collect();
+    }
+
+    pub fn rename(&mut self, renaming: &Renaming) {
+        renaming.apply_to_cq(&mut self.cq);
+        renaming.apply_to_steering(&mut self.record.steering);
+        self.read_statements();
     }
 
     pub fn id(&self) -> &str {

@@ -8,7 +8,7 @@ use crate::cq::{ALL_TIME, Entry, Policy, Ranges, RunKind, State};
 use crate::engine::catalog::{Broken, Catalog};
 use crate::engine::clock::Now;
 use crate::engine::cluster::ClusterState;
-use crate::engine::dependencies::Dependencies;
+use crate::engine::dependencies::{Dependencies, without_refresh};
 use crate::engine::job::{Circumstances, Condition, Hold, Job};
 use crate::engine::key::JobKey;
 use crate::engine::revisions::Checks;
@@ -203,6 +203,7 @@ impl Reports<'_> {
         };
         job.risk()
             .map(str::to_owned)
+            .or_else(|| Some(self.dependencies.nesting.cut(key)?.to_string()))
             .or_else(rival)
             .or_else(unchecked)
     }
@@ -265,6 +266,8 @@ impl Reports<'_> {
                 Hold::Running | Hold::Stopped => None,
             }),
             risk: self.risk(key, job),
+            source_without_refresh: (job.record.steering.refresh_ms)
+                .and_then(|ms| without_refresh(self.catalog, &links.upstream, ms)),
             outdated: inherited.outdated,
             over_accepted_gaps: inherited
                 .over_accepted_gaps
@@ -309,6 +312,7 @@ impl Reports<'_> {
             waits_for: None,
             waits_for_gap: None,
             infer: true,
+            cross_grid: false,
             refresh_ms: None,
             delay_ms: None,
             since: None,
@@ -326,6 +330,7 @@ impl Reports<'_> {
             schedule_from: None,
             risk: None,
             shares_target_with: None,
+            source_without_refresh: None,
         };
         if let Some(Entry {
             definition: cq,
@@ -363,6 +368,7 @@ impl Reports<'_> {
                 skipped: progress.skipped,
                 after: steering.after,
                 infer: !steering.no_inferred,
+                cross_grid: cq.crosses_grid,
                 refresh_ms: steering.refresh_ms,
                 delay_ms: steering.delay_ms,
                 since: steering.since,

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::decision::{Decision, Requests, reply};
 use super::options::refuse_cycle;
 use crate::calendar::Index;
-use crate::cq::{Definition, Entry, History, Pattern, Progress, State, Steering};
+use crate::cq::{Definition, Entry, Footprint, History, Pattern, Progress, State, Steering};
 use crate::engine::catalog::{Catalog, text_bytes};
 use crate::engine::clock::Now;
+use crate::engine::dependencies::Nesting;
 use crate::engine::job::{Change, Job};
 use crate::engine::{IfExists, NewCq, Refusal};
-use crate::sql;
+use crate::sql::{self, Clash};
 
 /// Any number of CQs may share a target, and a CREATE must stay quick.
 const WRITERS_COMPARED: usize = 8;
@@ -22,11 +23,14 @@ pub struct PendingCreates {
     bytes: usize,
     /// With the first statement that writes each.
     targets: BTreeMap<Pattern, Definition>,
+    footprints: Vec<Footprint>,
 }
 
 impl PendingCreates {
     pub fn admit(&mut self, catalog: &Catalog, new: &Definition) -> bool {
-        let targets = sql::footprint(&new.query_body).targets;
+        let footprint = sql::footprint(&new.query_body);
+        let targets = footprint.targets.clone();
+        let is_linked = |other: &Footprint| footprint.reads(other) || other.reads(&footprint);
         let is_taken = |target| {
             self.targets.get(target).is_some_and(|other| {
                 other.query_body != new.query_body && (other.is_calendar() || new.is_calendar())
@@ -35,11 +39,13 @@ impl PendingCreates {
         self.bytes += text_bytes(new);
         let fits = !catalog.has(&new.id)
             && !targets.iter().any(is_taken)
+            && !self.footprints.iter().any(is_linked)
             && self.ids.insert(new.id.clone())
             && catalog.require_room(self.ids.len(), self.bytes).is_ok();
         for target in targets {
             self.targets.entry(target).or_insert_with(|| new.clone());
         }
+        self.footprints.push(footprint);
         fits
     }
 }
@@ -62,8 +68,16 @@ impl Requests<'_> {
         };
         if !matches!(decision, Decision::Reply(_)) {
             self.refuse_taken_target(&new.definition)?;
+            self.refuse_cut_periods(&new.definition, now)?;
         }
         Ok(if new.is_dry_run { reply(()) } else { decision })
+    }
+
+    fn refuse_cut_periods(&self, new: &Definition, now: Now) -> Result<(), Refusal> {
+        let new = new.load(self.catalog.precision).map_err(Refusal::invalid)?;
+        let graph = &self.dependencies.graph;
+        let clash = Nesting::cut_by(graph, self.catalog, &new.cq, &new.footprint, now.wall);
+        clash.map_or(Ok(()), |clash| Err(Refusal::invalid(clash)))
     }
 
     /// Two queries would overwrite each other's rows. Fixed CQs may, as on stock.
@@ -80,17 +94,10 @@ impl Requests<'_> {
                 .take(WRITERS_COMPARED)
                 .filter_map(|key| self.catalog.jobs.get(&key))
             {
-                let theirs = other.cq.definition();
-                if (new.is_calendar() || theirs.is_calendar())
-                    && theirs.id != new.id
-                    && !sql::is_same_query(&theirs.query_body, &new.query_body)
+                if let Some(clash) = Clash::of_writers(new, other.cq.definition(), &target)
                     && other.footprint().targets.contains(&target)
                 {
-                    return Err(Refusal::Invalid(format!(
-                        "CQ {} writes {target} already, and one would overwrite the other's rows: \
-                         give INTO another series, or replace or drop that CQ",
-                        theirs.id
-                    )));
+                    return Err(Refusal::invalid(clash));
                 }
             }
         }

@@ -6,6 +6,7 @@ use super::decision::{Decision, Requests, STEADY, reply, require_state};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{ALL_TIME, Policy, State, WINDOWS_MAX, Windows};
 use crate::engine::clock::Now;
+use crate::engine::dependencies::without_refresh;
 use crate::engine::job::Change;
 use crate::engine::key::JobKey;
 use crate::engine::{Acknowledge, Neighbours, Query, Refusal, Request, Resume};
@@ -24,6 +25,7 @@ impl Requests<'_> {
                 .catalog
                 .find(id)
                 .map(|_| Decision::Remove(id.clone(), true))?,
+            Request::Rename(from, to) => self.rename(from, to)?,
             Request::Move(id, token, to) => {
                 let from = match to {
                     State::HandingBack => [State::Active, State::HandingBack],
@@ -100,8 +102,12 @@ impl Requests<'_> {
             ))
         };
         let graph = &self.dependencies.graph;
+        let sources = graph.writers(&footprint.sources);
+        let sources = Vec::from_iter(sources.filter(|key| Some(key) != own));
         Ok(Neighbours {
-            reads_from: others(graph.writers(&footprint.sources).collect()),
+            source_without_refresh: (query.refresh_ms.filter(|ms| *ms > 0))
+                .and_then(|ms| without_refresh(self.catalog, &sources, ms)),
+            reads_from: others(sources.into_iter().collect()),
             read_by: others(graph.readers(&footprint.targets).collect()),
         })
     }

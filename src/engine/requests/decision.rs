@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::cq::{State, TimeRange};
+use crate::cq::{Renaming, State, TimeRange};
 use crate::engine::catalog::Catalog;
 use crate::engine::cluster::ClusterState;
 use crate::engine::dependencies::Dependencies;
@@ -48,6 +48,7 @@ pub enum Decision {
     Change(JobKey, Change, Option<Reply>),
     /// With whether its readers are to wait for what it has not written.
     Remove(String, bool),
+    Rename(JobKey, Box<Renaming>),
     Verify(Box<Verification>),
 }
 

@@ -5,6 +5,7 @@ mod create;
 mod decide;
 mod decision;
 mod options;
+mod rename;
 mod replace;
 mod watch;
 

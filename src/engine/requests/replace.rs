@@ -23,7 +23,7 @@ enum OldRows {
     /// The new schedule would have laid them too.
     Alike,
     /// They have other periods, which end here.
-    Apart(Earlier),
+    Apart(Box<Earlier>),
 }
 
 impl Requests<'_> {
@@ -74,7 +74,7 @@ impl Requests<'_> {
                      and create it again",
                 ));
             }
-            Some(OldRows::Apart(earlier)) => definition.push_earlier(earlier.clone()),
+            Some(OldRows::Apart(earlier)) => definition.push_earlier(Earlier::clone(earlier)),
             Some(OldRows::Elsewhere) => definition.earlier.clear(),
             Some(OldRows::Alike) | None => {}
         }
@@ -195,13 +195,13 @@ fn old_rows(old: &Job, new: &Job, shares_target: bool, now: Now) -> OldRows {
     let schedule = Some(old.cq.timing()).filter(|timing| !is_wrong && can_run(timing));
     // The period that is open may have a provisional row, which the bridge overwrites.
     let has_open_rows = schedule.is_some() || old.record.steering.refresh_ms.is_some();
-    OldRows::Apart(Earlier {
+    OldRows::Apart(Box::new(Earlier {
         until: match has_open_rows {
             true => old.open_since(now),
             false => covered,
         },
         schedule,
-    })
+    }))
 }
 
 /// Whether the two queries differ in GROUP BY's durations alone.

@@ -46,6 +46,9 @@ impl Checks {
                 job.apply(Fact::Examined(None));
             }
             self.examine_at(key, if job.is_rare() { URGENT } else { SOON });
+        } else if progressed.wrote.is_some() && job.is_rare() {
+            // It may have written a NaN, or put one right.
+            self.examine_at(key, now.uptime + SHORT_INTERVAL);
         }
     }
 
@@ -97,8 +100,8 @@ impl Checks {
                 )
             });
             Some(SchemaFault {
-                fails_runs: unmatched.is_none(),
-                cause: unmatched.or(found.fault)?,
+                fails_runs: unmatched.is_none() && found.fault.is_some(),
+                cause: unmatched.or(found.fault).or(found.nan)?,
                 has_no_rows: found.has_no_rows,
             })
         });

@@ -87,6 +87,10 @@ impl Revisions {
         (1..=self.last_number).contains(&number)
     }
 
+    pub fn last_number(&self) -> u64 {
+        self.last_number
+    }
+
     pub fn forget(&mut self, key: JobKey) {
         self.sizes.forget(key);
         self.repeats.forget(key);

@@ -101,6 +101,7 @@ fn shim_details(cq: &CqStatus) -> Details {
         after: Some(cq.after.clone()),
         infer: Some(cq.infer),
         since: cq.since.map(&local),
+        crosses_grid: cq.cross_grid,
     };
     let written = options.written();
     let option = |name| text(&written.iter().find(|(one, _)| *one == name)?.1);
@@ -329,6 +330,9 @@ pub(super) fn explanation(explained: &Explanation, neighbours: &Neighbours) -> R
     }
     for warning in explained.warnings_on_sql_port() {
         add("Warning", &warning);
+    }
+    if let Some(source) = &neighbours.source_without_refresh {
+        add("Warning", &Edge::Sql.left_out(source));
     }
     rows
 }

@@ -163,6 +163,7 @@ impl SqlPort {
                 return execute.send(&sql, Rewording::Drop { if_exists });
             }
             Command::Alter { id, options } => Task::alter(id, options),
+            Command::Rename { id, to } => Task::Rename { id, to },
             Command::Pause { id } => Task::pause(id),
             Command::Resume { id, from, force } => Task::resume(id, from, force),
             Command::Backfill {

@@ -58,7 +58,9 @@ impl Audit {
                 ("CREATE OR REPLACE CQ", Some(create.id()), true)
             }
             Command::Create(create) => ("CREATE CQ", Some(create.id()), true),
-            Command::Alter { id, .. } => ("ALTER CQ", Some(&**id), true),
+            Command::Alter { id, .. } | Command::Rename { id, .. } => {
+                ("ALTER CQ", Some(&**id), true)
+            }
             Command::Drop { id, .. } => ("DROP CQ", Some(&**id), true),
             Command::Pause { id } => ("PAUSE CQ", Some(&**id), true),
             Command::Resume { id, .. } => ("RESUME CQ", Some(&**id), true),

@@ -21,6 +21,10 @@ const RUNS_SHOWN: usize = 6;
 pub enum Task {
     /// A change to the CQ with this id.
     Steer(String, Request),
+    Rename {
+        id: String,
+        to: String,
+    },
     Details,
     History(String),
     Changes(ChangesQuery),
@@ -76,6 +80,7 @@ impl Cqs {
             Task::Steer(id, request) => {
                 return self.ask_about::<Reply>(&id, request).await.map(|_| None);
             }
+            Task::Rename { id, to } => return self.rename(id, to).await.map(|()| None),
             Task::Details => self.details().await?,
             Task::History(id) => {
                 let request = Request::History(OneCq { id: id.clone() });
@@ -104,6 +109,14 @@ impl Cqs {
             }
         }
         reply
+    }
+
+    async fn rename(&self, id: String, to: String) -> Result<(), Refusal> {
+        let stock = self.cluster.ask_stock(StockCall::Show).await?;
+        if stock.iter().any(|entry| entry.cq_id == to) {
+            return Err(Refusal::Exists(to));
+        }
+        self.ask_about(&id, Request::Rename(id.clone(), to)).await
     }
 
     async fn details(&self) -> Result<ResultSet, Refusal> {
@@ -163,6 +176,7 @@ impl Cqs {
         let query = Query {
             id: definition.id.clone(),
             query_body: definition.query_body.clone(),
+            refresh_ms: explanation.statement.options().refresh_ms,
         };
         let neighbours = self.leader.submit(Request::Neighbours(query)).await?;
         Ok(listings::explanation(&explanation, &neighbours))

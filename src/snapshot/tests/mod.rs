@@ -283,6 +283,7 @@ prop_compose! {
                 boundary: Timestamp(boundary),
                 boundary_explicit: boundary != 0,
                 grouping: None,
+crosses_grid: false,
 earlier: Vec::new(),
             },
             token: Token(Uuid::nil()),

@@ -80,6 +80,7 @@ fn options_are_set_and_unset() {
     let written = "WITH (delay = 6h, refresh = 1m30s, recheck = 1y, after = (a, `b c`, d), since = '2024-01')";
     assert_eq!((&*set.to_string(), set.infer), (written, Some(true)));
     let unset = Options {
+        crosses_grid: false,
         zone: None,
         delay_ms: Some(0),
         refresh_ms: Some(0),

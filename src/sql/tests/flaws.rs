@@ -203,6 +203,7 @@ fn a_body_that_can_never_run_is_refused() {
         ("s INTO root.o(${0}) FROM root.a.**", "a level that the source lacks"),
         ("sum(s), count(s) INTO root.o(m) FROM root.a.b", "number of source columns"),
         ("s INTO root.o(m) FROM root.a.b GROUP BY(1mo)", "needs an aggregate"),
+        ("s INTO root.o(`time`) FROM root.a.b", "no series can be named time"),
         ("sum(*) INTO root.o(t) FROM root.a.b SLIMIT 1", "SLIMIT"),
         ("sum(s) INTO root.o(t) FROM root.a.* GROUP BY TAGS(k)", "TAGS"),
     ];
@@ -210,4 +211,17 @@ fn a_body_that_can_never_run_is_refused() {
         assert_refused(create("EVERY 1mo", body), cause);
     }
     create("EVERY 1mo", "(s) INTO root.o.${2}(${3}) FROM root.a.*").unwrap();
+}
+
+#[test]
+fn a_lone_bucket_that_looks_at_its_neighbours_gets_none_from_a_merged_call() {
+    let may_merge = |column| {
+        let body = format!("{column} INTO root.o(m) FROM root.a.b GROUP BY(1day)");
+        create("EVERY 1day", &body)
+            .unwrap()
+            .to_cq(Ms)
+            .unwrap()
+            .may_merge()
+    };
+    assert!(may_merge("sum(s)") && !may_merge("sum(diff(s))"));
 }

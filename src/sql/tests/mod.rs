@@ -3,6 +3,7 @@ mod comments;
 mod files;
 mod flaws;
 mod footprint;
+mod nesting;
 mod one_grid;
 mod patterns;
 mod reader;

@@ -66,6 +66,7 @@ fn fixed_buckets_are_as_a_data_node_reads_them() {
             step: Span::fixed(1_000),
             durations_at: start..start + "2s1500us, 1s".len(),
             needs_neighbours: expected,
+            stays_alone: false,
         };
         assert_eq!(shape(&definition, Ms), buckets);
     }

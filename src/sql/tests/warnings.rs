@@ -13,6 +13,7 @@ fn a_warning_comes_only_where_it_is_true() {
         ("EVERY 1h", "s", "FILL(PREVIOUS)", Some("FILL has no effect, as one series")),
         ("EVERY 1h", "count(s)", "GROUP BY(1m) FILL(0)", Some("FILL has no effect, as a count")),
         ("EVERY 1h", "sum(s)", "GROUP BY(1h) FILL(LINEAR)", Some("each window has one row")),
+        ("EVERY 1h", "diff(sum(s))", "GROUP BY(1h)", Some("has none before it")),
         ("EVERY 1h", "sum(s)", "GROUP BY(1h) FILL(0)", None),
         ("EVERY 1h RANGE 2h", "sum(s)", "GROUP BY(1h) FILL(PREVIOUS)", None),
         ("EVERY 1h", "s", "WHERE t > 0 FILL(PREVIOUS)", None),

@@ -11,7 +11,7 @@ use super::insert::{Encoded, Inserter};
 use super::load::View;
 use super::log::LogKeys;
 use super::term::Term;
-use crate::cq::{Entry, Progress};
+use crate::cq::{Entry, History, Progress};
 use crate::store::documents::{self, Part};
 use crate::store::{Contents, Log, Store, StoreError, Write};
 
@@ -71,6 +71,32 @@ impl EtcdStore {
         }
     }
 
+    async fn rename(
+        &self,
+        from: &str,
+        entry: &Entry,
+        history: &History,
+        dependants: &[Entry],
+    ) -> Result<(), StoreError> {
+        // An unfinished import would hide the new keys.
+        self.inserter.insert(&self.term, &[]).await?;
+        let (layout, id) = (&self.term.layout, &entry.definition.id);
+        let mut writes = Vec::from(Part::ALL.map(|part| layout.delete(part, from)));
+        writes.push(layout.put(Part::History, id, documents::history(id, history)?));
+        for entry in dependants.iter().chain([entry]) {
+            writes.extend(Encoded::new(layout, entry)?.puts(layout));
+        }
+        let is_free = [Part::Cq, Part::Progress].map(|part| layout.is_free(part, id));
+        match self
+            .term
+            .write_if(Txn::new().when(is_free).and_then(writes))
+            .await?
+        {
+            true => Ok(()),
+            false => Err(documents::taken(id)),
+        }
+    }
+
     /// Leaves out the ids that the catalog lacks, since a part alone would be a damaged CQ.
     async fn put_each<T>(
         &self,
@@ -111,6 +137,12 @@ impl Store for EtcdStore {
             Write::Insert(entries) => self.inserter.insert(&self.term, entries).await,
             Write::Update(entry) => self.update(entry).await,
             Write::Remove { id, dependants } => self.remove(id, dependants).await,
+            Write::Rename {
+                from,
+                entry,
+                history,
+                dependants,
+            } => self.rename(from, entry, history, dependants).await,
             Write::Progress(all) => {
                 self.put_each(&mut batcher, Part::Progress, all, documents::progress)
                     .await

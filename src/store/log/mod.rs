@@ -7,6 +7,7 @@ mod index;
 mod memory;
 mod page;
 mod read;
+mod renames;
 mod split;
 mod storage;
 mod trim;
@@ -22,6 +23,7 @@ use self::index::Index;
 #[cfg(any(test, feature = "testing"))]
 pub use self::memory::MemoryLog;
 pub use self::read::{LogPage, LogQuery};
+use self::renames::Renames;
 pub(super) use self::storage::Totals;
 pub use self::storage::{Column, Commit, LogStorage};
 pub use self::trim::Trimmed;
@@ -44,6 +46,7 @@ pub struct Log {
     /// Read at the first use. Whoever holds it may write.
     state: Arc<Mutex<Option<State>>>,
     usage: watch::Sender<LogUsage>,
+    renames: Renames,
 }
 
 struct State {
@@ -64,6 +67,7 @@ impl Log {
         Self {
             storage: Arc::new(storage),
             state: Arc::default(),
+            renames: Renames::default(),
             usage: watch::Sender::new(LogUsage {
                 bytes: 0,
                 bytes_max,

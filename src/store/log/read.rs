@@ -1,7 +1,7 @@
 //! Finds entries by the index, and reads a bounded number of them.
 
 use super::columns::PAGE_VALUES_MAX;
-use super::index::{About, Slot, digest, one};
+use super::index::{About, Slot, one};
 use super::page::{Head, head_of};
 use super::storage::Column;
 use super::{Log, compute};
@@ -54,9 +54,9 @@ pub struct LoggedRevision {
 
 impl Log {
     pub async fn read(&self, query: LogQuery) -> Result<LogPage, StoreError> {
-        let cq = query.cq.as_deref().map(digest);
+        let cq = query.cq.as_deref().map(|cq| self.ids_of(cq));
         let is_wanted = |about: &About| {
-            cq.is_none_or(|cq| cq == about.cq)
+            cq.as_ref().is_none_or(|cq| cq.have(about))
                 && (query.revision).is_none_or(|revision| revision == about.revision)
                 && (query.periods == ALL_TIME || overlap(&query.periods, &about.periods).is_some())
         };
@@ -112,9 +112,9 @@ impl Log {
 
     /// The zone in a CQ's latest entry, if it has any.
     pub async fn zone_of(&self, cq: &str) -> Result<Option<String>, StoreError> {
-        let (mut state, cq) = (self.state().await?, digest(cq));
+        let (mut state, cq) = (self.state().await?, self.ids_of(cq));
         let index = self.index(&mut state).await?;
-        let Some((slot, _)) = index.readable().rfind(|(_, about)| about.cq == cq) else {
+        let Some((slot, _)) = index.readable().rfind(|(_, about)| cq.have(about)) else {
             return Ok(None);
         };
         let line = one(&*self.storage, Column::Head, slot.number).await?;
@@ -128,9 +128,9 @@ impl Log {
         cq: &str,
         revision: Option<u64>,
     ) -> Result<Option<LoggedRevision>, StoreError> {
-        let (mut state, cq) = (self.state().await?, digest(cq));
+        let (mut state, cq) = (self.state().await?, self.ids_of(cq));
         let index = &*self.index(&mut state).await?;
-        let own = || (index.readable().map(|(_, about)| about)).filter(|about| about.cq == cq);
+        let own = || (index.readable().map(|(_, about)| about)).filter(|about| cq.have(about));
         let changing = || own().filter(|about| about.made > 0);
         let revision = revision.or_else(|| changing().map(|about| about.revision).max());
         let Some(revision) = revision.filter(|n| own().any(|about| about.revision == *n)) else {

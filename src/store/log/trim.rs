@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::index::{About, Index, Slot, digest};
+use super::index::{About, Index, Slot};
+use super::renames::Ids;
 use super::storage::{Commit, Totals};
 use super::{Log, State, to_the_end};
 use crate::calendar::Timestamp;
@@ -24,9 +25,13 @@ pub struct Trimmed {
 impl Log {
     /// Removes what was logged before a time, by one CQ or by all. An error may leave some of it.
     pub async fn trim(&self, cq: Option<&str>, before: Timestamp) -> Result<Trimmed, StoreError> {
-        let (log, cq) = (self.clone(), cq.map(digest));
+        let (log, cq) = (self.clone(), cq.map(|cq| self.ids_of(cq)));
         to_the_end(async move {
-            let old = select(log.index(&mut *log.state().await?).await?, cq, before);
+            let old = select(
+                log.index(&mut *log.state().await?).await?,
+                cq.as_ref(),
+                before,
+            );
             let mut trimmed = Trimmed::default();
             for numbers in old.chunks(PAGES_PER_COMMIT) {
                 // The lock is taken anew each time, so that revisions go on meanwhile.
@@ -64,7 +69,7 @@ impl Log {
 }
 
 /// A CQ's revision goes whole or stays whole, since an undo of a part would look complete.
-fn select(index: &Index, cq: Option<u64>, before: Timestamp) -> Vec<u64> {
+fn select(index: &Index, cq: Option<&Ids>, before: Timestamp) -> Vec<u64> {
     let recent = index.readable().filter(|(_, about)| about.at >= before);
     let recent: HashSet<_> = (recent.map(|(_, about)| (about.cq, about.revision))).collect();
     // A page that can't be read has no time and no CQ. It goes with the one before it.
@@ -72,7 +77,7 @@ fn select(index: &Index, cq: Option<u64>, before: Timestamp) -> Vec<u64> {
     let old = index.0.iter().filter(|slot| match &slot.about {
         Some(about) => {
             goes =
-                cq.is_none_or(|cq| cq == about.cq) && !recent.contains(&(about.cq, about.revision));
+                cq.is_none_or(|cq| cq.have(about)) && !recent.contains(&(about.cq, about.revision));
             goes
         }
         None => cq.is_none() && (goes || recent.is_empty()),

@@ -112,6 +112,17 @@ pub(super) fn write(db: &Transaction, write: &Write) -> Result<(), Fault> {
             set_progress(db, dependants)?;
             (Part::ALL.into_iter()).try_for_each(|part| delete(db, part, id))
         }
+        Write::Rename {
+            from,
+            entry,
+            history,
+            dependants,
+        } => {
+            (Part::ALL.into_iter()).try_for_each(|part| delete(db, part, from))?;
+            insert(db, entry)?;
+            set_histories(db, &[(entry.definition.id.clone(), history.clone())])?;
+            dependants.iter().try_for_each(|entry| update(db, entry))
+        }
         Write::Progress(all) => set_progress(db, all),
         Write::Histories(all) => set_histories(db, all),
     }

@@ -49,7 +49,8 @@ fn a_backfill_names_the_month_in_which_its_first_week_starts() {
     for (id, source) in [("day", "s"), ("week", "day"), ("month", "week")] {
         let body =
             format!("SELECT sum({source}) INTO root.db.d({id}) FROM root.db.d GROUP BY(1{id})");
-        bench.create(id, &format!("EVERY 1{id}"), &body).unwrap();
+        let clauses = format!("EVERY 1{id} WITH (cross_grid = true)");
+        bench.create(id, &clauses, &body).unwrap();
     }
     bench.backfill("month", "2023-12", "2024-01").unwrap();
     bench.run("month");
@@ -58,6 +59,24 @@ fn a_backfill_names_the_month_in_which_its_first_week_starts() {
     bench.run("day");
     bench.pass(1);
     assert_eq!(bench.watch(&watch).partly_loaded, ["week", "month"]);
+}
+
+#[test]
+fn a_stored_reader_is_at_risk_until_its_source_has_periods_that_nest() {
+    let mut bench = chain();
+    let Ok(Reply::Entries(mut entries)) = bench.submit(Request::Entries) else {
+        panic!("it has entries");
+    };
+    let mut month = entries.remove(0);
+    month.definition.zone = "Asia/Shanghai".to_owned();
+    bench.submit(Request::Drop("month".to_owned())).unwrap();
+    bench.submit(Request::Insert(vec![month])).unwrap();
+    let quarter = bench.status("quarter");
+    assert_eq!(quarter.health, Health::AtRisk);
+    assert!(quarter.risk.unwrap().contains("don't nest"));
+    bench.submit(Request::Drop("month".to_owned())).unwrap();
+    bench.create("month", "EVERY 1mo", MONTH).unwrap();
+    assert_eq!(bench.status("quarter").risk, None);
 }
 
 #[test]
