@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
+use super::explain_clashes::first_clash;
 use super::explain_dependencies::print_dependencies;
 use super::output;
 use super::statement_files::{read_file, read_text};
@@ -53,7 +54,7 @@ pub struct Args {
     )]
     #[arg(value_parser = parse_fixed_duration)]
     min_every: Duration,
-    /// A running shim's data directory, to name its CQs that this one would wait for or feed
+    /// A running shim's data directory, to compare this CQ with those that it would wait for or feed
     #[arg(long, env = "CQ_SHIM_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Print the runs as JSON, with times as integer ticks; warnings go to standard error
@@ -147,7 +148,7 @@ fn explain(args: &Args) -> anyhow::Result<Vec<Explanation>> {
     }
     let is_alone = statements.len() == 1 && file.is_none();
     let mut explanations = Vec::new();
-    for placed in statements {
+    for placed in &statements {
         let own = placed.statement.options().zone.as_deref().map(Zone::load);
         let zone = own.transpose()?.unwrap_or_else(|| zone.clone());
         let creation = Creation {
@@ -165,7 +166,11 @@ fn explain(args: &Args) -> anyhow::Result<Vec<Explanation>> {
             Err(error) => return Err(in_file(placed.locate(error))),
         }
     }
-    Ok(explanations)
+    match first_clash(&explanations, args.data_dir.as_deref()) {
+        Some((_, clash)) if is_alone => Err(clash.into()),
+        Some((place, clash)) => Err(in_file(statements[place].error(clash.to_string()))),
+        None => Ok(explanations),
+    }
 }
 
 /// How much later `to` is than `from`.

@@ -4,6 +4,7 @@ mod apply;
 mod demo;
 mod doctor;
 mod explain;
+mod explain_clashes;
 mod explain_dependencies;
 mod generate;
 mod install;

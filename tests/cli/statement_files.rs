@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::succeeds;
+use crate::{run, succeeds};
 
 /// 2024-03-01 00:00:00 in Shanghai.
 const MIDNIGHT_MS: i64 = 1_709_222_400_000;
@@ -51,4 +51,26 @@ fn every_date_that_iotdb_takes_is_read_however_the_file_was_saved() {
             }
         }
     }
+}
+
+#[test]
+fn the_statements_of_a_file_must_nest() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let argument = format!("@{}", file.path().display());
+    let save = |day: &str| {
+        let sql = format!(
+            "CREATE CQ months BEGIN SELECT sum(d) INTO root.a.b(m) FROM root.a.b GROUP BY(1mo) END;\n\
+             CREATE CQ days BEGIN SELECT sum(s) INTO root.a.b(d) FROM root.a.b GROUP BY({day}) END;"
+        );
+        fs::write(&file, sql).unwrap();
+    };
+    let arguments = ["explain", &argument, "--zone", "Asia/Shanghai"];
+    save("1d");
+    let said = String::from_utf8(run(&arguments, 1).stderr).unwrap();
+    assert!(
+        said.contains("line 2, column 1: the periods don't nest"),
+        "{said}"
+    );
+    save("1day");
+    assert!(succeeds(&arguments).contains("It writes root.a.b.d"));
 }

@@ -21,6 +21,14 @@ fn it_names_the_cqs_that_a_statement_would_wait_for_and_feed() {
     let below = "SELECT sum(wh) INTO root.plant.m1(kwh) FROM root.plant.m1";
     assert_says(explain(&shim, below), "runs before CQ month.");
 
+    let elsewhere = format!(
+        "CREATE CQ new RESAMPLE EVERY 3mo WITH (zone = '+01:23') BEGIN {above} GROUP BY(3mo) END"
+    );
+    assert_says(
+        shim.refuses(&["explain", &elsewhere]),
+        "the periods don't nest",
+    );
+
     shim.process.kill();
     assert_says(
         explain(&shim, above),

@@ -103,17 +103,15 @@ impl Trial {
         }
         self.deployment.execute("FLUSH");
         for (seed, drawn) in written {
-            if let Err(fault) = self.deployment.shim.run(&["verify", &format!("cq{seed}")]) {
-                let shown = self
-                    .deployment
-                    .shim
-                    .command(&["verify", &format!("cq{seed}")])
-                    .output();
-                let shown = String::from_utf8(shown.unwrap().stdout).unwrap();
-                self.report(format!(
-                    "seed {seed}: {}\n{fault}\n{shown:.900}",
-                    drawn.text
-                ));
+            let (id, [from, to]) = (format!("cq{seed}"), drawn.dates);
+            let mut verify = self
+                .deployment
+                .shim
+                .command(&["verify", &id, "--from", from, "--to", to]);
+            let output = verify.output().unwrap();
+            if !output.status.success() {
+                let said = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
+                self.report(format!("seed {seed}: {}\n{said:.900}", drawn.text));
             }
         }
         for seed in seeds {
@@ -147,8 +145,8 @@ impl Trial {
             self.counts.refused += 1;
             return Ok(false);
         }
-        let whole_until = match self.run_singly(&sql(&single), drawn.dates) {
-            Ok(time) => time,
+        let times = match self.run_singly(&sql(&single), drawn.dates) {
+            Ok(times) => times,
             Err(cause) => {
                 eprintln!("seed {seed} fails: {cause:.200}");
                 self.counts.failing += 1;
@@ -173,7 +171,7 @@ impl Trial {
         (self.counts.compared, self.counts.values) =
             (self.counts.compared + 1, self.counts.values + ours.len());
         let differs = |key: &&(String, i64)| {
-            key.1 < whole_until && !is_same(ours.get(*key), theirs.get(*key))
+            times.contains(&key.1) && !is_same(ours.get(*key), theirs.get(*key))
         };
         match ours.keys().chain(theirs.keys()).find(differs) {
             Some(key) => Err(format!(
@@ -185,9 +183,9 @@ impl Trial {
         }
     }
 
-    /// Makes the calls that the CQ would have made on time, and tells from when a later window
-    /// would change their rows. A backfill computes those as that window does.
-    fn run_singly(&self, sql: &str, dates: [&str; 2]) -> Result<i64, String> {
+    /// Makes the calls that the CQ would have made on time, and tells the times of the rows that
+    /// no window outside the dates has a part in. A backfill allows for those windows too.
+    fn run_singly(&self, sql: &str, dates: [&str; 2]) -> Result<Range<i64>, String> {
         let definition = Definition::from_sql(sql, UTC, Precision::Ms).unwrap();
         let cq = definition.to_cq(Precision::Ms).unwrap();
         let zone = cq.schedule().zone();
@@ -208,7 +206,13 @@ impl Trial {
         }
         let after_last = Timestamp(windows.last().unwrap().start.0 + 1);
         let later = cq.windows_within(after_last, Timestamp(at("2025-06-01")));
-        Ok(later.unwrap().iter().next().unwrap().start.0)
+        let (first, later) = (windows.iter().next().unwrap(), later.unwrap());
+        let start = if cq.looks_back() {
+            first.end
+        } else {
+            first.start
+        };
+        Ok(start.0..later.iter().next().unwrap().start.0)
     }
 
     /// By the rest of the series' name, and the time.
