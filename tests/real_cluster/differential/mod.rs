@@ -98,18 +98,18 @@ impl Trial {
         for &seed in seeds {
             let drawn = draw(seed);
             match self.write(seed, &drawn) {
-                Ok(false) => {}
-                Ok(true) => written.push((seed, drawn)),
+                Ok(None) => {}
+                Ok(Some(times)) => written.push((seed, drawn, times)),
                 Err(fault) => self.report(format!("seed {seed}: {}\n{fault}", drawn.text)),
             }
         }
         self.deployment.execute("FLUSH");
-        for (seed, drawn) in written {
-            let (id, [from, to]) = (format!("cq{seed}"), drawn.dates);
+        for (seed, drawn, times) in written {
+            let (id, from, to) = (format!("cq{seed}"), drawn.dates[0], times.end.to_string());
             let mut verify = self
                 .deployment
                 .shim
-                .command(&["verify", &id, "--from", from, "--to", to]);
+                .command(&["verify", &id, "--from", from, "--to", &to]);
             let output = verify.output().unwrap();
             if !output.status.success() {
                 let said = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
@@ -134,8 +134,8 @@ impl Trial {
         self.faults.push(fault);
     }
 
-    /// Writes a statement's rows in both ways, and tells whether it could.
-    fn write(&mut self, seed: u64, drawn: &Drawn) -> Result<bool, String> {
+    /// Writes a statement's rows in both ways, and tells the times to verify if there are any.
+    fn write(&mut self, seed: u64, drawn: &Drawn) -> Result<Option<Range<i64>>, String> {
         let [merged, single] = ["merged", "single"].map(|way| format!("root.out.{way}{seed}"));
         let sql = |target| format!("CREATE CQ cq{seed} {}", drawn.text.replace(TARGET, target));
         if self
@@ -145,7 +145,7 @@ impl Trial {
             .is_err()
         {
             self.counts.refused += 1;
-            return Ok(false);
+            return Ok(None);
         }
         let explained = self
             .deployment
@@ -153,14 +153,14 @@ impl Trial {
             .execute(&format!("EXPLAIN {}", sql(&merged)));
         if format!("{:?}", ok(explained)).contains("for the next device") {
             self.counts.warned += 1;
-            return Ok(false);
+            return Ok(None);
         }
         let times = match self.run_singly(&sql(&single), drawn.dates) {
             Ok(times) => times,
             Err(cause) => {
                 eprintln!("seed {seed} fails: {cause:.200}");
                 self.counts.failing += 1;
-                return Ok(false);
+                return Ok(None);
             }
         };
         let (id, [from, to]) = (format!("cq{seed}"), drawn.dates);
@@ -173,7 +173,7 @@ impl Trial {
             // It fails where the source matches no series, and INTO then writes nothing.
             self.counts.failing += 1;
             return if theirs.is_empty() {
-                Ok(false)
+                Ok(None)
             } else {
                 Err(error.to_string())
             };
@@ -189,7 +189,7 @@ impl Trial {
                 ours.get(key),
                 theirs.get(key)
             )),
-            None => Ok(!ours.is_empty()),
+            None => Ok((!ours.is_empty()).then(|| times.clone())),
         }
     }
 
