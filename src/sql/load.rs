@@ -27,7 +27,9 @@ pub struct Flaw {
 fn flaw(cq: &Cq, query: Option<&Query<'_>>) -> Option<Flaw> {
     let (definition, shape, precision) = (cq.definition(), cq.shape(), cq.precision());
     let split_wrongly = || match (&definition.grouping, query) {
-        (Some(grouping), Some(query)) if !grouping.one_call && query.needs_neighbours() => {
+        (Some(grouping), Some(query))
+            if (!grouping.one_call || definition.has_days()) && query.needs_neighbours() =>
+        {
             definition.fits_one_call(grouping, precision).map(drop)
         }
         _ => Ok(()),

@@ -125,7 +125,7 @@ impl Definition {
                  make the GROUP BY interval at least as long as its step",
             ));
         }
-        if self.has_days() {
+        if self.has_days() || interval.has_days() || step.has_days() {
             return Err(Error::NeedsNeighbours(
                 "a DataNode has no calendar days: write 24h for each day, and h for hour, in GROUP BY",
             ));

@@ -225,3 +225,18 @@ fn a_lone_bucket_that_looks_at_its_neighbours_gets_none_from_a_merged_call() {
     };
     assert!(may_merge("sum(s)") && !may_merge("sum(diff(s))"));
 }
+
+#[test]
+fn days_within_a_month_are_never_left_to_a_data_node() {
+    for (durations, works) in [("1day", "24h"), ("8hour", "8h")] {
+        let body = format!("sum(s) INTO root.o(m) FROM root.a.b GROUP BY({durations})");
+        let filled = format!("{body} FILL(PREVIOUS)");
+        assert_refused(create("EVERY 1mo", &filled), "has no calendar days");
+        create("EVERY 1mo", &filled.replace(durations, works)).unwrap();
+
+        let mut old = create("EVERY 1mo", &body).unwrap();
+        old.query_body += " FILL(PREVIOUS)";
+        old.grouping.as_mut().unwrap().one_call = true;
+        assert!(flaw(&old, Ms).unwrap().contains("has no calendar days"));
+    }
+}

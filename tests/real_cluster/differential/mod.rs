@@ -157,8 +157,10 @@ impl Trial {
         }
         let times = match self.run_singly(&sql(&single), drawn.dates) {
             Ok(times) => times,
+            // The shim has made that text.
+            Err(cause) if cause.starts_with("700") => return Err(cause),
             Err(cause) => {
-                eprintln!("seed {seed} fails: {cause:.200}");
+                eprintln!("seed {seed} fails: {}\n{cause:.400}", drawn.text);
                 self.counts.failing += 1;
                 return Ok(None);
             }
