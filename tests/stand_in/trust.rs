@@ -48,7 +48,7 @@ fn a_cq_with_thirty_day_months_is_at_risk() {
     shim.restart_cleanly();
     rig.config_nodes.hold_cq(monthly("cq"));
     shim.admin().adopt(&snapshot, &[]).unwrap();
-    assert_unwell(&shim, Health::AtRisk, "30-day months");
+    assert_unwell(&shim, Health::AtRisk, "its months are 30 days long");
 }
 
 #[test]
