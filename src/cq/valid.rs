@@ -84,7 +84,7 @@ impl Cq {
             if step.least_excess(interval, self.precision()) < 0)
     }
 
-    pub(super) fn needs_neighbours(&self) -> bool {
+    pub fn needs_neighbours(&self) -> bool {
         matches!(
             self.shape,
             Shape::Buckets {

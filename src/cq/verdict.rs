@@ -14,6 +14,8 @@ pub struct Case {
     /// The source may have lost points, the period's query isn't known, the catalog is older than
     /// the row, or the same change has been made again and again.
     pub is_in_doubt: bool,
+    /// A CQ that it reads has corrected rows of the period since it was written.
+    pub is_outdated: bool,
     pub is_forced: bool,
 }
 
@@ -32,7 +34,11 @@ impl Case {
         if self.is_forced {
             Verdict::Change
         } else if lacks_points && (self.is_stored || !self.is_copy) {
-            Verdict::Keep
+            // A value that is missing or out of date must show as a gap, as it does after a TTL.
+            match self.is_cut || (self.is_stored && !self.is_outdated) {
+                true => Verdict::Keep,
+                false => Verdict::Hold,
+            }
         } else if self.is_in_doubt && self.is_stored {
             Verdict::Hold
         } else {
@@ -47,25 +53,32 @@ mod tests {
 
     #[test]
     fn only_force_replaces_a_stored_value_from_a_source_that_is_not_whole() {
-        for bits in 0..64 {
+        for bits in 0..128 {
             let [
                 is_stored,
                 is_copy,
                 is_cut,
                 is_purged,
                 is_in_doubt,
+                is_outdated,
                 is_forced,
-            ] = [1, 2, 4, 8, 16, 32].map(|bit| bits & bit != 0);
+            ] = [1, 2, 4, 8, 16, 32, 64].map(|bit| bits & bit != 0);
             let case = Case {
                 is_stored,
                 is_copy,
                 is_cut,
                 is_purged,
                 is_in_doubt,
+                is_outdated,
                 is_forced,
             };
             let is_whole = !(is_cut || is_purged || is_in_doubt);
             let changes = case.verdict() == Verdict::Change;
+            let is_kept = case.verdict() == Verdict::Keep;
+            assert!(
+                !is_kept || is_cut || (is_stored && !is_outdated),
+                "{case:?}"
+            );
             if is_stored {
                 assert_eq!(changes, is_whole || is_forced, "{case:?}");
             } else {

@@ -155,7 +155,9 @@ impl Timeline {
             BackfillState::Finished => None,
         });
         let reruns = self.to_do.iter().filter_map(|(periods, reasons)| {
-            let owed = match reasons.without(Reason::LateCall)?.wait_until_due() {
+            // Its readers were told before it began to write, so they must wait for the end.
+            let is_writing = reasons.has(Reason::Revision);
+            let owed = match reasons.without(Reason::LateCall)?.wait_until_due() && !is_writing {
                 true => Owed::RerunWhenDue,
                 false => Owed::Rerun,
             };

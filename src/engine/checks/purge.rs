@@ -25,17 +25,11 @@ pub(super) type Sources = Vec<Vec<Pattern>>;
 
 /// The places in `head` at which a source may really begin, the latest first.
 fn beginnings(head: &[Timestamp], first_row: Timestamp) -> impl Iterator<Item = usize> {
-    let places = (1..head.len().saturating_sub(1).min(STRAGGLERS_MAX + 1)).rev();
+    let places = (1..=(head.len().saturating_sub(1) / 2).min(STRAGGLERS_MAX)).rev();
     places.filter(move |&place| {
-        let gaps = head[place..]
-            .windows(2)
-            .map(|pair| pair[1].0.saturating_sub(pair[0].0));
-        let mut gaps = Vec::from_iter(gaps);
-        let middle = gaps.len() / 2;
-        let sparse = gaps
-            .select_nth_unstable(middle)
-            .1
-            .saturating_mul(SPARSENESS);
+        // The mean, since points that come in bursts mostly have tiny gaps.
+        let (last, gaps) = (head[head.len() - 1], (head.len() - 1 - place) as i64);
+        let sparse = (last.0.saturating_sub(head[place].0) / gaps).saturating_mul(SPARSENESS);
         let since = |time: Timestamp| head[place].0.saturating_sub(time.0);
         since(head[place - 1]) > sparse
             && since(head[0].min(first_row)) > sparse.saturating_mul(place as i64)
@@ -219,6 +213,8 @@ mod tests {
         assert_eq!(beginning(&[]), None);
         assert_eq!(beginning(&[5]), Some(2_000));
         assert_eq!(beginning(&[5, 700, 701, 702, 1_900]), Some(2_000));
+        let bursts = Vec::from_iter((0..60).map(|n| Timestamp(n / 3 * 1_000 + n % 3)));
+        assert_eq!(beginnings(&bursts, Timestamp(0)).next(), None);
         // A hole in a history that is there.
         assert_eq!(beginning(&Vec::from_iter(0..700)), None);
         assert_eq!(beginning(&Vec::from_iter(1_900..1_995)), None);

@@ -37,6 +37,20 @@ impl Dependencies {
         self.invalidate(catalog, key, &invalidation);
     }
 
+    /// A reader doesn't wait for a window that ends after its own. It learns that one was
+    /// discarded by running again.
+    pub fn follow_skip(&self, catalog: &mut Catalog, key: JobKey, rows: &TimeRange) {
+        if !catalog.jobs[&key].cq.definition().is_calendar() {
+            let invalidation = Invalidation {
+                rows,
+                is_live: true,
+                reasons: Reason::Upstream.into(),
+                origin: None,
+            };
+            self.invalidate(catalog, key, &invalidation);
+        }
+    }
+
     /// The readers' periods that hold these rows become owed.
     pub fn invalidate(&self, catalog: &mut Catalog, key: JobKey, new: &Invalidation<'_>) {
         for &reader in &self.links(key).dependants {

@@ -171,6 +171,10 @@ impl Job {
             query
         };
         self.apply(Fact::Ran(start..end, rows_end, query));
+        // With FILL it has also written a first bucket, which an earlier window answers for.
+        if query == Query::Current && flight.rows.start < start {
+            self.apply(Fact::QueryApplied(flight.rows.start..start));
+        }
         if *self.cq.shape() == Shape::Total {
             self.apply(Fact::Confirmed(ALL_TIME));
         }
@@ -222,14 +226,16 @@ impl Job {
 
     pub(super) fn back_off(&mut self, attempt: Attempt, cause: String, jitter: f64, now: Now) {
         let kind = attempt.task.kind();
+        // An older window would write over the total of a newer one.
+        let takes_latest = *self.cq.shape() == Shape::Total && kind != RunKind::Scheduled;
         let lane = self.lane_mut(kind);
         let doubled =
             BACKOFF_FIRST.saturating_mul(2u32.saturating_pow(lane.failures.saturating_sub(1)));
         lane.rests_until = now.uptime + doubled.min(BACKOFF_MAX).mul_f64(0.5 + jitter / 2.0);
         (lane.error, lane.rests_until_wall) = (Some(cause), None);
         // The next refresh reaches further, and merged windows are merged anew.
-        lane.attempt =
-            Some(attempt).filter(|one| kind != RunKind::Refresh && one.work.windows == 1);
+        lane.attempt = Some(attempt)
+            .filter(|one| kind != RunKind::Refresh && one.work.windows == 1 && !takes_latest);
     }
 
     /// Moves the work on to `end`. Returns its run if it has ended, and has made a call.

@@ -68,6 +68,7 @@ pub struct Revised {
     pub periods: TimeRange,
     pub changed: Ranges<()>,
     pub held: Ranges<()>,
+    pub kept: Ranges<()>,
     /// Those that a TTL turned out to have cut into, and whose rows are out of date or missing.
     pub expired: Ranges<()>,
     /// After an undo, the queries that periods had before.
@@ -286,8 +287,17 @@ impl Job {
         let mut rest = Ranges::default();
         rest.set(periods, ());
         revised.held.iter().for_each(|(held, ())| rest.clear(&held));
+        // A value that is kept is no better than it was.
+        let kept = (revised.kept.iter())
+            .flat_map(|(kept, ())| Vec::from_iter(self.timeline().states().within(&kept)));
+        let lacking = Vec::from_iter(
+            kept.filter(|(_, state)| !state.has_rows() && *state != PeriodState::Failed),
+        );
         for (periods, ()) in rest.iter() {
             self.apply(Fact::Revised(periods, attempt.query));
+        }
+        for (periods, state) in lacking {
+            self.apply(Fact::Became(periods, state));
         }
         for (periods, ()) in revised.held.iter() {
             self.apply(Fact::Held(periods));
@@ -315,6 +325,7 @@ impl Revised {
             periods,
             changed: Ranges::default(),
             held: Ranges::default(),
+            kept: Ranges::default(),
             expired: Ranges::default(),
             earlier_queries: Ranges::default(),
             tally: Tally::default(),

@@ -52,7 +52,12 @@ impl Job {
             self.rest_refresh(now.wall, now);
             return (progressed, None);
         };
-        let until = self.reach_of(&attempt, now);
+        let mut until = self.reach_of(&attempt, now);
+        // A call with FILL writes its whole window, but not over the periods of another query.
+        if kind == RunKind::Rerun && self.cq_for(attempt.query).needs_neighbours() {
+            let (work, (_, query_end)) = (&mut attempt.work, self.query_at(attempt.periods.start));
+            (work.periods.end, until) = (work.periods.end.min(query_end), until.min(query_end));
+        }
         let expiry = self.expiry(attempt.query, self.is_forced(&attempt.task), now);
         attempt.work.span_ticks_max = self.pace.span_in_window();
         let mut step = self
@@ -223,7 +228,13 @@ impl Job {
                 }
             }
         };
+        // Or each refresh of its source would take the acknowledgement back.
+        let accepted = self.timeline().ranges(PeriodState::Acknowledged);
+        let accepted = Vec::from_iter(accepted.filter(|_| attempt.task.kind() == RunKind::Rerun));
         self.apply(Fact::Became(outdated.clone(), PeriodState::Expired));
+        for periods in accepted {
+            self.apply(Fact::Became(periods, PeriodState::Acknowledged));
+        }
         self.apply(Fact::Missed(owed.clone(), PeriodState::Expired));
         let both = if outdated.is_empty() {
             owed.start

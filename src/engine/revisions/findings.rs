@@ -6,7 +6,7 @@ use super::judge::{Judge, Judged, cover, name_series, periods_of};
 use super::reviser::Revisions;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Check, Fact, Origin, Query, Ranges, Reason, Run, RunKind, RunResult, Shape,
+    Asked, Cause, Check, Fact, Origin, Owed, Query, Ranges, Reason, Run, RunKind, RunResult, Shape,
     Verdict, overlap,
 };
 use crate::engine::catalog::Catalog;
@@ -117,7 +117,9 @@ impl Findings {
         let intact = self.judged.intact_from.max(checked.start)..checked.end;
         let mut right = Ranges::default();
         (self.scope.untouched.within(&intact)).for_each(|(periods, ())| right.set(&periods, ()));
-        wrong.iter().for_each(|(periods, ())| right.clear(&periods));
+        // A value that is kept has not been shown to be right.
+        let differing = cover(&periods_of(cq, &self.found, |_| true));
+        (wrong.iter().chain(differing.iter())).for_each(|(periods, ())| right.clear(&periods));
         right
             .iter()
             .for_each(|(periods, ())| job.apply(Fact::Confirmed(periods)));
@@ -126,9 +128,19 @@ impl Findings {
             // Those that are owed will be right soon.
             let mut at_rest = Ranges::default();
             at_rest.set(&periods, ());
-            job.timeline()
+            let owing = job
+                .timeline()
                 .owing()
-                .for_each(|(owed, _)| at_rest.clear(&owed));
+                .filter(|(_, how)| *how != Owed::Stopped);
+            owing.for_each(|(owed, _)| at_rest.clear(&owed));
+            // But only a revision can delete.
+            for owed in Vec::from_iter(
+                job.timeline()
+                    .out_of_date()
+                    .filter_map(|owed| overlap(&owed, &periods)),
+            ) {
+                job.mark(owed, Reason::Repair);
+            }
             at_rest
                 .iter()
                 .for_each(|(periods, ())| job.apply(Fact::Refuted(periods)));

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::calendar::Timestamp;
-use crate::cq::{Case, Cq, Expiry, Pattern, Query, Ranges, Shape, Tally, TimeRange, Verdict};
+use crate::cq::{
+    Case, Cq, Expiry, Pattern, Query, Ranges, Reason, Shape, Tally, TimeRange, Verdict,
+};
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{Comparison, Difference};
 use crate::engine::clock::Now;
@@ -65,6 +67,8 @@ impl Judge<'_> {
         for series in &mut found.series {
             for one in &mut series.differences {
                 let time = total.unwrap_or(one.time);
+                let (timeline, instant) = (job.timeline(), time..Timestamp(time.0 + 1));
+                let mut owed = timeline.owed().within(&instant);
                 let case = Case {
                     is_stored: !one.is_missing(),
                     is_copy: *cq.shape() == Shape::Points,
@@ -72,7 +76,10 @@ impl Judge<'_> {
                     is_purged: series.purged_until > Some(time),
                     is_in_doubt: self.is_endless
                         || self.query == Query::Unknown
-                        || job.timeline().is_doubted(&(time..Timestamp(time.0 + 1))),
+                        || timeline.is_doubted(&instant),
+                    // Rows that the CQ has never written are imported ones.
+                    is_outdated: owed.any(|(_, why)| why.has(Reason::Correction))
+                        && timeline.states().contains(time),
                     is_forced: self.is_forced,
                 };
                 one.verdict = case.verdict();

@@ -184,11 +184,18 @@ impl Revisions {
         now: Now,
     ) -> Next {
         let (job, step) = (&catalog.jobs[&revision.key], &revision.step);
+        // A call with FILL writes its whole window.
+        let last = Timestamp(step.rest.end.0.saturating_sub(1))..step.rest.end;
+        let last = job.cq_for(step.query).again(&last, step.until);
+        let end = last.map_or(step.rest.end, |work| work.periods.end.max(step.rest.end));
+        let written = step.rest.start.min(step.first_rows.start)..end;
+        // Whatever runs again may meet rows that the timeline doesn't know of.
+        let is_first = step.task == Task::Scheduled && !job.timeline().may_have_rows(&written);
         if job.undoes(&step.task).is_some() {
             return Next::End(RevisionEnd::Hopeless(
                 "the shim can't read its rows".to_owned(),
             ));
-        } else if step.query != Query::Unknown && !job.timeline().may_have_rows(&step.rest) {
+        } else if step.query != Query::Unknown && is_first {
             return Next::End(RevisionEnd::Blind);
         }
         let (entry, end) = match step.query {
@@ -198,7 +205,7 @@ impl Revisions {
                 return Next::End(RevisionEnd::Revised(Box::new(held)));
             }
             _ => (
-                self.entry(catalog, &revision, step.rest.clone(), now),
+                self.entry(catalog, &revision, written, now),
                 RevisionEnd::Blind,
             ),
         };
@@ -357,6 +364,7 @@ impl Revisions {
         let is_made = |one: &Difference| one.verdict == Verdict::Change;
         revised.tally = tally(&found);
         revised.held = cover(&periods_of(cq, &found, |one| one.verdict == Verdict::Hold));
+        revised.kept = cover(&periods_of(cq, &found, |one| one.verdict == Verdict::Keep));
         revised.changed = cover(&periods_of(cq, &found, is_made));
         revised.earlier_queries = std::mem::take(&mut found.earlier_queries);
         // What an earlier try has written may not be on disk.

@@ -182,6 +182,7 @@ impl Scheduler {
                 .saturating_sub(one.execution.0)
         });
         if let Some(skip) = wait.and_then(|wait| catalog.get_mut(key)?.skip_missed(wait, now)) {
+            dependencies.follow_skip(catalog, key, &(skip.start..skip.end));
             catalog.record(key, skip);
             catalog.changed(key);
         }
