@@ -1,39 +1,43 @@
-//! Checks each call as it leaves a shim, and each row as a DataNode writes it.
+//! Checks each call as it leaves a shim, and runs it as a DataNode does.
 
 use std::time::Duration;
 
 use iotdb_cq_shim::internals::iotdb::Outcome;
 use iotdb_cq_shim::internals::wire::TExecuteCQ;
 
-use crate::kinds::{Body, RAW, SERIES, Times};
-use crate::rows::{Query, Row};
+use crate::kinds::Times;
+use crate::query::{self, Query};
+use crate::rows::{Lack, Row};
 use crate::world::World;
+use crate::writes::Writer;
 
 /// How long a shim may take to learn of a change of TTLs or users.
 const LEARNING_TIME: Duration = Duration::from_millis(3_200);
 
-/// What held when a shim decided on a call.
+const REVISION_TIME: Duration = Duration::from_secs(10);
+
+/// What held when a shim decided on a call or a statement.
 #[derive(Clone, Copy)]
 pub struct Decision {
     pub term: u32,
-    /// Calls are numbered in the order of their decisions.
+    /// They are numbered in the order of their decisions.
     pub number: u64,
     /// The uptime before which the shim must know of every change.
     knows_until: Duration,
-    at: i64,
-    is_clock_slow: bool,
+    pub at: i64,
+    pub is_clock_slow: bool,
+    /// How often a DataNode had crashed.
+    pub restarts: u64,
 }
 
 pub struct Call {
     pub query: Query,
+    pub target: usize,
     pub times: Times,
     pub decision: Decision,
     user: String,
     /// The true time at which the DataNode gives it up.
     deadline: i64,
-    restarts: u64,
-    /// Its shim's lease outlived its term, which the design excludes. Such a shim may send what
-    /// it likes, and must only be kept from the store.
     is_rogue: bool,
 }
 
@@ -52,15 +56,17 @@ impl World {
             },
             at: self.now(),
             is_clock_slow: self.skew_ms < 0,
+            restarts: self.restarts,
         }
     }
 
     pub fn sent(&mut self, decision: Decision, is_rogue: bool, request: TExecuteCQ) -> Call {
-        let (query, times) = (
+        let (query, target, times) = (
             Query::read(&request.query_body),
+            query::target(&request.query_body),
             request.start_time..request.end_time,
         );
-        let (number, kind, wall) = (query.number, self.kinds[query.target], self.latest_wall());
+        let (number, kind, wall) = (query.number, self.kind(target), self.latest_wall());
         let name = format!(
             "call {} of CQ {number} ({}) for {times:?}",
             decision.number, request.cq_id
@@ -75,7 +81,10 @@ impl World {
         let is_owner = |id| cq.was_resumed || cq.owner.is_none_or(|owner| owner == id);
         let may_read = user.is_some_and(|user| user.may_read && is_owner(user.id));
         let may_read = may_read || self.users_changed >= decision.knows_until;
-        let has_moved = self.moved_from[query.target].is_some();
+        // A revision's call comes after a comparison and two writes to the store, which may be late.
+        let is_revising = self.has_login && self.uptime() < self.users_changed + REVISION_TIME;
+        let may_read = may_read || is_revising;
+        let has_moved = self.has_moved(target);
         let is_due = times.end
             <= if cq.refreshes || has_moved {
                 wall
@@ -85,6 +94,7 @@ impl World {
         let is_own = times.start >= kind.first_start(cq.new.created.0)
             || self.may_reach_back(cq)
             || has_moved;
+        let has_left = target != cq.target && cq.retargeted_at < Some(decision.at - 20);
         let (is_dropped, is_repeat) = (cq.is_dropped, cq.confirmed.contains(&times));
         let is_current = decision.term == self.term;
 
@@ -95,6 +105,10 @@ impl World {
         self.require(
             !is_dropped || !is_current,
             format_args!("{name} was sent after DROP"),
+        );
+        self.require(
+            !has_left || !is_current,
+            format_args!("{name} writes a target that the CQ has left"),
         );
         self.require(
             may_read,
@@ -114,22 +128,25 @@ impl World {
         }
         Call {
             query,
+            target,
             times,
-            decision,
+            decision: Decision {
+                restarts: self.restarts,
+                ..decision
+            },
             user: request.username,
             deadline: decision.at + request.timeout,
-            restarts: self.restarts,
             is_rogue: !is_current,
         }
     }
 
-    /// Runs a call as a DataNode does.
-    pub fn execute(&mut self, call: &Call) -> Outcome {
+    /// `is_late` says that no shim waits for it any longer.
+    pub fn execute(&mut self, call: &Call, is_late: bool) -> Outcome {
         let (query, now) = (&call.query, self.now());
         let failed = |status: &str| Outcome::Failed(status.to_owned());
         if call.times.is_empty() {
             return failed("701");
-        } else if call.restarts != self.restarts {
+        } else if call.decision.restarts != self.restarts {
             return Outcome::Unreachable("reset".to_owned());
         } else if now > call.deadline {
             return failed("720");
@@ -138,135 +155,69 @@ impl World {
         } else if self.users.iter().all(|user| user.name != call.user) {
             return failed("804");
         }
-        let buckets = query.buckets(&call.times, &self.rows);
-        let first_row = buckets.first().map(|bucket| bucket.start);
-        let first_row = first_row.or(query.sums.then_some(0));
-        if first_row.is_some_and(|time| self.rows.has_expired(query.target, time, now)) {
+        let rows = self.compute(query, &call.times, &call.decision, true);
+        if (rows.first()).is_some_and(|(time, _)| self.rows.has_expired(call.target, *time, now)) {
             self.saw("607");
             return failed("607");
         }
-        let mut points = self.rows.points(query.source, &call.times, now);
-        let count = points.len();
-        points.retain(|(time, _)| !self.rows.has_expired(query.source, *time, now));
-        let is_cut = points.len() < count;
-        if is_cut {
-            self.check_cut(call);
-        }
-        for (bucket, value, is_filled) in query.compute(&buckets, &points) {
-            let row = value.map(|value| Row {
-                value,
-                is_filled,
-                call: call.decision.number,
-                until: bucket.end,
-                is_provisional: query.sums
-                    && self.kinds[query.target].last_end(call.times.end) < bucket.end,
-            });
-            let has_expired = self.rows.has_expired(query.source, bucket.start, now);
-            self.write(call, &bucket, row, is_cut && (has_expired || query.fills));
+        let writer = Writer {
+            decision: call.decision,
+            target: call.target,
+            is_plain: true,
+            is_rogue: call.is_rogue,
+            is_late,
+        };
+        for (time, row) in rows {
+            self.write(&writer, time, row);
         }
         Outcome::Succeeded
     }
 
-    /// A call has met expired points.
-    fn check_cut(&mut self, call: &Call) {
-        let Decision {
-            number,
-            knows_until,
-            is_clock_slow,
-            ..
-        } = call.decision;
-        let forced_until = self.cqs[call.query.number].forced_until;
-        // A backfill of a total runs whichever window is the latest by then.
-        let is_total = self.kinds[call.query.target].body == Body::Total;
-        let is_forced = call.times.start < forced_until || (is_total && forced_until > i64::MIN);
-        let could_know = self.ttls_changed < Some(knows_until) && !is_clock_slow;
-        if is_forced {
-            self.saw("forced over expired points");
-        }
-        self.require(
-            !call.query.sums || is_forced || !could_know,
-            format_args!("call {number} summed points that a TTL had cut into"),
-        );
-    }
-
-    fn write(&mut self, call: &Call, bucket: &Times, row: Option<Row>, is_cut: bool) {
-        let (query, number, now) = (&call.query, call.decision.number, self.now());
-        let (kind, id) = (self.kinds[query.target], SERIES[query.target]);
-        let (whole, has_moved) = (
-            kind.bucket(bucket.start),
-            self.moved_from[query.target].is_some(),
-        );
-        self.require(
-            kind.body == Body::Copy
-                || has_moved
-                || (whole.start == bucket.start && bucket.end <= whole.end),
-            format_args!("call {number} computed {bucket:?}, which is no bucket of {id}"),
-        );
-        let has_worse_source = query.source != RAW && self.has_worse_source(query.source, bucket);
-        let namesakes = self.cqs.iter().filter(|cq| cq.series == query.target);
-        let has_refresh_ended = { namesakes }.any(|cq| cq.has_refresh_ended);
-
-        let cell = self.rows.targets[query.target]
-            .entry(bucket.start)
-            .or_default();
-        let early_until = Some(bucket.end).filter(|end| *end > now + 1);
-        let was_early = cell.early_until.is_some();
-        // FILL has nothing for a call's first buckets, and leaves them as an earlier call did.
-        if row.is_some() || !query.fills || !was_early {
-            cell.early_until = early_until;
-        }
-        cell.is_excused |= is_cut || (call.is_rogue && has_moved);
-        cell.computed_until = bucket.end;
-        let Some(new) = row else { return };
-        let old = cell.row.replace(new).filter(|old| !old.is_filled);
-        cell.best = cell.best.max(new.value);
-        let worse_than = old.filter(|old| new.value < old.value || new.is_filled);
-        let is_overtaken = worse_than.is_some() && cell.last_call > number;
-        cell.last_call = cell.last_call.max(number);
-        cell.is_overtaken |= is_overtaken;
-        cell.is_excused |= call.is_rogue && worse_than.is_some();
-        self.note(format_args!(
-            "call {number} writes {} at {id} {bucket:?}",
-            new.value
-        ));
-        if new.is_provisional {
-            self.count("refreshed");
-        }
-        if is_overtaken {
-            self.saw("call overtaken");
-        }
-        let Some(old) = worse_than.filter(|_| !is_cut && !call.is_rogue) else {
-            return;
+    /// A row for each bucket, by its time. Each is set beside what the whole source would give.
+    pub fn compute(
+        &self,
+        query: &Query,
+        times: &Times,
+        decision: &Decision,
+        has_sight: bool,
+    ) -> Vec<(i64, Row)> {
+        let (now, cq) = (self.now(), &self.cqs[query.number]);
+        let buckets = query.buckets(times, &self.rows.source);
+        let whole = self.rows.whole(query.source, times, now);
+        let (hidden, visible): (Vec<_>, Vec<_>) = (whole.iter())
+            .partition(|(time, _)| !has_sight || self.rows.is_hidden(query.source, *time, now));
+        let figures = query.compute(&buckets, &visible);
+        let right = (!hidden.is_empty()).then(|| query.compute(&buckets, &whole));
+        let knows_ttl = self.ttls_changed < Some(decision.knows_until) && !decision.is_clock_slow;
+        let is_known = |time: i64| {
+            (knows_ttl && self.rows.has_expired(query.source, time, now))
+                || (time < cq.known_cut && !self.was_clock_slow)
         };
-        // These must be made good by the end. After a step back of the clock, a shim knows only
-        // from its store how far rows were computed.
-        let is_for_a_while = is_overtaken
-            || has_worse_source
-            || (has_moved && old.until > bucket.end)
-            || ((call.decision.is_clock_slow || was_early) && old.until > self.recorded_until(id))
-            || (old.is_provisional && has_refresh_ended);
-        self.require(
-            is_for_a_while,
-            format_args!("a row got worse: {id} {bucket:?} from {old:?} to {new:?}"),
-        );
-    }
-
-    pub fn has_worse_source(&self, source: usize, times: &Times) -> bool {
-        let mut cells = self.rows.targets[source].range(times.clone());
-        cells.any(|(_, cell)| cell.row.map_or(0, |row| row.value) < cell.best)
-    }
-
-    /// A shim that meets a right clock only now can't tell that windows which are due ran early.
-    pub fn excuse_early_rows(&mut self) {
-        let soon = self.now() + 2_500;
-        for cell in self
-            .rows
-            .targets
-            .iter_mut()
-            .flat_map(|cells| cells.values_mut())
-        {
-            let mut ends = cell.early_until.into_iter().chain(cell.flushed_early_until);
-            cell.is_excused |= ends.any(|end| end <= soon);
-        }
+        let last_end = self.kinds[cq.series].last_end(times.end);
+        let rows = (buckets.iter().zip(figures).enumerate()).map(|(place, (bucket, figure))| {
+            let reads = |time: i64| bucket.contains(&time) || (query.fills && time < bucket.end);
+            let lack = || match hidden
+                .iter()
+                .any(|(time, _)| reads(*time) && is_known(*time))
+            {
+                _ if !has_sight => Lack::Sight,
+                true => Lack::KnownTtl,
+                false => Lack::Removal,
+            };
+            let row = Row {
+                value: figure.value,
+                cq: Some(query.number),
+                price: query.price,
+                from: times.start,
+                until: bucket.end,
+                seen_at: now,
+                lack: (right.as_ref().is_some_and(|right| right[place] != figure)).then(lack),
+                is_filled: figure.is_filled,
+                is_refresh: query.sums && last_end < bucket.end,
+                ..Row::default()
+            };
+            (if query.is_total() { 0 } else { bucket.start }, row)
+        });
+        rows.collect()
     }
 }

@@ -8,6 +8,7 @@ use iotdb_cq_shim::internals::engine::{
 };
 use tokio::time::sleep;
 
+use crate::kinds::{SERIES, series};
 use crate::story::{NOTICE_TIME, Story};
 use crate::world::User;
 
@@ -38,9 +39,8 @@ impl Story {
         {
             let mut world = self.world.lock();
             world.note(format_args!("an operator repairs all"));
-            world.rows.ttls_ms = [None; 5];
+            (0..SERIES.len()).for_each(|series| world.set_ttl(series, None));
             world.login_sees_source = true;
-            world.rows.zeros.clear();
             world.users.iter_mut().for_each(|user| user.may_read = true);
         }
         self.require_rows(horizon, true).await;
@@ -50,6 +50,7 @@ impl Story {
                 self.require_repair(&id, horizon).await;
             }
             self.require_rows(horizon, true).await;
+            self.world.lock().undo_log();
         }
     }
 
@@ -96,6 +97,9 @@ impl Story {
     /// Takes away each cause that needs an operator, and runs nothing again.
     pub async fn repair(&self, cq: CqStatus) {
         let id = || cq.id.clone();
+        if cq.health == Health::Damaged {
+            return drop(self.newest().submit(Request::Drop(id())).await);
+        }
         let Some(token) = self
             .world
             .lock()
@@ -154,10 +158,13 @@ impl Story {
                 to: None,
             }));
         }
+        let moved_from = self.world.lock().moved_from;
         let stopped = Vec::from_iter(self.world.lock().stored.iter().filter_map(|(id, entry)| {
-            let mut backfills = entry.progress.ledger.backfills.iter();
+            // After a change of schedule, one may wait for a window that is months away.
+            let has_moved = moved_from[series(id)].is_some();
+            let mut backfills = entry.progress.timeline.backfills().iter();
             backfills
-                .any(|one| !one.is_running() && !one.is_finished())
+                .any(|one| (has_moved || !one.is_running()) && !one.is_finished())
                 .then(|| id.clone())
         }));
         requests.extend(

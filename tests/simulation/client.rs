@@ -20,10 +20,6 @@ macro_rules! requests {
             match request {
                 $(Request::$variant { .. } => stringify!($variant),)*
                 Request::Rename(..) => "a rename",
-                Request::Changes(_)
-                | Request::TrimLog(_)
-                | Request::ExportLog(_)
-                | Request::ImportLog(_) => "a request that the store answers",
             }
         }
     };
@@ -32,7 +28,7 @@ macro_rules! requests {
 requests! {
     Create Insert Drop Move HandBack Pause Resume Set Acknowledge CancelBackfills PlanBackfill
     Backfill StartBackfill Watch Leave Show List Status History Overview Details Summary States Neighbours
-    Entries Verify Settle
+    Entries Verify Settle Changes TrimLog ExportLog ImportLog
 }
 
 #[derive(Clone)]
@@ -78,7 +74,7 @@ impl Client {
             Ok(_) => world.saw(name(&request)),
             Err(refusal) => world.note(format_args!("{}: {refusal:?}", name(&request))),
         }
-        if world.term == self.process.term {
+        if world.term == self.process.lease.term {
             world.answered(&request, &result);
         }
         result.ok()
@@ -112,7 +108,6 @@ impl World {
     }
 
     fn allow(&mut self, request: &Request) {
-        let wall = self.latest_wall();
         match request {
             Request::Resume(resume) => self.namesakes(&resume.id).for_each(|cq| {
                 cq.was_resumed = true;
@@ -125,18 +120,20 @@ impl World {
                 cq.follows_by_name |= set.after.is_some();
                 cq.was_backfilled |= set.recheck.is_some();
             }),
+            Request::HandBack(id, _) => self.namesakes(id).for_each(|cq| cq.was_handed_back = true),
+            Request::TrimLog(_) => self.log.was_trimmed = true,
             Request::Verify(verify) => {
                 (self.namesakes(&verify.id)).for_each(|cq| cq.was_backfilled |= verify.repair)
             }
-            Request::Acknowledge(one) => self
-                .namesakes(&one.id)
-                .for_each(|cq| cq.was_acknowledged = true),
+            Request::Acknowledge(one) => self.namesakes(&one.id).for_each(|cq| {
+                cq.was_acknowledged = true;
+                cq.awaits_source_from = cq.awaits_source_from.filter(|_| one.from.is_some());
+            }),
             Request::Backfill(backfill, _) | Request::StartBackfill(backfill) => {
                 self.namesakes(&backfill.id).for_each(|cq| {
                     cq.was_backfilled = true;
-                    if backfill.force {
-                        cq.forced_until = wall;
-                    }
+                    cq.was_forced |= backfill.force;
+                    cq.was_acknowledged |= backfill.undo.is_some();
                 })
             }
             _ => {}
@@ -152,7 +149,7 @@ impl World {
             | (Request::HandBack(id, _), Ok(_)) => {
                 self.namesakes(id)
                     .for_each(|cq| cq.is_dropped = cq.was_stored);
-                !self.stored.contains_key(id)
+                !self.stored.contains_key(id) && !self.damaged.contains_key(id)
             }
             (_, Err(_)) => true,
             (Request::Create(new), _) => stored(&new.definition.id, &|one| {
@@ -174,14 +171,14 @@ impl World {
             }),
             (Request::CancelBackfills(cq), _) => stored(&cq.id, &|one| {
                 one.progress
-                    .ledger
-                    .backfills
+                    .timeline
+                    .backfills()
                     .iter()
                     .all(|one| one.is_finished())
             }),
             (Request::Watch(watch), Ok(Reply::Event(event))) if event.done == event.total => {
                 stored(&watch.id, &|one| {
-                    let mut backfills = one.progress.ledger.backfills.iter();
+                    let mut backfills = one.progress.timeline.backfills().iter();
                     backfills.any(|one| one.range() == watch.range && one.is_finished())
                 })
             }

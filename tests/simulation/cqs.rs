@@ -2,20 +2,33 @@
 
 use std::time::Duration;
 
-use iotdb_cq_shim::calendar::{Index, Precision, Schedule};
-use iotdb_cq_shim::internals::cq::{Entry, Policy, Progress, Token};
+use iotdb_cq_shim::calendar::{Index, Precision, Schedule, Timestamp};
+use iotdb_cq_shim::internals::cq::{Entry, PeriodState, Policy, Progress, Token};
 use iotdb_cq_shim::internals::engine::NewCq;
 use iotdb_cq_shim::internals::store::Write;
 
-use crate::kinds::{Body, RAW, Times, series};
+use crate::kinds::{Body, RAW, SERIES, Times, home, series};
+use crate::promises::Promise;
 use crate::world::World;
 
 /// One CREATE statement. A flag is set when a request is sent, since it may then take effect.
 pub struct Cq {
     pub new: NewCq,
     pub series: usize,
+    /// The series that it writes.
+    pub target: usize,
+    /// The true time at which it got another one.
+    pub retargeted_at: Option<i64>,
+    /// Each price that its formula has had, with the latest time at which it may have been in force.
+    pub prices: Vec<(i64, i64)>,
+    /// Its live runs owe the rows from this time on.
+    pub live_from: i64,
     pub owner: Option<i64>,
     pub was_stored: bool,
+    /// The true time at which it first was.
+    pub stored_at: i64,
+    pub was_adopted: bool,
+    pub was_handed_back: bool,
     /// A client has been told that it is gone.
     pub is_dropped: bool,
     pub refreshes: bool,
@@ -27,13 +40,29 @@ pub struct Cq {
     /// It was told not to depend on the CQ that it reads.
     pub was_detached: bool,
     pub follows_by_name: bool,
-    pub forced_until: i64,
+    /// The CQ that it reads is gone, and has written nothing from this time on.
+    pub awaits_source_from: Option<i64>,
+    pub was_forced: bool,
+    /// All that the store has had as unfinished.
+    pub backfills: Vec<Backfill>,
+    /// The store has written it since the leader learnt the TTLs as they are now.
+    pub knows_ttls: bool,
+    /// A TTL that it knew of has removed the points before this.
+    pub known_cut: i64,
     pub calls_in_flight: usize,
-    /// The calls whose success reached a shim.
+    /// The calls whose success reached a shim, and the SELECTs of its query.
     pub confirmed: Vec<Times>,
-    /// What backfills have reported as done, and the time before which they had all late points.
-    pub promises: Vec<(Times, i64)>,
-    schedule: Schedule,
+    /// What backfills and `verify` have reported as done.
+    pub promises: Vec<Promise>,
+    pub schedule: Schedule,
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Backfill {
+    /// The times of the rows that it may write.
+    pub reach: Times,
+    pub price: i64,
+    pub force: bool,
 }
 
 /// A request to add or remove a CQ.
@@ -45,9 +74,16 @@ pub struct Caller {
 }
 
 impl Cq {
-    pub fn new(new: NewCq) -> Self {
+    pub fn new(new: NewCq, live_from: i64) -> Self {
         Self {
             series: series(&new.definition.id),
+            target: series(&new.definition.id),
+            retargeted_at: None,
+            prices: vec![(1, i64::MAX)],
+            live_from,
+            stored_at: i64::MAX,
+            was_adopted: false,
+            was_handed_back: false,
             schedule: new.definition.schedule(Precision::Ms).unwrap(),
             new,
             owner: None,
@@ -61,7 +97,11 @@ impl Cq {
             was_acknowledged: false,
             was_detached: false,
             follows_by_name: false,
-            forced_until: i64::MIN,
+            awaits_source_from: None,
+            was_forced: false,
+            backfills: Vec::new(),
+            knows_ttls: false,
+            known_cut: i64::MIN,
             calls_in_flight: 0,
             confirmed: Vec::new(),
             promises: Vec::new(),
@@ -72,8 +112,23 @@ impl Cq {
         self.schedule.first_not_before(self.new.created).unwrap()
     }
 
+    pub fn price(&self) -> i64 {
+        self.prices.last().unwrap().0
+    }
+
+    pub fn prices_since(&self, time: i64) -> impl Iterator<Item = i64> {
+        (self.prices.iter()).filter_map(move |(price, until)| (*until >= time).then_some(*price))
+    }
+
     pub fn discards(&self) -> bool {
         self.new.definition.policy == Policy::Discard
+    }
+
+    /// The end of the last window before `next`.
+    pub fn covered_until(&self, next: Index) -> i64 {
+        next.0
+            .checked_sub(1)
+            .map_or(i64::MIN, |last| self.end(last))
     }
 
     fn end(&self, index: u64) -> i64 {
@@ -92,11 +147,16 @@ impl World {
             .filter(move |cq| cq.new.definition.id == id)
     }
 
+    /// The number of the CQ that the store has as the writer of a series.
+    pub fn writer_of(&self, target: usize) -> Option<usize> {
+        let number = number(self.stored.get(SERIES[home(target)])?.token);
+        (self.cqs[number].target == target).then_some(number)
+    }
+
     /// The end of the last window that the store has as dealt with.
     pub fn recorded_until(&self, id: &str) -> i64 {
         self.stored.get(id).map_or(i64::MIN, |entry| {
-            let last = entry.progress.next.0.checked_sub(1);
-            last.map_or(i64::MIN, |last| self.cqs[number(entry.token)].end(last))
+            self.cqs[number(entry.token)].covered_until(entry.progress.next)
         })
     }
 
@@ -136,7 +196,8 @@ impl World {
         }
     }
 
-    pub fn store(&mut self, write: Write) {
+    /// `knows_ttls` says that its shim knew the TTLs as they are now when it began the write.
+    pub fn store(&mut self, write: Write, knows_ttls: bool) {
         match write {
             Write::Insert(entries) => entries.into_iter().for_each(|entry| self.insert(entry)),
             Write::Update(entry) => {
@@ -145,24 +206,51 @@ impl World {
                     "stored {id}: {:?} {:?}",
                     entry.state, entry.steering
                 ));
-                self.advance(&id, entry.progress.clone());
+                if let Some(old) = self.stored.get(&id).cloned() {
+                    self.note_replacement(&old, &entry);
+                }
+                self.advance(&id, entry.progress.clone(), knows_ttls);
                 let old = self.stored.insert(id.clone(), (*entry).clone());
-                old.iter()
-                    .for_each(|old| self.note_replacement(old, &entry));
                 let is_same = old.is_some_and(|old| old.token == entry.token);
                 self.require(is_same, format_args!("an update replaced another CQ {id}"));
             }
             Write::Remove { id, dependants } => {
-                self.store(Write::Progress(dependants));
+                self.store(Write::Progress(dependants), knows_ttls);
                 self.note(format_args!("removed {id}"));
-                self.histories.remove(&id);
-                self.stored.remove(&id);
-                self.namesakes(&id)
-                    .for_each(|cq| cq.has_refresh_ended |= cq.refreshes);
+                self.damaged.remove(&id);
+                self.remove(&id);
             }
-            Write::Progress(all) => all.into_iter().for_each(|(id, new)| self.advance(&id, new)),
+            Write::Progress(all) => all
+                .into_iter()
+                .for_each(|(id, new)| self.advance(&id, new, knows_ttls)),
             Write::Rename { .. } => panic!("no client renames a CQ"),
             Write::Histories(all) => self.histories.extend(all),
+        }
+    }
+
+    fn remove(&mut self, id: &str) {
+        // After a handback the ConfigNode writes its rows.
+        if self
+            .writer_of(series(id))
+            .is_some_and(|number| !self.cqs[number].was_handed_back)
+        {
+            self.lose_writer(series(id), self.recorded_until(id));
+        }
+        self.histories.remove(id);
+        self.stored.remove(id);
+        self.namesakes(id)
+            .for_each(|cq| cq.has_refresh_ended |= cq.refreshes);
+    }
+
+    /// A CQ's entry fails its checksum from now on.
+    pub fn damage(&mut self, id: &str) {
+        if self.stored.contains_key(id) {
+            self.remove(id);
+            self.excuse_outdated(|_, source| source == series(id));
+            self.damaged
+                .insert(id.to_owned(), "its checksum fails".to_owned());
+            self.count("CQ damaged");
+            self.note(format_args!("{id} is damaged"));
         }
     }
 
@@ -176,18 +264,75 @@ impl World {
             // The backup knows nothing of the backfills since.
             self.cqs.iter_mut().for_each(|cq| cq.promises.clear());
             self.restores += 1;
+            self.excuse_outdated(|reader, _| reader == series(&id));
             self.excuse_early_rows();
             self.saw("restore");
         } else if self.namesakes(&id).any(|cq| cq.is_dropped) {
             self.saw("id used again");
         }
+        // By a slow clock, a new CQ can take periods for open that an earlier one has finished.
+        let open_from = self.kinds[series(&id)].first_start(self.cqs[number].new.created.0);
+        for (_, cell) in self.rows.targets[series(&id)].range_mut(open_from..) {
+            cell.final_since.take_if(|_| !self.cqs[number].was_stored);
+        }
+        // The new CQ answers for what its readers lack.
+        let (kinds, now) = (self.kinds, self.now());
+        for reader in (self.cqs.iter_mut()).filter(|cq| kinds[cq.series].source == series(&id)) {
+            reader.awaits_source_from = None;
+        }
         let cq = &mut self.cqs[number];
+        (cq.knows_ttls, cq.known_cut, cq.awaits_source_from) = (false, i64::MIN, None);
+        cq.stored_at = cq.stored_at.min(now);
         (cq.was_stored, cq.is_dropped, cq.owner) = (true, false, entry.steering.user_id);
-        let is_new = self.stored.insert(id.clone(), entry).is_none();
+        let is_new =
+            self.stored.insert(id.clone(), entry).is_none() && !self.damaged.contains_key(&id);
         self.require(is_new, format_args!("CQ {id} was inserted over another"));
     }
 
-    fn advance(&mut self, id: &str, new: Progress) {
+    /// Notes what a CQ's new progress allows from now on.
+    fn learn(&mut self, number: usize, progress: &Progress, knows_ttls: bool) {
+        let cq = &mut self.cqs[number];
+        let (kind, price) = (self.kinds[cq.series], cq.price());
+        cq.knows_ttls |= knows_ttls;
+        // A live window that has yet to run keeps its periods open.
+        let pending = cq.schedule.occurrence(progress.next).unwrap().start;
+        let before = Timestamp(i64::MIN)..progress.timeline.final_until().min(pending);
+        for (periods, state) in progress.timeline.states().within(&before) {
+            let cells = self.rows.targets[cq.target].range_mut(periods.start.0..periods.end.0);
+            let is_done = |time: i64| {
+                let mut unfinished = progress
+                    .timeline
+                    .backfills()
+                    .iter()
+                    .filter(|one| !one.is_finished());
+                state != PeriodState::Written
+                    && !unfinished.any(|one| one.rest().contains(&Timestamp(time)))
+            };
+            for (_, cell) in cells.filter(|(time, cell)| is_done(**time) && !cell.row.is_early()) {
+                cell.final_since.get_or_insert(self.calls_sent);
+            }
+        }
+        for one in progress
+            .timeline
+            .backfills()
+            .iter()
+            .filter(|one| !one.is_finished())
+        {
+            let backfill = Backfill {
+                reach: kind.reach(one.range().start.0..one.range().end.0),
+                price,
+                force: one.force && cq.was_forced,
+            };
+            if !cq.backfills.contains(&backfill) {
+                cq.backfills.push(backfill);
+            }
+        }
+    }
+
+    fn advance(&mut self, id: &str, new: Progress, knows_ttls: bool) {
+        if let Some(token) = self.stored.get(id).map(|entry| entry.token) {
+            self.learn(number(token), &new, knows_ttls);
+        }
         self.note(format_args!("stored {id}: {new:?}"));
         let Some(entry) = self.stored.get_mut(id) else {
             return self.require(false, format_args!("progress of {id}, which isn't stored"));
@@ -197,6 +342,13 @@ impl World {
             std::mem::replace(&mut entry.progress, new),
             &self.cqs[number(entry.token)],
         );
+        // Windows that ran by a clock which has since stepped back are live ones again.
+        let final_until = entry.progress.timeline.final_until();
+        if final_until < old.timeline.final_until() || next < old.next.0 {
+            let pending = cq.schedule.occurrence(Index(next)).unwrap().start;
+            let cells = self.rows.targets[cq.target].range_mut(final_until.min(pending).0..);
+            cells.for_each(|(_, cell)| cell.final_since = None);
+        }
         let has_moved = cq.was_moved || self.moved_from[cq.series].is_some();
         if has_moved || (next, skipped) == (old.next.0, old.skipped) {
             return;

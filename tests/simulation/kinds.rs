@@ -10,8 +10,10 @@ use crate::world::START_MS;
 
 pub const DAY_MS: i64 = 86_400_000;
 /// CQ n has the id `SERIES[n]`, and writes the database of that name.
-pub const SERIES: [&str; 5] = ["a", "b", "c", "d", "raw"];
+pub const SERIES: [&str; 9] = ["a", "b", "c", "d", "raw", "a2", "b2", "c2", "d2"];
 pub const RAW: usize = 4;
+/// A replacement can give CQ n the target n + `ELSEWHERE`.
+const ELSEWHERE: usize = 5;
 
 pub type Times = Range<i64>;
 
@@ -19,16 +21,27 @@ pub fn series(name: &str) -> usize {
     SERIES.iter().position(|one| *one == name).unwrap()
 }
 
-pub fn define(sql: &str) -> Definition {
-    Definition::from_sql(sql, "America/New_York", Precision::Ms).unwrap()
+/// The CQ that a target belongs to.
+pub fn home(target: usize) -> usize {
+    target % ELSEWHERE
 }
 
-/// Numbered instants, one second or one month apart. Every window and bucket starts at one.
+pub fn define(sql: &str) -> Definition {
+    Definition {
+        // A source with two weeks, or with another schedule, has rows that straddle its reader's.
+        crosses_grid: !sql.contains("FROM root.raw"),
+        ..Definition::from_sql(sql, "America/New_York", Precision::Ms).unwrap()
+    }
+}
+
+/// Numbered instants, a second, two weeks or a month apart. Every window and bucket starts at one.
 #[derive(Clone, Copy, Debug)]
 pub enum Grid {
     Seconds,
     /// By a BOUNDARY that is not a whole second.
     OddSeconds,
+    /// A fixed duration, for calendar CQs to read.
+    Fortnights,
     Months,
     MonthEnds,
 }
@@ -52,6 +65,7 @@ impl Grid {
         match self {
             Self::Seconds => n * 1_000,
             Self::OddSeconds => n * 1_000 + 234,
+            Self::Fortnights => n * 14 * DAY_MS,
             Self::Months => MONTHS[0][n as usize],
             Self::MonthEnds => MONTHS[1][n as usize],
         }
@@ -62,17 +76,25 @@ impl Grid {
         let among = |edges: &[i64]| edges.partition_point(|edge| *edge <= time) as i64 - 1;
         match self {
             Self::Seconds | Self::OddSeconds => (time - self.edge(0)).div_euclid(1_000),
+            Self::Fortnights => time.div_euclid(14 * DAY_MS),
             Self::Months => among(&MONTHS[0]),
             Self::MonthEnds => among(&MONTHS[1]),
         }
     }
 
-    fn unit_and_boundary(self) -> (&'static str, &'static str) {
+    fn length(self, count: i64) -> String {
         match self {
-            Self::Seconds => ("s", ""),
-            Self::OddSeconds => ("s", "BOUNDARY 1234"),
-            Self::Months => ("mo", ""),
-            Self::MonthEnds => ("mo", "BOUNDARY 2024-01-31T02:30:00"),
+            Self::Seconds | Self::OddSeconds => format!("{count}s"),
+            Self::Fortnights => format!("{}d", 14 * count),
+            Self::Months | Self::MonthEnds => format!("{count}mo"),
+        }
+    }
+
+    fn boundary(self) -> &'static str {
+        match self {
+            Self::Seconds | Self::Fortnights | Self::Months => "",
+            Self::OddSeconds => "BOUNDARY 1234",
+            Self::MonthEnds => "BOUNDARY 2024-01-31T02:30:00",
         }
     }
 }
@@ -80,7 +102,7 @@ impl Grid {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
     Copy,
-    /// A sum without GROUP BY, whose one row no promise covers.
+    /// A sum without GROUP BY, whose one row is at time 0.
     Total,
     /// By interval and step.
     Sum(i64, i64),
@@ -100,18 +122,38 @@ pub struct Kind {
     phase: i64,
 }
 
-/// The time of a row, and how far the windows in question take it.
 pub struct Period {
+    /// That of its row.
+    pub time: i64,
+    /// As far as the windows in question take it.
     pub times: Times,
     /// The earlier buckets that FILL can take a value from, the nearest first.
     pub fills_from: Vec<Times>,
+    /// How many of those lie in the windows in question.
+    pub fills_owed: usize,
+}
+
+impl Period {
+    pub fn alone(time: i64, times: Times) -> Self {
+        Self {
+            time,
+            times,
+            fills_from: Vec::new(),
+            fills_owed: 0,
+        }
+    }
+
+    /// The times of all the points that its row can come from.
+    pub fn needs(&self) -> Times {
+        self.fills_from.last().unwrap_or(&self.times).start..self.times.end
+    }
 }
 
 impl Kind {
     /// One for each id. `b` mostly reads `a`, and `c` often reads `b`.
     pub fn choose(rng: &mut fastrand::Rng, is_monthly: bool) -> [Self; 4] {
         use Body::{Copy, Fill, Sum, Total};
-        use Grid::{MonthEnds, Months, OddSeconds, Seconds};
+        use Grid::{Fortnights, MonthEnds, Months, OddSeconds, Seconds};
         let sums: &[_] = match is_monthly {
             false => &[
                 (Seconds, 2, 2, Sum(2, 2)),
@@ -145,7 +187,11 @@ impl Kind {
         let b = if rng.u8(..4) > 0 { 0 } else { RAW };
         let c = if b != RAW && rng.bool() { 1 } else { RAW };
         let alone = |source| if source == RAW { others } else { sums };
-        [(sums, RAW), (alone(b), b), (sums, c), (others, RAW)].map(|(choices, source)| {
+        let a = match is_monthly && rng.u8(..6) == 0 {
+            true => &[(Fortnights, 1, 1, Sum(1, 1))],
+            false => sums,
+        };
+        [(a, RAW), (alone(b), b), (sums, c), (others, RAW)].map(|(choices, source)| {
             let (grid, every, range, body) = choices[rng.usize(..choices.len())];
             let mut kind = Self {
                 grid,
@@ -163,27 +209,24 @@ impl Kind {
     }
 
     fn resample(&self) -> String {
-        let (unit, boundary) = self.grid.unit_and_boundary();
-        format!(
-            "EVERY {}{unit} {boundary} RANGE {}{unit}",
-            self.every, self.range
-        )
+        let [every, range] = [self.every, self.range].map(|count| self.grid.length(count));
+        format!("EVERY {every} {} RANGE {range}", self.grid.boundary())
     }
 
     /// `number` travels in the filter, which tells namesakes apart and leaves out no point.
     pub fn sql(&self, id: &str, policy: &str, number: usize) -> String {
-        let (unit, _) = self.grid.unit_and_boundary();
+        let length = |count| self.grid.length(count);
         let (select, group_by) = match self.body {
             Body::Copy => ("v", String::new()),
             Body::Total => ("sum(v)", String::new()),
             Body::Sum(interval, step) if interval == step => {
-                ("sum(v)", format!("GROUP BY({step}{unit})"))
+                ("sum(v)", format!("GROUP BY({})", length(step)))
             }
             Body::Sum(interval, step) => (
                 "sum(v)",
-                format!("GROUP BY({interval}{unit}, {step}{unit})"),
+                format!("GROUP BY({}, {})", length(interval), length(step)),
             ),
-            Body::Fill => ("sum(v)", format!("GROUP BY(1{unit}) FILL(PREVIOUS)")),
+            Body::Fill => ("sum(v)", format!("GROUP BY({}) FILL(PREVIOUS)", length(1))),
         };
         let (resample, source) = (self.resample(), SERIES[self.source]);
         format!(
@@ -228,6 +271,19 @@ impl Kind {
         self.grid.edge(start)..self.grid.edge(start + interval)
     }
 
+    /// The times of the rows that a backfill of `times` may write.
+    pub fn reach(&self, times: Times) -> Times {
+        match self.body {
+            Body::Total => 0..1,
+            Body::Sum(interval, step) if interval == step => times,
+            Body::Copy => times,
+            // Every window that overlaps them runs again.
+            Body::Sum(..) | Body::Fill => {
+                self.first_start(times.start + 1)..self.first_end(times.end)
+            }
+        }
+    }
+
     /// The buckets that start in `times`, cut at its end.
     pub fn periods(&self, times: &Times) -> impl Iterator<Item = Period> {
         let ((interval, step), edge) = (self.interval_and_step(), |n| self.grid.edge(n));
@@ -237,10 +293,10 @@ impl Kind {
             .take_while(move |n| edge(*n) < times.end)
             .map(move |n| {
                 let earliest = self.round_down(n, self.every) + self.every - self.range;
-                let earlier = (earliest.max(first)..n)
-                    .rev()
-                    .filter(|_| self.body == Body::Fill);
+                let earlier = (earliest..n).rev().filter(|_| self.body == Body::Fill);
                 Period {
+                    time: edge(n),
+                    fills_owed: (n - first) as usize,
                     times: edge(n)..edge(n + interval).min(times.end),
                     fills_from: earlier.map(|n| edge(n)..edge(n + 1)).collect(),
                 }

@@ -1,26 +1,32 @@
-//! The shim's SQL session, points that are deleted again, and the check of each deletion.
-//!
-//! Such a point has the value 0 and lies in a hole of the source. It gives a period a row, and
-//! changes no sum. So a row above 0 must never be deleted.
+//! The shim's SQL session: what it reads, and where each value that it writes has come from.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use iotdb_cq_shim::internals::cq::Pattern;
-use iotdb_cq_shim::internals::engine::{CqStatus, Request, Settle, Sql, Verified, Verify};
-use iotdb_cq_shim::internals::iotdb::{Column, Privilege, Read, ReadError, Row, Table, Value};
+use iotdb_cq_shim::internals::engine::Sql;
+use iotdb_cq_shim::internals::iotdb::{self, Column, Privilege, Read, ReadError, Table, Value};
 use iotdb_cq_shim::internals::sql::pattern;
-use tokio::time::sleep;
+use tokio::sync::oneshot;
 
-use crate::client::Client;
-use crate::kinds::{Body, RAW, SERIES, Times, series};
+use crate::calls::Decision;
+use crate::kinds::{SERIES, Times, home, series};
 use crate::process::Process;
-use crate::rows::Query;
-use crate::story::Story;
-use crate::world::World;
+use crate::query::{Query, word};
+use crate::rows::Row;
+use crate::world::{Shared, World};
+use crate::writes::Writer;
 
 const USER: &str = "shim";
-const REPAIRS_MAX: usize = 40;
+
+/// What the login has been told.
+#[derive(Default)]
+pub struct Reads {
+    /// The rows that SELECTs of a CQ's query have given, by its series and their time.
+    computed: BTreeMap<(usize, i64), Vec<Row>>,
+    /// The SELECTs of stored rows: the series, the range and the true time.
+    stored: Vec<(usize, Times, i64)>,
+}
 
 fn table(columns: &[(&str, &str)], rows: impl IntoIterator<Item = (i64, Vec<Value>)>) -> Table {
     let column = |(position, (name, data_type)): (usize, &(&str, &str))| Column {
@@ -30,7 +36,10 @@ fn table(columns: &[(&str, &str)], rows: impl IntoIterator<Item = (i64, Vec<Valu
     };
     Table {
         columns: columns.iter().enumerate().map(column).collect(),
-        rows: Vec::from_iter(rows.into_iter().map(|(time, values)| Row { time, values })),
+        rows: Vec::from_iter(
+            rows.into_iter()
+                .map(|(time, values)| iotdb::Row { time, values }),
+        ),
     }
 }
 
@@ -42,8 +51,74 @@ fn numbers(column: &str, rows: Vec<(i64, i64)>) -> Table {
     )
 }
 
-fn after<'a>(sql: &'a str, before: &str, end: char) -> &'a str {
-    sql.split_once(before).unwrap().1.split(end).next().unwrap()
+fn one_number(column: &str, number: Option<i64>) -> Table {
+    let value = number.map_or(Value::Null, Value::Int);
+    table(&[(column, "INT64")], [(0, vec![value])])
+}
+
+/// A bound may be absent.
+fn time_filter(sql: &str) -> Times {
+    let bound = |before| Some(word(sql, before, ' ')?.parse::<i64>().unwrap());
+    let start = bound("time >= ").unwrap_or(i64::MIN);
+    start..bound("time < ").unwrap_or(i64::MAX).max(start)
+}
+
+fn named_series(sql: &str) -> usize {
+    series(word(sql, " root.", '.').unwrap())
+}
+
+fn reset() -> ReadError {
+    ReadError::Unusable("reset".to_owned())
+}
+
+/// The DataNode's side of an INSERT or a DELETE, which goes on when the shim has stopped waiting.
+async fn serve(
+    world: Shared,
+    (sql, mut writer, deadline): (String, Writer, i64),
+    reply: oneshot::Sender<Result<Table, ReadError>>,
+) {
+    let is_held_up = world.strikes(0.04, "SQL write held up");
+    world.delay(if is_held_up { 8_000 } else { 30 }).await;
+    let mut world = world.lock();
+    writer.is_late = reply.is_closed();
+    let result = match writer.decision.restarts == world.restarts && world.now() <= deadline {
+        true => world.change_rows(&sql, &writer),
+        false => Err(reset()),
+    };
+    if let Err(Ok(_)) = reply.send(result) {
+        world.saw("SQL write ran unanswered");
+    }
+}
+
+impl Process {
+    async fn send_write(&self, sql: String, timeout_ms: i64) -> Result<Table, ReadError> {
+        let (world, decision) = (&self.world, self.decide());
+        let is_rogue = world.lock().term != self.lease.term;
+        (world.lock()).require(
+            !is_rogue || self.is_rogue,
+            format_args!("{sql} was sent without the lease"),
+        );
+        let writer = Writer {
+            decision,
+            target: named_series(&sql),
+            is_plain: false,
+            is_rogue,
+            is_late: false,
+        };
+        let (reply, result) = oneshot::channel();
+        let statement = (sql, writer, decision.at + timeout_ms);
+        tokio::spawn(serve(world.clone(), statement, reply));
+        if world.strikes(0.03, "SQL write's reply lost") {
+            drop(result);
+            world.delay(100).await;
+            return Err(reset());
+        }
+        let result = result.await.unwrap_or_else(|_| Err(reset()));
+        self.lease
+            .maybe_crash(0.02, "crash after an SQL write")
+            .await;
+        result
+    }
 }
 
 #[async_trait]
@@ -53,24 +128,22 @@ impl Sql for Process {
     }
 
     async fn read(&self, read: Read<'_>) -> Result<Table, ReadError> {
-        let world = &self.world;
-        world
-            .delay(if world.strikes(0.02, "SQL late") {
-                3_000
-            } else {
-                30
-            })
-            .await;
-        if world.strikes(0.02, "login refused") {
+        let (world, sql) = (&self.world, read.sql.replace('`', ""));
+        if world.strikes(0.01, "login refused") {
+            world.delay(30).await;
             return Err(ReadError::Unusable("801".to_owned()));
-        } else if world.strikes(0.02, "result too large") {
+        } else if sql.starts_with("INSERT") || sql.starts_with("DELETE") {
+            return self.send_write(sql, read.timeout.as_millis() as i64).await;
+        }
+        let (decision, is_late) = (self.decide(), world.strikes(0.02, "SQL late"));
+        world.delay(if is_late { 3_000 } else { 30 }).await;
+        if world.strikes(0.01, "result too large") {
             return Err(ReadError::TooLarge);
         }
-        let is_rogue = world.lock().term != self.term;
-        let table = world.lock().answer(read.sql, is_rogue);
+        let table = world.lock().answer(&sql, &decision);
         world.delay(30).await;
-        match world.strikes(0.02, "SQL reply lost") {
-            true => Err(ReadError::Unusable("reset".to_owned())),
+        match world.strikes(0.01, "SQL reply lost") {
+            true => Err(reset()),
             false => Ok(table),
         }
     }
@@ -92,7 +165,7 @@ impl Sql for Process {
 }
 
 impl World {
-    fn answer(&mut self, sql: &str, is_rogue: bool) -> Table {
+    fn answer(&mut self, sql: &str, decision: &Decision) -> Table {
         let now = self.now();
         if let Some(name) = sql.strip_prefix("SHOW TIMESERIES ") {
             let row = [name, "INT64"].map(|text| Value::Text(text.to_owned()));
@@ -101,149 +174,137 @@ impl World {
                 [(0, row.to_vec())],
             );
         } else if sql == "SHOW CURRENT_TIMESTAMP" {
-            return numbers("now", vec![(0, now)]);
+            return one_number("now", Some(now));
         }
-        let edge = |before| after(sql, before, ' ').parse::<i64>().unwrap();
-        let (times, from) = (
-            edge("time >= ")..edge("time < "),
-            series(after(sql, "FROM root.", '.')),
-        );
-        if sql.starts_with("DELETE") {
-            self.delete(from, &times, is_rogue);
-            return Table::default();
-        }
-        let mut points = self.rows.points(from, &times, now);
-        points.retain(|(time, _)| !self.rows.has_expired(from, *time, now));
-        if sql.starts_with("SELECT `v`") {
-            return numbers(&format!("root.{}.d.v", SERIES[from]), points);
-        }
+        self.note(format_args!("{sql}"));
+        let (times, from) = (time_filter(sql), named_series(sql));
         // The worst that a DataNode could do is to leave points out without a word.
-        if !self.login_sees_source || self.lacks_a_node {
+        let has_sight = self.login_sees_source && !self.lacks_a_node;
+        if !has_sight {
             self.saw("source out of sight");
-            points.clear();
         }
+        if sql.contains("v > -") {
+            return self.answer_query(sql, &times, decision, has_sight);
+        }
+        let mut points = self.rows.visible(from, &times, now);
+        let name = format!("root.{}.d.v", SERIES[from]);
+        if sql.starts_with("SELECT v ") && !sql.contains("LIMIT") {
+            self.reads.stored.push((from, times, now));
+            return numbers(&name, points);
+        }
+        points.retain(|_| has_sight);
+        match word(sql, "SELECT ", ' ').unwrap() {
+            "min_time(v)" => one_number(
+                &format!("min_time({name})"),
+                points.first().map(|(time, _)| *time),
+            ),
+            "count(v)" => one_number(&format!("count({name})"), Some(points.len() as i64)),
+            "v" => {
+                points.truncate(word(sql, "LIMIT ", ' ').unwrap().parse().unwrap());
+                numbers(&name, points)
+            }
+            _ => panic!("a DataNode can't read {sql}"),
+        }
+    }
+
+    fn answer_query(
+        &mut self,
+        sql: &str,
+        times: &Times,
+        decision: &Decision,
+        has_sight: bool,
+    ) -> Table {
         let range = format!("[{}, {}), ", times.start, times.end);
-        let query = Query::read(&format!(
-            "{} INTO root.a.",
-            sql.replace(&range, "").replace(')', " )")
-        ));
-        let rows = query.compute(&query.buckets(&times, &self.rows), &points);
-        let rows = rows
-            .into_iter()
-            .filter_map(|(bucket, value, _)| Some((bucket.start, value?)));
-        numbers("v", rows.collect())
+        let query = Query::read(&sql.replace(&range, ""));
+        let rows = self.compute(&query, times, decision, has_sight);
+        // One tick is selected only to learn the columns.
+        if times.end - times.start > 1 || !query.sums {
+            // A revision that finds nothing to change has dealt with its window.
+            self.cqs[query.number].confirmed.push(times.clone());
+            for (time, row) in &rows {
+                let key = (self.cqs[query.number].series, *time);
+                let all = self.reads.computed.entry(key).or_default();
+                all.retain(|one| (one.value, one.until) != (row.value, row.until));
+                all.push(*row);
+            }
+        }
+        let values = rows
+            .iter()
+            .filter_map(|(time, row)| Some((*time, row.value?)));
+        numbers("v", values.collect())
     }
 
-    fn delete(&mut self, target: usize, times: &Times, is_rogue: bool) {
-        let (id, source) = (SERIES[target], self.kinds[target].source);
-        self.note(format_args!("deleting {times:?} ({id}) "));
-        let mut deleted = Vec::new();
-        for (time, cell) in self.rows.targets[target].range_mut(times.clone()) {
-            deleted.extend(cell.row.take().map(|row| (*time, row, cell.is_excused)));
-            (cell.flushed, cell.computed_until) = (None, *time);
-            cell.is_excused |= is_rogue;
+    fn change_rows(&mut self, sql: &str, writer: &Writer) -> Result<Table, ReadError> {
+        let (target, now) = (writer.target, self.now());
+        self.note(format_args!("write {} is {sql}", writer.decision.number));
+        let values = match sql.split_once("VALUES") {
+            Some((_, tuples)) => {
+                let numbers = tuples
+                    .split(['(', ')', ',', ' '])
+                    .filter(|one| !one.is_empty());
+                let numbers = Vec::from_iter(numbers.map(|one| one.parse::<i64>().unwrap()));
+                Vec::from_iter(numbers.chunks(2).map(|pair| (pair[0], Some(pair[1]))))
+            }
+            None => {
+                let rows = self.rows.visible(target, &time_filter(sql), now);
+                Vec::from_iter(rows.into_iter().map(|(time, _)| (time, None)))
+            }
+        };
+        if (values.iter()).any(|(time, _)| self.rows.has_expired(target, *time, now)) {
+            self.saw("607");
+            return Err(ReadError::Refused {
+                code: 607,
+                message: "out of TTL".to_owned(),
+            });
         }
-        for (time, row, is_excused) in deleted {
-            self.saw("row deleted");
-            let has_lost_source =
-                source != RAW && self.has_worse_source(source, &(time..row.until));
-            let is_off_grid = self.moved_from[target].is_some() && row.is_provisional;
+        for (time, value) in values {
+            let row = self.origin(writer, time, value);
+            self.write(writer, time, row);
+        }
+        Ok(Table::default())
+    }
+
+    /// A value comes from a SELECT of the query, or from the log.
+    fn origin(&mut self, writer: &Writer, time: i64, value: Option<i64>) -> Row {
+        let (target, sent_at) = (writer.target, writer.decision.at);
+        let unknown = Row {
+            value,
+            seen_at: sent_at,
+            ..Row::default()
+        };
+        let logged = self.log.made(target, time).find(|one| one.new == value);
+        if logged.is_some_and(|change| change.is_undo) {
+            let was_there = self.log.made(target, time).any(|one| one.old == value);
             self.require(
-                row.value == 0 || is_rogue || is_excused || has_lost_source || is_off_grid,
-                format_args!("a right row was deleted: {id} at {time}, {row:?}"),
+                was_there,
+                format_args!(
+                    "an undo wrote a value that {} {time} never had",
+                    SERIES[target]
+                ),
             );
+            return unknown;
         }
-    }
-
-    /// Deletes the points of 0 that there are, or else adds some, in the past and the near future.
-    pub fn change_zero_points(&mut self) {
-        if !std::mem::take(&mut self.rows.zeros).is_empty() {
-            return self.saw("points deleted");
-        }
-        let around = self.now() - 24 * self.unit_ms..self.now() + 16 * self.unit_ms;
-        self.rows.zeros = self.rows.in_holes(&around).collect();
-    }
-}
-
-impl Client {
-    /// Every step of one `verify`, unless one is refused.
-    async fn verify_all(&self, mut request: Verify) -> Option<Vec<Verified>> {
-        let mut steps = Vec::new();
-        loop {
-            let step: Verified = self.ask(Request::Verify(request.clone())).await?;
-            request.at = step.next;
-            steps.push(step);
-            if request.at.is_none() {
-                return Some(steps);
-            }
-        }
-    }
-
-    pub async fn verify(self, id: String) -> Option<()> {
-        let repair = self.world.below(3) > 0;
-        let steps = self
-            .verify_all(Verify {
-                id: id.clone(),
-                repair,
-                ..Verify::default()
-            })
-            .await?;
-        let until = steps[0].range.end;
-        self.submit(Request::Settle(Settle { id, until }))
-            .await
-            .map(drop)
-    }
-}
-
-impl Story {
-    /// Repairs must end with no finding, and with no row whose points are gone.
-    pub async fn require_repair(&self, id: &str, horizon: i64) {
-        let mut complaint = String::new();
-        for _ in 0..REPAIRS_MAX {
-            if !self.world.lock().stored.contains_key(id) {
-                return;
-            }
-            let request = Verify {
-                id: id.to_owned(),
-                to: Some(horizon.to_string()),
-                repair: true,
-                ..Verify::default()
-            };
-            let steps = self.newest().verify_all(request).await;
-            let finding = steps
-                .iter()
-                .flatten()
-                .flat_map(|step| &step.findings)
-                .next();
-            match (&steps, finding) {
-                (Some(steps), None) => {
-                    return self.world.lock().require_no_extra_row(series(id), steps);
-                }
-                _ => complaint = format!("{finding:?}"),
-            }
-            sleep(Duration::from_secs(4)).await;
-            let cqs: Vec<CqStatus> = self.newest().ask(Request::List).await.unwrap();
-            for cq in cqs {
-                self.repair(cq).await;
-            }
-        }
-        (self.world.lock()).require(false, format_args!("{id} was never repaired: {complaint}"));
-    }
-}
-
-impl World {
-    fn require_no_extra_row(&mut self, target: usize, steps: &[Verified]) {
-        let kind = self.kinds[target];
-        let checked = steps.iter().filter_map(|step| step.checked.as_ref());
-        let cells = checked
-            .flat_map(|periods| self.rows.targets[target].range(periods.start.0..periods.end.0));
-        let extra = (cells.filter_map(|(time, cell)| Some(*time..cell.row?.until)))
-            .filter(|_| matches!(kind.body, Body::Sum(..) | Body::Copy))
-            .find(|times| self.rows.points(kind.source, times, self.now()).is_empty());
-        self.count("rows verified");
+        let computed = self.reads.computed.get(&(home(target), time));
+        let alike = computed
+            .into_iter()
+            .flatten()
+            .filter(|row| row.value == value);
+        let found = alike.max_by_key(|row| (row.reach(), row.seen_at)).copied();
+        // An imported row, or one of an earlier schedule, may lie where no bucket starts.
         self.require(
-            extra.is_none(),
-            format_args!("{} has an extra row: {extra:?}", SERIES[target]),
+            found.is_some()
+                || (value.is_none()
+                    && (self.has_moved(target) || self.rows.cell(target, time).row.is_imported)),
+            format_args!("no query gave {value:?} for {} {time}", SERIES[target]),
         );
+        found.unwrap_or(unknown)
+    }
+
+    /// When the login last read this row, up to the true time `by`.
+    pub fn compared_at(&self, target: usize, time: i64, by: i64) -> i64 {
+        let mut reads = self.reads.stored.iter().rev();
+        let read =
+            reads.find(|(one, times, at)| *one == target && times.contains(&time) && *at <= by);
+        read.map_or(by, |(_, _, at)| *at)
     }
 }

@@ -4,17 +4,26 @@
 
 mod calls;
 mod calm;
+mod chains;
 mod client;
 mod cqs;
+mod excuses;
 mod kinds;
+mod log;
 mod login;
 mod operator;
 mod oracle;
 mod process;
+mod promises;
+mod query;
+mod repairs;
 mod replacing;
 mod rows;
+mod source;
+mod store;
 mod story;
 mod world;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -24,7 +33,7 @@ use std::{env, thread};
 use world::Verdict;
 
 const SEEDS_DEFAULT: u64 = 1_000;
-const VIOLATIONS_SHOWN: usize = 40;
+const VIOLATIONS_SHOWN: usize = 200;
 /// What must happen in some seed, besides every request.
 const EVENTS: &[&str] = &[
     "window recorded",
@@ -66,7 +75,7 @@ const EVENTS: &[&str] = &[
     "TTL on the source",
     "TTL on a target",
     "607",
-    "forced over expired points",
+    "forced over removed points",
     "owner renamed",
     "owner dropped",
     "privilege revoked",
@@ -85,7 +94,26 @@ const EVENTS: &[&str] = &[
     "rows verified",
     "right row",
     "right row of a chain",
-    "right row with a late point",
+    "right row with a correction",
+    "right total",
+    "point lowered",
+    "purge",
+    "straggler",
+    "row imported",
+    "row kept",
+    "CQ damaged",
+    "price replaced",
+    "target replaced",
+    "revised at an earlier price",
+    "finding",
+    "logged without values",
+    "logged change made",
+    "value held",
+    "value put back",
+    "log undone",
+    "SQL write ran unanswered",
+    "crash after an SQL write",
+    "discarded window",
     "right filled row",
     "reported gap",
     "acknowledged gap",

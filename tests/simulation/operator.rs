@@ -37,7 +37,8 @@ impl Client {
             .clone();
         let token = Token(Uuid::from_u128(number as u128));
         let new = NewCq::new(definition, token, Timestamp(world.wall()));
-        world.cqs.push(Cq::new(new.clone()));
+        let live_from = world.kinds[series(id)].last_end(new.created.0 - 1);
+        world.cqs.push(Cq::new(new.clone(), live_from));
         new
     }
 
@@ -58,6 +59,7 @@ impl Client {
         let NewCq {
             definition, token, ..
         } = self.new_cq(&id);
+        self.world.lock().cqs[number(token)].was_adopted = true;
         let progress = Progress::at(self.world.lock().cqs[number(token)].first_index());
         let entry = Entry {
             definition,
@@ -198,6 +200,24 @@ impl Client {
                     (Some(a.min(b).to_string()), Some(a.max(b).to_string()));
             }
         }
+        self.run_backfill(request).await
+    }
+
+    /// Gives a new CQ a past, so that there are rows to revise.
+    pub async fn create_with_history(self, id: String) -> Option<()> {
+        self.clone().create(id.clone()).await?;
+        self.world.delay(500).await;
+        let request = BackfillRequest {
+            id,
+            from: Some(self.ago(24).to_string()),
+            to: Some(self.world.lock().wall().to_string()),
+            restart: true,
+            ..BackfillRequest::default()
+        };
+        self.run_backfill(request).await
+    }
+
+    async fn run_backfill(self, request: BackfillRequest) -> Option<()> {
         if self.one_in(4) {
             self.submit(Request::PlanBackfill(request.clone())).await?;
         }
@@ -235,7 +255,7 @@ impl Client {
                     (i64::MIN, Vec::new())
                 };
                 return (world.restores == restores)
-                    .then(|| world.promise(&watch, &event, began, &cqs));
+                    .then(|| world.promise_backfill(&watch, &event, began, &cqs));
             }
         }
         self.submit(Request::Leave(watch)).await.map(drop)

@@ -1,49 +1,38 @@
-//! Which rows are owed, the least that each must hold, and whether the engine owns up to the rest.
+//! What each row that is owed must hold, and whether the engine owns up to the rest.
 
 use std::collections::BTreeMap;
 
 use iotdb_cq_shim::internals::cq::{PeriodState, Reason, TimeRange};
-use iotdb_cq_shim::internals::engine::{BackfillEvent, CqStatus, Health, Watch};
+use iotdb_cq_shim::internals::engine::{CqStatus, Health};
 
 use crate::cqs::{Cq, number};
-use crate::kinds::{Body, DAY_MS, Period, RAW, Times};
+use crate::excuses::Excuse;
+use crate::kinds::{Body, DAY_MS, Period, RAW, SERIES, Times};
+use crate::promises::Promise;
+use crate::query::sum;
 use crate::world::World;
 
-/// The values that the right rows of one target have at least, by time.
-type Floors = BTreeMap<i64, i64>;
+/// How a period stands. The worst comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// It is right, or an operator has accepted it, or it has an excuse.
+    Sound,
+    /// DISCARD has skipped it, which is ordinary for a CQ with fixed durations.
+    Discarded,
+    /// Its CQ is held up, and says so.
+    Overdue,
+    Wrong,
+}
+
+/// By series, and by the time of the row.
+pub type Standings = [BTreeMap<i64, Standing>; SERIES.len()];
 
 fn touches(range: &TimeRange, times: &Times) -> bool {
     range.start.0 < times.end && times.start < range.end.0
 }
 
 impl World {
-    /// A backfill that began at `began` has succeeded. Of `cqs`, those that read it owe rows too.
-    pub fn promise(&mut self, watch: &Watch, end: &BackfillEvent, began: i64, cqs: &[usize]) {
-        let (mut number, mut times) = (number(watch.token), watch.range.start.0..watch.range.end.0);
-        loop {
-            self.note(format_args!("CQ {number} owes {times:?}"));
-            self.cqs[number].promises.push((times.clone(), began));
-            let series = self.cqs[number].series;
-            let reads = |cq: &Cq| self.kinds[cq.series].source == series && !cq.was_detached;
-            let Some(&reader) = cqs.iter().find(|other| reads(&self.cqs[**other])) else {
-                return;
-            };
-            let kind = self.kinds[self.cqs[reader].series];
-            let new = &self.cqs[reader].new;
-            let id = &new.definition.id;
-            // Its history is owed unless the command has said otherwise.
-            let first = match end.held.contains(id) || end.partly_loaded.contains(id) {
-                true => times.start.max(new.created.0),
-                false => times.start,
-            };
-            if first >= times.end {
-                return;
-            }
-            (number, times) = (reader, kind.bucket(first).start..times.end);
-        }
-    }
-
-    /// Checks the rows of all windows that were due at `horizon`, but for the CQs that are `held`.
+    /// Checks the rows of all windows that were due at `horizon`. A CQ that is `held` may lack some.
     /// Returns what it met, or the first row that is neither right nor reported.
     pub fn audit(
         &self,
@@ -51,145 +40,230 @@ impl World {
         horizon: i64,
         held: impl Fn(&CqStatus) -> bool,
     ) -> Result<Vec<&'static str>, String> {
-        let (mut met, mut floors) = (Vec::new(), <[Floors; 5]>::default());
-        for status in statuses.iter().filter(|status| !held(status)) {
-            let cq = &self.cqs[number(self.stored[&status.id].token)];
-            let kind = self.kinds[cq.series];
+        let (mut met, mut standings) = (Vec::new(), Standings::default());
+        // Each comes after the one that it reads.
+        for status in statuses {
+            let Some(entry) = self.stored.get(&status.id) else {
+                continue;
+            };
+            let (cq, is_held) = (&self.cqs[number(entry.token)], held(status));
             self.check_gaps(cq, status)?;
-            if self.moved_from[cq.series].is_some() {
-                met.push(self.audit_moved(status, horizon)?);
+            if self.has_moved(cq.target) {
+                met.extend(
+                    (!is_held)
+                        .then(|| self.audit_moved(status, horizon))
+                        .transpose()?,
+                );
                 continue;
             }
-            let live = (kind.last_end(cq.new.created.0 - 1)..horizon, i64::MIN);
-            for (times, late_until) in cq.promises.iter().chain([&live]) {
-                let times = times.start..times.end.min(kind.last_end(horizon));
-                for period in self.periods(cq, &times) {
-                    let upstream = Some(&floors[kind.source]).filter(|_| !cq.was_detached);
-                    let floor =
-                        |times: &Times, late_until| self.floor(cq, times, late_until, upstream);
-                    let own = floor(&period.times, *late_until);
-                    let mut filled = period.fills_from.iter().map(|times| floor(times, i64::MIN));
-                    let Some(least) = Some(own)
-                        .filter(|own| *own > 0)
-                        .or_else(|| filled.find(|one| *one > 0))
-                    else {
-                        continue;
+            let first_point = self.beginning(self.kinds[cq.series].source);
+            for (period, promise) in self.owed(cq, horizon) {
+                let judged = self.judge(cq, status, (&period, &promise), first_point);
+                let (mut standing, event) = match judged {
+                    Err(_) if is_held => (Standing::Overdue, "row of a CQ that is held"),
+                    judged => judged?,
+                };
+                if standing == Standing::Sound
+                    && let Err(fault) = self.check_input(cq, &period, &standings, horizon)
+                {
+                    standing = match self.accepted(cq, &period.needs()) {
+                        Some((accepted, _)) => accepted,
+                        None if status.health != Health::Ok => Standing::Wrong,
+                        None => return Err(fault),
                     };
-                    let right = match own {
-                        0 => "right filled row",
-                        _ if kind.source != RAW => "right row of a chain",
-                        _ if own > floor(&period.times, i64::MIN) => "right row with a late point",
-                        _ => "right row",
-                    };
-                    let other = self.judge(cq, status, &period, least, own == 0)?;
-                    met.push(other.unwrap_or(right));
-                    if other.is_none() {
-                        let floor = floors[cq.series].entry(period.times.start).or_default();
-                        *floor = least.max(*floor);
-                    }
                 }
+                let worst = standings[cq.target].entry(period.time).or_insert(standing);
+                *worst = standing.max(*worst);
+                met.push(event);
             }
         }
         Ok(met)
     }
 
-    fn periods(&self, cq: &Cq, times: &Times) -> Vec<Period> {
-        let kind = &self.kinds[cq.series];
-        match kind.body {
-            _ if times.is_empty() => Vec::new(),
-            Body::Total => Vec::new(),
-            Body::Copy => {
-                let points = self.rows.points(RAW, times, times.end).into_iter();
-                points
-                    .map(|(time, _)| Period {
-                        times: time..time + 1,
-                        fills_from: Vec::new(),
-                    })
-                    .collect()
-            }
-            Body::Sum(..) | Body::Fill => kind.periods(times).collect(),
-        }
-    }
-
-    fn floor(&self, cq: &Cq, times: &Times, late_until: i64, upstream: Option<&Floors>) -> i64 {
-        if self.kinds[cq.series].source != RAW {
-            return upstream.map_or(0, |floors| {
-                floors.range(times.clone()).map(|(_, one)| one).sum()
-            });
-        }
-        let late = self
-            .rows
-            .late
-            .range(times.clone())
-            .filter(|(_, came)| **came < late_until);
-        (self.rows.punctual(times).count() + late.count()) as i64
-    }
-
-    /// `None` for a right row that others can build on, or else why it need not be one.
     fn judge(
         &self,
         cq: &Cq,
         status: &CqStatus,
-        period: &Period,
-        least: i64,
-        may_be_filled: bool,
-    ) -> Result<Option<&'static str>, String> {
-        let (times, id) = (&period.times, &status.id);
-        let cell = self.rows.targets[cq.series]
-            .get(&times.start)
-            .copied()
-            .unwrap_or_default();
-        let needs = period
-            .fills_from
-            .last()
-            .map_or(times.start, |one| one.start)..times.end;
-        let mut accepted = self.stored[id]
-            .progress
-            .ledger
-            .ranges(PeriodState::Acknowledged);
+        (period, promise): (&Period, &Promise),
+        first_point: i64,
+    ) -> Result<(Standing, &'static str), String> {
+        let (kind, id) = (self.kinds[cq.series], &status.id);
+        let (cell, needs) = (self.rows.cell(cq.target, period.time), period.needs());
+        if cq.was_detached && kind.source != RAW {
+            return Ok((Standing::Sound, "row of a reader that was told not to wait"));
+        }
+        let is_kept = self.may_be_kept(cq, period, first_point);
+        let is_purged = kind.source == RAW && needs.start < self.rows.source.removed_before;
+        let since = if is_kept || is_purged {
+            i64::MIN
+        } else {
+            promise.since
+        };
+        let is_right = |since: i64| {
+            let priced_since = if promise.reprices { since } else { i64::MIN };
+            let mut prices = cq.prices_since(priced_since.max(period.times.start));
+            prices.any(|price| self.holds(cq, period, since, price))
+        };
+        if is_right(since) {
+            let event = match cell.row.value {
+                _ if !is_right(promise.since) => "row kept",
+                None => "rightly no row",
+                _ if kind.body == Body::Total => "right total",
+                _ if kind.source != RAW => "right row of a chain",
+                _ if cell.row.is_filled => "right filled row",
+                _ if self.rows.source.moments(&needs, needs.end).count() > 1 => {
+                    "right row with a correction"
+                }
+                _ => "right row",
+            };
+            return Ok((Standing::Sound, event));
+        }
+        // A total's row comes from its latest window, whichever that is by now.
+        let needs = match kind.body {
+            Body::Total => needs.start..i64::MAX,
+            _ => needs,
+        };
+        let progress = &self.stored[id].progress;
         let mut reported = status.gaps.iter().map(|gap| gap.start..gap.end);
         // A monthly call may run for longer than a story lasts, and only then is it made good.
-        let mut awaited = status
-            .to_do
-            .iter()
+        let mut awaited = (status.to_do.iter())
             .filter(|one| one.reason == Reason::LateCall && self.unit_ms > DAY_MS);
+        // What no shim can know of a row, it can't pass on to the readers.
+        let inputs = self.rows.targets[kind.source].range(period.times.clone());
+        let inherited = inputs.filter_map(|(_, input)| input.row.excuse).next();
+        let excuse = cell.row.excuse.filter(|(_, at)| *at >= since).or(inherited);
         Ok(
             if reported.any(|gap| touches(&gap, &needs)) && status.health != Health::Ok {
-                Some("reported gap")
-            } else if accepted.any(|gap| touches(&gap, &needs)) {
-                Some("acknowledged gap")
-            } else if cell.is_excused {
-                Some("excused row")
-            } else if cell
-                .row
-                .is_some_and(|row| row.value >= least && (may_be_filled || !row.is_filled))
+                (Standing::Wrong, "reported gap")
+            } else if let Some(accepted) = self.accepted(cq, &needs) {
+                accepted
+            } else if let Some((excuse, _)) = excuse {
+                (Standing::Sound, excuse.event())
+            } else if cell.row.value.is_none()
+                && is_purged
+                && self.has_login
+                && self.rows.visible(RAW, &period.times, self.now()).is_empty()
             {
-                None
-            } else if cell.is_overtaken && awaited.any(|one| touches(&(one.start..one.end), times))
+                // A revision has found neither a row nor a point.
+                (Standing::Sound, Excuse::UnseenRemoval.event())
+            } else if cell.is_overtaken && awaited.any(|one| touches(&(one.start..one.end), &needs))
             {
-                Some("row that awaits a late call")
+                (Standing::Sound, "row that awaits a late call")
             } else {
-                let (health, ledger) = (status.health, &self.stored[id].progress.ledger);
+                let right = self.figures(cq, period, &period.times, self.now());
                 return Err(format!(
-                    "{id} is {health:?}, and owes {least} for {times:?}: {cell:?} {ledger:?}"
+                    "a row is wrong: {id} is {:?}, and owes {right:?} at {:?} for {:?} by {promise:?}: {cell:?} {progress:?}",
+                    status.health, cq.prices, period.times
                 ));
             },
         )
     }
 
+    pub fn accepted(&self, cq: &Cq, times: &Times) -> Option<(Standing, &'static str)> {
+        let timeline = &self.stored[SERIES[cq.series]].progress.timeline;
+        let has = |state| timeline.ranges(state).any(|gap| touches(&gap, times));
+        match has(PeriodState::Acknowledged) {
+            true => Some((Standing::Sound, "acknowledged gap")),
+            false => {
+                has(PeriodState::Discarded).then_some((Standing::Discarded, "discarded window"))
+            }
+        }
+    }
+
+    /// The latest point at which a source may be taken to begin. A few before a long hole look
+    /// like stragglers.
+    fn beginning(&self, series: usize) -> i64 {
+        let (first, now) = (self.first_point(series), self.now());
+        let head = self.rows.visible(series, &(first..now + 1), now);
+        let mut pairs = head.windows(2).take(10);
+        let hole = pairs.rfind(|pair| pair[1].0 - pair[0].0 > 3 * self.unit_ms);
+        hole.map_or(first, |pair| pair[1].0)
+    }
+
+    /// Whether a shim may take it that the period has lost points, and so leave its row as it is.
+    fn may_be_kept(&self, cq: &Cq, period: &Period, first_point: i64) -> bool {
+        let (source, start) = (self.kinds[cq.series].source, period.needs().start);
+        // It can learn of a change late, and by a clock that is fast. A TTL counts a little early.
+        let is_near_ttl = |series: usize| {
+            let reach = |ms| self.latest_wall() - ms + 1_000.max(ms / 100);
+            self.shortest_ttls_ms[series].is_some_and(|ms| start < reach(ms))
+        };
+        let cells = self.rows.targets[cq.target].range(..first_point);
+        let has_earlier_row = { cells }.any(|(_, cell)| cell.row.value.is_some());
+        is_near_ttl(source)
+            || is_near_ttl(cq.target)
+            || (self.has_login && start <= first_point && has_earlier_row)
+    }
+
+    /// Whether the row is what its query gives at `price`, at some moment from `since` on.
+    fn holds(&self, cq: &Cq, period: &Period, since: i64, price: i64) -> bool {
+        let (kind, row) = (
+            self.kinds[cq.series],
+            self.rows.cell(cq.target, period.time).row,
+        );
+        // A window without points leaves the total of the one before.
+        let is_empty = || self.figures(cq, period, &period.times, self.now()) == [None];
+        if row.is_imported || (kind.body == Body::Total && is_empty()) {
+            return true;
+        }
+        // Later windows take a sliding bucket further, and write over a total.
+        let further = match kind.body {
+            Body::Total => row.from..row.reach(),
+            _ => period.times.start..row.reach(),
+        };
+        let further = Some(further).filter(|times| times.end > period.times.end);
+        [period.times.clone()]
+            .into_iter()
+            .chain(further)
+            .any(|times| {
+                let needs = period.needs().start.min(times.start)..times.end;
+                let mut moments = self.rows.source.moments(&needs, since.max(times.end));
+                moments.any(|moment| {
+                    let mut figures = self.figures(cq, period, &times, moment).into_iter();
+                    figures.any(|figure| figure.map(|sum| sum * price) == row.value)
+                })
+            })
+    }
+
+    /// What the query gives at a price of 1. FILL gives what depends on where its window starts.
+    /// A chain's source counts only as it is now, since a reader must follow each change.
+    fn figures(&self, cq: &Cq, period: &Period, times: &Times, moment: i64) -> Vec<Option<i64>> {
+        let sum_of = |times: &Times| match self.kinds[cq.series].source {
+            RAW => sum(&self.rows.source.points(times, moment)),
+            source => sum(&self.rows.whole(source, times, moment)),
+        };
+        if let Some(own) = sum_of(times) {
+            return vec![Some(own)];
+        }
+        let mut earlier = period.fills_from.iter().enumerate();
+        match earlier.find_map(|(place, times)| Some((place, sum_of(times)?))) {
+            Some((place, filled)) if place < period.fills_owed => vec![Some(filled)],
+            Some((_, filled)) => vec![Some(filled), None],
+            None => vec![None],
+        }
+    }
+
     /// A gap is no way out of work: each needs a cause.
     fn check_gaps(&self, cq: &Cq, status: &CqStatus) -> Result<(), String> {
-        let (is_heir, ledger) = (self.is_heir(cq), &self.stored[&status.id].progress.ledger);
+        let (is_heir, timeline) = (self.is_heir(cq), &self.stored[&status.id].progress.timeline);
         let has_cause = |state| match state {
             PeriodState::Written | PeriodState::Done => true,
             PeriodState::Skipped => cq.discards() || cq.was_moved || is_heir,
             PeriodState::Expired => self.ttls_changed.is_some(),
             PeriodState::Failed => cq.was_backfilled,
             PeriodState::Partial => self.kinds[cq.series].source != RAW || cq.follows_by_name,
-            PeriodState::Acknowledged => cq.was_acknowledged || (cq.discards() && !status.calendar),
+            PeriodState::Discarded => {
+                cq.discards() && (!status.calendar || self.has_moved(cq.target))
+            }
+            PeriodState::Acknowledged => cq.was_acknowledged,
+            PeriodState::Wrong | PeriodState::Held => self.has_login,
         };
-        match ledger.periods.iter().find(|(_, state)| !has_cause(*state)) {
-            Some(gap) => Err(format!("{} has a gap without a cause: {gap:?}", status.id)),
+        match timeline
+            .states()
+            .iter()
+            .find(|(_, state)| !has_cause(*state))
+        {
+            Some(gap) => Err(format!("a gap has no cause: {} {gap:?}", status.id)),
             None => Ok(()),
         }
     }

@@ -1,6 +1,5 @@
-//! One term of one shim: the store and IoTDB as it meets them.
+//! One term of one shim: IoTDB as it meets it.
 
-use std::future::pending;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -8,22 +7,19 @@ use async_trait::async_trait;
 use iotdb_cq_shim::internals::cq::Ttl;
 use iotdb_cq_shim::internals::engine::Iotdb;
 use iotdb_cq_shim::internals::iotdb::{DataNodes, Outcome, Owner, Readable, Survey, User};
-use iotdb_cq_shim::internals::store::{Contents, Log, Store, StoreError, Write};
+use iotdb_cq_shim::internals::store::Log;
 use iotdb_cq_shim::internals::wire::{Endpoint, TExecuteCQ};
 use tokio::sync::{oneshot, watch};
-use tokio_util::sync::CancellationToken;
 
-use crate::calls::Call;
+use crate::calls::{Call, Decision};
 use crate::kinds::{SERIES, series};
+use crate::store::Lease;
 use crate::world::{self, Shared};
 
 pub struct Process {
     pub world: Shared,
-    pub term: u32,
+    pub lease: Lease,
     pub log: Log,
-    /// Everything that the process does ends with this.
-    pub killed: CancellationToken,
-    pub deposed: CancellationToken,
     /// It goes on trusting its lease after another term has begun.
     pub is_rogue: bool,
     /// Its own channel, since one with several receivers wakes them in random order.
@@ -33,83 +29,8 @@ pub struct Process {
 }
 
 impl Process {
-    async fn maybe_crash(&self, when: &'static str) {
-        if self.world.strikes(0.002, when) {
-            self.killed.cancel();
-        }
-        if self.killed.is_cancelled() {
-            pending().await
-        }
-    }
-
-    fn depose(&self, cause: &str) -> StoreError {
-        self.deposed.cancel();
-        StoreError::Deposed(cause.to_owned())
-    }
-}
-
-#[async_trait]
-impl Store for Process {
-    async fn load(&self) -> Result<Contents, StoreError> {
-        let last_revision = self.log.last_revision().await?;
-        let world = self.world.lock();
-        Ok(Contents {
-            last_revision,
-            entries: world.stored.values().cloned().collect(),
-            histories: world.histories.clone(),
-            ..Contents::default()
-        })
-    }
-
-    async fn write(&self, write: Write) -> Result<(), StoreError> {
-        let world = &self.world;
-        world.lock().write_begins(&write);
-        world
-            .delay(if world.strikes(0.01, "write late") {
-                4_000
-            } else {
-                10
-            })
-            .await;
-        self.maybe_crash("crash before a write").await;
-        if world.lock().term != self.term {
-            world.lock().saw("write fenced off");
-            return Err(self.depose("fenced off"));
-        }
-        if world.strikes(0.03, "write refused") {
-            if let Write::Progress(mut all) = write
-                && world.strikes(0.3, "write half done")
-            {
-                all.truncate(world.below(all.len()));
-                world.lock().store(Write::Progress(all));
-            }
-            return Err(StoreError::Failed("the disk is full".to_owned()));
-        }
-        world.lock().store(write);
-        self.maybe_crash("crash after a write").await;
-        world.delay(10).await;
-        match world.strikes(0.002, "write's reply lost") {
-            true => Err(self.depose("no reply")),
-            false => Ok(()),
-        }
-    }
-
-    fn log(&self) -> &Log {
-        &self.log
-    }
-
-    fn holds_lease(&self) -> bool {
-        let current = self.world.lock().term == self.term || self.is_rogue;
-        current && !self.deposed.is_cancelled() && !self.killed.is_cancelled()
-    }
-
-    async fn deposed(&self) -> String {
-        self.deposed.cancelled().await;
-        "deposed".to_owned()
-    }
-
-    async fn resign(&self) {
-        self.deposed.cancel();
+    pub fn decide(&self) -> Decision {
+        (self.world.lock()).decided(self.lease.term, *self.blind_until.lock().unwrap())
     }
 }
 
@@ -122,7 +43,7 @@ async fn serve(world: Shared, call: Call, reply: oneshot::Sender<Outcome>) {
     } else if world.strikes(0.02, "out of memory") {
         Outcome::OutOfMemory("719".to_owned())
     } else {
-        world.lock().execute(&call)
+        world.lock().execute(&call, reply.is_closed())
     };
     let mut world = world.lock();
     world.note(format_args!("call {}: {outcome:?}", call.decision.number));
@@ -136,9 +57,7 @@ async fn serve(world: Shared, call: Call, reply: oneshot::Sender<Outcome>) {
 impl Iotdb for Process {
     async fn execute(&self, _node: &Endpoint, request: TExecuteCQ) -> Outcome {
         let (world, reset) = (&self.world, || Outcome::Unreachable("reset".to_owned()));
-        let decision = world
-            .lock()
-            .decided(self.term, *self.blind_until.lock().unwrap());
+        let decision = self.decide();
         // A DROP or the end of a lease can fall between the decision and the write to the socket.
         world
             .delay(if world.strikes(0.05, "connection late") {
@@ -172,6 +91,7 @@ impl Iotdb for Process {
 
     async fn survey(&self, owners: &[Owner]) -> Result<Survey, String> {
         let survey = self.world.lock().survey(owners);
+        let ttls_changed = self.world.lock().ttls_changed;
         let is_late = self.world.strikes(0.01, "survey late");
         let fails = self.world.strikes(0.01, "survey failed");
         if is_late || fails {
@@ -180,6 +100,11 @@ impl Iotdb for Process {
             *self.blind_until.lock().unwrap() = self.world.lock().uptime();
         } else {
             self.world.delay(10).await;
+        }
+        // Only the core's own surveys name owners.
+        let mut world = self.world.lock();
+        if !fails && !owners.is_empty() && world.ttls_changed == ttls_changed {
+            world.term_with_ttls = world.term_with_ttls.max(Some(self.lease.term));
         }
         Some(survey)
             .filter(|_| !fails)
@@ -195,7 +120,9 @@ impl Iotdb for Process {
         for target in targets {
             let mut world = self.world.lock();
             world.note(format_args!("flushed {target}"));
-            world.rows.flush(series(target.split('.').nth(1).unwrap()));
+            world
+                .rows
+                .flush(series(target.replace('`', "").split('.').nth(1).unwrap()));
         }
         self.world.delay(500).await;
         Ok(())

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use crate::client::Client;
 use crate::cqs::number;
 use crate::kinds::{Body, DAY_MS, RAW, SERIES, define, series};
+use crate::query::{self, sum};
 use crate::world::World;
 
 /// RESAMPLE clauses, with their GROUP BY.
@@ -24,9 +25,15 @@ const MONTHS: [(&str, &str); 4] = [
     ("EVERY 3mo", "1mo"),
 ];
 
+/// What a story's replacements change, besides the owner and the formula.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Replacing {
+    Schedules,
+    Targets,
+}
+
 impl Client {
-    /// Gives the CQ another query and owner, and with `moves` perhaps another schedule.
-    pub async fn replace(self, id: String, moves: bool) -> Option<()> {
+    pub async fn replace(self, id: String, what: Replacing) -> Option<()> {
         let new = {
             let world = &mut *self.world.lock();
             let (old, kind) = (world.stored.get(&id)?.clone(), world.kinds[series(&id)]);
@@ -35,7 +42,15 @@ impl Client {
             let mut sql = old.definition.sql;
             // A new leader with a slow clock can't know of calls that the last one didn't record.
             let can_know = world.term == 1 || world.wall() >= world.latest_wall();
-            if moves && can_know && has_periods && kind.source == RAW {
+            if world.rng.bool() {
+                let (head, tail) = sql.split_once(" INTO").unwrap();
+                let head = head.split(" * ").next().unwrap();
+                sql = format!("{head} * {} INTO{tail}", world.cqs[number].price() + 1);
+            }
+            let moves = what == Replacing::Schedules && world.rng.u8(..3) > 0;
+            if what == Replacing::Targets && world.rng.u8(..6) == 0 {
+                sql = sql.replace(&format!("INTO root.{id}."), &format!("INTO root.{id}2."));
+            } else if moves && can_know && has_periods && kind.source == RAW {
                 let all = if world.unit_ms > DAY_MS {
                     MONTHS
                 } else {
@@ -72,6 +87,7 @@ impl World {
     pub fn note_replacement(&mut self, old: &Entry, new: &Entry) {
         let (was, is) = (&old.definition, &new.definition);
         let series = series(&is.id);
+        self.note_formula(number(old.token), new);
         if (was.every, was.boundary, was.start_offset) == (is.every, is.boundary, is.start_offset) {
             return self.count(if was.sql == is.sql {
                 "steered"
@@ -80,11 +96,12 @@ impl World {
             });
         }
         self.saw("schedule replaced");
+        self.cqs[number(old.token)].schedule = is.schedule(Precision::Ms).unwrap();
         // A CQ that has written nothing starts afresh.
         let created = self.cqs[number(old.token)].new.created.0;
         let has_rows = self.rows.targets[series]
             .values()
-            .any(|cell| cell.row.is_some());
+            .any(|cell| cell.row.value.is_some() && !cell.row.is_imported);
         self.moved_from[series] = match self.moved_from[series] {
             Some(i64::MAX) if has_rows => Some(self.kinds[series].last_end(created - 1)),
             from if has_rows => from,
@@ -92,49 +109,79 @@ impl World {
         };
     }
 
+    fn note_formula(&mut self, number: usize, new: &Entry) {
+        let (now, latest) = (self.now(), self.latest_wall().max(self.now()));
+        let body = &new.definition.query_body;
+        let (price, target, cq) = (
+            query::price(body),
+            query::target(body),
+            &mut self.cqs[number],
+        );
+        if price != cq.price() {
+            cq.prices.last_mut().unwrap().1 = latest;
+            cq.prices.push((price, i64::MAX));
+            self.saw("price replaced");
+        }
+        let cq = &mut self.cqs[number];
+        if target != cq.target {
+            let left = std::mem::replace(&mut cq.target, target);
+            (cq.retargeted_at, cq.promises) = (Some(now), Vec::new());
+            let until = cq.live_from.max(cq.covered_until(new.progress.next));
+            // What is due may still be dealt with while the store answers.
+            cq.live_from = until.max(self.kinds[cq.series].last_end(latest + 20));
+            self.lose_writer(left, until);
+            self.saw("target replaced");
+        }
+    }
+
     /// No time is in two rows, and each point that came on time is in one, or is reported.
     pub fn audit_moved(&self, status: &CqStatus, horizon: i64) -> Result<&'static str, String> {
         let (series, entry) = (series(&status.id), &self.stored[&status.id]);
-        let (id, ledger) = (SERIES[series], &entry.progress.ledger);
-        let cells = Vec::from_iter(self.rows.targets[series].iter());
-        let mut pairs = cells.windows(2);
-        if let Some(pair) = pairs.find(|pair| pair[0].1.computed_until > *pair[1].0) {
+        let (id, states) = (SERIES[series], entry.progress.timeline.states());
+        let cells = self.rows.targets[series].iter();
+        let rows = cells.filter(|(_, cell)| cell.row.value.is_some() && !cell.row.is_imported);
+        let rows = Vec::from_iter(rows.map(|(time, cell)| (*time, cell.row)));
+        for pair in rows.windows(2).filter(|pair| pair[0].1.until > pair[1].0) {
             let is_known = |(range, state): (TimeRange, PeriodState)| {
-                !state.has_rows() && range.contains(&Timestamp(*pair[0].0))
+                !state.has_rows() && range.contains(&Timestamp(pair[0].0))
             };
-            if !ledger.periods.iter().any(is_known) && pair.iter().all(|(_, cell)| !cell.is_excused)
-            {
+            if !states.iter().any(is_known) && pair.iter().all(|(_, row)| row.excuse.is_none()) {
                 return Err(format!("two rows of {id} overlap: {pair:?} {entry:?}"));
             }
         }
-        let schedule = entry.definition.schedule(Precision::Ms).unwrap();
+        let schedule = &self.cqs[number(entry.token)].schedule;
         let open = schedule.first_not_before(Timestamp(horizon)).unwrap();
         let owed = self.moved_from[series].unwrap().min(horizon)
             ..schedule.occurrence(open).unwrap().start.0;
-        for time in self.rows.punctual(&owed) {
-            let cell = self.rows.targets[series].range(..=time).next_back();
-            // A second leader lays rows by the schedule that it knows, and they hide the right ones.
-            if cell.is_some_and(|(_, cell)| cell.is_excused) {
+        let (source, cq) = (&self.rows.source, &self.cqs[number(entry.token)]);
+        let longest = if self.unit_ms > DAY_MS {
+            31 * DAY_MS
+        } else {
+            7_000
+        };
+        for time in source
+            .punctual(&owed)
+            .filter(|time| !source.was_edited(*time))
+        {
+            let mut near = self.rows.targets[series].range(time - 2 * longest..=time);
+            if near.any(|(_, cell)| cell.row.until > time && cell.row.excuse.is_some()) {
                 continue;
             }
-            let cell = cell.filter(|(_, cell)| cell.computed_until > time);
-            let is_right = cell.is_some_and(|(start, cell)| {
-                let least = self.rows.punctual(&(*start..time + 1)).count();
-                cell.row.is_some_and(|row| row.value >= least as i64)
+            let cell = rows.iter().rfind(|(start, _)| *start <= time);
+            let is_right = cell.is_some_and(|(start, row)| {
+                let times = *start..row.reach();
+                let is_right_at = |moment| {
+                    let mut prices = cq.prices_since(*start);
+                    prices.any(|price| {
+                        sum(&source.points(&times, moment)).map(|sum| sum * price) == row.value
+                    })
+                };
+                times.contains(&time) && source.moments(&times, times.end).any(is_right_at)
             });
-            let longest = if self.unit_ms > DAY_MS {
-                31 * DAY_MS
-            } else {
-                7_000
-            };
+            let cell = cell.filter(|(_, row)| row.until > time);
             let start = cell.map_or(time - longest, |(start, _)| *start);
             let period = Timestamp(start)..Timestamp(time + 1);
-            if !is_right
-                && ledger
-                    .periods
-                    .within(&period)
-                    .all(|(_, state)| state.has_rows())
-            {
+            if !is_right && states.within(&period).all(|(_, state)| state.has_rows()) {
                 return Err(format!(
                     "no row of {id} has the point at {time}: {cell:?} {entry:?}"
                 ));

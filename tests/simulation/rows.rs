@@ -1,205 +1,143 @@
-//! The DataNodes' points and rows, and a query as they read it.
+//! What the DataNodes hold, and how each row came about.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use crate::kinds::{Grid, RAW, Times, series};
+use crate::excuses::Excuse;
+use crate::kinds::{RAW, SERIES, Times};
+use crate::source::Source;
 
-#[derive(Clone, Copy, Debug)]
+/// Why a query has not seen all the points of a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    /// The shim knew of the TTL that removed them.
+    KnownTtl,
+    /// A purge did, or a TTL that the shim had no time to learn of.
+    Removal,
+    /// The login may not read them, or their DataNode is away.
+    Sight,
+}
+
+/// What was last computed for one time of one target. It may have no value.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Row {
-    pub value: i64,
-    pub is_filled: bool,
-    /// The number of the call that wrote it.
-    pub call: u64,
+    pub value: Option<i64>,
+    /// The CQ whose query gave it. An imported value, or one that was put back, has none.
+    pub cq: Option<usize>,
+    pub price: i64,
+    /// Where the query's range began.
+    pub from: i64,
     /// How far it was computed.
     pub until: i64,
+    /// The true time at which the source was read.
+    pub seen_at: i64,
+    pub lack: Option<Lack>,
+    pub is_filled: bool,
     /// A refresh cut it where no window ends.
-    pub is_provisional: bool,
+    pub is_refresh: bool,
+    pub is_imported: bool,
+    /// A TTL that has since changed has removed it.
+    pub is_removed: bool,
+    /// The number of the call or the statement that wrote it.
+    pub write: u64,
+    /// With the true time at which it arose.
+    pub excuse: Option<(Excuse, i64)>,
+}
+
+impl Row {
+    /// How far its points had come.
+    pub fn reach(&self) -> i64 {
+        self.until.min(self.seen_at + 1)
+    }
+
+    pub fn is_early(&self) -> bool {
+        self.reach() < self.until
+    }
 }
 
 /// One time in one target.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cell {
-    pub row: Option<Row>,
-    pub flushed: Option<Row>,
-    /// How far the last call computed it, whether or not that found a point.
-    pub computed_until: i64,
-    /// The highest value that it has had.
-    pub best: i64,
-    /// It was last computed up to this time, which had not come.
-    pub early_until: Option<i64>,
-    /// The same for the row that is on disk.
-    pub flushed_early_until: Option<i64>,
-    /// The number of the latest call that has written it.
-    pub last_call: u64,
-    /// It was made wrong in a way that no shim can prevent or know of.
-    pub is_excused: bool,
-    /// A call overwrote the row of one that was sent after it.
+    pub row: Row,
+    pub flushed: Row,
+    /// How many calls had been sent when the store first had its period as final.
+    pub final_since: Option<u64>,
+    /// The highest number of a write to it.
+    pub last_write: u64,
+    /// A write went over the row of one that was sent after it.
     pub is_overtaken: bool,
+    /// When a crash, a TTL or a write that no shim waited for last changed it, in true time.
+    pub disturbed_at: Option<i64>,
 }
 
 pub struct Rows {
-    pub targets: [BTreeMap<i64, Cell>; 4],
-    /// By series.
-    pub ttls_ms: [Option<i64>; 5],
-    /// The source's late points, and the true time at which each came.
-    pub late: BTreeMap<i64, i64>,
-    /// The source's points of 0, which may be deleted again.
-    pub zeros: BTreeSet<i64>,
-    unit_ms: i64,
+    pub source: Source,
+    /// By series. That of the source is empty.
+    pub targets: [BTreeMap<i64, Cell>; SERIES.len()],
+    pub ttls_ms: [Option<i64>; SERIES.len()],
 }
 
 impl Rows {
-    pub fn new(unit_ms: i64) -> Self {
+    pub fn new(source: Source) -> Self {
         Self {
+            source,
             targets: Default::default(),
-            ttls_ms: [None; 5],
-            late: BTreeMap::new(),
-            zeros: BTreeSet::new(),
-            unit_ms,
+            ttls_ms: Default::default(),
         }
     }
 
-    /// The source's points that come on time. They have holes, for FILL to fill.
-    pub fn punctual(&self, times: &Times) -> impl Iterator<Item = i64> + use<> {
-        self.paced(times, false)
+    pub fn cell(&self, series: usize, time: i64) -> Cell {
+        self.targets[series].get(&time).copied().unwrap_or_default()
     }
 
-    pub fn in_holes(&self, times: &Times) -> impl Iterator<Item = i64> + use<> {
-        self.paced(times, true)
-    }
-
-    fn paced(&self, times: &Times, in_hole: bool) -> impl Iterator<Item = i64> + use<> {
-        let (pace, hole) = (self.unit_ms * 2 / 5, self.unit_ms * 8 / 5);
-        let first = (times.start + pace - 1) / pace * pace;
-        (first..times.end)
-            .step_by(pace as usize)
-            .filter(move |time| (time / hole % 5 == 3) == in_hole)
-    }
-
-    /// The points of a series at the true time `now`, with those that have expired.
-    pub fn points(&self, series: usize, times: &Times, now: i64) -> Vec<(i64, i64)> {
-        if series != RAW {
-            let cells = self.targets[series].range(times.clone());
-            return cells
-                .filter_map(|(time, cell)| Some((*time, cell.row?.value)))
-                .collect();
+    /// The points of a series at the true time `now`, as if none had ever been removed.
+    pub fn whole(&self, series: usize, times: &Times, now: i64) -> Vec<(i64, i64)> {
+        if series == RAW {
+            let end = times.end.min(now + 1);
+            return self.source.points(&(times.start.min(end)..end), now);
         }
-        let punctual = self.punctual(&(times.start..times.end.min(now + 1)));
-        let late = self.late.range(times.clone()).map(|(time, _)| *time);
-        let zeros = self.zeros.range(times.clone()).filter(|time| **time <= now);
-        let mut points = Vec::from_iter(punctual.chain(late).map(|time| (time, 1)));
-        points.extend(zeros.map(|time| (*time, 0)));
-        points.sort_unstable();
+        let cells = self.targets[series].range(times.clone());
+        Vec::from_iter(cells.filter_map(|(time, cell)| Some((*time, cell.row.value?))))
+    }
+
+    /// Those that a query finds.
+    pub fn visible(&self, series: usize, times: &Times, now: i64) -> Vec<(i64, i64)> {
+        let mut points = self.whole(series, times, now);
+        points.retain(|(time, _)| !self.is_hidden(series, *time, now));
         points
+    }
+
+    pub fn is_hidden(&self, series: usize, time: i64, now: i64) -> bool {
+        let is_removed = match self.targets[series].get(&time) {
+            Some(cell) => cell.row.is_removed,
+            None => series == RAW && self.source.is_removed(time),
+        };
+        is_removed || self.has_expired(series, time, now)
+    }
+
+    /// What a query finds at one time of a target.
+    pub fn stored(&self, series: usize, time: i64, now: i64) -> Option<i64> {
+        (self.cell(series, time).row.value).filter(|_| !self.is_hidden(series, time, now))
     }
 
     pub fn has_expired(&self, series: usize, time: i64, now: i64) -> bool {
         self.ttls_ms[series].is_some_and(|ms| time < now - ms)
     }
 
+    /// What has expired doesn't come back.
+    pub fn set_ttl(&mut self, series: usize, ms: Option<i64>, now: i64) {
+        let Some(old_ms) = std::mem::replace(&mut self.ttls_ms[series], ms) else {
+            return;
+        };
+        if series == RAW {
+            self.source.remove_before(now - old_ms);
+        }
+        for (_, cell) in self.targets[series].range_mut(..now - old_ms) {
+            (cell.row.is_removed, cell.flushed.is_removed) = (true, true);
+            cell.disturbed_at = Some(now);
+        }
+    }
+
     pub fn flush(&mut self, series: usize) {
-        for cell in self.targets[series].values_mut() {
-            (cell.flushed, cell.flushed_early_until) = (cell.row, cell.early_until);
-        }
-    }
-
-    /// Loses some of the rows that were not flushed, and returns how many.
-    pub fn crash(&mut self, rng: &mut fastrand::Rng) -> usize {
-        let cells = self.targets.iter_mut().flat_map(BTreeMap::values_mut);
-        let call = |row: Option<Row>| row.map(|row| row.call);
-        let lost = cells.filter(|cell| call(cell.row) != call(cell.flushed) && rng.u8(..4) > 0);
-        lost.map(|cell| (cell.row, cell.early_until) = (cell.flushed, cell.flushed_early_until))
-            .count()
-    }
-}
-
-pub struct Query {
-    /// That of the CREATE statement.
-    pub number: usize,
-    pub source: usize,
-    pub target: usize,
-    pub sums: bool,
-    pub fills: bool,
-    /// The interval and the step.
-    grouping: Option<[Length; 2]>,
-}
-
-#[derive(Clone, Copy)]
-enum Length {
-    Ms(i64),
-    Months(i64),
-}
-
-impl Length {
-    fn read(text: &str) -> Self {
-        let text = text.trim();
-        let (count, unit) = text.split_at(text.find(char::is_alphabetic).unwrap());
-        match (count.parse().unwrap(), unit) {
-            (count, "ms") => Self::Ms(count),
-            (count, "s") => Self::Ms(count * 1_000),
-            (count, "mo") => Self::Months(count),
-            _ => panic!("a DataNode can't read {text}"),
-        }
-    }
-
-    /// Only CQs that start on the first of a month leave months to the DataNode.
-    fn after(self, time: i64) -> i64 {
-        match self {
-            Self::Ms(ms) => time + ms,
-            Self::Months(count) => Grid::Months.edge(Grid::Months.floor(time) + count),
-        }
-    }
-}
-
-impl Query {
-    pub fn read(text: &str) -> Self {
-        let word = |before: &str, end: char| text.split_once(before)?.1.split(end).next();
-        let grouping = word("GROUP BY(", ')').map(|lengths| {
-            let (interval, step) = lengths.split_once(',').unwrap_or((lengths, lengths));
-            [interval, step].map(Length::read)
-        });
-        Self {
-            number: word("v > -", ' ').unwrap().trim().parse().unwrap(),
-            source: series(word("FROM root.", '.').unwrap()),
-            target: series(word("INTO root.", '.').unwrap()),
-            sums: text.contains("sum(v"),
-            fills: text.contains("FILL(PREVIOUS"),
-            grouping,
-        }
-    }
-
-    /// Each bucket's value, and whether it was filled in. FILL doesn't see the points of 0.
-    pub fn compute(
-        &self,
-        buckets: &[Times],
-        points: &[(i64, i64)],
-    ) -> Vec<(Times, Option<i64>, bool)> {
-        let mut previous = None;
-        let rows = buckets.iter().map(|bucket| {
-            let inside = points.iter().filter(|(time, _)| bucket.contains(time));
-            let sum = inside.map(|(_, value)| *value).reduce(|a, b| a + b);
-            let sum = sum.filter(|sum| *sum > 0 || !self.fills);
-            previous = sum.or(previous.filter(|_| self.fills));
-            (bucket.clone(), previous, sum.is_none())
-        });
-        rows.collect()
-    }
-
-    /// The times that each row comes from. A copy has a row for each point that is or will be.
-    pub fn buckets(&self, times: &Times, rows: &Rows) -> Vec<Times> {
-        match self.grouping {
-            Some([interval, step]) => {
-                let starts = std::iter::successors(Some(times.start), |at| Some(step.after(*at)));
-                let starts = starts.take_while(|start| *start < times.end);
-                starts
-                    .map(|start| start..interval.after(start).min(times.end))
-                    .collect()
-            }
-            None if self.sums => Vec::new(),
-            None => {
-                let points = rows.points(self.source, times, times.end).into_iter();
-                points.map(|(time, _)| time..time + 1).collect()
-            }
-        }
+        (self.targets[series].values_mut()).for_each(|cell| cell.flushed = cell.row);
     }
 }

@@ -9,7 +9,6 @@ use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::cq::Entry;
 use iotdb_cq_shim::internals::engine::{Engine, Request, Settings, Sql, Surroundings};
 use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
-use iotdb_cq_shim::internals::store::Log;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +16,8 @@ use tokio_util::sync::CancellationToken;
 use crate::client::Client;
 use crate::kinds::{DAY_MS, RAW, SERIES};
 use crate::process::Process;
+use crate::replacing::Replacing;
+use crate::store::Lease;
 use crate::world::{Shared, User, Verdict, World};
 
 const EVENTS: usize = 40;
@@ -29,7 +30,7 @@ pub struct Story {
     leaders: Vec<Client>,
     backup: Arc<Mutex<Vec<Entry>>>,
     concurrency: usize,
-    replaces: bool,
+    replaces: Option<Replacing>,
 }
 
 pub async fn tell(seed: u64, traced: bool) -> Verdict {
@@ -39,16 +40,27 @@ pub async fn tell(seed: u64, traced: bool) -> Verdict {
         leaders: Vec::new(),
         backup: Arc::default(),
         concurrency: 1 + world.below(4),
-        replaces: world.below(4) == 0,
+        replaces: [Replacing::Schedules, Replacing::Targets]
+            .get(world.below(6))
+            .copied(),
     };
     // Each story leaves out some kinds of event, so that those can't hide what the others do.
-    let mut left_out = [(); 10].map(|()| world.below(3) == 0);
-    // A CQ that is dropped or restored after it has had another schedule lays other periods.
-    if story.replaces {
+    let mut left_out = [(); 12].map(|()| world.below(3) == 0);
+    // A CQ that is dropped or restored after it was replaced would lay other rows.
+    if story.replaces.is_some() {
         (left_out[0], left_out[3]) = (true, true);
     }
     story.ensure_leader().await;
-    (0..RAW).for_each(|series| story.spawn(|client| client.create(SERIES[series].to_owned())));
+    for (series, id) in SERIES.into_iter().enumerate().take(RAW) {
+        if world.below(4) == 0 {
+            world.lock().import_rows(series);
+        }
+        let reads_raw = world.lock().kinds[series].source == RAW;
+        match reads_raw && world.below(2) == 0 {
+            true => story.spawn(|client| client.create_with_history(id.to_owned())),
+            false => story.spawn(|client| client.create(id.to_owned())),
+        }
+    }
     for _ in 0..EVENTS {
         world.delay(2_000).await;
         story.ensure_leader().await;
@@ -81,15 +93,22 @@ impl Story {
         let is_stored = self.world.lock().stored.contains_key(&id);
         let backup = Arc::clone(&self.backup);
         let has_login = self.world.lock().has_login;
-        match self.world.below(40) {
+        let is_damaged = self.world.lock().damaged.contains_key(&id);
+        match self.world.below(42) {
+            choice if is_damaged && choice < 10 && !left_out[0] => {
+                self.spawn(|client| client.drop_cq(id))
+            }
+            40.. if has_login && !left_out[2] => self.spawn(Client::undo),
             choice if has_login && is_stored && choice % 3 == 1 => {
                 self.spawn(|client| client.verify(id))
             }
             choice if !is_stored && choice < 4 => self.spawn(|client| client.adopt(id)),
             choice if !is_stored && choice < 30 => self.spawn(|client| client.create(id)),
-            choice if self.replaces && choice % 4 == 0 => {
-                let moves = self.world.below(3) > 0;
-                self.spawn(|client| client.replace(id, moves))
+            choice
+                if choice % 4 == 0
+                    && let Some(what) = self.replaces =>
+            {
+                self.spawn(|client| client.replace(id, what))
             }
             36 if !left_out[0] => self.spawn(|client| client.hand_back(id)),
             1..3 if !left_out[0] => self.spawn(|client| client.drop_cq(id)),
@@ -99,6 +118,8 @@ impl Story {
             }
             6..20 if !left_out[1] => self.spawn(|client| client.steer(id)),
             20..31 if !left_out[2] => self.spawn(|client| client.backfill(id)),
+            37 => self.spawn(|client| client.read_log(id)),
+            38 if self.world.below(3) == 0 => self.spawn(Client::keep_log),
             31..34 => self.spawn(|client| async move {
                 let entries = client.ask(Request::Entries).await?;
                 *backup.lock().unwrap() = entries;
@@ -115,10 +136,17 @@ impl Story {
         let world = self.world.clone();
         let is_monthly = world.lock().unit_ms > DAY_MS;
         let has_login = world.lock().has_login;
-        match world.below(40) {
+        match world.below(48) {
             22 if has_login && !left_out[8] => world.lock().login_sees_source = false,
-            23..28 | 39 if has_login => world.lock().change_zero_points(),
-            0..2 if !left_out[4] => self.newest().process.killed.cancel(),
+            23..28 => world.lock().correct_points(),
+            40..42 if !left_out[10] => world.lock().purge(),
+            42 if !left_out[11] && world.below(2) == 0 => {
+                let id = SERIES[world.below(RAW)];
+                self.newest().process.lease.killed.cancel();
+                world.lock().damage(id);
+                self.elect().await;
+            }
+            0..2 if !left_out[4] => self.newest().process.lease.killed.cancel(),
             2 => {
                 world.lock().saw("clean stop");
                 self.newest().stop.cancel();
@@ -148,7 +176,7 @@ impl Story {
     }
 
     pub async fn ensure_leader(&mut self) {
-        if (self.leaders.last()).is_none_or(|leader| leader.process.killed.is_cancelled()) {
+        if (self.leaders.last()).is_none_or(|leader| leader.process.lease.killed.is_cancelled()) {
             self.elect().await;
         }
     }
@@ -161,13 +189,16 @@ impl Story {
             world.excuse_early_rows();
             (world.term, world.rng.u64(..), world.restarts)
         };
-        let log = Log::new(self.world.lock().change_log.clone());
-        let process = Arc::new(Process {
-            log,
+        let lease = Lease {
             world: self.world.clone(),
             term,
             killed: CancellationToken::new(),
             deposed: CancellationToken::new(),
+        };
+        let process = Arc::new(Process {
+            world: self.world.clone(),
+            log: lease.open_log(),
+            lease,
             is_rogue: self.world.below(3) == 0,
             data_nodes: watch::Sender::new(DataNodes {
                 nodes: nodes([true, true]),
@@ -203,7 +234,7 @@ impl Story {
                 .world
                 .lock()
                 .note(format_args!("term {term} ends: {ended:?}"));
-            leader.process.killed.cancel();
+            leader.process.lease.killed.cancel();
         });
     }
 
@@ -217,16 +248,14 @@ impl Story {
 
     async fn crash_data_node(&self) {
         if self.world.below(4) == 0 {
-            self.newest().process.killed.cancel();
+            self.newest().process.lease.killed.cancel();
             self.world.lock().saw("DataNode crash with no shim");
         }
         {
             let world = &mut *self.world.lock();
             world.restarts += 1;
             world.saw("DataNode crash");
-            if world.rows.crash(&mut world.rng) > 0 {
-                world.saw("row lost");
-            }
+            world.lose_rows();
         }
         self.world.delay(700).await;
         let restarts = self.world.lock().restarts;
@@ -256,12 +285,33 @@ impl World {
         let units = if self.unit_ms > DAY_MS { 6 } else { 30 };
         let ms =
             Some(self.rng.i64(self.unit_ms..units * self.unit_ms)).filter(|_| self.rng.u8(..5) > 0);
-        (self.rows.ttls_ms[series], self.ttls_changed) = (ms, Some(self.uptime()));
+        self.set_ttl(series, ms);
         self.count(if series == RAW {
             "TTL on the source"
         } else {
             "TTL on a target"
         });
+    }
+
+    pub fn set_ttl(&mut self, series: usize, ms: Option<i64>) {
+        let (now, old_ms) = (self.now(), self.rows.ttls_ms[series]);
+        if ms == old_ms {
+            return;
+        }
+        for cq in self
+            .cqs
+            .iter_mut()
+            .filter(|cq| self.kinds[cq.series].source == series)
+        {
+            if let Some(old_ms) = old_ms.filter(|_| cq.knows_ttls) {
+                cq.known_cut = cq.known_cut.max(now - old_ms);
+            }
+            cq.knows_ttls = false;
+        }
+        self.rows.set_ttl(series, ms, now);
+        (self.ttls_changed, self.term_with_ttls) = (Some(self.uptime()), None);
+        let shortest = &mut self.shortest_ttls_ms[series];
+        *shortest = shortest.iter().copied().chain(ms).min();
         self.note(format_args!("the TTL of {} is {ms:?}", SERIES[series]));
     }
 
@@ -301,21 +351,10 @@ impl World {
         self.users_changed = self.uptime();
         self.saw(event);
     }
-
-    /// Each is next to a punctual one, so that a hole stays a hole.
-    fn add_late_points(&mut self) {
-        let now = self.now();
-        for time in self.rows.punctual(&(now - 15 * self.unit_ms..now - 1)) {
-            if self.rng.u8(..10) == 0 {
-                self.rows.late.entry(time + 1).or_insert(now);
-                self.count("late point");
-            }
-        }
-    }
 }
 
 fn spawn_in(process: &Process, work: impl Future + Send + 'static) {
-    let (killed, world) = (process.killed.clone(), process.world.clone());
+    let (killed, world) = (process.lease.killed.clone(), process.world.clone());
     tokio::spawn(async move {
         tokio::select! {
             biased;

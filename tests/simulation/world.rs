@@ -11,8 +11,11 @@ use iotdb_cq_shim::internals::store::MemoryLog;
 use tokio::time::Instant;
 
 use crate::cqs::{Caller, Cq};
-use crate::kinds::{DAY_MS, Kind};
+use crate::kinds::{DAY_MS, Kind, SERIES, home};
+use crate::log::Log;
+use crate::login::Reads;
 use crate::rows::Rows;
+use crate::source::Source;
 
 /// 2024-02-28 23:59:30 UTC, just before a leap day.
 pub const START_MS: i64 = 1_709_164_770_000;
@@ -38,6 +41,8 @@ pub struct World {
     pub unit_ms: i64,
     pub kinds: [Kind; 4],
     pub stored: BTreeMap<String, Entry>,
+    /// The ids whose entries can't be read.
+    pub damaged: BTreeMap<String, String>,
     pub histories: BTreeMap<String, History>,
     pub change_log: MemoryLog,
     /// Only this term's writes pass the store's fence.
@@ -48,6 +53,13 @@ pub struct World {
     /// By series, once another schedule has been asked for: the time from which rows are owed.
     pub moved_from: [Option<i64>; 4],
     pub rows: Rows,
+    pub log: Log,
+    pub reads: Reads,
+    /// By series, of all that there have been.
+    pub shortest_ttls_ms: [Option<i64>; SERIES.len()],
+    /// The last term that has been told the TTLs as they are now.
+    pub term_with_ttls: Option<u32>,
+    pub was_clock_slow: bool,
     pub users: Vec<User>,
     /// These three are uptimes.
     pub users_changed: Duration,
@@ -79,12 +91,14 @@ impl Shared {
             id,
             may_read: true,
         };
+        let source = Source::new(unit_ms, START_MS - rng.i64(2 * unit_ms..30 * unit_ms));
         Self(Arc::new(Mutex::new(World {
             hostility: rng.f64() * 2.0,
             unit_ms,
             kinds: Kind::choose(&mut rng, is_monthly),
             rng,
             stored: BTreeMap::new(),
+            damaged: BTreeMap::new(),
             histories: BTreeMap::new(),
             change_log: MemoryLog::default(),
             term: 0,
@@ -92,12 +106,18 @@ impl Shared {
             callers: Vec::new(),
             restores: 0,
             moved_from: [None; 4],
-            rows: Rows::new(unit_ms),
+            rows: Rows::new(source),
+            log: Log::default(),
+            reads: Reads::default(),
+
+            shortest_ttls_ms: Default::default(),
+            term_with_ttls: None,
+            was_clock_slow: false,
             users: (0..).zip(["root", "ann", "bob"]).map(user).collect(),
             users_changed: Duration::ZERO,
             ttls_changed: None,
             queries_fail_until: Duration::ZERO,
-            has_login: seed.is_multiple_of(3),
+            has_login: seed % 4 < 2,
             login_sees_source: true,
             lacks_a_node: false,
             restarts: 0,
@@ -142,6 +162,14 @@ impl Clock for Shared {
 }
 
 impl World {
+    pub fn kind(&self, target: usize) -> Kind {
+        self.kinds[home(target)]
+    }
+
+    pub fn has_moved(&self, target: usize) -> bool {
+        self.moved_from[home(target)].is_some()
+    }
+
     pub fn uptime(&self) -> Duration {
         self.started.elapsed()
     }
@@ -163,6 +191,7 @@ impl World {
 
     pub fn set_skew(&mut self, ms: i64) {
         self.latest_wall = self.latest_wall();
+        self.was_clock_slow |= ms < 0;
         let is_back = ms < std::mem::replace(&mut self.skew_ms, ms);
         self.saw(if is_back {
             "clock step back"
