@@ -14,7 +14,7 @@ pub struct Case {
     /// The source may have lost points, the period's query isn't known, the catalog is older than
     /// the row, or the same change has been made again and again.
     pub is_in_doubt: bool,
-    /// A CQ that it reads has corrected rows of the period since it was written.
+    /// The stored value is from before a correction upstream, a crash or a step of the clock.
     pub is_outdated: bool,
     pub is_forced: bool,
 }

@@ -89,6 +89,11 @@ impl Job {
         self.is_slow = Some(ending.took >= SLOW_CALL);
         self.pace.succeeded(flight.span_ticks, ending.took);
         let wrote = self.wrote(&attempt.task, flight.periods.clone(), flight.rows.clone());
+        self.narrow_clearances(&attempt.task, &flight.rows);
+        // A refresh, and FILL in a window's first bucket, write rows that other runs answer for.
+        if attempt.query == Query::Current && !self.timeline().earlier_queries().is_empty() {
+            self.apply(Fact::QueryApplied(flight.rows.start..flight.periods.end));
+        }
         if kind != RunKind::Refresh {
             self.record_rows(kind, attempt.query, &flight);
             self.overtake_refresh();
@@ -171,10 +176,6 @@ impl Job {
             query
         };
         self.apply(Fact::Ran(start..end, rows_end, query));
-        // With FILL it has also written a first bucket, which an earlier window answers for.
-        if query == Query::Current && flight.rows.start < start {
-            self.apply(Fact::QueryApplied(flight.rows.start..start));
-        }
         if *self.cq.shape() == Shape::Total {
             self.apply(Fact::Confirmed(ALL_TIME));
         }

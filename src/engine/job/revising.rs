@@ -8,7 +8,7 @@ use super::lane::{Attempt, Phase, Task};
 use crate::calendar::Timestamp;
 use crate::cq::{
     ALL_TIME, Backfill, BackfillState, Fact, PeriodState, Permit, Query, Ranges, Reason, RunKind,
-    Shape, Tally, TimeRange, Why,
+    Shape, Tally, TimeRange, Why, overlap,
 };
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
@@ -106,13 +106,18 @@ impl Job {
             Task::Backfill(_) => Why::Backfill,
         };
         let (timeline, first) = (self.timeline(), start.min(rows.start));
-        let end = match timeline.permit(&(first..work.periods.end), why) {
+        // A revision leaves the next window's first row, which only FILL gives, to the next revision.
+        let earliest = match task {
+            Task::Rerun(..) => cq.with_neighbours(first..work.periods.end).start,
+            _ => first,
+        };
+        let end = match timeline.permit(&(earliest..work.periods.end), why) {
             Permit::Run if attempt.query != Query::Unknown => return Passage::Run(ALL_TIME.end),
             Permit::Run => work.periods.end,
             Permit::Revise(end) if self.undoes(task).is_some() => end,
             Permit::Revise(end) => end.min(self.settled().end.max(timeline.final_until())),
         };
-        if end <= first {
+        if end <= earliest {
             return Passage::Run(ALL_TIME.end);
         }
         let mut own = self
@@ -178,6 +183,16 @@ impl Job {
             }
             one.task != *task || !has_ended
         });
+    }
+
+    /// Times in which one task has written are no longer vacant for another.
+    pub(super) fn narrow_clearances(&mut self, task: &Task, rows: &TimeRange) {
+        for one in &mut self.clearances {
+            let is_vacancy = one.until != Duration::MAX;
+            if is_vacancy && one.task != *task && overlap(&one.times, rows).is_some() {
+                one.times.end = rows.start;
+            }
+        }
     }
 
     pub fn forget_clearances(&mut self) {

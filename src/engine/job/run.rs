@@ -9,7 +9,9 @@ use super::ending::Progressed;
 use super::lane::{Attempt, Flight, Phase, Task};
 use super::revising::{Passage, Revise};
 use crate::calendar::{Index, Timestamp};
-use crate::cq::{Call, Expiry, Fact, PeriodState, Query, Run, RunKind, RunResult, overlap};
+use crate::cq::{
+    Call, Expiry, Fact, PeriodState, Query, Rows, Run, RunKind, RunResult, TimeRange, overlap,
+};
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
 use crate::wire::TExecuteCQ;
@@ -52,7 +54,8 @@ impl Job {
             self.rest_refresh(now.wall, now);
             return (progressed, None);
         };
-        let mut until = self.reach_of(&attempt, now);
+        let reach = self.reach_of(&attempt, now);
+        let mut until = reach;
         // A call with FILL writes its whole window, but not over the periods of another query.
         if kind == RunKind::Rerun && self.cq_for(attempt.query).needs_neighbours() {
             let (work, (_, query_end)) = (&mut attempt.work, self.query_at(attempt.periods.start));
@@ -105,13 +108,20 @@ impl Job {
                 progressed.ended = self.advance(kind, attempt, end, now);
                 return (progressed, None);
             }
+            // The window of a new schedule can reach back over final rows, which keep their query.
+            Passage::Revise(periods)
+                if kind == RunKind::Scheduled && self.keeps_query(&periods) =>
+            {
+                progressed.ended = self.advance(kind, attempt, periods.end, now);
+                return (progressed, None);
+            }
             Passage::Revise(periods) => {
                 (flight.phase, flight.is_merged) = (Phase::Comparing, false);
                 (flight.periods, flight.rows) = (periods.clone(), periods.clone());
                 Order::Revise(Box::new(self.revise(
                     &attempt,
                     (periods, &call.rows),
-                    until,
+                    reach,
                     timeout,
                 )))
             }
@@ -121,6 +131,12 @@ impl Job {
         attempt.flight = Some(flight);
         self.lane_mut(kind).attempt = Some(attempt);
         (progressed, Some(order))
+    }
+
+    fn keeps_query(&self, periods: &TimeRange) -> bool {
+        self.cq.has_separate_periods()
+            && self.query_at(periods.start).0 != Query::Current
+            && self.timeline().trust(periods).rows >= Rows::Provisional
     }
 
     /// How far a step of `attempt` computes its rows.

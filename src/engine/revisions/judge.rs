@@ -77,9 +77,12 @@ impl Judge<'_> {
                     is_in_doubt: self.is_endless
                         || self.query == Query::Unknown
                         || timeline.is_doubted(&instant),
-                    // Rows that the CQ has never written are imported ones.
-                    is_outdated: owed.any(|(_, why)| why.has(Reason::Correction))
-                        && timeline.states().contains(time),
+                    is_outdated: owed.any(|(_, why)| {
+                        // Rows that the CQ has never written are imported ones.
+                        let is_corrected =
+                            why.has(Reason::Correction) && timeline.states().contains(time);
+                        is_corrected || why.has(Reason::Clock) || why.has(Reason::Crash)
+                    }),
                     is_forced: self.is_forced,
                 };
                 one.verdict = case.verdict();
