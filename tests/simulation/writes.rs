@@ -269,7 +269,7 @@ impl World {
     /// Loses some of the writes that were not flushed.
     pub fn lose_rows(&mut self) {
         let now = self.now();
-        for target in 0..SERIES.len() {
+        for (target, name) in SERIES.into_iter().enumerate() {
             let (writer, mut lost) = (self.writer_of(target), Vec::new());
             for (time, cell) in &mut self.rows.targets[target] {
                 if cell.row.write != cell.flushed.write && self.rng.u8(..4) > 0 {
@@ -287,7 +287,7 @@ impl World {
             }
             if !lost.is_empty() {
                 self.count("row lost");
-                self.note(format_args!("{} loses {lost:?}", SERIES[target]));
+                self.note(format_args!("{name} loses {lost:?}"));
             }
         }
     }

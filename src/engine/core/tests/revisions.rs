@@ -49,7 +49,8 @@ fn a_period_keeps_its_query_until_its_own_cq_is_backfilled() {
     bench.put("cost", &priced("0.10", "cost"));
     let has = |queries: Vec<String>, price| matches!(&queries[..], [only] if only.contains(price));
     assert!(has(bench.queries_after("month", "cost"), "0.10"));
-    assert!(bench.log.is_empty(), "a first load changes no figure");
+    // Without a login, even a first load may go over the rows of a dropped CQ.
+    assert_eq!(std::mem::take(&mut bench.log).len(), 2);
 
     bench.put("cost", &priced("0.12", "cost"));
     assert!(has(bench.queries_after("month", "cost"), "0.10"));
