@@ -191,3 +191,23 @@ fn counts_outlive_a_purge_and_a_new_meter_still_gets_its_history() {
     site.has("month", "late", &late);
     site.await_all_well();
 }
+
+#[test]
+fn a_purge_that_ends_in_the_first_period_is_held() {
+    let site = Site::at("2024-05-10T12:10:00", "purged_early");
+    site.load("a", "2024-01-01", "2024-05-01");
+    site.load("fresh", "2024-04-15", "2024-05-01");
+    site.roll_up("2024-01-01", "2024-05-01");
+    site.delete("a", "2024-01-01", "2024-01-16");
+    site.write("fresh", "2024-04-20T00:00:00", 0);
+    assert_says(&site.refuses(&["backfill", "month", "--last", "4"]), "held");
+    site.has("month", "a", &MONTHS);
+    site.has("quarter", "a", &QUARTER);
+    site.has("month", "fresh", &[("2024-04", 383.0)]);
+    assert_eq!(
+        site.held("month"),
+        [site.change(("month", "a"), "2024-01", 744.0, 384.0)]
+    );
+    site.cli(&["acknowledge", "month"]);
+    site.await_all_well();
+}

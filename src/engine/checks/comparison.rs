@@ -71,6 +71,7 @@ pub struct Difference {
     pub right: Value,
     /// The row before it in its series is extra too, so one DELETE can take both.
     pub follows_extra: bool,
+    /// `Change`, unless the rows themselves say otherwise. The core has the last word.
     pub verdict: Verdict,
 }
 

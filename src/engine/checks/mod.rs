@@ -6,6 +6,7 @@ mod amend;
 mod compare;
 mod comparison;
 mod examine;
+mod first_period;
 mod line_up;
 mod nan;
 mod purge;

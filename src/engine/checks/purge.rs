@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::comparison::SeriesDifferences;
+use super::first_period::looks_purged;
 use super::stored::{Selection, by_series, series_of};
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Cq, Expiry, Pattern, TimeRange, Value};
+use crate::cq::{ALL_TIME, Cq, Expiry, Pattern, TimeRange, Value, Verdict};
 
 /// The most late readings that are told from a source's real beginning.
 const STRAGGLERS_MAX: usize = 100;
@@ -75,6 +76,7 @@ impl Checker {
                 let head = Vec::from_iter(times.into_iter().take(HEAD_POINTS));
                 let until = self.purged_until(cq, &one.name, first_row, &head).await?;
                 one.purged_until = one.purged_until.max(until);
+                doubt_first_period(cq, one, first_row, &head);
             }
         }
         Ok(())
@@ -187,6 +189,28 @@ impl Checker {
             (open, start, rows) = (unfinished, next, rows.saturating_mul(4));
         }
         Ok(heads)
+    }
+}
+
+fn doubt_first_period(
+    cq: &Cq,
+    series: &mut SeriesDifferences,
+    first_row: Timestamp,
+    head: &[Timestamp],
+) {
+    let head = &head[beginnings(head, first_row).next().unwrap_or(0)..];
+    let end = cq.intact_from(Expiry {
+        cut_before: head.first().copied(),
+        ..Expiry::NEVER
+    });
+    for one in series
+        .differences
+        .iter_mut()
+        .take_while(|one| one.time < end)
+    {
+        if looks_purged(one, head, end) {
+            one.verdict = Verdict::Hold;
+        }
     }
 }
 

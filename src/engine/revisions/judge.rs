@@ -74,7 +74,8 @@ impl Judge<'_> {
                     is_copy: *cq.shape() == Shape::Points,
                     is_cut: time < intact_from,
                     is_purged: series.purged_until > Some(time),
-                    is_in_doubt: self.is_endless
+                    is_in_doubt: one.verdict == Verdict::Hold
+                        || self.is_endless
                         || self.query == Query::Unknown
                         || timeline.is_doubted(&instant),
                     is_outdated: owed.any(|(_, why)| {
