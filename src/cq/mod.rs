@@ -32,9 +32,9 @@ mod work;
 
 pub use backfill::{BACKFILLS_MAX, Backfill, BackfillRevision, BackfillState};
 pub use buckets::BUCKETS_MAX;
-pub use change_log::{
-    Cause, LogEntry, Origin, REASON_BYTES_MAX, SeriesChanges, Tally, ValueChange, check_reason,
-};
+#[cfg(any(test, feature = "testing"))]
+pub use change_log::REASON_BYTES_MAX;
+pub use change_log::{Cause, LogEntry, Origin, SeriesChanges, Tally, ValueChange, check_reason};
 pub use check::{Check, CheckQuery};
 pub use earlier::{Earlier, Timing};
 pub use error::Invalid;

@@ -64,6 +64,15 @@ impl Cq {
         &self.shape
     }
 
+    /// Whether a period without points gets a row of 0.
+    pub fn writes_zeros(&self) -> bool {
+        let text =
+            String::from_iter(self.definition().query_body.split_whitespace()).to_ascii_lowercase();
+        ["count(", "count_if(", "count_time(", "fill(0"]
+            .iter()
+            .any(|word| text.contains(word))
+    }
+
     pub fn precision(&self) -> Precision {
         self.schedule.precision()
     }

@@ -211,3 +211,104 @@ fn a_purge_that_ends_in_the_first_period_is_held() {
     site.cli(&["acknowledge", "month"]);
     site.await_all_well();
 }
+
+#[test]
+fn a_deletion_on_purpose_does_not_reach_the_purged_periods_of_a_reader() {
+    let site = Site::at("2024-05-10T12:10:00", "purged_and_forced");
+    site.load("a", "2024-01-01", "2024-05-01");
+    site.load("b", "2024-01-01", "2024-05-01");
+    site.roll_up("2024-01-01", "2024-05-01");
+    site.delete("*", "2024-01-01", "2024-02-01");
+    let purge = format!(
+        "DELETE FROM {} WHERE time < {}",
+        site.target("month", "a"),
+        at("2024-03")
+    );
+    site.execute(&purge);
+
+    site.cli(&["backfill", "month", "--touching", "2024-01-05", "--force"]);
+    site.has("quarter", "b", &[("2024-01", 1_440.0)]);
+    site.has("quarter", "a", &QUARTER);
+}
+
+#[test]
+fn late_readings_cost_a_purged_meter_no_figure_however_many_and_wherever() {
+    let site = Site::at("2024-05-10T12:10:00", "purged_islands");
+    for meter in ["retired", "resent"] {
+        site.load(meter, "2024-01-01", "2024-05-01");
+    }
+    site.roll_up("2024-01-01", "2024-05-01");
+    site.delete("retired", "2024-01-01", "2024-05-01");
+    site.delete("resent", "2024-01-01", "2024-03-16");
+    site.write("retired", "2024-01-02T00:30:00", 5);
+    site.load("resent", "2024-01-01", "2024-01-06");
+    assert_says(&site.refuses(&["backfill", "month", "--last", "4"]), "held");
+    for meter in ["retired", "resent"] {
+        site.has("month", meter, &MONTHS);
+        site.has("quarter", meter, &QUARTER);
+    }
+}
+
+#[test]
+fn a_total_is_held_if_one_of_its_meters_was_purged() {
+    let site = Site::at("2024-05-10T12:10:00", "purged_fleet");
+    for meter in ["a", "b"] {
+        site.load(meter, "2024-01-01", "2024-05-01");
+    }
+    site.execute(&format!(
+        "CREATE CQ month RESAMPLE EVERY 1mo BEGIN SELECT sum(s) INTO root.out.purged_fleet.month.all(s) \
+         FROM root.db.purged_fleet.* GROUP BY(1mo), LEVEL = 2 END"
+    ));
+    site.backfill("month", "2024-01-01", "2024-05-01");
+    site.delete("b", "2024-01-01", "2024-03-16");
+    site.write("a", "2024-04-10T00:30:00", 5);
+    assert_says(&site.refuses(&["backfill", "month", "--last", "4"]), "held");
+    let mut totals = MONTHS.map(|(month, one)| (month, 2.0 * one));
+    totals[3].1 += 5.0;
+    site.has("month", "all", &totals);
+}
+
+#[test]
+fn a_sum_of_counts_outlives_the_purge_of_the_counts() {
+    let site = Site::at("2024-05-10T12:10:00", "counted_twice");
+    site.load("a", "2024-01-01", "2024-05-01");
+    site.execute(&(site.statement("day", "1d", None)).replace("sum(s)", "count(s)"));
+    site.execute(&site.statement("month", "1mo", Some("day")));
+    site.backfill("day", "2024-01-01", "2024-05-01");
+    site.delete("a", "2024-01-01", "2024-03-16");
+    let days = site.target("day", "a");
+    site.execute(&format!(
+        "DELETE FROM {days} WHERE time < {}",
+        at("2024-03-16")
+    ));
+    site.backfill("day", "2024-01-01", "2024-05-01");
+    assert_eq!(rows(&site, &days)[0].0, at("2024-03-16"));
+
+    ok(site
+        .data_node(UTC)
+        .insert("root.out.counted_twice.day.a", [(at("2024-01"), 0)]));
+    site.backfill("month", "2024-01-01", "2024-05-01");
+    site.has("month", "a", &MONTHS);
+}
+
+#[test]
+fn only_a_backfill_takes_an_undo_back() {
+    let site = Site::at("2024-05-10T12:10:00", "undone_reader");
+    site.load("a", "2024-01-01", "2024-05-01");
+    site.roll_up("2024-01-01", "2024-05-01");
+    site.write("a", "2024-02-10T00:30:00", 5);
+    site.cli(&["backfill", "month", "--touching", "2024-02-10"]);
+    site.cli(&["undo", "quarter"]);
+    site.write("a", "2024-03-10T00:30:00", 1);
+    drop(
+        site.shim
+            .run(&["backfill", "month", "--touching", "2024-03-10"]),
+    );
+    site.has("quarter", "a", &QUARTER);
+    let held = site.change(("quarter", "a"), "2024-01", 2_184.0, 2_190.0);
+    assert_eq!(site.held("quarter"), [held]);
+
+    site.backfill("quarter", "2024-01-01", "2024-04-01");
+    site.has("quarter", "a", &[("2024-01", 2_190.0)]);
+    site.await_all_well();
+}

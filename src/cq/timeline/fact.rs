@@ -96,6 +96,7 @@ impl Timeline {
             }
             Fact::Confirmed(periods) => {
                 self.replace_state(&periods, |old| matches!(old, Wrong | Held), Done);
+                self.dispel(&periods, Doubt::Chosen);
             }
             Fact::Refuted(periods) => {
                 let wrong =
@@ -110,8 +111,12 @@ impl Timeline {
             Fact::Vouched(periods) => self.dispel(&periods, Doubt::LostPoints),
             Fact::Undone(periods, query) => {
                 self.periods.set(&periods, Acknowledged);
-                self.to_do
-                    .change(&periods, |old| old?.without(Reason::Revision));
+                // These runs would only take the undo back.
+                let moot = [Reason::Revision, Reason::LateCall, Reason::Repair];
+                self.to_do.change(&periods, |old| {
+                    moot.into_iter().try_fold(old?, Reasons::without)
+                });
+                self.apply(Fact::Doubted(periods.clone(), Doubt::Chosen));
                 query.inspect(|_| self.by_earlier_query.set(&periods, query));
             }
             Fact::Flushed(periods) => self.replace_state(&periods, |old| old == Written, Done),
@@ -262,6 +267,7 @@ impl Timeline {
         self.to_do
             .change(periods, |old| old?.without(Reason::Revision));
         self.dispel(periods, Doubt::Restored);
+        self.dispel(periods, Doubt::Chosen);
     }
 
     fn dispel(&mut self, periods: &TimeRange, doubt: Doubt) {

@@ -64,6 +64,9 @@ pub enum Query {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
+    /// An undo has put it back, or it may have been revised after the backup that was restored.
+    /// Unlike the others, this one yields to any backfill.
+    Chosen,
     /// A DataNode may have crashed before the period's last points were on its disk.
     LostPoints,
     /// The catalog was restored from before the row.
@@ -266,7 +269,17 @@ impl Timeline {
     }
 
     pub fn is_doubted(&self, periods: &TimeRange) -> bool {
-        (self.context.iter()).any(|context| context.doubts.within(periods).next().is_some())
+        self.doubts(periods).any(|doubt| doubt != Doubt::Chosen)
+    }
+
+    /// Whether nothing but a backfill may change a stored value there.
+    pub fn needs_backfill(&self, periods: &TimeRange) -> bool {
+        self.doubts(periods).any(|doubt| doubt == Doubt::Chosen)
+    }
+
+    fn doubts(&self, periods: &TimeRange) -> impl Iterator<Item = Doubt> {
+        let doubts = (self.context.iter()).flat_map(move |context| context.doubts.within(periods));
+        doubts.map(|(_, doubt)| doubt)
     }
 
     pub fn asked(&self) -> &[Asked] {

@@ -274,7 +274,8 @@ impl Checker {
                 let starts = compare.check.queries.iter().map(|query| query.call.start);
                 let start = starts.fold(times.start, Timestamp::min);
                 let series = with_sources(&mut found, &rows, footprint, &schema);
-                self.find_purges(&compare.cq, start, series).await?;
+                self.find_purges(compare, start, series).await?;
+                found.series.retain(|one| !one.differences.is_empty());
             }
         }
         Ok(found)

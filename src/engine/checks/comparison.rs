@@ -22,6 +22,10 @@ pub struct Compare {
     pub undoes: Option<u64>,
     /// Nothing would be kept, so it needn't look for a purge.
     pub ignores_purges: bool,
+    /// The rows that this revision has deleted from the source were not purged.
+    pub deleted_by: Option<u64>,
+    /// A CQ that writes its source gives a period without points a row of 0.
+    pub reads_zeros: bool,
 }
 
 #[derive(Debug)]
@@ -78,6 +82,16 @@ pub struct Difference {
 impl Difference {
     pub fn is_extra(&self) -> bool {
         self.right == Value::Null
+    }
+
+    /// The share of the stored figure that the right one lacks.
+    pub fn shrinkage(&self) -> Option<f64> {
+        let right = if self.is_extra() {
+            0.0
+        } else {
+            self.right.number()?
+        };
+        Some(1.0 - right / self.stored.number()?)
     }
 
     pub fn is_missing(&self) -> bool {

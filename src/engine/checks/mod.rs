@@ -6,13 +6,14 @@ mod amend;
 mod compare;
 mod comparison;
 mod examine;
-mod first_period;
+mod heads;
 mod line_up;
 mod nan;
 mod purge;
 mod rounding;
 mod schema;
 mod stored;
+mod suspicion;
 mod undo;
 mod values;
 

@@ -3,23 +3,24 @@
 //! A series has such rows if it has any from before its source's first remaining point. A few late
 //! readings inside the purged time don't count as that point.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::comparison::SeriesDifferences;
-use super::first_period::looks_purged;
-use super::stored::{Selection, by_series, series_of};
-use super::{CELLS_MAX, CheckError, Checker};
+use super::comparison::{Compare, Difference, SeriesDifferences};
+use super::heads::HEAD_POINTS;
+use super::suspicion::{hold_shrunk_first_period, hold_shrunk_totals, island_end};
+use super::{CheckError, Checker};
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Cq, Expiry, Pattern, TimeRange, Value, Verdict};
+use crate::cq::{ALL_TIME, Cq, Expiry, Pattern, TimeRange, Verdict};
 
 /// The most late readings that are told from a source's real beginning.
-const STRAGGLERS_MAX: usize = 100;
+const STRAGGLERS_MAX: usize = HEAD_POINTS / 2;
 /// Stragglers are at least so many times sparser than the points after them.
 const SPARSENESS: i64 = 10;
-/// The first points of a source that are looked at.
-const HEAD_POINTS: usize = 2 * STRAGGLERS_MAX + 1;
 /// The most holes between stragglers that are searched for a row.
 const HOLES_MAX: usize = 3;
+
+/// Beside an island, a figure that shrinks by this share is no correction.
+const COLLAPSE: f64 = 0.25;
 
 /// The paths from which a target's values come, each with its series.
 pub(super) type Sources = Vec<Vec<Pattern>>;
@@ -37,49 +38,151 @@ fn beginnings(head: &[Timestamp], first_row: Timestamp) -> impl Iterator<Item = 
     })
 }
 
+fn sources_of(series: &[(&mut SeriesDifferences, Sources)]) -> BTreeSet<Pattern> {
+    let paths = series.iter().flat_map(|(_, paths)| paths);
+    paths.flatten().cloned().collect()
+}
+
+/// The start of the first period that has all its points, if there are none before `first`.
+fn intact_from(cq: &Cq, first: Option<&Timestamp>) -> Timestamp {
+    cq.intact_from(Expiry {
+        cut_before: first.copied(),
+        ..Expiry::NEVER
+    })
+}
+
 impl Checker {
-    /// Sets `purged_until` of those series whose rows from `start` on it can concern.
+    /// Sets `purged_until` of those series whose rows from `start` on it can concern, and holds the
+    /// changes that look like a purge without proof.
     pub(super) async fn find_purges(
         &self,
-        cq: &Cq,
+        compare: &Compare,
         start: Timestamp,
         mut series: Vec<(&mut SeriesDifferences, Sources)>,
     ) -> Result<(), CheckError> {
-        let sources_of = |series: &[(_, Sources)]| {
-            BTreeSet::from_iter(
-                series
-                    .iter()
-                    .flat_map(|(_, paths)| paths.iter().flatten().cloned()),
-            )
-        };
-        let earlier = (self.aggregate(
-            "count",
-            sources_of(&series).iter().collect(),
-            &(ALL_TIME.start..start),
-        ))
-        .await?;
-        let has_begun = |one: &Pattern| earlier.get(one) > Some(&(STRAGGLERS_MAX as i64));
-        series.retain_mut(|(_, paths)| {
-            paths.retain(|path| !path.iter().any(has_begun));
-            !paths.is_empty()
-        });
-        let heads = self.heads(sources_of(&series)).await?;
+        let cq = &compare.cq;
+        self.doubt_totals(cq, &mut series).await?;
+        if !compare.reads_zeros {
+            let (sources, before) = (sources_of(&series), ALL_TIME.start..start);
+            let earlier = self
+                .aggregate("count", sources.iter().collect(), &before)
+                .await?;
+            let has_begun = |one: &Pattern| earlier.get(one) > Some(&(STRAGGLERS_MAX as i64));
+            series.retain_mut(|(_, paths)| {
+                paths.retain(|path| !path.iter().any(has_begun));
+                !paths.is_empty()
+            });
+        }
+        let heads = self.heads(compare, sources_of(&series)).await?;
         let targets = Vec::from_iter(series.iter().map(|(one, _)| &one.name));
-        let first_rows = self.first_rows(cq, targets, &ALL_TIME).await?;
+        let first_rows = self
+            .edge_rows("min_time", cq, targets.clone(), &ALL_TIME)
+            .await?;
+        let last_rows = self.edge_rows("max_time", cq, targets, &ALL_TIME).await?;
         for (one, paths) in series {
-            let Some(&first_row) = first_rows.get(&one.name) else {
+            let Some((&first_row, &last_row)) =
+                first_rows.get(&one.name).zip(last_rows.get(&one.name))
+            else {
                 continue;
             };
+            if cq.writes_zeros() {
+                // Rows that were purged with their points must not come back as zeros.
+                let is_zero =
+                    |one: &Difference| one.is_missing() && one.right.number() == Some(0.0);
+                one.differences
+                    .retain(|one| one.time > first_row || !is_zero(one));
+            }
             for path in paths {
                 let times = path.iter().filter_map(|source| heads.get(source)).flatten();
                 let times = BTreeSet::from_iter(times.copied());
                 let head = Vec::from_iter(times.into_iter().take(HEAD_POINTS));
                 let until = self.purged_until(cq, &one.name, first_row, &head).await?;
                 one.purged_until = one.purged_until.max(until);
-                doubt_first_period(cq, one, first_row, &head);
+                let begun = &head[beginnings(&head, first_row).next().unwrap_or(0)..];
+                hold_shrunk_first_period(
+                    &mut one.differences,
+                    begun,
+                    intact_from(cq, begun.first()),
+                );
+                if until < Some(ALL_TIME.end) {
+                    self.doubt_island(cq, one, &head, last_row).await?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// One series with all its points must not vouch for the others in a total.
+    async fn doubt_totals(
+        &self,
+        cq: &Cq,
+        series: &mut [(&mut SeriesDifferences, Sources)],
+    ) -> Result<(), CheckError> {
+        for (one, paths) in series {
+            if one
+                .differences
+                .iter()
+                .all(|one| one.shrinkage() <= Some(0.0))
+            {
+                continue;
+            }
+            for path in Vec::from_iter(paths.iter().filter(|path| path.len() > 1)) {
+                let firsts = self
+                    .aggregate("min_time", path.iter().collect(), &ALL_TIME)
+                    .await?;
+                let first = |name| {
+                    firsts
+                        .get(name)
+                        .map_or(ALL_TIME.end, |time| Timestamp(*time))
+                };
+                let firsts = Vec::from_iter(path.iter().map(first));
+                hold_shrunk_totals(&mut one.differences, &firsts, |time| cq.period_of(time));
+            }
+        }
+        Ok(())
+    }
+
+    /// The points before a long hole may be all that has come late for a purged time.
+    async fn doubt_island(
+        &self,
+        cq: &Cq,
+        series: &mut SeriesDifferences,
+        head: &[Timestamp],
+        last_row: Timestamp,
+    ) -> Result<(), CheckError> {
+        let Some(place) = island_end(head, cq.period_of(last_row).end) else {
+            return Ok(());
+        };
+        let next = head.get(place);
+        let hole = cq.period_of(head[place - 1]).end
+            ..next.map_or(ALL_TIME.end, |next| cq.first_row_with(*next));
+        let end = next.map_or(ALL_TIME.end, |_| intact_from(cq, next));
+        let count = series.differences.partition_point(|one| one.time < end);
+        if count == 0 {
+            return Ok(());
+        }
+        let has_outlived = !hole.is_empty() && self.has_row(cq, &series.name, &hole).await?;
+        // Too few points don't show what their pace is.
+        let has_pace = head.len() > place + 2;
+        let doubted = series.differences[..count].iter_mut();
+        for one in
+            doubted.filter(|one| has_outlived || (has_pace && one.shrinkage() > Some(COLLAPSE)))
+        {
+            one.verdict = Verdict::Hold;
+        }
+        Ok(())
+    }
+
+    async fn has_row(
+        &self,
+        cq: &Cq,
+        target: &Pattern,
+        times: &TimeRange,
+    ) -> Result<bool, CheckError> {
+        Ok(!self
+            .edge_rows("min_time", cq, vec![target], times)
+            .await?
+            .is_empty())
     }
 
     async fn purged_until(
@@ -99,128 +202,11 @@ impl Checker {
         let mut holes = Vec::from_iter(holes.filter(|hole| !hole.is_empty()).take(HOLES_MAX));
         let mut has_outlived = first_row < cq.first_row_with(first_point);
         while !has_outlived && let Some(hole) = holes.pop() {
-            has_outlived = !self.first_rows(cq, vec![target], &hole).await?.is_empty();
+            has_outlived = self.has_row(cq, target, &hole).await?;
         }
-        let cut_before = Some(beginnings.first().map_or(first_point, |&at| head[at]));
-        Ok(has_outlived.then(|| {
-            cq.intact_from(Expiry {
-                cut_before,
-                ..Expiry::NEVER
-            })
-        }))
+        let beginning = head.get(beginnings.first().copied().unwrap_or(0));
+        Ok(has_outlived.then(|| intact_from(cq, beginning)))
     }
-
-    /// The time of each target's first row that shows that there were points.
-    async fn first_rows(
-        &self,
-        cq: &Cq,
-        targets: Vec<&Pattern>,
-        times: &TimeRange,
-    ) -> Result<BTreeMap<Pattern, Timestamp>, CheckError> {
-        if !writes_zeros(cq) {
-            let first = self
-                .aggregate("min_time", targets, times)
-                .await?
-                .into_iter();
-            return Ok(first.map(|(name, time)| (name, Timestamp(time))).collect());
-        }
-        let mut first = BTreeMap::new();
-        for Selection { names, devices } in Selection::of(targets) {
-            for name in names {
-                let one = Selection {
-                    names: vec![name.clone()],
-                    devices: devices.clone(),
-                };
-                let (select, and) = (
-                    one.select("min_time", times),
-                    if *times == ALL_TIME { "WHERE" } else { "AND" },
-                );
-                // Only by device does the filter hold for each one alone.
-                let select = format!(
-                    "{select} {and} CAST({name} AS TEXT) NOT IN ('0', '0.0') ALIGN BY DEVICE"
-                );
-                for row in self.ask(&select).await?.rows {
-                    if let [Value::Text(device), Value::Int(time)] = &row.values[..] {
-                        first.insert(series_of(&format!("{device}.{name}"))?, Timestamp(*time));
-                    }
-                }
-            }
-        }
-        Ok(first)
-    }
-
-    /// The times of the first points of each series.
-    async fn heads(
-        &self,
-        mut open: BTreeSet<Pattern>,
-    ) -> Result<BTreeMap<Pattern, Vec<Timestamp>>, CheckError> {
-        let mut heads = BTreeMap::<_, Vec<_>>::new();
-        let (mut start, mut rows) = (ALL_TIME.start, HEAD_POINTS);
-        // Series whose points are at different times fill each other's rows with nulls.
-        while !open.is_empty() {
-            let (mut next, mut unfinished) = (ALL_TIME.end, BTreeSet::new());
-            for selection in Selection::of(&open) {
-                let limit = rows
-                    .min(CELLS_MAX / (selection.names.len() * selection.devices.len()))
-                    .max(1);
-                let select = selection.select("", &(start..ALL_TIME.end));
-                let table = self.ask(&format!("{select} LIMIT {limit}")).await?;
-                let more_from = table
-                    .rows
-                    .get(limit - 1)
-                    .map(|last| Timestamp(last.time.saturating_add(1)));
-                for (name, stored) in by_series(table)? {
-                    let head = heads.entry(name.clone()).or_default();
-                    let known = head.last().copied();
-                    head.extend(
-                        stored
-                            .points
-                            .iter()
-                            .map(|(time, _)| *time)
-                            .filter(|time| Some(*time) > known),
-                    );
-                    head.truncate(HEAD_POINTS);
-                    if let Some(time) = more_from.filter(|_| head.len() < HEAD_POINTS) {
-                        next = next.min(time);
-                        unfinished.insert(name);
-                    }
-                }
-            }
-            (open, start, rows) = (unfinished, next, rows.saturating_mul(4));
-        }
-        Ok(heads)
-    }
-}
-
-fn doubt_first_period(
-    cq: &Cq,
-    series: &mut SeriesDifferences,
-    first_row: Timestamp,
-    head: &[Timestamp],
-) {
-    let head = &head[beginnings(head, first_row).next().unwrap_or(0)..];
-    let end = cq.intact_from(Expiry {
-        cut_before: head.first().copied(),
-        ..Expiry::NEVER
-    });
-    for one in series
-        .differences
-        .iter_mut()
-        .take_while(|one| one.time < end)
-    {
-        if looks_purged(one, head, end) {
-            one.verdict = Verdict::Hold;
-        }
-    }
-}
-
-/// Whether a period without points gets a row of 0.
-fn writes_zeros(cq: &Cq) -> bool {
-    let text =
-        String::from_iter(cq.definition().query_body.split_whitespace()).to_ascii_lowercase();
-    ["count(", "count_if(", "count_time(", "fill(0"]
-        .iter()
-        .any(|word| text.contains(word))
 }
 
 #[cfg(test)]

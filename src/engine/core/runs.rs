@@ -50,7 +50,7 @@ impl Core {
             Some((ticket, node, Order::Revise(step))) => {
                 let next = self.revisions.begin(
                     &mut self.catalog,
-                    &self.cluster,
+                    (&self.dependencies, &self.cluster),
                     (key, ticket, node),
                     *step,
                     now,

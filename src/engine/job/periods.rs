@@ -126,6 +126,10 @@ impl Job {
                 .filter(|_| self.record.steering.refresh_ms.is_some());
             let start = refreshed.map_or(self.covered_until(), |window| window.end);
             self.apply(Fact::Doubted(start..ended, Doubt::Restored));
+            if let Some(ran) = self.timeline().states().hull() {
+                let revisable = ran.start..ran.end.min(self.timeline().final_until());
+                self.apply(Fact::Doubted(revisable, Doubt::Chosen));
+            }
         }
         self.apply(Fact::Final(ended));
     }

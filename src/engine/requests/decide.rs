@@ -58,10 +58,13 @@ impl Requests<'_> {
             Request::Watch(watch) => self.watch(watch, now)?,
             Request::Leave(watch) => self.leave(watch, now)?,
             Request::Verify(verify) => {
-                match self
-                    .checks
-                    .plan_verify(self.catalog, self.cluster, verify, now)?
-                {
+                match self.checks.plan_verify(
+                    self.catalog,
+                    self.dependencies,
+                    self.cluster,
+                    verify,
+                    now,
+                )? {
                     Ok(verification) => Decision::Verify(Box::new(verification)),
                     Err(verified) => reply(verified),
                 }

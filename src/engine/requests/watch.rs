@@ -1,5 +1,7 @@
 //! Tells how far a backfill or a repair has come, also in the CQs that follow it.
 
+use std::collections::BTreeSet;
+
 use std::collections::BTreeMap;
 
 use super::decision::{Decision, Requests};
@@ -169,7 +171,8 @@ impl<'a> Requests<'a> {
             held.iter()
                 .flat_map(|key| self.dependencies.graph.followers(*key)),
         );
-        held.extend(behind);
+        let mut seen = BTreeSet::from_iter(held.iter().copied());
+        held.extend(behind.into_iter().filter(|key| seen.insert(*key)));
         (running, held)
     }
 

@@ -7,6 +7,7 @@ use tracing::{info, warn};
 
 use super::agenda::Agenda;
 use super::findings::{Context, Scope, findings};
+use super::judge::reads_zeros;
 use super::sizes::Sizes;
 use super::verify_reply;
 use crate::calendar::Timestamp;
@@ -14,6 +15,7 @@ use crate::cq::{Ranges, RunKind, TimeRange};
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{CheckError, Compare, Errand, Found};
 use crate::engine::clock::Now;
+use crate::engine::dependencies::Dependencies;
 use crate::engine::job::{Job, Segment};
 use crate::engine::key::JobKey;
 use crate::engine::{Caller, Refusal, Verified, Verify};
@@ -114,6 +116,7 @@ impl Checks {
     /// The comparison of the first periods of a segment, if any query gives rows there.
     pub(super) fn comparison(
         &self,
+        (catalog, dependencies): (&Catalog, &Dependencies),
         key: JobKey,
         job: &Job,
         segment: &Segment,
@@ -137,6 +140,8 @@ impl Checks {
             vacancy: None,
             undoes: None,
             ignores_purges: false,
+            deleted_by: None,
+            reads_zeros: reads_zeros(catalog, dependencies, cq),
         };
         Some((
             compare,

@@ -63,6 +63,7 @@ pub(super) fn findings(
         key,
         query: scope.query,
         is_forced: false,
+        is_backfill: false,
         is_endless: false,
     };
     let judged = judge.judge(&mut found, now);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Case, Cq, Expiry, Pattern, Query, Ranges, Reason, Shape, Tally, TimeRange, Verdict,
+    Case, Cq, Expiry, Pattern, Query, Ranges, Reason, Rows, Shape, Tally, TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{Comparison, Difference};
@@ -23,6 +23,7 @@ pub struct Judge<'a> {
     pub key: JobKey,
     pub query: Query,
     pub is_forced: bool,
+    pub is_backfill: bool,
     /// The same change has been made again and again.
     pub is_endless: bool,
 }
@@ -68,7 +69,16 @@ impl Judge<'_> {
             for one in &mut series.differences {
                 let time = total.unwrap_or(one.time);
                 let (timeline, instant) = (job.timeline(), time..Timestamp(time.0 + 1));
-                let mut owed = timeline.owed().within(&instant);
+                let is_owed_for = |reason| {
+                    timeline
+                        .owed()
+                        .within(&instant)
+                        .any(|(_, why)| why.has(reason))
+                };
+                let is_corrected = is_owed_for(Reason::Correction);
+                // Rows that the CQ has never written are imported, or a dropped CQ's.
+                let is_foreign = is_corrected && timeline.trust(&instant).rows == Rows::NeverRun;
+                let needs_backfill = is_foreign || timeline.needs_backfill(&instant);
                 let case = Case {
                     is_stored: !one.is_missing(),
                     is_copy: *cq.shape() == Shape::Points,
@@ -77,13 +87,11 @@ impl Judge<'_> {
                     is_in_doubt: one.verdict == Verdict::Hold
                         || self.is_endless
                         || self.query == Query::Unknown
+                        || (needs_backfill && !self.is_backfill)
                         || timeline.is_doubted(&instant),
-                    is_outdated: owed.any(|(_, why)| {
-                        // Rows that the CQ has never written are imported ones.
-                        let is_corrected =
-                            why.has(Reason::Correction) && timeline.states().contains(time);
-                        is_corrected || why.has(Reason::Clock) || why.has(Reason::Crash)
-                    }),
+                    is_outdated: (is_corrected && timeline.states().contains(time))
+                        || is_owed_for(Reason::Clock)
+                        || is_owed_for(Reason::Crash),
                     is_forced: self.is_forced,
                 };
                 one.verdict = case.verdict();
@@ -94,6 +102,16 @@ impl Judge<'_> {
             shared,
         }
     }
+}
+
+/// Whether a CQ that writes the source of this one gives a period without points a row of 0.
+pub fn reads_zeros(catalog: &Catalog, dependencies: &Dependencies, cq: &Cq) -> bool {
+    let sources = sql::footprint(&cq.definition().query_body).sources;
+    let mut writers = dependencies
+        .graph
+        .writers(&sources)
+        .filter_map(|key| catalog.get(key));
+    writers.any(|writer| writer.cq.writes_zeros())
 }
 
 pub fn tally(found: &Comparison) -> Tally {

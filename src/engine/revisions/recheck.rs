@@ -43,7 +43,7 @@ impl Checks {
             while let Some(segment) =
                 { rest.iter().next() }.and_then(|(first, ())| job.segment(&first, false, now))
             {
-                match self.comparison(key, job, &segment) {
+                match self.comparison((catalog, context.dependencies), key, job, &segment) {
                     None => rest.clear(&segment.periods),
                     Some((_, scope))
                         if context

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::amendment::{amendment, logged};
-use super::judge::{Judge, cover, name_series, periods_of, tally};
+use super::judge::{Judge, cover, name_series, periods_of, reads_zeros, tally};
 use super::repeats::{FirstChange, Repeats};
 use super::sizes::Sizes;
 use crate::calendar::Timestamp;
@@ -110,7 +110,7 @@ impl Revisions {
     pub fn begin(
         &mut self,
         catalog: &mut Catalog,
-        cluster: &ClusterState,
+        (dependencies, cluster): (&Dependencies, &ClusterState),
         (key, ticket, node): (JobKey, Ticket, Endpoint),
         step: Revise,
         now: Now,
@@ -168,7 +168,12 @@ impl Revisions {
                 needs_source: backfill.is_some_and(|one| one.revision.origin.is_some()),
             }),
             undoes,
-            ignores_purges: job.is_forced(&step.task) || has_reason(&step.task, Reason::Deletion),
+            ignores_purges: job.is_forced(&step.task),
+            deleted_by: job
+                .origin_of(&step.task, &step.periods)
+                .filter(|_| has_reason(&step.task, Reason::Deletion))
+                .map(|origin| origin.revision),
+            reads_zeros: reads_zeros(catalog, dependencies, cq),
         };
         revision.check = Some(check);
         self.under_way.insert(ticket, revision);
@@ -353,6 +358,7 @@ impl Revisions {
                 key,
                 query: step.query,
                 is_forced: job.is_forced(&step.task),
+                is_backfill: job.backfill_of(&step.task).is_some(),
                 is_endless,
             };
             let intact_from = judge.judge(&mut found, now).intact_from;

@@ -6,6 +6,7 @@ use crate::engine::catalog::Catalog;
 use crate::engine::checks::Errand;
 use crate::engine::clock::Now;
 use crate::engine::cluster::ClusterState;
+use crate::engine::dependencies::Dependencies;
 use crate::engine::{Caller, LeftOut, Refusal, Verified, Verify};
 
 /// Further requests wait for their turn.
@@ -24,6 +25,7 @@ impl Checks {
     pub fn plan_verify(
         &self,
         catalog: &Catalog,
+        dependencies: &Dependencies,
         cluster: &ClusterState,
         request: &Verify,
         now: Now,
@@ -72,7 +74,9 @@ impl Checks {
             if let Err(reason) = segment.query {
                 let (start, end) = (segment.periods.start, segment.periods.end);
                 reply.left_out.push(LeftOut { start, end, reason });
-            } else if let Some((mut compare, scope)) = self.comparison(key, job, &segment) {
+            } else if let Some((mut compare, scope)) =
+                self.comparison((catalog, dependencies), key, job, &segment)
+            {
                 (compare.viewer, reply.next) = (request.viewer.clone(), Some(at));
                 return Ok(Ok(Verification {
                     key,
