@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::log::{Log, LogPage, LogQuery, LogUsage};
+use super::log::{Log, LogUsage};
 use crate::calendar::Precision;
-use crate::cq::{Entry, History, LogEntry, Progress};
+use crate::cq::{Entry, History, Progress};
 
 /// The cluster that a catalog belongs to, for good.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,16 +88,8 @@ pub trait Store: Send + Sync {
 
     async fn write(&self, write: Write) -> Result<(), StoreError>;
 
+    /// It may be appended to while a `write` is under way.
     fn log(&self) -> &Log;
-
-    /// May be called while a `write` is under way. It fails if the log is at its limit.
-    async fn append_log(&self, entry: LogEntry) -> Result<(), StoreError> {
-        self.log().append(entry).await
-    }
-
-    async fn read_log(&self, query: LogQuery) -> Result<LogPage, StoreError> {
-        self.log().read(query).await
-    }
 
     fn log_usage(&self) -> LogUsage {
         self.log().usage()

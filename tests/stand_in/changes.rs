@@ -52,7 +52,7 @@ fn with_log(entries: Vec<LogEntry>) -> (Rig, Shim) {
         let store = backend.lead("test").await.unwrap();
         store.load().await.unwrap();
         for entry in entries {
-            store.append_log(entry).await.unwrap();
+            store.log().append(entry).await.unwrap();
         }
         store.resign().await;
     });

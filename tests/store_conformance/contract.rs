@@ -287,7 +287,7 @@ pub async fn assert_writes_nothing(old: &dyn Store, new: &dyn Store) {
         remove(&id),
     ];
     // All at once, so that each reaches the store before the first refusal ends the term.
-    let append = old.append_log(plain_run(&id, 1, hours(0, 1)));
+    let append = old.log().append(plain_run(&id, 1, hours(0, 1)));
     let writes = join_all(writes.map(|write| old.write(write)));
     let (outcomes, appended) = tokio::join!(writes, append);
     assert!(appended.is_err());

@@ -54,7 +54,7 @@ pub async fn the_log_outlives_its_cq_and_its_term(place: &impl Place) {
     let usage = store.log_usage();
     assert!(usage.bytes > 0 && usage.bytes_max == LOG_BYTES_MAX);
     store.resign().await;
-    let late = store.append_log(plain_run("late", 99, hours(0, 1))).await;
+    let late = store.log().append(plain_run("late", 99, hours(0, 1))).await;
     assert!(matches!(late, Err(StoreError::Deposed(_))), "{late:?}");
 
     let store = place.lead().await;
@@ -70,7 +70,7 @@ pub async fn floats_come_back_bit_for_bit(place: &impl Place) {
         change.old = Value::Float(f64::from_bits(bits));
     }
     let store = place.lead().await;
-    store.append_log(entry).await.unwrap();
+    store.log().append(entry).await.unwrap();
     let read = whole_log(&*store).await.remove(0).series.remove(0).changes;
     let read = read.iter().map(|one| one.old.number().unwrap().to_bits());
     assert_eq!(Vec::from_iter(read), bits);
@@ -117,7 +117,15 @@ pub async fn a_large_entry_is_split_and_read_in_parts(place: &impl Place) {
             cq: Some(entry.cq.clone()),
             ..LogQuery::default()
         };
-        assert!(store.read_log(query.clone()).await.unwrap().next.is_some());
+        assert!(
+            store
+                .log()
+                .read(query.clone())
+                .await
+                .unwrap()
+                .next
+                .is_some()
+        );
         let parts = read_all(&*store, query).await;
         let ends = (parts[0].periods.start, parts.last().unwrap().periods.end);
         assert_eq!(ends.0..ends.1, entry.periods);
@@ -132,14 +140,14 @@ pub async fn a_large_entry_is_split_and_read_in_parts(place: &impl Place) {
 
     let (mut huge, usage) = (restatement("huge", 4, 1, 0..2), store.log_usage());
     huge.series[0].changes[1].old = Value::Bytes((0..1 << 20).map(|_| fastrand::u8(..)).collect());
-    assert_failed(store.append_log(huge).await, "root.bills.meter00000.cost");
+    assert_failed(store.log().append(huge).await, "root.bills.meter00000.cost");
     assert_eq!(store.log_usage(), usage);
 }
 
 pub async fn appends_go_beside_writes_and_each_other(place: &impl Place) {
     let (store, mut all) = (place.lead().await, entries(3));
     store.write(insert(&all)).await.unwrap();
-    let appends = (1..=250).map(|n| store.append_log(plain_run("cq", n, hours(0, 1))));
+    let appends = (1..=250).map(|n| store.log().append(plain_run("cq", n, hours(0, 1))));
     let writes = async {
         for _ in 0..20 {
             store.write(step(&mut all)).await.unwrap();
@@ -160,7 +168,9 @@ pub async fn an_append_that_is_given_up_leaves_the_term_whole(place: &impl Place
     let store = place.lead().await;
     store.load().await.unwrap();
     for revision in 1..=20 {
-        let append = store.append_log(plain_run("given up", revision, hours(0, 1)));
+        let append = store
+            .log()
+            .append(plain_run("given up", revision, hours(0, 1)));
         futures_util::FutureExt::now_or_never(append);
         append_all(&*store, &[plain_run("kept", revision, hours(0, 1))]).await;
     }
@@ -246,7 +256,7 @@ pub async fn a_damaged_page_is_reported_and_hides_nothing_else(place: &impl LogC
     let mut loaded = store.load().await.unwrap();
     assert_eq!(std::mem::take(&mut loaded.last_revision), 6);
     assert_eq!(loaded, only(&all));
-    let page = store.read_log(LogQuery::default()).await.unwrap();
+    let page = store.log().read(LogQuery::default()).await.unwrap();
     assert_eq!(page.entries, [0, 1, 3, 5].map(|at| log[at].clone()));
     let [values, both] = &page.damaged[..] else {
         panic!("{:?}", page.damaged)
@@ -255,7 +265,7 @@ pub async fn a_damaged_page_is_reported_and_hides_nothing_else(place: &impl LogC
     assert!(both.contains("page 5") && both.contains("unknown CQ"));
 
     let newer = plain_run("cq", 7, hours(0, 1));
-    store.append_log(newer.clone()).await.unwrap();
+    store.log().append(newer.clone()).await.unwrap();
     assert_eq!(store.log().export(None).await.unwrap().pages.len(), 7);
     store.log().trim(None, Timestamp(6)).await.unwrap();
     assert_eq!(whole_log(&*store).await, [log[5].clone(), newer]);
@@ -268,7 +278,7 @@ pub async fn a_year_of_hours_for_200_meters_is_compact(place: &impl Place) {
     for first in [0, 2_920, 5_840] {
         let entry = restatement("hourly", 1, 200, first..first + 2_920);
         let started = std::time::Instant::now();
-        store.append_log(entry).await.unwrap();
+        store.log().append(entry).await.unwrap();
         println!("584,000 values took {:?}", started.elapsed());
     }
     let bytes = store.log_usage().bytes;

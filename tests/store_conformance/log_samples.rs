@@ -101,7 +101,7 @@ pub fn sample_log() -> Vec<LogEntry> {
 pub async fn read_all(store: &dyn Store, mut query: LogQuery) -> Vec<LogEntry> {
     let mut entries = Vec::new();
     loop {
-        let page = store.read_log(query.clone()).await.unwrap();
+        let page = store.log().read(query.clone()).await.unwrap();
         assert_eq!(page.damaged, [""; 0]);
         entries.extend(page.entries);
         query.after = page.next;
@@ -117,6 +117,6 @@ pub async fn whole_log(store: &dyn Store) -> Vec<LogEntry> {
 
 pub async fn append_all(store: &dyn Store, entries: &[LogEntry]) {
     for entry in entries {
-        store.append_log(entry.clone()).await.unwrap();
+        store.log().append(entry.clone()).await.unwrap();
     }
 }

@@ -221,7 +221,7 @@ async fn an_entry_that_is_cut_off_between_its_pages_does_not_count() {
     let path = Forwarder::to(server.etcd.url()).await;
     let old = path.url.lead().await;
     path.hold_requests_after(1_000_000);
-    let outcome = in_time(old.append_log(restatement("cq", 1, 200, 0..750))).await;
+    let outcome = in_time(old.log().append(restatement("cq", 1, 200, 0..750))).await;
     assert!(
         matches!(outcome, Err(StoreError::Deposed(_))),
         "{outcome:?}"

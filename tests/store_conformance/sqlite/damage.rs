@@ -145,7 +145,7 @@ async fn a_lost_block_of_the_change_log_stops_no_cq_and_costs_only_its_pages() {
         let store = copy.lead().await;
         let loaded = store.load().await.unwrap();
         assert_eq!((&loaded.entries, loaded.last_revision), (&all, 40));
-        let page = store.read_log(Default::default()).await.unwrap();
+        let page = store.log().read(Default::default()).await.unwrap();
         assert!(page.entries.iter().all(|entry| log.contains(entry)));
         assert_eq!(page.entries.len() + page.damaged.len(), 40, "{table}");
         let lost = if table == "log_page" { 1..10 } else { 0..1 };
