@@ -3,6 +3,7 @@
 
 use iotdb_cq_shim::internals::lab::{Cluster, Session, Shim};
 
+use crate::operator::failed_checks;
 use crate::operator::shim_cqs;
 use crate::support::wait_until;
 use crate::workload::session;
@@ -57,9 +58,8 @@ fn is_calendar(shim: &Shim) -> bool {
 
 pub fn assert_stays_fixed(cluster: &Cluster, shim: &Shim) {
     assert!(!is_calendar(shim));
-    wait_until("doctor's warning", || {
-        let report = shim.run(&["doctor"]).unwrap_or_default();
-        report.contains("warn  cqs           \"monthly\" runs with 30-day months")
+    wait_until("doctor's finding", || {
+        format!("{:?}", failed_checks(shim)).contains("its months are 30 days long")
     });
     // The DataNode ends February's bucket by the calendar, a day short of the 30-day window.
     let drifting = [(0, 30), (30, 29), (59, 1), (60, 30)];

@@ -255,10 +255,10 @@ fn a_total_is_held_if_one_of_its_meters_was_purged() {
     for meter in ["a", "b"] {
         site.load(meter, "2024-01-01", "2024-05-01");
     }
-    site.execute(&format!(
+    site.execute(
         "CREATE CQ month RESAMPLE EVERY 1mo BEGIN SELECT sum(s) INTO root.out.purged_fleet.month.all(s) \
          FROM root.db.purged_fleet.* GROUP BY(1mo), LEVEL = 2 END"
-    ));
+    );
     site.backfill("month", "2024-01-01", "2024-05-01");
     site.delete("b", "2024-01-01", "2024-03-16");
     site.write("a", "2024-04-10T00:30:00", 5);

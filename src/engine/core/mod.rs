@@ -137,10 +137,8 @@ impl Core {
             Event::Written(result) => self.written(result, now),
             Event::Surveyed(result) => {
                 let has_changed = self.cluster.surveyed(result, now);
-                for key in has_changed
-                    .then(|| self.catalog.all_keys())
-                    .unwrap_or_default()
-                {
+                let keys = has_changed.then(|| self.catalog.all_keys());
+                for key in keys.into_iter().flatten() {
                     self.cluster.assess(&mut self.catalog, key, now);
                     self.scheduler.prune(&mut self.catalog, key, now);
                 }

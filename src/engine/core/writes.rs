@@ -4,7 +4,7 @@ use super::{Action, Core};
 use crate::cq::Fact;
 use crate::engine::clock::Now;
 use crate::engine::durability::{AfterSaving, Waiting, Writer, Writing};
-use crate::engine::job::{Change, Job};
+use crate::engine::job::{Change, NewJobs};
 use crate::engine::key::JobKey;
 use crate::engine::requests::{Decision, PendingCreates, Requests};
 use crate::engine::{Caller, Needs, Refusal, Request};
@@ -162,7 +162,7 @@ impl Core {
     fn insert_with_others(
         &mut self,
         mut first: Waiting,
-        jobs: Vec<Box<Job>>,
+        jobs: NewJobs,
         now: Now,
     ) -> Option<(Write, Writing)> {
         // An import is never decided again, and may be very large.

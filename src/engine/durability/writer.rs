@@ -9,7 +9,7 @@ use crate::cq::Renaming;
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
 use crate::engine::dependencies::Stops;
-use crate::engine::job::{Change, Job};
+use crate::engine::job::{Change, NewJobs};
 use crate::engine::key::{JobKey, Ticket};
 use crate::engine::{Caller, Reply, Request};
 use crate::store::Write;
@@ -30,7 +30,7 @@ pub struct Waiting {
 
 /// The write under way. Jobs are boxed from the start, or a large import would hold each twice.
 pub enum Writing {
-    Insert(Vec<(Waiting, Vec<Box<Job>>)>),
+    Insert(Vec<(Waiting, NewJobs)>),
     Change(Caller, JobKey, Change, Option<Reply>),
     Remove(Caller, String, Stops),
     Rename(Caller, JobKey, Box<Renaming>),

@@ -46,6 +46,9 @@ pub struct Alarm {
     pub uptime: Option<Duration>,
 }
 
+/// Boxed from the start, or a large import would hold each job twice.
+pub type NewJobs = Vec<Box<Job>>;
+
 pub struct Job {
     pub cq: Cq,
     /// The queries that it has replaced, by number.

@@ -10,7 +10,7 @@ use crate::engine::catalog::Catalog;
 use crate::engine::cluster::ClusterState;
 use crate::engine::dependencies::Dependencies;
 use crate::engine::durability::Flushes;
-use crate::engine::job::{Change, Job};
+use crate::engine::job::{Change, Job, NewJobs};
 use crate::engine::key::JobKey;
 use crate::engine::reports::Reports;
 use crate::engine::revisions::{Checks, Revisions, Verification};
@@ -42,8 +42,7 @@ pub struct Requests<'a> {
 
 pub enum Decision {
     Reply(Reply),
-    /// Boxed from the start, or a large import would hold each job twice.
-    Insert(Vec<Box<Job>>),
+    Insert(NewJobs),
     /// Without a reply of its own, it is answered with the CQ's status.
     Change(JobKey, Change, Option<Reply>),
     /// With whether its readers are to wait for what it has not written.
