@@ -3,8 +3,7 @@
 
 use iotdb_cq_shim::internals::lab::{Cluster, Session, Shim};
 
-use crate::operator::failed_checks;
-use crate::operator::shim_cqs;
+use crate::operator::{failed_checks, shim_cqs};
 use crate::support::wait_until;
 use crate::workload::session;
 

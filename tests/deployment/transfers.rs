@@ -106,10 +106,10 @@ fn moves_that_are_killed_and_repeated_leave_each_cq_in_one_place_and_lose_no_win
     for ticker in &tickers {
         ticker.assert_no_window_is_missing(&mut session);
     }
-    assert_doctor_passes(&shim);
 
     fixing::assert_stays_fixed(&cluster, &shim);
     fixing::fix_as_snapshot_show_says(&cluster, &shim);
+    assert_doctor_passes(&shim);
 
     for (ticker, step) in tickers.iter().zip(HANDBACK_STEPS) {
         kill_and_repeat(&mut shim, &["handback", &ticker.id], step);

@@ -156,8 +156,8 @@ fn two_queries_with_one_target_are_at_risk_until_one_is_dropped() {
         let listed = shim.cq(cq);
         assert_eq!(listed.health, Health::AtRisk);
         assert_says(
-            &listed.risk.unwrap(),
-            &format!("CQ {other} may write its target"),
+            listed.risk.unwrap(),
+            format!("CQ {other} may write its target"),
         );
     }
     assert_eq!(shim.cq("apart").health, Health::Ok);
