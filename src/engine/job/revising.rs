@@ -106,18 +106,13 @@ impl Job {
             Task::Backfill(_) => Why::Backfill,
         };
         let (timeline, first) = (self.timeline(), start.min(rows.start));
-        // A revision leaves the next window's first row, which only FILL gives, to the next revision.
-        let earliest = match task {
-            Task::Rerun(..) => cq.with_neighbours(first..work.periods.end).start,
-            _ => first,
-        };
-        let end = match timeline.permit(&(earliest..work.periods.end), why) {
+        let end = match timeline.permit(&(first..work.periods.end), why) {
             Permit::Run if attempt.query != Query::Unknown => return Passage::Run(ALL_TIME.end),
             Permit::Run => work.periods.end,
             Permit::Revise(end) if self.undoes(task).is_some() => end,
             Permit::Revise(end) => end.min(self.settled().end.max(timeline.final_until())),
         };
-        if end <= earliest {
+        if end <= first {
             return Passage::Run(ALL_TIME.end);
         }
         let mut own = self
@@ -233,6 +228,7 @@ impl Job {
                 };
                 attempt.node = Some(ending.node.1);
                 let ended = self.advance(kind, attempt, end, now);
+                self.revise_on_from(revised.periods.end, kind);
                 if flight.may_be_undone && self.undoes(&task).is_none() {
                     self.mark(revised.periods, Reason::LateCall);
                 }
@@ -272,6 +268,18 @@ impl Job {
         }
         self.lane_mut(kind).attempt = Some(attempt);
         Some(Progressed::default())
+    }
+
+    /// A call with FILL also writes the next window's first row, and a revision doesn't. So the
+    /// periods that are owed right after it are revised too.
+    fn revise_on_from(&mut self, time: Timestamp, kind: RunKind) {
+        let next = self
+            .timeline()
+            .out_of_date()
+            .find(|owed| owed.start == time);
+        if let Some(next) = next.filter(|_| kind == RunKind::Rerun && self.cq.needs_neighbours()) {
+            self.apply(Fact::Owed(next, Reason::Repair.into()));
+        }
     }
 
     fn record_revision(&mut self, attempt: &Attempt, revised: &Revised) -> Option<Wrote> {
