@@ -1,8 +1,10 @@
 //! Judges a reader against the raw points: its row is no better than the rows that it adds up.
 
-use crate::cqs::Cq;
+use iotdb_cq_shim::calendar::Timestamp;
+
+use crate::cqs::{Cq, number};
 use crate::excuses::Excuse;
-use crate::kinds::{DAY_MS, Period, RAW, SERIES, home};
+use crate::kinds::{DAY_MS, Period, RAW, SERIES, Times, home};
 use crate::oracle::{Standing, Standings};
 use crate::query::sum;
 use crate::world::World;
@@ -57,7 +59,8 @@ impl World {
                 None if is_calendar
                     && row.value.is_some()
                     && first.stored_at < row.seen_at
-                    && self.knows_past(source) =>
+                    && self.knows_past(source)
+                    && !self.is_forced(number(reader.new.token), period.time) =>
                 {
                     "has never run"
                 }
@@ -69,6 +72,16 @@ impl World {
             ));
         }
         Ok(())
+    }
+
+    /// A call without an answer may have written in a gap, and no reader was told of that.
+    pub fn reads_gap(&self, source: usize, times: &Times) -> bool {
+        let entry = self.writer_of(source).map(|_| &self.stored[SERIES[source]]);
+        let times = Timestamp(times.start)..Timestamp(times.end);
+        entry.is_some_and(|entry| {
+            let mut states = entry.progress.timeline.states().within(&times);
+            states.any(|(_, state)| !state.has_rows())
+        })
     }
 
     fn is_acknowledged(&self, series: usize, time: i64) -> bool {
@@ -96,7 +109,7 @@ impl World {
         }
     }
 
-    /// The catalog has lost what it knew of these CQs' changes, by a restore or by damage.
+    /// The catalog has lost what it knew of these CQs' changes, by a restore, a DROP or damage.
     pub fn excuse_outdated(&mut self, is_meant: impl Fn(usize, usize) -> bool) {
         let now = self.now();
         for (target, source) in self.kinds.map(|kind| kind.source).into_iter().enumerate() {

@@ -236,6 +236,7 @@ impl World {
         {
             self.lose_writer(series(id), self.recorded_until(id));
         }
+        self.excuse_outdated(|_, source| source == series(id));
         self.histories.remove(id);
         self.stored.remove(id);
         self.namesakes(id)
@@ -246,7 +247,12 @@ impl World {
     pub fn damage(&mut self, id: &str) {
         if self.stored.contains_key(id) {
             self.remove(id);
-            self.excuse_outdated(|_, source| source == series(id));
+            // A damaged CQ can't tell what it wrote, so a reader waits only if it has stored that.
+            for entry in self.stored.values() {
+                if entry.progress.timeline.writers().is_empty() {
+                    self.cqs[number(entry.token)].awaits_source_from = None;
+                }
+            }
             self.damaged
                 .insert(id.to_owned(), "its checksum fails".to_owned());
             self.count("CQ damaged");

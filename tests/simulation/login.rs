@@ -198,6 +198,10 @@ impl World {
                 &format!("min_time({name})"),
                 points.first().map(|(time, _)| *time),
             ),
+            "max_time(v)" => one_number(
+                &format!("max_time({name})"),
+                points.last().map(|(time, _)| *time),
+            ),
             "count(v)" => one_number(&format!("count({name})"), Some(points.len() as i64)),
             "v" => {
                 points.truncate(word(sql, "LIMIT ", ' ').unwrap().parse().unwrap());

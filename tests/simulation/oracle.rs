@@ -146,6 +146,16 @@ impl World {
             {
                 // A revision has found neither a row nor a point.
                 (Standing::Sound, Excuse::UnseenRemoval.event())
+            } else if cell.row.value.is_none()
+                && self.is_forced(number(cq.new.token), period.time)
+                && self
+                    .rows
+                    .visible(kind.source, &period.times, self.now())
+                    .is_empty()
+            {
+                (Standing::Sound, Excuse::Forced.event())
+            } else if kind.source != RAW && self.reads_gap(kind.source, &period.times) {
+                (Standing::Sound, "row over a gap")
             } else if cell.is_overtaken && awaited.any(|one| touches(&(one.start..one.end), &needs))
             {
                 (Standing::Sound, "row that awaits a late call")
@@ -175,9 +185,15 @@ impl World {
     fn beginning(&self, series: usize) -> i64 {
         let (first, now) = (self.first_point(series), self.now());
         let head = self.rows.visible(series, &(first..now + 1), now);
-        let mut pairs = head.windows(2).take(10);
-        let hole = pairs.rfind(|pair| pair[1].0 - pair[0].0 > 3 * self.unit_ms);
-        hole.map_or(first, |pair| pair[1].0)
+        let begins = |place: &usize| {
+            let (time, gaps) = (head[*place].0, (head.len() - 1 - place) as i64);
+            let usual = (head[head.len() - 1].0 - time)
+                .checked_div(gaps)
+                .unwrap_or(self.unit_ms);
+            time - head[place - 1].0 > (10 * usual).min(3 * self.unit_ms)
+        };
+        let place = (1..head.len().min(12)).rfind(begins);
+        place.map_or(first, |place| head[place].0)
     }
 
     /// Whether a shim may take it that the period has lost points, and so leave its row as it is.

@@ -168,6 +168,13 @@ impl World {
                 continue;
             }
             let cell = rows.iter().rfind(|(start, _)| *start <= time);
+            // A revision has found neither a row nor a point.
+            if self.has_login
+                && source.is_removed(time)
+                && cell.is_none_or(|(_, row)| row.until <= time)
+            {
+                continue;
+            }
             let is_right = cell.is_some_and(|(start, row)| {
                 let times = *start..row.reach();
                 let is_right_at = |moment| {

@@ -173,7 +173,7 @@ impl World {
         points.first().map_or(now, |(time, _)| *time)
     }
 
-    fn is_forced(&self, number: usize, time: i64) -> bool {
+    pub fn is_forced(&self, number: usize, time: i64) -> bool {
         let mut backfills = self.cqs[number].backfills.iter();
         backfills.any(|one| one.force && one.reach.contains(&time))
     }
@@ -198,8 +198,11 @@ impl World {
         let mut backfills = cq.backfills.iter();
         let is_asked = backfills.any(|one| one.price == new.price && one.reach.contains(&time));
         // A filled value comes from the window before, which may have had another formula.
-        let is_final =
-            self.is_final(writer, time) && !old.is_early() && !old.is_refresh && !old.is_filled;
+        let is_final = self.is_final(writer, time)
+            && !old.is_early()
+            && !old.is_refresh
+            && !old.is_filled
+            && !new.is_filled;
         if is_final && new.price == old.price && new.price != cq.price() {
             self.count("revised at an earlier price");
         }
