@@ -226,9 +226,12 @@ fn a_deletion_on_purpose_does_not_reach_the_purged_periods_of_a_reader() {
     );
     site.execute(&purge);
 
-    site.cli(&["backfill", "month", "--touching", "2024-01-05", "--force"]);
+    let forced = ["backfill", "month", "--touching", "2024-01-05", "--force"];
+    drop(site.shim.run(&forced));
     site.has("quarter", "b", &[("2024-01", 1_440.0)]);
     site.has("quarter", "a", &QUARTER);
+    let held = site.change(("quarter", "a"), "2024-01", 2_184.0, 744.0);
+    assert_eq!(site.held("quarter"), [held]);
 }
 
 #[test]

@@ -45,8 +45,10 @@ pub(super) fn hold_shrunk_first_period(
 ) {
     let Some(&first) = head.first() else { return };
     for one in differences.iter_mut().take_while(|one| one.time < end) {
-        if first > one.time && first.0.abs_diff(one.time.0) > pace(head).saturating_mul(2) {
-            let lacking = share_before(first, &(one.time..end));
+        let lacking = share_before(first, &(one.time..end));
+        // Where a period has only a few points, one is enough to miss.
+        let paces = if lacking > 0.1 { 0.9 } else { 2.0 };
+        if first.0.abs_diff(one.time.0) as f64 > pace(head) as f64 * paces {
             hold_if_shrunk(one, lacking, lacking);
         }
     }

@@ -311,15 +311,20 @@ impl Job {
         rest.set(periods, ());
         revised.held.iter().for_each(|(held, ())| rest.clear(&held));
         // A value that is kept is no better than it was.
-        let kept = (revised.kept.iter())
-            .flat_map(|(kept, ())| Vec::from_iter(self.timeline().states().within(&kept)));
-        let lacking = Vec::from_iter(
-            kept.filter(|(_, state)| !state.has_rows() && *state != PeriodState::Failed),
-        );
+        let mut lacking = Ranges::default();
+        for (kept, ()) in revised.kept.iter() {
+            let states = self.timeline().states().within(&kept);
+            (states.filter(|(_, state)| !state.has_rows() && *state != PeriodState::Failed))
+                .for_each(|(periods, state)| lacking.set(&periods, state));
+        }
+        // But what was found wrong there is the value that has now been changed.
+        for (changed, ()) in revised.changed.iter() {
+            lacking.change(&changed, |old| old.filter(|old| *old != PeriodState::Wrong));
+        }
         for (periods, ()) in rest.iter() {
             self.apply(Fact::Revised(periods, attempt.query));
         }
-        for (periods, state) in lacking {
+        for (periods, state) in lacking.iter() {
             self.apply(Fact::Became(periods, state));
         }
         for (periods, ()) in revised.held.iter() {
