@@ -197,7 +197,7 @@ fn an_interrupted_one_holds_followers_back_until_it_is_cancelled() {
     assert_eq!(rig.windows("follower", 0), months(2..4));
 
     shim.succeeds(&["backfill", "cq", "--cancel"]);
-    follower.output(0);
+    assert_says(follower.output(1).1, "are partial");
     assert_eq!(shim.cq("cq").backfill, None);
     assert_eq!(rig.windows("follower", 0)[2..], months(5..6));
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use iotdb_cq_shim::internals::cq::{Doubt, Fact};
 use iotdb_cq_shim::internals::lab::{Etcd, Scratch, Signal};
 use iotdb_cq_shim::internals::wire::code;
 use tokio::runtime::Runtime;
@@ -214,7 +215,12 @@ fn a_catalog_moves_from_sqlite_to_etcd_and_back_with_its_progress() {
         assert!(shim.process.stop().unwrap().success());
         shim = rig.leading_shim(args);
         shim.succeeds(&backup.import());
-        assert_eq!(Backup::of(&shim, &[]).records(), backup.records());
+        let mut records = backup.records();
+        // The shim can't tell a move from a restore, after which these may have been revised.
+        let timeline = &mut records[0].timeline;
+        let ran = timeline.states().hull().unwrap();
+        timeline.apply(Fact::Doubted(ran, Doubt::Chosen));
+        assert_eq!(Backup::of(&shim, &[]).records(), records);
     }
     rig.clock.set(at("2024-07-15"));
     assert_eq!(rig.settled_windows("cq", &shim), months(1..7));
