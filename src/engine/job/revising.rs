@@ -273,11 +273,15 @@ impl Job {
     /// A call with FILL also writes the next window's first row, and a revision doesn't. So the
     /// periods that are owed right after it are revised too.
     fn revise_on_from(&mut self, time: Timestamp, kind: RunKind) {
-        let next = self
-            .timeline()
-            .out_of_date()
-            .find(|owed| owed.start == time);
-        if let Some(next) = next.filter(|_| kind == RunKind::Rerun && self.cq.needs_neighbours()) {
+        if kind != RunKind::Rerun || !self.cq.needs_neighbours() {
+            return;
+        }
+        let (timeline, first) = (self.timeline(), self.cq.period_of(time));
+        // The next window may have run already, without that row.
+        let is_left_out =
+            !timeline.states().contains(time) && timeline.states().contains(first.end);
+        let owed = timeline.out_of_date().find(|owed| owed.start == time);
+        if let Some(next) = owed.or(is_left_out.then_some(time..first.end)) {
             self.apply(Fact::Owed(next, Reason::Repair.into()));
         }
     }
