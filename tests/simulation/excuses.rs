@@ -1,6 +1,6 @@
 //! Every reason for which a wrong row is not held against the shim.
 
-/// Each says why no shim could do better, or who has asked for it.
+/// Each says why the shim can't do better, or who has asked for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Excuse {
     /// The operator said `force`.
