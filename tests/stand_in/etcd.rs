@@ -245,7 +245,8 @@ fn options_a_pause_the_history_and_a_backfill_outlast_the_leader() {
     rig.data_nodes.script(|_| Reply::Succeed);
 
     assert!(old.process.stop().unwrap().success());
-    assert_says(backfill.output(0).0, "Ran 2 window(s)");
+    // It ran to the end, over months that `cq` has not run for.
+    assert_says(backfill.output(1).1, "are partial");
     assert_eq!(follower.cq("sums").after, ["cq"]);
     assert_eq!(follower.cq("cq").health.name(), "paused");
     assert_eq!(
