@@ -195,7 +195,7 @@ impl Revisions {
         let end = last.map_or(step.rest.end, |work| work.periods.end.max(step.rest.end));
         let written = step.rest.start.min(step.first_rows.start)..end;
         // Whatever runs again may meet rows that the timeline doesn't know of.
-        let is_first = step.task == Task::Scheduled && !job.timeline().may_have_rows(&written);
+        let is_first = is_optional(job, step) && !job.timeline().may_have_rows(&written);
         if job.undoes(&step.task).is_some() {
             return Next::End(RevisionEnd::Hopeless(
                 "the shim can't read its rows".to_owned(),
@@ -362,8 +362,13 @@ impl Revisions {
                 is_endless,
             };
             let intact_from = judge.judge(&mut found, now).intact_from;
+            let is_outdated = |time| {
+                has_reason(&step.task, Reason::Correction) && job.timeline().states().contains(time)
+            };
             let is_lost = |one: &Difference| {
-                one.verdict == Verdict::Keep && one.time < intact_from && one.is_missing()
+                one.verdict == Verdict::Keep
+                    && one.time < intact_from
+                    && (one.is_missing() || is_outdated(one.time))
             };
             revised.expired = cover(&periods_of(cq, &found, is_lost));
         }
@@ -478,7 +483,9 @@ impl Revisions {
 
 /// A live run doesn't wait for the login where nothing says that there are rows to lose.
 fn is_optional(job: &Job, step: &Revise) -> bool {
-    step.task == Task::Scheduled && !job.timeline().is_doubted(&step.rest)
+    // A refresh may have written its window, and before a restore a final run too.
+    let is_refreshed = job.record.steering.refresh_ms.is_some();
+    step.task == Task::Scheduled && !is_refreshed && !job.timeline().is_doubted(&step.rest)
 }
 
 /// Only a first load goes unlogged. A period that has run and got no row is changed by getting one.
