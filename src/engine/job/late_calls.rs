@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Job;
 use super::lane::{Flight, KINDS, Phase, Task};
 use crate::calendar::Timestamp;
-use crate::cq::{RunKind, TimeRange, overlap};
+use crate::cq::{Reason, RunKind, TimeRange, overlap};
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
 
@@ -31,6 +31,13 @@ impl Job {
     pub fn empty(&mut self, kind: RunKind) -> Option<Ticket> {
         let flight = self.lanes[kind as usize].take()?.attempt?.flight?;
         self.note_unanswered(kind, &flight);
+        if kind == RunKind::Backfill && flight.phase == Phase::Calling {
+            // It may have changed rows, and no reply will tell their readers.
+            let states = self.timeline().states().within(&flight.periods);
+            for (periods, _) in Vec::from_iter(states.filter(|(_, state)| state.has_rows())) {
+                self.mark(periods, Reason::Revision);
+            }
+        }
         Some(flight.ticket)
     }
 
