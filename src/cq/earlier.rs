@@ -141,6 +141,11 @@ impl Cq {
         ALL_TIME.start..self.earlier.first().unwrap_or(self).bounds.start
     }
 
+    /// The periods before this time were laid by an earlier schedule.
+    pub fn schedule_start(&self) -> Timestamp {
+        self.bounds.start
+    }
+
     /// Oldest first. The last is the CQ itself.
     pub(super) fn pieces(&self) -> impl DoubleEndedIterator<Item = &Self> {
         self.earlier.iter().chain([self])

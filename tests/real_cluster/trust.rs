@@ -234,3 +234,32 @@ fn catching_up_after_a_restore_holds_what_differs() {
     site.await_all_well();
     site.has("month", "a", &months(672.0));
 }
+
+#[test]
+fn months_over_the_weeks_of_an_earlier_schedule_are_a_gap() {
+    let site = Site::at(NOW, "regridded");
+    site.load("a", "2024-01-01", "2024-04-10");
+    site.execute(&site.statement("fine", "1week", None));
+    site.backfill("fine", "2024-01-01", "2024-04-08");
+    site.execute(&(site.statement("fine", "1day", None)).replace("CREATE", "CREATE OR REPLACE"));
+    site.execute(&site.statement("month", "1mo", Some("fine")));
+    let said = site.refuses(&["backfill", "month", "--touching", "2024-02-10"]);
+    assert_says(&said, "are partial");
+    assert_not_ok(&site, "month");
+}
+
+#[test]
+fn undo_leaves_alone_the_rows_of_a_cq_that_had_the_id_before() {
+    let site = Site::at(NOW, "renamed_twice");
+    site.load("a", "2024-01-01", "2024-02-01");
+    for id in ["first", "second"] {
+        site.execute(&site.statement(id, "1mo", None));
+        site.backfill(id, "2024-01-01", "2024-02-01");
+    }
+    site.write("a", "2024-01-10T00:30:00", 5);
+    site.backfill("first", "2024-01-01", "2024-02-01");
+    site.execute("ALTER CQ first RENAME TO retired");
+    site.execute("ALTER CQ second RENAME TO first");
+    drop(site.shim.run(&["undo", "first"]));
+    site.has("first", "a", &[("2024-01", 749.0)]);
+}

@@ -389,8 +389,10 @@ fn every_form_of_into_is_followed_to_its_series() {
     for (cq, (_, series)) in deployment.verify(&["--repair"], 0).iter().zip(&forms) {
         assert_eq!(cq["tally"]["kept"], series.len(), "{cq}");
     }
-    // With an earlier point, the deletion is no purge.
-    fill(hour(UTC, "2023-12-05") * HOUR_MS, 1);
+    // With an earlier history, the deletion is no purge.
+    for day in ["2023-09-05", "2023-10-05", "2023-11-05", "2023-12-05"] {
+        fill(hour(UTC, day) * HOUR_MS, 1);
+    }
     require_findings("extra");
     assert_eq!(
         deployment.select("SELECT ** FROM root.out.f1, root.out.f4, root.out.f6"),

@@ -10,6 +10,7 @@ use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{Pattern, Value, Verdict};
 use crate::iotdb::ReadError;
+use crate::sql;
 use crate::store::LogQuery;
 
 /// A value before a revision, and after it.
@@ -62,7 +63,11 @@ impl Checker {
                 break;
             }
         }
-        logged.retain(|_, values| !values.is_empty());
+        // The id may have been another CQ's.
+        let targets = sql::footprint(&compare.cq.definition().query_body).targets;
+        logged.retain(|name, values| {
+            !values.is_empty() && targets.iter().any(|target| target.overlaps(name))
+        });
         let mut stored = self
             .stored(logged.keys().collect(), times, compare.timeout)
             .await?;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::links::Dependencies;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Fact, Origin, PeriodState, Ranges, Reason, Reasons, RunKind, TimeRange, overlap,
+    Asked, Cause, Fact, Origin, PeriodState, Ranges, Reason, Reasons, RunKind, Shape, TimeRange,
+    overlap,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::job::{Job, Wrote};
@@ -115,7 +116,7 @@ impl Dependencies {
             || (never_run.within(periods)).any(|(times, ())| is_read(&times))
     }
 
-    /// A period holds only a part if a CQ that it reads has not run all of it.
+    /// A period's figure is off if a CQ that it reads has not run all of it, or ran on another grid.
     fn note_partial(&self, catalog: &mut Catalog, key: JobKey, wrote: &Wrote) -> Option<()> {
         let job = catalog.get(key)?;
         // In the live runs of a fixed CQ that is ordinary, as on stock IoTDB.
@@ -129,7 +130,9 @@ impl Dependencies {
                 false => Ranges::default(),
             };
             (other.timeline().ranges(PeriodState::Discarded)).for_each(|one| lacking.set(&one, ()));
-            holding(job, other, &lacking, &wrote.periods)
+            let mut partial = holding(job, other, &lacking, &wrote.periods);
+            partial.extend(cutting(job, other, &wrote.periods));
+            partial
         }));
         let job = catalog.get_mut(key)?;
         for one in partial {
@@ -169,5 +172,27 @@ impl Dependencies {
 fn holding(job: &Job, upstream: &Job, times: &Ranges<()>, periods: &TimeRange) -> Vec<TimeRange> {
     let read = (times.iter()).filter(|(times, ())| upstream.cq.periods_holding(times).is_some());
     read.filter_map(|(times, ())| overlap(&job.cq.periods_holding(&times)?, periods))
+        .collect()
+}
+
+/// Those of the `periods` of `job` that cut through a period of an earlier schedule of `upstream`.
+/// CREATE has only checked the current one.
+fn cutting(job: &Job, upstream: &Job, periods: &TimeRange) -> Vec<TimeRange> {
+    let has_periods = |one: &Job| !matches!(one.cq.shape(), Shape::Points | Shape::Total);
+    let (own, earlier_until) = (job.cq.definition(), upstream.cq.schedule_start());
+    if !own.is_calendar() || own.crosses_grid || !has_periods(job) || !has_periods(upstream) {
+        return Vec::new();
+    }
+    let cuts = |edge: Timestamp, period: &TimeRange| {
+        let theirs = upstream.cq_for(upstream.query_at(edge).0).period_of(edge);
+        let length = |one: &TimeRange| one.end.0.abs_diff(one.start.0);
+        edge < earlier_until && theirs.start < edge && length(&theirs) <= length(period)
+    };
+    let next =
+        |last: &TimeRange| Some(job.cq.period_of(last.end)).filter(|next| next.end > last.end);
+    std::iter::successors(Some(job.cq.period_of(periods.start)), next)
+        .take_while(|period| period.start < periods.end.min(earlier_until))
+        .filter(|period| cuts(period.start, period) || cuts(period.end, period))
+        .filter_map(|period| overlap(&period, periods))
         .collect()
 }

@@ -77,7 +77,9 @@ impl Judge<'_> {
                 };
                 let is_corrected = is_owed_for(Reason::Correction);
                 // Rows that the CQ has never written are imported, or a dropped CQ's.
-                let is_foreign = is_corrected && timeline.trust(&instant).rows == Rows::NeverRun;
+                let is_foreign = is_corrected
+                    && !is_owed_for(Reason::Crash)
+                    && timeline.trust(&instant).rows == Rows::NeverRun;
                 let needs_backfill = is_foreign || timeline.needs_backfill(&instant);
                 let case = Case {
                     is_stored: !one.is_missing(),
