@@ -193,6 +193,13 @@ fn the_state_that_results_is_judged_and_a_rename_keeps_all() {
     insert(first, 1);
     chain("days", "sum(s)");
     apply(&deployment, UTC, 0);
+    let shifted = chain("moved_on", "sum(s)")
+        + "CREATE CQ days RESAMPLE EVERY 1day BEGIN SELECT count(s) INTO root.out.moved(points) \
+           FROM root.db.moved GROUP BY(1day) END;";
+    fs::write(folder.path().join("a.sql"), shifted).unwrap();
+    let (_, error) = apply(&deployment, UTC, 1);
+    assert!(error.contains("CQ days runs its query now"), "{error}");
+    chain("days", "sum(s)");
     deployment.backfill("days", "2024-02-01", "2024-03-10");
     insert(first, 2);
     deployment.backfill("days", "2024-02-01", "2024-02-02");

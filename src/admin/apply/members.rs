@@ -115,7 +115,7 @@ pub(super) fn members<'a>(
     Vec::from_iter(ours.chain(others.into_values()))
 }
 
-fn has_same_query(old: &Loaded, new: &Loaded) -> bool {
+pub(super) fn has_same_query(old: &Loaded, new: &Loaded) -> bool {
     is_same_query(
         &old.cq.definition().query_body,
         &new.cq.definition().query_body,

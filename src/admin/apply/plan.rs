@@ -7,7 +7,7 @@ use petgraph::graphmap::DiGraphMap;
 
 use super::Running;
 use super::files::{Files, Mistake, Wanted};
-use super::members::{Fate, Member, clashes, members};
+use super::members::{Fate, Member, clashes, has_same_query, members};
 use crate::sql::{Creation, Loaded, quote_id};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,6 +110,7 @@ pub fn plan<'a>(
         true => Vec::new(),
         false => [
             missing(&members, &by_id),
+            moved(&members, &changed),
             misfits(&members, &changed, creation),
         ]
         .concat(),
@@ -133,6 +134,29 @@ fn missing(members: &[Member<'_>], by_id: &BTreeMap<&str, usize>) -> Vec<Mistake
                 .wanted?
                 .mistake(format_args!("no file has its CQ {id}")),
         )
+    });
+    mistakes.collect()
+}
+
+/// The queries that go to another id while their own gets another query. As replacements, they
+/// would leave their progress and their log behind.
+fn moved(members: &[Member<'_>], changed: &[usize]) -> Vec<Mistake> {
+    let is_same = |a: Option<&Loaded>, b: Option<&Loaded>| {
+        a.zip(b).is_some_and(|(a, b)| has_same_query(a, b))
+    };
+    let changed = changed.iter().map(|place| &members[*place]);
+    let changed = Vec::from_iter(changed.filter(|one| !is_same(one.before(), one.after())));
+    let replaced = Vec::from_iter(
+        changed
+            .iter()
+            .filter(|one| one.before().is_some() && !one.is_stock()),
+    );
+    let mistakes = changed.iter().filter_map(|member| {
+        let old = replaced.iter().find(|old| is_same(old.before(), member.after()))?;
+        Some(member.wanted?.mistake(format_args!(
+            "CQ {} runs its query now, and gets another; first give that CQ its new id with ALTER CQ … RENAME TO, which keeps its progress and its log",
+            quote_id(old.running?.id.as_str())
+        )))
     });
     mistakes.collect()
 }
