@@ -21,6 +21,6 @@ pub use etcd_options::EtcdOptions;
 pub use etcd_options::without_etcd::open_etcd;
 pub use lock::{DataDirLock, LockError};
 #[cfg(feature = "testing")]
-pub use log::{Column, Commit, LOG_BYTES_MAX, LogPage, LogStorage, MemoryLog};
+pub use log::{Column, Commit, LOG_BYTES_MAX, LogStorage, MemoryLog};
 pub use log::{Log, LogBatch, LogQuery, LogUsage, Trimmed};
 pub use sqlite::{SqliteBackend, read_log_offline, read_offline};

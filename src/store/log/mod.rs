@@ -22,7 +22,7 @@ pub use self::backup::LogBatch;
 use self::index::Index;
 #[cfg(any(test, feature = "testing"))]
 pub use self::memory::MemoryLog;
-pub use self::read::{LogPage, LogQuery};
+pub use self::read::LogQuery;
 use self::renames::Renames;
 pub(super) use self::storage::Totals;
 pub use self::storage::{Column, Commit, LogStorage};
