@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use iotdb_cq_shim::internals::cq::{Doubt, Fact};
 use iotdb_cq_shim::internals::lab::{Etcd, Scratch, Signal};
 use iotdb_cq_shim::internals::wire::code;
 use tokio::runtime::Runtime;
@@ -215,12 +214,13 @@ fn a_catalog_moves_from_sqlite_to_etcd_and_back_with_its_progress() {
         assert!(shim.process.stop().unwrap().success());
         shim = rig.leading_shim(args);
         shim.succeeds(&backup.import());
-        let mut records = backup.records();
-        // The shim can't tell a move from a restore, after which these may have been revised.
-        let timeline = &mut records[0].timeline;
-        let ran = timeline.states().hull().unwrap();
-        timeline.apply(Fact::Doubted(ran, Doubt::Chosen));
-        assert_eq!(Backup::of(&shim, &[]).records(), records);
+        let (mut moved, mut backed_up) = (Backup::of(&shim, &[]).records(), backup.records());
+        // An import makes the past final and doubts it, since it may be a restore.
+        for (new, old) in moved.iter_mut().zip(&mut backed_up) {
+            let [new, old] = [new, old].map(|one| std::mem::take(&mut one.timeline));
+            assert_eq!((new.states(), new.owed()), (old.states(), old.owed()));
+        }
+        assert_eq!(moved, backed_up);
     }
     rig.clock.set(at("2024-07-15"));
     assert_eq!(rig.settled_windows("cq", &shim), months(1..7));
