@@ -220,7 +220,9 @@ impl Job {
         let clearance = match end {
             RevisionEnd::Revised(revised) => {
                 let span = revised.periods.end.0.saturating_sub(start.0);
-                self.pace.succeeded(span, ending.took);
+                // Comparisons are sized by their own time, and the pace must not hold them back.
+                self.pace
+                    .succeeded(span, ending.took.min(Duration::from_millis(100)));
                 let wrote = self.record_revision(&attempt, &revised);
                 let end = match revised.periods.end >= attempt.work.settles.end {
                     true => attempt.work.periods.end,

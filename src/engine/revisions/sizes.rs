@@ -10,6 +10,8 @@ use crate::engine::key::JobKey;
 /// Short enough that runs soon have the DataNode to themselves again.
 const CHECK_TIME: Duration = Duration::from_secs(2);
 const GROWTH_MAX: f64 = 64.0;
+/// Much of a short comparison's time is the search for purges, which doesn't grow with it.
+const GROWTH_MIN: f64 = 8.0;
 
 /// The time that one comparison may cover. It starts at none, which means one window.
 #[derive(Default)]
@@ -30,7 +32,12 @@ impl Sizes {
 
     pub fn succeeded(&mut self, key: JobKey, check: &Check, cells: usize, took: Duration) {
         let room = 0.8 * CELLS_MAX as f64 / cells as f64;
-        let factor = CHECK_TIME.div_duration_f64(took).min(room).min(GROWTH_MAX);
+        let by_time = CHECK_TIME.div_duration_f64(took);
+        let is_short = by_time > 1.0 && room > GROWTH_MAX;
+        let factor = by_time
+            .max(if is_short { GROWTH_MIN } else { 0.0 })
+            .min(room)
+            .min(GROWTH_MAX);
         let (fits, next) = (
             ((ticks(check) as f64 * factor) as i64).max(1),
             self.0.entry(key).or_default(),
