@@ -118,6 +118,11 @@ pub enum Error {
     )]
     OtherOrder(String),
     #[error(
+        "INTO's list is matched by position, and a DataNode gives the first column for all of FROM \
+         before the second, so figures would go to the wrong series; instead, {0}"
+    )]
+    ColumnOrder(String),
+    #[error(
         "with ALIGN BY DEVICE, FILL(PREVIOUS), FILL(LINEAR) and a function such as diff(sum(s)) \
          take one device's figure for the next device: fill with a constant, or leave ALIGN BY \
          DEVICE out and name each device in FROM and in INTO"

@@ -26,7 +26,7 @@ pub(super) fn check(
         check_order(query)?;
         check_groups(definition, query, precision)?;
         position::check(query, definition.is_calendar())?;
-        if definition.is_calendar() && mixes_devices(query) {
+        if mixes_devices(query) {
             return Err(Error::MixesDevices);
         }
     }
@@ -60,7 +60,7 @@ fn check_order(query: &Query<'_>) -> Result<(), Error> {
 }
 
 /// A DataNode lists one device after the other, and only then fills, or computes over aggregates.
-pub(super) fn mixes_devices(query: &Query<'_>) -> bool {
+fn mixes_devices(query: &Query<'_>) -> bool {
     let fills = query.fills_from_neighbours && can_have_nulls(query);
     query.aligns_by_device
         && query.has_several_devices()

@@ -9,6 +9,8 @@ use crate::cq::{ANY_LEVELS, is_wildcard};
 
 /// How many paths a message lists.
 const LISTED_MAX: usize = 8;
+/// How many targets it lists.
+const TARGETS_LISTED_MAX: usize = 4 * LISTED_MAX;
 /// A query with more columns is not compared with its targets.
 const COLUMNS_MAX: usize = 1_024;
 
@@ -116,10 +118,50 @@ fn check_columns(query: &Query<'_>) -> Result<(), Error> {
         .flat_map(|path| (query.prefixes.iter()).map(|prefix| prefix.join(path).to_string()));
     let sources = Vec::from_iter(sources);
     let targets = Vec::from_iter(query.named_targets().map(|(one, name)| series(one, name)));
-    match find_misplaced(&paired(&sources, &targets)) {
-        Some(_) => Err(Error::OtherOrder(listed(&sources))),
-        None => Ok(()),
+    if find_misplaced(&paired(&sources, &targets)).is_none() {
+        return Ok(());
     }
+    let turned = by_column(query).filter(|turned| {
+        let targets = Vec::from_iter(turned.iter().map(|(one, name)| series(one, name)));
+        targets.len() == count && find_misplaced(&paired(&sources, &targets)).is_none()
+    });
+    Err(Error::ColumnOrder(match turned {
+        Some(turned) => format!("write {}", into_clause(&turned)),
+        None => format!(
+            "list the targets of these sources, in this order: {}",
+            listed(&sources)
+        ),
+    }))
+}
+
+/// INTO's list with each device's first measurement, then each one's second, and so on. `None`
+/// unless each device has one for each column.
+fn by_column<'q, 'a>(query: &'q Query<'a>) -> Option<Vec<(&'q Target<'a>, &'a str)>> {
+    let mut devices: Vec<(&Target<'a>, Vec<&str>)> = Vec::new();
+    for target in Some(&query.targets).filter(|all| all.len() <= COLUMNS_MAX)? {
+        match devices
+            .iter_mut()
+            .find(|(one, _)| one.device == target.device)
+        {
+            Some((_, names)) => names.extend(&target.measurements),
+            None => devices.push((target, target.measurements.clone())),
+        }
+    }
+    let count = query.columns.len();
+    let column = |number: usize| {
+        devices
+            .iter()
+            .map(move |(one, names)| (*one, names[number]))
+    };
+    (devices.iter().all(|(_, names)| names.len() == count))
+        .then(|| (0..count).flat_map(column).collect())
+}
+
+fn into_clause(targets: &[(&Target<'_>, &str)]) -> String {
+    let shown = targets.iter().take(TARGETS_LISTED_MAX);
+    let shown = shown.map(|(one, name)| format!("{:.200}({name:.60})", one.device.join(".")));
+    let more = (targets.len() > TARGETS_LISTED_MAX).then(|| "…".to_owned());
+    format!("INTO {}", Vec::from_iter(shown.chain(more)).join(", "))
 }
 
 fn paired<'a>(sources: &'a [String], targets: &'a [String]) -> Vec<(&'a str, &'a str)> {
@@ -158,7 +200,11 @@ fn example(query: &Query<'_>, takes_placeholder: bool) -> Option<String> {
     };
     let wildcard = query.wildcard_in(prefix)?;
     let levels = |target: &Target<'_>| Vec::from_iter(target.device.iter().map(|l| l.to_string()));
-    let (mut device, second) = (levels(first), levels(query.targets.get(1)?));
+    let second = query
+        .targets
+        .iter()
+        .find(|one| one.device != first.device)?;
+    let (mut device, second) = (levels(first), levels(second));
     let differing = device.iter().zip(&second).position(|(a, b)| a != b)?;
     if takes_placeholder {
         device[differing] = format!("${{{wildcard}}}");
@@ -172,10 +218,12 @@ fn example(query: &Query<'_>, takes_placeholder: bool) -> Option<String> {
         ));
     }
     let mut sources = Vec::new();
-    for target in query.targets.iter().take(LISTED_MAX + 1) {
+    for target in query.targets.iter().take(COLUMNS_MAX) {
         let mut source = prefix.levels.clone();
         source[wildcard] = (*target.device.get(differing)?).to_owned();
         sources.extend(Some(source.join(".")).filter(|source| !sources.contains(source)));
     }
-    Some(format!("FROM {}", listed(&sources)))
+    let turned = by_column(query).filter(|_| query.columns.len() > 1);
+    let into = String::from_iter(turned.map(|turned| into_clause(&turned) + " "));
+    Some(format!("{into}FROM {}", listed(&sources)))
 }

@@ -2,7 +2,7 @@
 
 use super::flaws;
 use super::query::Query;
-use super::{Error, Explanation, Obstacle, runs_from};
+use super::{Explanation, Obstacle, runs_from};
 use crate::calendar::{Occurrence, Span, Timestamp};
 use crate::cq::Shape;
 
@@ -37,7 +37,7 @@ impl Explanation {
             Some(query) => {
                 warnings.extend(idle_fill(self, &query));
                 warnings.extend(idle_difference(self, &query));
-                warnings.extend(fixed_only(&query));
+                warnings.extend(by_position(&query));
             }
             None => warnings.extend(self.statement.unreadable_place().map(|place| {
                 format!(
@@ -216,7 +216,7 @@ fn idle_difference(explanation: &Explanation, query: &Query<'_>) -> Option<Strin
 }
 
 fn idle_fill(explanation: &Explanation, query: &Query<'_>) -> Option<String> {
-    let cause = if !query.has_fill || flaws::mixes_devices(query) {
+    let cause = if !query.has_fill {
         return None;
     } else if !flaws::can_have_nulls(query) && query.expressions.has_aggregate() {
         "a count is 0 where there are no points"
@@ -230,14 +230,12 @@ fn idle_fill(explanation: &Explanation, query: &Query<'_>) -> Option<String> {
     Some(format!("FILL has no effect, as {cause}"))
 }
 
-/// What a calendar CQ is refused for, and a fixed CQ may do as on stock.
-fn fixed_only(query: &Query<'_>) -> Vec<String> {
-    let by_position = query.is_by_position().then(|| {
+/// A calendar CQ is refused for this, and a fixed CQ may do it as on stock.
+fn by_position(query: &Query<'_>) -> Option<String> {
+    query.is_by_position().then(|| {
         "INTO's list is matched by position to what the wildcard finds, so a series that is added \
          or deleted moves figures to other targets; with a login, cq-shim writes nothing while the \
          names don't line up"
             .to_owned()
-    });
-    let mixes = flaws::mixes_devices(query).then(|| Error::MixesDevices.to_string());
-    Vec::from_iter(by_position.into_iter().chain(mixes))
+    })
 }

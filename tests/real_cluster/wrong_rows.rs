@@ -157,6 +157,25 @@ fn each_group_of_level_gets_its_own_target() {
             [value as f64]
         );
     }
+    let two = |paths: &str| {
+        format!(
+            "CREATE OR REPLACE CQ feeders RESAMPLE EVERY 1mo BEGIN SELECT sum(s), count(s) {paths} \
+             GROUP BY(1mo), LEVEL = 3 END"
+        )
+    };
+    let into = "INTO root.out.two.west(m, n), root.out.two.east(m, n)";
+    let from = "FROM root.db.feeders.west.*, root.db.feeders.east.*";
+    let advice = |from: &str| {
+        let said = refused(&deployment, &two(&format!("{into} {from}")), "by position");
+        said[said.find("INTO root").expect(&said)..].to_owned()
+    };
+    let working = advice("FROM root.db.feeders.*st.*");
+    assert_eq!(format!("{} {from}", advice(from)), working);
+    deployment.execute(&two(&working));
+    deployment.backfill("feeders", "2024-01-01", "2024-02-01");
+    let found = ["west.m", "west.n", "east.m", "east.n"];
+    let found = found.map(|one| figures(&deployment, &format!("root.out.two.{one}")));
+    assert_eq!(found, [[4.0], [1.0], [3.0], [1.0]]);
     let never = "CREATE CQ never RESAMPLE EVERY 1mo BEGIN SELECT sum(s) INTO root.out.${4}(m) \
                  FROM root.db.not.there.* GROUP BY(1mo), LEVEL = 4 END";
     refused(&deployment, never, "no DataNode can run");

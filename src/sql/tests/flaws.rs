@@ -124,6 +124,7 @@ fn a_list_of_targets_for_a_wildcard_is_for_fixed_cqs_only() {
     #[rustfmt::skip]
     let cases = [
         ("sum(s) INTO root.o.east(m), root.o.north(m) FROM root.y.*.* GROUP BY(1h), LEVEL = 2", "FROM root.y.east.*, root.y.north.*"),
+        ("sum(s), count(s) INTO root.o.a(m, n), root.o.b(m, n) FROM root.y.*.* GROUP BY(1h), LEVEL = 2", "INTO root.o.a(m), root.o.b(m), root.o.a(n), root.o.b(n) FROM root.y.a.*, root.y.b.*"),
         ("sum(s) INTO root.o.a(m), root.o.b(m) FROM root.x.* GROUP BY(1h) ALIGN BY DEVICE", "INTO root.o.${2}(m)"),
         ("sum(s) INTO root.o.a(m), root.o.b(m) FROM root.x.* GROUP BY(1h)", "FROM root.x.a, root.x.b"),
         ("s INTO root.o.a(s), root.o.b(s) FROM root.x.*", "INTO root.o.${2}(::)"),
@@ -150,7 +151,8 @@ fn a_list_in_another_order_than_a_data_nodes_is_refused() {
     #[rustfmt::skip]
     let cases = [
         ("sum(s) INTO root.o.b(m), root.o.a(m) FROM root.x.b, root.x.a ALIGN BY DEVICE", "root.x.a, root.x.b"),
-        ("u, v INTO root.o.a(u, v), root.o.b(u, v) FROM root.x.a, root.x.b", "root.x.a.u, root.x.b.u, root.x.a.v"),
+        ("u, v INTO root.o.a(u, v), root.o.b(u, v) FROM root.x.a, root.x.b", "write INTO root.o.a(u), root.o.b(u), root.o.a(v), root.o.b(v)"),
+        ("u, v INTO root.o.b(u, v), root.o.a(u, v) FROM root.x.a, root.x.b", "root.x.a.u, root.x.b.u, root.x.a.v"),
     ];
     for (body, order) in cases {
         assert_refused(create("EVERY 1mo", body), order);
@@ -189,6 +191,11 @@ fn one_device_is_not_filled_from_another() {
         };
         assert_refused(create("EVERY 3mo", &body("root.x.*")), "next device");
         create("EVERY 3mo", &body("root.x.a")).unwrap();
+        let fixed = body("root.x.*").replace("1mo", "1h");
+        assert_refused(create("EVERY 1d", &fixed), "next device");
+        let tail = format!(", root.a.e GROUP BY(1h) {fill} ALIGN BY DEVICE");
+        let old = stored("EVERY 1d", &column.replace("(s)", "(v)"), &tail);
+        assert!(flaw(&old, Ms).unwrap().contains("next device"));
     }
 }
 

@@ -28,8 +28,6 @@ const CHAIN_STEP: usize = 4;
 #[derive(Debug, Default)]
 struct Counts {
     refused: u64,
-    /// Fixed CQs in which one device is filled from another, as on stock.
-    warned: u64,
     /// A DataNode answers their runs with an error, so they write no wrong row.
     failing: u64,
     compared: u64,
@@ -145,14 +143,6 @@ impl Trial {
             .is_err()
         {
             self.counts.refused += 1;
-            return Ok(None);
-        }
-        let explained = self
-            .deployment
-            .sql_port(UTC)
-            .execute(&format!("EXPLAIN {}", sql(&merged)));
-        if format!("{:?}", ok(explained)).contains("for the next device") {
-            self.counts.warned += 1;
             return Ok(None);
         }
         let times = match self.run_singly(&sql(&single), drawn.dates) {
