@@ -50,7 +50,7 @@ pub use ranges::{ALL_TIME, Ranges, TimeRange, overlap};
 pub use renaming::Renaming;
 pub use row_periods::RowPeriods;
 pub use shape::Shape;
-pub use steering::{AFTER_MAX, DELAY_MS_MAX, EarlierQuery, FormerId, Steering, find_cycle};
+pub use steering::{AFTER_MAX, DELAY_MS_MAX, EarlierQuery, FormerId, Named, Steering, find_cycle};
 pub use text::printable;
 pub use timeline::*;
 pub use ttl::{Ttl, shortest_ttl};

@@ -1,11 +1,12 @@
 //! A CQ gets another id, and keeps all else.
 
-use super::{Cq, Definition, FormerId, Steering};
+use super::{Cq, Definition, FormerId, Named, Steering};
 
 #[derive(Clone, Debug)]
 pub struct Renaming {
     pub from: FormerId,
     pub to: String,
+    pub named: Option<Named>,
     /// The statement with the new id.
     pub sql: String,
 }
@@ -22,6 +23,7 @@ impl Renaming {
 
     pub fn apply_to_steering(&self, steering: &mut Steering) {
         steering.former_ids.push(self.from.clone());
+        steering.named = self.named;
         let earlier = steering.earlier_queries.iter_mut();
         earlier.for_each(|query| query.definition.id.clone_from(&self.to));
     }

@@ -37,6 +37,9 @@ pub struct Steering {
     /// The ids that it had before, under which the change log has its earlier revisions.
     #[serde(skip_serializing_if = "is_default")]
     pub former_ids: Vec<FormerId>,
+    /// When it got its id, if the change log may have had entries by then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub named: Option<Named>,
     /// Why the shim paused the CQ of its own accord.
     #[serde(skip_serializing_if = "is_default")]
     pub pause_cause: Option<String>,
@@ -66,6 +69,28 @@ pub struct FormerId {
     pub id: String,
     /// A later revision under that id is another CQ's.
     pub last_revision: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub named: Option<Named>,
+}
+
+/// The moment at which a CQ got an id. What was logged under that id before is another CQ's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Named {
+    pub at: Timestamp,
+    pub last_revision: u64,
+}
+
+impl Named {
+    /// `None` if there has been no revision.
+    pub fn new(at: Timestamp, last_revision: u64) -> Option<Self> {
+        (last_revision > 0).then_some(Self { at, last_revision })
+    }
+
+    /// Neither tells it alone: a clock can step back, and a CQ can follow an older revision.
+    pub fn is_after(self, revision: u64, at: Timestamp) -> bool {
+        revision <= self.last_revision && at < self.at
+    }
 }
 
 impl Steering {

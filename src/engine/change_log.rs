@@ -47,6 +47,9 @@ pub struct LoggedChange {
     pub reason: Option<String>,
     pub at: Timestamp,
     pub undoes: Option<u64>,
+    /// It is another CQ's, which had the id before this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub of_earlier_cq: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,13 +100,17 @@ impl ChangeLog {
         let mut text_bytes = 0;
         'entries: for (entry, number) in page.entries.iter().zip(page.numbers) {
             let given = if number == first { given } else { 0 };
+            let of_earlier_cq = self.log.is_of_namesake(&query.id, entry);
             for (at, row) in (given..).zip(rows(entry, &periods, given as usize)) {
                 if reply.changes.len() >= ROWS_MAX || text_bytes >= TEXT_BYTES_MAX {
                     reply.next = Some(number * ROWS_PER_ENTRY + at);
                     break 'entries;
                 }
                 text_bytes += row.text_bytes();
-                reply.changes.push(row);
+                reply.changes.push(LoggedChange {
+                    of_earlier_cq,
+                    ..row
+                });
             }
         }
         if let Some(viewer) = &query.viewer {
@@ -197,6 +204,9 @@ fn unwritten(error: StoreError) -> Refusal {
 }
 
 impl LoggedChange {
+    /// What to say of one that is [`Self::of_earlier_cq`].
+    pub const EARLIER_CQ: &str = "of an earlier CQ with the same id";
+
     fn text_bytes(&self) -> usize {
         let texts = [&self.series, &self.user, &self.reason].map(Option::as_deref);
         let texts = texts
@@ -226,6 +236,7 @@ fn rows<'a>(
         reason: entry.origin.reason.clone(),
         at: entry.at,
         undoes: entry.undoes,
+        of_earlier_cq: false,
     };
     let (periods, mut cells) = (RowPeriods::new(entry), Vec::new());
     for one in &entry.series {

@@ -314,7 +314,7 @@ impl Driver {
 
 fn follow_renames(log: &Log, entries: &[Entry]) {
     for entry in entries {
-        log.follow_renames(&entry.definition.id, &entry.steering.former_ids);
+        log.follow_renames(&entry.definition.id, &entry.steering);
     }
 }
 

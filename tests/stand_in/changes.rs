@@ -171,3 +171,16 @@ fn a_reason_is_bounded_and_goes_only_with_a_change() {
     let refusal = shim.admin().backfill(&backfill, |_| {}).unwrap_err();
     assert_says(refusal, "at most 256 bytes");
 }
+
+#[test]
+fn the_changes_of_an_earlier_cq_with_the_same_id_are_marked() {
+    let (_rig, mut shim) = with_log(vec![lowering(1, "2023-05", 1)]);
+    let mark = "of an earlier CQ with the same id";
+    assert!(!shim.succeeds(&["changes", "cq"]).contains(mark));
+    shim.drop_cq("cq");
+    shim.create(hourly("cq"));
+    assert_says(shim.succeeds(&["changes", "cq"]), mark);
+    shim.restart();
+    assert_eq!(listed(&shim, &[])[0]["of_earlier_cq"], true);
+    assert_says(shim.spawn(&["changes", "cq", "--csv"]).output(0).1, mark);
+}

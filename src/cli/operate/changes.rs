@@ -1,5 +1,7 @@
 //! `changes` and `trim-changes`.
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
 use serde_json::Value;
 
@@ -57,7 +59,7 @@ pub fn changes(args: Changes) -> anyhow::Result<()> {
         revision: args.revision,
         ..ChangesQuery::default()
     };
-    let (mut is_first, mut damaged) = (true, 0);
+    let (mut is_first, mut damaged, mut of_earlier_cq) = (true, 0, BTreeSet::new());
     loop {
         let part = client.changes(&query)?;
         let local = LocalTime::or_utc(&part.zone, part.precision);
@@ -72,6 +74,8 @@ pub fn changes(args: Changes) -> anyhow::Result<()> {
             }
             is_first = false;
         }
+        let foreign = part.changes.iter().filter(|one| one.of_earlier_cq);
+        of_earlier_cq.extend(foreign.map(|one| one.revision));
         for cause in &part.damaged {
             eprintln!("error: {}", one_line(cause));
         }
@@ -80,6 +84,10 @@ pub fn changes(args: Changes) -> anyhow::Result<()> {
         if query.after.is_none() {
             break;
         }
+    }
+    if let Some(last) = of_earlier_cq.last().filter(|_| args.csv) {
+        let (count, whose) = (of_earlier_cq.len(), LoggedChange::EARLIER_CQ);
+        eprintln!("note: {count} revision(s), up to number {last}, are {whose}");
     }
     if args.listing.json {
         output::raw(if is_first { "[]" } else { "]" })?;
@@ -101,7 +109,8 @@ fn print_json(changes: &[LoggedChange], is_first: bool) -> anyhow::Result<()> {
 
 /// One table for each revision, under a line with all that its rows share.
 fn print_tables(changes: &[LoggedChange], local: &LocalTime, is_first: bool) -> anyhow::Result<()> {
-    let revisions = changes.chunk_by(|a, b| (a.revision, a.cause) == (b.revision, b.cause));
+    let shared = |one: &LoggedChange| (one.revision, one.cause, one.of_earlier_cq);
+    let revisions = changes.chunk_by(|a, b| shared(a) == shared(b));
     for (position, rows) in revisions.enumerate() {
         let gap = if is_first && position == 0 { "" } else { "\n" };
         output::line(format_args!("{gap}{}", one_line(&heading(&rows[0], local))))?;
@@ -122,7 +131,11 @@ fn heading(change: &LoggedChange, local: &LocalTime) -> String {
     let (number, at) = (change.revision, local.to_the_second(change.at));
     let user = change.user.as_deref().unwrap_or("the shim");
     let reason = String::from_iter(change.reason.iter().map(|reason| format!(": {reason}")));
-    format!("Revision {number} ({what}) at {at}, by {user}{reason}")
+    let whose = match change.of_earlier_cq {
+        true => format!(" {}", LoggedChange::EARLIER_CQ),
+        false => String::new(),
+    };
+    format!("Revision {number} ({what}){whose} at {at}, by {user}{reason}")
 }
 
 fn row(change: &LoggedChange, local: &LocalTime) -> [String; 5] {

@@ -80,6 +80,7 @@ mod tests {
 
     fn line(old: Value, new: Value, reason: &str) -> String {
         let change = LoggedChange {
+            of_earlier_cq: false,
             revision: 7,
             period_start: Timestamp(0),
             period_end: Timestamp(1_000),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::decision::{Decision, Requests, reply};
 use super::options::refuse_cycle;
 use crate::calendar::Index;
-use crate::cq::{Definition, Entry, Footprint, History, Pattern, Progress, State, Steering};
+use crate::cq::{Definition, Entry, Footprint, History, Named, Pattern, Progress, State, Steering};
 use crate::engine::catalog::{Catalog, text_bytes};
 use crate::engine::clock::Now;
 use crate::engine::dependencies::Nesting;
@@ -136,6 +136,7 @@ impl Requests<'_> {
         if let IfExists::TakeOver(_) = new.if_exists {
             (job.record.state, job.record.steering.is_taking_over) = (State::Adopting, true);
         }
+        job.record.steering.named = Named::new(now.wall, self.revisions.last_number());
         job.arrive(false, now);
         self.dependencies.take_over_stopped(self.catalog, &mut job);
         Ok(job)

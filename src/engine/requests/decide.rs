@@ -25,7 +25,7 @@ impl Requests<'_> {
                 .catalog
                 .find(id)
                 .map(|_| Decision::Remove(id.clone(), true))?,
-            Request::Rename(from, to) => self.rename(from, to)?,
+            Request::Rename(from, to) => self.rename(from, to, now)?,
             Request::Move(id, token, to) => {
                 let from = match to {
                     State::HandingBack => [State::Active, State::HandingBack],

@@ -2,8 +2,9 @@
 
 use super::decision::{Decision, Requests, STEADY, reply, require_state};
 use super::options::refuse_cycle;
-use crate::cq::{FormerId, Renaming};
+use crate::cq::{FormerId, Named, Renaming};
 use crate::engine::Refusal;
+use crate::engine::clock::Now;
 
 /// They are written in one transaction, of which etcd limits the size.
 const NAMING_CQS_MAX: usize = 50;
@@ -11,7 +12,7 @@ const NAMING_CQS_MAX: usize = 50;
 const FORMER_IDS_MAX: usize = 100;
 
 impl Requests<'_> {
-    pub(super) fn rename(&self, from: &str, to: &str) -> Result<Decision, Refusal> {
+    pub(super) fn rename(&self, from: &str, to: &str, now: Now) -> Result<Decision, Refusal> {
         let catalog = self.catalog;
         let last_id = catalog
             .job(to)
@@ -40,7 +41,9 @@ impl Requests<'_> {
             from: FormerId {
                 id: from.to_owned(),
                 last_revision: self.revisions.last_number(),
+                named: job.record.steering.named,
             },
+            named: Named::new(now.wall, self.revisions.last_number()),
             to: renamed.id,
             sql: renamed.sql,
         };

@@ -2,7 +2,7 @@
 
 use super::listings::{VALUES_BYTES_MAX, number, text};
 use crate::calendar::Zone;
-use crate::engine::{ChangeOutcome, Changes, show_value};
+use crate::engine::{ChangeOutcome, Changes, LoggedChange, show_value};
 use crate::wire::ColumnType::{Int64, Text};
 use crate::wire::{Cell, ColumnType, ResultSet};
 
@@ -33,7 +33,16 @@ pub(super) fn add(rows: &mut ResultSet, part: &Changes) -> bool {
     let local = |time| text(zone.format(time, part.precision));
     let value = |value: &serde_json::Value| text(show_value(value)).filter(|_| !value.is_null());
     let changes = part.changes.iter().map(|change| {
-        let is_plain_run = change.series.is_none();
+        let plain_run = "it ran again; without a login, its values are unknown";
+        let notes = [
+            (change.of_earlier_cq, LoggedChange::EARLIER_CQ),
+            (change.series.is_none(), plain_run),
+        ];
+        let notes = Vec::from_iter(
+            notes
+                .into_iter()
+                .filter_map(|(holds, note)| holds.then_some(note)),
+        );
         [
             number(change.revision),
             local(change.period_start),
@@ -51,7 +60,7 @@ pub(super) fn add(rows: &mut ResultSet, part: &Changes) -> bool {
             change.reason.as_ref().and_then(text),
             local(change.at),
             change.undoes.and_then(number),
-            text("it ran again; without a login, its values are unknown").filter(|_| is_plain_run),
+            text(notes.join("; ")).filter(|_| !notes.is_empty()),
         ]
     });
     let damaged = part.damaged.iter().map(|cause| remark("damaged", cause));
