@@ -71,6 +71,8 @@ pub enum Request {
     Neighbours(Query),
     /// The states of these CQs, and of all that are half moved. `Vec<(String, State)>`.
     States(Vec<String>),
+    /// Tells of all the CQs that the ConfigNode runs, by id and statement. `()`.
+    NoteStock(Vec<(String, String)>),
     /// `Vec<`[`Entry`]`>`, sorted by id.
     Entries,
     /// [`Changes`].
@@ -126,6 +128,7 @@ impl Request {
             | Self::Settle(_)
             | Self::Neighbours(_)
             | Self::States(_)
+            | Self::NoteStock(_)
             | Self::Changes(_)
             | Self::ExportLog(_)
             | Self::Entries => Needs::Nothing,

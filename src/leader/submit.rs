@@ -36,6 +36,7 @@ impl Leader {
                 | Request::Overview(_)
                 | Request::Details(_)
                 | Request::States(_)
+                | Request::NoteStock(_)
         );
         let deadline = Instant::now() + LEADER_WAIT;
         let reply = loop {

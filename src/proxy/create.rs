@@ -202,22 +202,8 @@ fn require_nesting(new: &Definition, stock: &[TCQEntry], rules: &Rules) -> Resul
         return Ok(());
     }
     let ours = new.load(rules.precision).map_err(Refusal::invalid)?;
-    for entry in stock.iter().filter(|entry| entry.cq_id != new.id) {
-        let clash = || {
-            let statement = Statement::read_stock(&entry.sql).ok()?;
-            let footprint = sql::footprint(statement.query_body());
-            let (reads, feeds) = (
-                ours.footprint.reads(&footprint),
-                footprint.reads(&ours.footprint),
-            );
-            let is_known = (reads || feeds) && statement.tells_its_times();
-            let theirs = is_known.then(|| stock_definition(&statement, new, rules))??;
-            let theirs = theirs.to_cq(rules.precision).ok()?;
-            let pairs = [(reads, &ours.cq, &theirs), (feeds, &theirs, &ours.cq)].into_iter();
-            (pairs.filter(|(is_linked, ..)| *is_linked))
-                .find_map(|(_, reader, source)| Clash::of_periods(reader, source, rules.now))
-        };
-        clash().map_or(Ok(()), |clash| Err(Refusal::invalid(clash)))?;
-    }
-    Ok(())
+    let mut others = stock.iter().filter(|entry| entry.cq_id != new.id);
+    let clash =
+        others.find_map(|one| Clash::with_stock(&ours.cq, &ours.footprint, &one.sql, rules.now));
+    clash.map_or(Ok(()), |clash| Err(Refusal::invalid(clash)))
 }

@@ -69,6 +69,13 @@ impl Cqs {
         let ids = stock.iter().map(|entry| entry.cq_id.clone()).collect();
         let ours: Vec<_> = self.leader.submit(Request::States(ids)).await?;
         let strays = find(&stock, &ours);
+        let texts = stock.into_iter().map(|entry| (entry.cq_id, entry.sql));
+        // The next search tells it again.
+        (self
+            .leader
+            .submit::<()>(Request::NoteStock(texts.collect()))
+            .await)
+            .ok();
         self.stray_count.store(strays.len(), Ordering::Relaxed);
         Ok(strays)
     }

@@ -1,8 +1,8 @@
 //! Two CQs that are each valid, and can't both be right.
 
-use super::{IfExists, is_same_query, quote_id};
+use super::{Creation, IfExists, Statement, footprint, is_same_query, quote_id};
 use crate::calendar::{Span, Timestamp};
-use crate::cq::{Cq, Crossing, Definition, Pattern, Timing};
+use crate::cq::{Cq, Crossing, Definition, Footprint, Pattern, Timing};
 
 const NOT_NESTED: &str = "the periods don't nest";
 const OVERWRITES: &str = "one would overwrite the other's rows";
@@ -30,6 +30,33 @@ impl Clash {
                 other.id
             ))
         })
+    }
+
+    /// The same as [`Self::of_periods`] for one of the ConfigNode's CQs, as a reader or a source.
+    /// Only its text is known, so its zone is taken to be ours.
+    pub fn with_stock(
+        ours: &Cq,
+        paths: &Footprint,
+        stock_sql: &str,
+        now: Timestamp,
+    ) -> Option<Self> {
+        let statement = Statement::read_stock(stock_sql).ok()?;
+        let theirs = footprint(statement.query_body());
+        let (reads, feeds) = (paths.reads(&theirs), theirs.reads(paths));
+        if !(reads || feeds) || !statement.tells_its_times() {
+            return None;
+        }
+        let theirs = statement.define_as_stock(&Creation {
+            zone: &ours.definition().zone,
+            user: &ours.definition().user,
+            precision: ours.precision(),
+            now,
+            min_every: None,
+        })?;
+        let theirs = theirs.to_cq(ours.precision()).ok()?;
+        let pairs = [(reads, ours, &theirs), (feeds, &theirs, ours)].into_iter();
+        (pairs.filter(|(is_linked, ..)| *is_linked))
+            .find_map(|(_, reader, source)| Self::of_periods(reader, source, now))
     }
 
     /// `reader` reads the rows of `source`, and from `now` on its periods cut through them.

@@ -20,6 +20,7 @@ macro_rules! requests {
             match request {
                 $(Request::$variant { .. } => stringify!($variant),)*
                 Request::Rename(..) => "a rename",
+                Request::NoteStock(_) => "a list of the ConfigNode's CQs",
             }
         }
     };

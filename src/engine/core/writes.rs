@@ -106,6 +106,11 @@ impl Core {
                 self.checks.start_verify(waiting.caller, *verification, now);
                 None
             }
+            Decision::NoteStock(cqs) => {
+                self.dependencies.note_stock(&mut self.catalog, cqs);
+                waiting.caller.send(Ok(().into())).ok();
+                None
+            }
             Decision::Insert(jobs) => self.insert_with_others(waiting, jobs, now),
             // Its timeline may call rows safe, and nothing would mark its readers for them again.
             Decision::Change(key, ..) | Decision::Rename(key, _)

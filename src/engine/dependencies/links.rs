@@ -37,12 +37,20 @@ impl Dependencies {
             return;
         };
         self.find_rivals(catalog, key, footprint);
+        self.nesting.forget_stock(job.id());
         self.nesting.insert(&self.graph, key, footprint);
         self.graph.insert(key, footprint);
         self.steer(key, job);
         if !job.timeline().stopped_writers().is_empty() {
             self.stranded.insert(key);
         }
+    }
+
+    /// Takes the ConfigNode's CQs, by id and statement.
+    pub fn note_stock(&mut self, catalog: &mut Catalog, mut cqs: Vec<(String, String)>) {
+        cqs.retain(|(id, _)| !catalog.has(id));
+        self.nesting.set_stock(&self.graph, cqs);
+        self.update(catalog);
     }
 
     pub fn steer(&mut self, key: JobKey, job: &Job) {

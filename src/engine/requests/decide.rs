@@ -79,6 +79,7 @@ impl Requests<'_> {
             Request::Summary => reply(self.reports().summary(now)),
             Request::Neighbours(query) => reply(self.neighbours(query)?),
             Request::States(ids) => reply(self.reports().states(ids)),
+            Request::NoteStock(cqs) => Decision::NoteStock(cqs.clone()),
             Request::Entries => reply(self.reports().entries()?),
             Request::Changes(_)
             | Request::TrimLog(_)

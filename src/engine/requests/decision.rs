@@ -49,6 +49,7 @@ pub enum Decision {
     Remove(String, bool),
     Rename(JobKey, Box<Renaming>),
     Verify(Box<Verification>),
+    NoteStock(Vec<(String, String)>),
 }
 
 impl Requests<'_> {
