@@ -24,6 +24,32 @@ impl Footprint {
     pub fn reads(&self, other: &Self) -> bool {
         (self.sources.iter()).any(|source| other.targets.iter().any(|one| source.overlaps(one)))
     }
+
+    pub fn reads_from(&self, series: &Pattern) -> bool {
+        self.sources.iter().any(|source| source.overlaps(series))
+    }
+
+    /// Its targets that have nothing in common with these.
+    pub fn targets_outside(&self, others: &[Pattern]) -> Vec<Pattern> {
+        let is_outside = |own: &&Pattern| !others.iter().any(|other| other.overlaps(own));
+        self.targets.iter().filter(is_outside).cloned().collect()
+    }
+
+    /// The devices of its sources, sorted.
+    pub fn devices(&self) -> Vec<String> {
+        let mut devices = Vec::from_iter(self.sources.iter().map(|one| one.split_last().0));
+        devices.sort_unstable();
+        devices.dedup();
+        devices.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Whether it writes all of a target that another query has written from `devices`. With
+    /// placeholders, one pattern stands for other series if the devices are others.
+    pub fn takes_over(&self, target: &Pattern, devices: &[String]) -> bool {
+        let is_read = |device: &String| self.sources.iter().any(|one| one.split_last().0 == device);
+        (target.is_literal() && self.targets.contains(target))
+            || (self.targets.iter().any(|own| own.covers(target)) && devices.iter().all(is_read))
+    }
 }
 
 impl Pattern {

@@ -39,6 +39,12 @@ pub struct Verified {
     pub left_out: Vec<LeftOut>,
     /// Targets with differences that another CQ may write too. None of their rows counts as extra.
     pub shared: Vec<String>,
+    /// The targets that were not compared, since these periods have a query that doesn't write them.
+    #[serde(default)]
+    pub newer_targets: Vec<String>,
+    /// Which target has a row that is NaN, and what helps.
+    #[serde(default)]
+    pub nan: Option<String>,
     /// What a repair does with the values that differ. Those that it keeps are no findings.
     pub tally: Tally,
     /// The number under which the repair is logged, once it has found something to repair.

@@ -4,6 +4,7 @@ mod body;
 mod boundary;
 mod characters;
 mod clash;
+mod columns;
 mod command;
 mod comments;
 mod compare;
@@ -40,6 +41,7 @@ pub mod wrapper;
 
 pub use body::groups_by_calendar;
 pub use clash::Clash;
+pub use columns::only_adds_columns;
 pub use command::{Command, Periods};
 pub use compare::is_same_query;
 pub use define::Creation;

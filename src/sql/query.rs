@@ -47,6 +47,8 @@ pub(super) struct Query<'a> {
 /// An item of SELECT. Its wildcards and the prefixes of FROM can make several columns of it.
 #[derive(Debug)]
 pub(super) struct Column {
+    /// In bytes, without its alias.
+    pub at: Range<usize>,
     /// The numbers of its relative paths.
     pub paths: Range<usize>,
     /// Whether it has a function or an operator.
@@ -147,8 +149,10 @@ impl<'a> Query<'a> {
         }
         self.only_copies &= is_alone;
         let (paths, operations) = (self.expressions.relative.len(), self.expressions.operations);
+        let start = tokens.peek(0).start;
         self.expressions.read(tokens)?;
         self.columns.push(Column {
+            at: start..tokens.offset(),
             paths: paths..self.expressions.relative.len(),
             is_computed: self.expressions.operations > operations,
         });

@@ -285,3 +285,76 @@ fn the_state_that_results_is_judged_and_a_rename_keeps_all() {
     );
     assert_eq!(deployment.listed("months")["gone"][0], "by_day");
 }
+
+#[test]
+fn cqs_are_merged_and_split_under_their_reader() {
+    let deployment = Rewound::with_login("2024-02-10T12:10:00Z");
+    let (file, stock) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        run(&deployment, &["dump"], 0).0,
+    );
+    let apply = |writers: &[(&str, &str, &str)]| {
+        let cq = |id, every, query| {
+            format!(
+                "CREATE CQ {id} RESAMPLE EVERY {every} BEGIN SELECT {query} GROUP BY({every}) END;\n"
+            )
+        };
+        let writers = writers.iter().map(|(id, columns, names)| {
+            cq(
+                *id,
+                "1day",
+                format!("{columns} INTO root.out.parts({names}) FROM root.db.parts"),
+            )
+        });
+        let readers = [("totals", "d"), ("months", "c")].map(|(id, name)| {
+            cq(
+                id,
+                "1mo",
+                format!("sum({name}) INTO root.out.parts(m{name}) FROM root.out.parts"),
+            )
+        });
+        let ours = String::from_iter(writers.chain(readers));
+        fs::write(&file, stock.clone() + &ours).unwrap();
+        let path = file.path().to_str().unwrap();
+        let (plan, _) = run(&deployment, &["apply", path, "--prune", "--zone", UTC], 0);
+        let is_stopped = deployment.listed("months")["gone"][0].is_string();
+        assert_eq!(plan.contains("stop       months"), is_stopped, "{plan}");
+        is_stopped
+    };
+    let january = hour(UTC, "2024-01-01") * HOUR_MS;
+    let add_late_reading = |number: i64| {
+        ok(deployment
+            .data_node(UTC)
+            .insert("root.db.parts", [(january + number, 50)]));
+    };
+    let repair = |id, number: i64| {
+        add_late_reading(number);
+        deployment.cli(&["verify", id, "--repair"]);
+        for (series, value) in [("md", 50 * number), ("mc", number)] {
+            let series = format!("root.out.parts.{series}");
+            await_rows(&deployment, &series, &[(january, vec![value as f64])]);
+        }
+    };
+    let two = [("sums", "sum(s)", "d"), ("counts", "count(s)", "c")];
+    add_late_reading(1);
+    apply(&two);
+    for id in ["sums", "counts"] {
+        deployment.backfill(id, "2024-01-01", "2024-02-10");
+    }
+    assert!(!apply(&[("both", "sum(s), count(s)", "d, c")]));
+    repair("both", 2);
+    assert!(!apply(&two));
+    // It has the old periods of both targets.
+    repair("sums", 3);
+    deployment.await_health("months", "ok");
+    assert!(apply(&two[..1]));
+    deployment.cli(&["acknowledge", "months"]);
+
+    // The old periods keep a query without the new column.
+    apply(&[("sums", "sum(s * 1), max_value(s)", "d, top")]);
+    let said = deployment.cli(&["verify", "sums"]);
+    assert!(
+        said.contains("not compared for root.out.parts.top"),
+        "{said}"
+    );
+}

@@ -113,6 +113,16 @@ fn a_nan_shows_with_the_filter_that_works() {
     let quarters = "sum(month) INTO root.out.nan(quarter) FROM root.out.nan GROUP BY(3mo)";
     create(&deployment, "nan_quarter", "EVERY 3mo", quarters);
     deployment.backfill("nan_month", "2024-01-01", "2024-04-01");
+    let said = deployment.cli(&["verify", "nan_month"]);
+    assert!(
+        said.contains("WHERE s - s = 0") && !said.contains("are right"),
+        "{said}"
+    );
+    let listed = ok(deployment.sql_port(UTC).execute("VERIFY CQ nan_month"));
+    assert!(
+        format!("{listed:?}").contains("WHERE s - s = 0"),
+        "{listed:?}"
+    );
     deployment.await_trouble("nan_month", "at_risk", "WHERE s - s = 0");
     deployment.await_trouble(
         "nan_quarter",

@@ -164,6 +164,7 @@ pub fn timeline() -> Timeline {
         id: "daily".into(),
         owed,
         targets: Vec::new(),
+        devices: Vec::new(),
     }));
     timeline
 }

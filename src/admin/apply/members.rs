@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Running;
 use super::files::{Files, Wanted};
-use crate::cq::pairs_around;
+use crate::cq::{Pattern, pairs_around};
 use crate::sql::{Clash, Creation, Loaded, Statement, is_same_query};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +47,14 @@ impl Member<'_> {
 
     pub fn after(&self) -> Option<&Loaded> {
         self.after.as_deref()
+    }
+
+    /// The targets that it will no longer write, with the devices that it wrote them from.
+    pub fn given_up(&self) -> (Vec<Pattern>, Vec<String>) {
+        let kept = self.after().map_or(&[][..], |new| &new.footprint.targets);
+        let old = self.before().map(|old| &old.footprint);
+        old.map(|old| (old.targets_outside(kept), old.devices()))
+            .unwrap_or_default()
     }
 }
 
@@ -130,13 +138,8 @@ fn has_same_target(old: &Loaded, new: &Loaded) -> bool {
 
 /// Two CQs with placeholders can have one pattern of targets, and still write other series.
 fn reads_alike(old: &Loaded, new: &Loaded) -> bool {
-    let devices = |one: &Loaded| {
-        let sources = one.footprint.sources.iter();
-        Vec::from_iter(sources.map(|source| source.split_last().0.to_owned()))
-    };
-    devices(old)
-        .iter()
-        .any(|device| devices(new).contains(device))
+    let devices = new.footprint.devices();
+    (old.footprint.devices().iter()).any(|device| devices.contains(device))
 }
 
 fn fate_of(wanted: &Wanted, running: &Running, is_named: bool) -> Fate {

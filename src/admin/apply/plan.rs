@@ -8,6 +8,7 @@ use petgraph::graphmap::DiGraphMap;
 use super::Running;
 use super::files::{Files, Mistake, Wanted};
 use super::members::{Fate, Member, clashes, has_same_query, members};
+use crate::cq::Pattern;
 use crate::sql::{Creation, Loaded, quote_id};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +40,14 @@ pub struct Plan<'a> {
     pub mistakes: Vec<Mistake>,
 }
 
+/// A CQ of the shim that gives up some of its targets.
+struct Leaving {
+    place: usize,
+    targets: Vec<Pattern>,
+    /// Those that it read.
+    devices: Vec<String>,
+}
+
 /// What keeps the shim from accepting the changes one by one, although the result is right.
 #[derive(Default)]
 struct Obstacles {
@@ -60,7 +69,18 @@ pub fn plan<'a>(
         Vec::from_iter((0..members.len()).filter(|place| is_one(&members[*place])))
     };
     let changed = places(&|one| one.is_changed());
+    let leaving = places(&|one| one.fate != Fate::Kept && !one.is_stock());
+    let mut leaving = Vec::from_iter(leaving.into_iter().map(|place| {
+        let (targets, devices) = members[place].given_up();
+        Leaving {
+            place,
+            targets,
+            devices,
+        }
+    }));
+    leaving.retain(|one| !one.targets.is_empty());
     let mut obstacles = obstacles(&members, &changed, creation);
+    obstacles.hand_over(&members, &changed, &leaving);
     let by_id = BTreeMap::from_iter(members.iter().enumerate().map(|(n, one)| (one.id(), n)));
     for &place in &changed {
         let named = members[place].wanted.into_iter().flat_map(Wanted::after);
@@ -72,7 +92,10 @@ pub fn plan<'a>(
     let (early, late): (Vec<_>, Vec<_>) =
         (dropped.into_iter()).partition(|place| obstacles.dropped_first.contains(place));
 
-    let leaving = places(&|one| one.fate != Fate::Kept && !one.is_stock());
+    for one in &mut leaving {
+        one.targets
+            .retain(|target| !is_taken_over(&members, target, &one.devices));
+    }
     let step = |place: usize, action: Action| Step {
         id: members[place].id().to_owned(),
         stop: (action != Action::Drop)
@@ -196,20 +219,50 @@ fn obstacles(members: &[Member<'_>], changed: &[usize], creation: &Creation<'_>)
     found
 }
 
-/// A CQ waits for one that it reads also when that is gone, or writes elsewhere.
-fn stop(members: &[Member<'_>], leaving: &[usize], place: usize) -> Option<String> {
+impl Obstacles {
+    /// A target is given up before another CQ begins to write it, so that this one inherits what is
+    /// owed there, and before one begins to read it, which then has nothing to wait for.
+    fn hand_over(&mut self, members: &[Member<'_>], changed: &[usize], leaving: &[Leaving]) {
+        for old in leaving {
+            for &place in changed.iter().filter(|place| **place != old.place) {
+                let begins = |does: &dyn Fn(&Loaded) -> bool| {
+                    members[place].after().is_some_and(does)
+                        && !members[place].before().is_some_and(does)
+                };
+                let follows = old.targets.iter().any(|target| {
+                    begins(&|one| one.footprint.takes_over(target, &old.devices))
+                        || begins(&|one| one.footprint.reads_from(target))
+                });
+                match members[old.place].fate {
+                    _ if !follows => false,
+                    Fate::Dropped => self.dropped_first.insert(old.place),
+                    _ => self.order.insert((place, old.place)),
+                };
+            }
+        }
+    }
+}
+
+/// Whether a CQ of the shim will write it.
+fn is_taken_over(members: &[Member<'_>], target: &Pattern, devices: &[String]) -> bool {
+    let ours = members
+        .iter()
+        .filter(|one| one.is_changed() || !one.is_stock());
+    (ours.filter_map(Member::after)).any(|one| one.footprint.takes_over(target, devices))
+}
+
+/// A CQ waits if it goes on reading a target that no CQ will write.
+fn stop(members: &[Member<'_>], leaving: &[Leaving], place: usize) -> Option<String> {
     let member = &members[place];
-    let reader = member.before().and(member.after())?;
+    let readers = [member.before()?, member.after()?];
     let infers = member
         .wanted
         .is_none_or(|wanted| wanted.options.infer != Some(false));
-    let feeds =
-        |source: Option<&Loaded>| source.is_some_and(|one| reader.footprint.reads(&one.footprint));
-    let mut others = leaving
-        .iter()
-        .filter(|other| **other != place)
-        .map(|other| &members[*other]);
-    let gone = others.find(|other| feeds(other.before()) && !feeds(other.after()))?;
+    let is_read = |target: &Pattern| readers.iter().all(|one| one.footprint.reads_from(target));
+    let mut others = leaving.iter().filter(|other| other.place != place);
+    let gone = &members[others
+        .find(|other| other.targets.iter().any(is_read))?
+        .place];
     (infers && !member.is_stock()).then(|| {
         format!(
             "CQ {} will no longer write what it reads, so it waits until `cq-shim acknowledge {}`",

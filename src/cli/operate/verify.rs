@@ -59,6 +59,10 @@ struct Report {
     left_out: Vec<LeftOut>,
     /// The first target with differences that another CQ may write too.
     shared: Option<String>,
+    /// The targets that an earlier query doesn't write, and the periods that have such a query.
+    newer_targets: BTreeSet<String>,
+    without_newer_targets: Option<TimeRange>,
+    nan: Option<String>,
     /// What a repair does with the values that differ, and the number under which it is logged.
     tally: Tally,
     revision: Option<u64>,
@@ -81,6 +85,15 @@ impl Report {
         };
         (step.checked.iter()).for_each(|periods| widen(&mut self.checked, periods.clone()));
         (step.findings.iter()).for_each(|one| widen(&mut self.wrong, one.start..one.end));
+        if let Some(periods) = step
+            .checked
+            .clone()
+            .filter(|_| !step.newer_targets.is_empty())
+        {
+            widen(&mut self.without_newer_targets, periods);
+            self.newer_targets.extend(step.newer_targets.clone());
+        }
+        self.nan = self.nan.take().or(step.nan.clone());
         self.left_out.extend(&step.left_out);
         self.tally += step.tally;
         self.revision = step.revision;
@@ -104,11 +117,27 @@ impl Report {
                 Some("has no finished period to compare.".to_owned())
             }
             (None, _) => Some("no period could be compared.".to_owned()),
+            (Some(range), 0) if self.nan.is_some() => {
+                Some(format!("the rows of {range} are what its query gives."))
+            }
+            (Some(range), 0) if !self.newer_targets.is_empty() => {
+                Some(format!("the rows of {range} that were compared are right."))
+            }
             (Some(range), 0) => Some(format!("the rows of {range} are right.")),
             (Some(range), _) => Some(format!(
                 "{findings} row(s) in {periods} period(s) of {range} are not right."
             )),
         });
+        if let Some((local, periods)) = self.local.as_ref().zip(self.without_newer_targets.as_ref())
+        {
+            lines.push(format!(
+                "{} was not compared for {}, because an earlier query that doesn't write there is \
+                 in force; a backfill applies the current one.",
+                local.window(periods.start, periods.end),
+                Vec::from_iter(self.newer_targets.iter().map(String::as_str)).join(", ")
+            ));
+        }
+        lines.extend(self.nan.iter().map(|nan| format!("{nan}.")));
         lines.extend(self.shared.iter().map(|series| {
             format!(
                 "another CQ may write {series} too, so no row there counts as extra or is deleted."

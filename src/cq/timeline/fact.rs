@@ -56,7 +56,7 @@ pub enum Fact {
     QueryApplied(TimeRange),
     /// The CQ writes to other series, where it has never run.
     Retargeted,
-    /// A CQ of the same id has run before.
+    /// A CQ whose place it takes has run before.
     Inherited,
     Cut(Query, Cut),
     Reached(Option<Timestamp>),
@@ -233,6 +233,9 @@ impl Timeline {
                         old.owed.join_closest(RANGES_MAX, Ord::max);
                         old.targets.append(&mut new.targets);
                         old.targets.truncate(WRITERS_MAX);
+                        if (&old.id, &old.devices) != (&new.id, &new.devices) {
+                            old.devices.clear();
+                        }
                     }
                     None => self.stopped.push(new),
                 }

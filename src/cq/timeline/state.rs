@@ -99,9 +99,12 @@ pub struct StoppedWriter {
     pub id: String,
     /// The periods that it had yet to write, up to the end of time.
     pub owed: Ranges<PeriodState>,
-    /// What a CQ of that id must write to take its place.
+    /// What must be written again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub targets: Vec<String>,
+    /// The devices that it read. If they aren't known, only a CQ of that id can take its place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub devices: Vec<String>,
 }
 
 /// The source matches nothing, or the result doesn't fit the targets.

@@ -103,6 +103,7 @@ fn a_full_timeline_forgets_no_gap_no_work_and_no_stopped_writer() {
             id: n.to_string(),
             owed,
             targets: Vec::new(),
+            devices: Vec::new(),
         }));
     }
     assert!(timeline.states().len() <= RANGES_MAX && timeline.owed().len() <= RANGES_MAX);

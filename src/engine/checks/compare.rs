@@ -98,6 +98,10 @@ impl Rows {
 }
 
 impl Target {
+    fn has_nan(&self) -> bool {
+        (self.cells.values()).any(|(value, _)| matches!(value, Value::Float(one) if one.is_nan()))
+    }
+
     /// The paths that its column names, or else all that the query reads of its device.
     fn paths(&self, footprint: &Footprint) -> Vec<Pattern> {
         let (column, from) = match self.device.is_empty() {
@@ -229,6 +233,13 @@ impl Checker {
         let (times, mut found) = (&compare.check.rows, Comparison::default());
         let compute = |select| self.compute(compare, &mapping, devices.as_ref(), select);
         let mut rows = compute(sql::select_of).await?;
+        if let Some((target, _)) = rows.targets.iter().find(|(_, one)| one.has_nan())
+            && mapping.has_aggregate()
+            && compare.vacancy.is_none()
+        {
+            let sources = self.schema(&footprint.sources).await?;
+            found.nan = self.explain_nan(target, &sources).await?;
+        }
         let mut stored = self
             .stored(rows.targets.keys().collect(), times, compare.timeout)
             .await?;

@@ -42,6 +42,8 @@ pub struct Comparison {
     pub series: Vec<SeriesDifferences>,
     /// How many values the largest result had.
     pub cells: usize,
+    /// Which target's query gives NaN, and what helps. A revision doesn't ask.
+    pub nan: Option<String>,
     /// The rest is filled in only if there are differences, and after the rows were read.
     pub ttls: Vec<Ttl>,
     /// The DataNode's clock, by which it applies them.

@@ -13,9 +13,18 @@ impl Checker {
         written: &[Pattern],
         [sources, targets]: [&Schema; 2],
     ) -> Result<Option<String>, CheckError> {
-        let Some(target) = self.first_with_nan(written.iter(), targets).await? else {
-            return Ok(None);
-        };
+        match self.first_with_nan(written.iter(), targets).await? {
+            Some(target) => self.explain_nan(&target, sources).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The same for a target that is known to have such a row.
+    pub(super) async fn explain_nan(
+        &self,
+        target: &Pattern,
+        sources: &Schema,
+    ) -> Result<Option<String>, CheckError> {
         // A query can also mean to give NaN, as for 0 / 0.
         let source = self.first_with_nan(sources.0.keys(), sources).await?;
         Ok(source.map(|source| {

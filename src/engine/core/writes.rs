@@ -240,6 +240,7 @@ impl Core {
             (Some(Writing::Remove(caller, id, stops)), Ok(())) => {
                 self.remove(&id, now);
                 self.dependencies.stop(&mut self.catalog, stops);
+                self.dependencies.release(&mut self.catalog);
                 caller.send(Ok(().into())).ok();
             }
             (Some(Writing::Remove(caller, id, _)), Err(cause)) => {

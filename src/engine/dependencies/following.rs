@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use super::links::Dependencies;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Fact, Origin, PeriodState, Ranges, Reason, Reasons, RunKind, Shape, TimeRange,
-    overlap,
+    Asked, Cause, Fact, Origin, PeriodState, Query, Ranges, Reason, Reasons, RunKind, Shape,
+    TimeRange, overlap,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::job::{Job, Wrote};
 use crate::engine::key::JobKey;
+use crate::sql;
 
 /// Rows that have been written, or are about to be.
 pub struct Invalidation<'a> {
@@ -54,7 +55,8 @@ impl Dependencies {
 
     /// The readers' periods that hold these rows become owed.
     pub fn invalidate(&self, catalog: &mut Catalog, key: JobKey, new: &Invalidation<'_>) {
-        for &reader in &self.links(key).dependants {
+        let former = self.former_readers(catalog, key, new.rows);
+        for &reader in self.links(key).dependants.iter().chain(&former) {
             let Some(job) = catalog.get(reader) else {
                 continue;
             };
@@ -83,6 +85,30 @@ impl Dependencies {
                 catalog.changed(reader);
             }
         }
+    }
+
+    /// The other readers of the targets that only an earlier query of these rows has, as after a split.
+    fn former_readers(&self, catalog: &Catalog, key: JobKey, rows: &TimeRange) -> BTreeSet<JobKey> {
+        let (Some(job), mut readers) = (catalog.get(key), BTreeSet::new()) else {
+            return BTreeSet::new();
+        };
+        let numbers = job.timeline().earlier_queries().within(rows);
+        for number in BTreeSet::from_iter(numbers.filter_map(|(_, number)| number)) {
+            let old = sql::footprint(&job.cq_for(Query::Earlier(number)).definition().query_body);
+            readers.extend(
+                self.graph
+                    .readers(&old.targets_outside(&job.footprint().targets)),
+            );
+        }
+        let links = self.links(key);
+        readers.retain(|reader| {
+            let infers = catalog
+                .get(*reader)
+                .is_some_and(|one| !one.record.steering.no_inferred);
+            let linked = [&links.dependants, &links.upstream, &links.cycle];
+            infers && *reader != key && !linked.iter().any(|keys| keys.contains(reader))
+        });
+        readers
     }
 
     /// Those of `periods` that a CQ has never run, and that hold time which a CQ that it reads has

@@ -1,11 +1,17 @@
 //! A CQ that is dropped, damaged or given another target stays a writer that has stopped.
 
 use super::links::Dependencies;
-use crate::cq::{ALL_TIME, Fact, Pattern, PeriodState, Ranges, Reason, StoppedWriter, WRITERS_MAX};
+use crate::cq::{
+    ALL_TIME, Fact, Footprint, Pattern, PeriodState, Ranges, Reason, StoppedWriter, TimeRange,
+    WRITERS_MAX,
+};
 use crate::engine::catalog::Catalog;
 use crate::engine::job::Job;
 use crate::engine::key::JobKey;
 use crate::sql;
+
+/// Any number of CQs may share a target.
+const WRITERS_COMPARED: usize = 8;
 
 /// Each reader, with what it is going to miss.
 pub type Stops = Vec<(JobKey, StoppedWriter)>;
@@ -16,17 +22,14 @@ impl Dependencies {
         let (dependants, Some(job)) = (&self.links(key).dependants, catalog.get(key)) else {
             return Vec::new();
         };
-        let mut lost = if dependants.is_empty() {
-            Vec::new()
-        } else {
-            job.footprint().targets
-        };
-        lost.retain(|old| !kept.unwrap_or_default().iter().any(|new| new.overlaps(old)));
+        if dependants.is_empty() {
+            return Vec::new();
+        }
+        let footprint = job.footprint();
+        let lost = footprint.targets_outside(kept.unwrap_or_default());
         let stops = dependants.iter().filter_map(|&reader| {
-            let sources = catalog.get(reader)?.footprint().sources;
-            let missed = lost
-                .iter()
-                .filter(|one| sources.iter().any(|source| source.overlaps(one)));
+            let read = catalog.get(reader)?.footprint();
+            let missed = lost.iter().filter(|one| read.reads_from(one));
             let targets = Vec::from_iter(missed.take(WRITERS_MAX).map(Pattern::to_string));
             let is_stop = kept.is_none() || !targets.is_empty();
             is_stop.then(|| {
@@ -36,6 +39,7 @@ impl Dependencies {
                         id: job.id().to_owned(),
                         owed: owed(job),
                         targets,
+                        devices: footprint.devices(),
                     },
                 )
             })
@@ -92,6 +96,7 @@ impl Dependencies {
                         id: id.clone(),
                         owed,
                         targets,
+                        devices: Vec::new(),
                     },
                 ));
             }
@@ -100,12 +105,22 @@ impl Dependencies {
         self.release(catalog);
     }
 
-    /// A new CQ owes what a stopped one of its id did, if others still miss that.
-    pub fn take_over_stopped(&self, catalog: &Catalog, new: &mut Job) {
+    fn stopped<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a StoppedWriter> {
         let readers = self.stranded.iter().filter_map(|key| catalog.get(*key));
-        let stopped = readers.flat_map(|job| job.timeline().stopped_writers());
-        let past = ALL_TIME.start..new.covered_until();
-        for one in Vec::from_iter(stopped.filter(|one| one.id == new.id() && is_back(one, new))) {
+        readers.flat_map(|job| job.timeline().stopped_writers())
+    }
+
+    /// A new CQ owes what a stopped one of its id or with its targets did, if others still miss that.
+    pub fn take_over_stopped(&self, catalog: &Catalog, new: &mut Job) {
+        if self.stranded.is_empty() {
+            return;
+        }
+        let (past, footprint) = (ALL_TIME.start..new.covered_until(), new.footprint());
+        let is_succeeded = |one: &&StoppedWriter| {
+            (one.id == new.id() && is_back(one, new))
+                || missed(one).any(|target| takes_over(&footprint, one, &target))
+        };
+        for one in Vec::from_iter(self.stopped(catalog).filter(is_succeeded)) {
             new.apply(Fact::Inherited);
             for (periods, gap) in one.owed.within(&past) {
                 // A stock ConfigNode holds nobody back after DROP and CREATE, so no operator is asked.
@@ -117,15 +132,58 @@ impl Dependencies {
         }
     }
 
-    /// Ends the waits for writers that are back.
+    /// The periods that stopped CQs have left unwritten in the targets that a replacement gains.
+    pub fn left_to(
+        &self,
+        catalog: &Catalog,
+        old: &Job,
+        new: &Job,
+        keeps_past: bool,
+    ) -> Vec<TimeRange> {
+        let (before, after) = (old.footprint(), new.footprint());
+        let is_gained = |one: &&StoppedWriter| {
+            // A CQ that returns to its old targets counts as never having run.
+            (keeps_past || one.id != new.id())
+                && missed(one).any(|target| {
+                    takes_over(&after, one, &target) && !takes_over(&before, one, &target)
+                })
+        };
+        let past = ALL_TIME.start..new.covered_until();
+        let owed = (self.stopped(catalog).filter(is_gained)).flat_map(|one| one.owed.within(&past));
+        let owed = owed.filter_map(|(times, _)| new.finished_periods(&times));
+        owed.collect()
+    }
+
+    /// Whether other CQs write all that `reader` still reads of a stopped one's targets, and know
+    /// of the periods that it left unwritten.
+    fn is_replaced(&self, catalog: &Catalog, stopped: &StoppedWriter, reader: &Job) -> bool {
+        let knows_owed = |job: &Job| {
+            let unknown = job.unknown_past(ALL_TIME.start);
+            (stopped.owed.iter()).all(|(periods, _)| unknown.within(&periods).next().is_none())
+        };
+        let is_written = |target: Pattern| {
+            let writers = self.graph.writers(std::slice::from_ref(&target));
+            (writers
+                .take(WRITERS_COMPARED)
+                .filter_map(|key| catalog.get(key)))
+            .any(|job| takes_over(&job.footprint(), stopped, &target) && knows_owed(job))
+        };
+        let read = reader.footprint();
+        !stopped.targets.is_empty()
+            && (missed(stopped).filter(|target| read.reads_from(target))).all(is_written)
+    }
+
+    /// Ends the waits for writers that are back, or whose place others have taken.
     pub fn release(&mut self, catalog: &mut Catalog) {
         for key in std::mem::take(&mut self.stranded) {
-            let stopped = catalog
-                .get(key)
-                .map_or(&[][..], |job| job.timeline().stopped_writers());
-            let back = stopped
-                .iter()
-                .filter(|one| catalog.job(&one.id).is_some_and(|job| is_back(one, job)));
+            let Some(reader) = catalog.get(key) else {
+                continue;
+            };
+            let stopped = reader.timeline().stopped_writers();
+            let back = stopped.iter().filter(|one| {
+                catalog.job(&one.id).is_some_and(|job| is_back(one, job))
+                    || self.is_replaced(catalog, one, reader)
+            });
             let back = Vec::from_iter(back.map(|one| one.id.clone()));
             self.stranded
                 .extend((back.len() < stopped.len()).then_some(key));
@@ -154,10 +212,17 @@ impl Dependencies {
     }
 }
 
+fn missed(stopped: &StoppedWriter) -> impl Iterator<Item = Pattern> {
+    stopped.targets.iter().flat_map(|one| sql::pattern(one))
+}
+
 fn is_back(stopped: &StoppedWriter, job: &Job) -> bool {
     let targets = job.footprint().targets;
-    let mut missed = stopped.targets.iter().flat_map(|one| sql::pattern(one));
-    missed.all(|missed| targets.iter().any(|target| target.overlaps(&missed)))
+    missed(stopped).all(|missed| targets.iter().any(|target| target.overlaps(&missed)))
+}
+
+fn takes_over(new: &Footprint, stopped: &StoppedWriter, target: &Pattern) -> bool {
+    !stopped.devices.is_empty() && new.takes_over(target, &stopped.devices)
 }
 
 /// What a CQ would leave unwritten if it stopped now.

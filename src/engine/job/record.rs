@@ -139,8 +139,11 @@ impl Record {
     /// It waits for no writer that it is told to ignore. The others are found anew.
     pub(super) fn follow_options(&mut self, new: &Steering) {
         let timeline = &mut self.progress.timeline;
-        let ids = timeline.stopped_writers().iter().map(|one| &one.id);
-        let ignored = ids.filter(|id| new.no_inferred && !new.after.contains(id));
+        let ignored = timeline.stopped_writers().iter().filter(|one| {
+            let was_only_named = one.targets.is_empty() && self.steering.after.contains(&one.id);
+            (new.no_inferred || was_only_named) && !new.after.contains(&one.id)
+        });
+        let ignored = ignored.map(|one| &one.id);
         for id in Vec::from_iter(ignored.cloned()) {
             timeline.apply(Fact::WriterReleased(id));
         }

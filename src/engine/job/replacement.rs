@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Job, Record};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{
-    ALL_TIME, Backfill, BackfillState, Cq, Cut, Entry, Fact, Query, Reason, RunKind, State,
-    Steering, TimeRange, overlap,
+    ALL_TIME, Backfill, BackfillState, Cq, Cut, Entry, Fact, PeriodState, Query, Reason, RunKind,
+    State, Steering, TimeRange, overlap,
 };
 use crate::engine::clock::Now;
 use crate::sql::Flaw;
@@ -25,6 +25,8 @@ pub struct Replacement {
     /// Only with another schedule.
     pub moved: Option<Move>,
     pub backfill: Option<Backfill>,
+    /// The periods that a stopped CQ has left unwritten in the targets that this one takes over.
+    pub inherited: Vec<TimeRange>,
 }
 
 /// What becomes of the periods that have run.
@@ -63,8 +65,8 @@ impl Record {
         if self.steering.pause_cause.is_some() {
             self.state = State::Active;
         }
-        self.steering = new.steering.clone();
         self.follow_options(&new.steering);
+        self.steering = new.steering.clone();
         self.restart_backfills(new);
         let timeline = &mut self.progress.timeline;
         match &new.past {
@@ -110,6 +112,15 @@ impl Record {
                     new.covered_until.max(owed.start)..owed.end,
                 ));
                 self.mark(&new.cq, owed, Reason::Replace.into());
+            }
+        }
+        for periods in new.inherited.iter().cloned() {
+            let timeline = &mut self.progress.timeline;
+            let has_old_query = timeline.earlier_queries().within(&periods).next().is_some();
+            // Only a backfill gives periods the query that writes those targets.
+            match new.cq.definition().is_calendar() || has_old_query {
+                true => timeline.apply(Fact::Became(periods, PeriodState::Skipped)),
+                false => self.mark(&new.cq, periods, Reason::Resume.into()),
             }
         }
         (new.backfill.iter()).for_each(|backfill| self.add_backfill(backfill));

@@ -87,7 +87,10 @@ impl Requests<'_> {
             Past::Owed
         } else if !shares_target {
             Past::Elsewhere
-        } else if !has_new_query {
+        } else if !has_new_query
+            || sql::only_adds_columns(&was.query_body, &new.definition.query_body)
+        {
+            // The old query would give the same rows, and leave the new targets unverified.
             Past::Same
         } else if [old.cq.shape(), next.cq.shape()].contains(&&Shape::Total) {
             Past::Current(ALL_TIME)
@@ -104,9 +107,12 @@ impl Requests<'_> {
             has_new_source: !overlap(&old_paths.sources, &new_paths.sources),
             moved,
             backfill: None,
+            inherited: Vec::new(),
         };
         let replaced = self.draft(&replacement.applied_to(old))?;
         self.cluster.vet(&replaced)?;
+        replacement.inherited =
+            (self.dependencies).left_to(self.catalog, old, &replaced, shares_target);
         replacement.backfill = self.history_backfill(&replaced, old.record.steering.since, now)?;
         Ok(replacement)
     }
@@ -134,6 +140,7 @@ impl Requests<'_> {
                 owed: bridge.filter(|bridge| bridge.end <= reopened.covered_until()),
             }),
             backfill: None,
+            inherited: Vec::new(),
         };
         Ok((replacement, reopened))
     }

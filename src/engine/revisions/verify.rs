@@ -64,6 +64,8 @@ impl Checks {
             findings: Vec::new(),
             left_out: Vec::new(),
             shared: Vec::new(),
+            newer_targets: Vec::new(),
+            nan: None,
             tally: Tally::default(),
             revision: request.revision,
         };

@@ -9,6 +9,7 @@ use crate::engine::clock::Now;
 use crate::engine::durability::AfterSaving;
 use crate::engine::key::JobKey;
 use crate::engine::{Caller, Finding, FindingKind, LeftOut, Refusal, Unchecked, Verified, Verify};
+use crate::sql;
 
 pub(super) fn send(
     context: &mut Context<'_>,
@@ -114,6 +115,10 @@ fn report(catalog: &Catalog, key: JobKey, findings: &Findings, reply: &mut Verif
         .iter()
         .map(ToString::to_string)
         .collect();
+    let written = sql::footprint(&cq.definition().query_body).targets;
+    let newer = catalog.jobs[&key].footprint().targets_outside(&written);
+    reply.newer_targets = newer.iter().map(ToString::to_string).collect();
+    reply.nan.clone_from(&found.nan);
     reply.tally = tally(found);
     reply.checked = Some(intact_from..checked.end).filter(|periods| !periods.is_empty());
     reply.next = Some(checked.end).filter(|end| *end < reply.range.end);

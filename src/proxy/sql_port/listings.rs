@@ -217,6 +217,7 @@ pub(super) fn history(history: &CqHistory) -> ResultSet {
 pub(super) struct Findings {
     rows: ResultSet,
     is_cut: bool,
+    nan: Option<String>,
     tally: Tally,
 }
 
@@ -225,6 +226,7 @@ impl Default for Findings {
         Self {
             rows: ResultSet::new(FINDINGS),
             is_cut: false,
+            nan: None,
             tally: Tally::default(),
         }
     }
@@ -237,6 +239,7 @@ impl Findings {
 
     pub fn add(&mut self, step: &Verified, repairs: bool) {
         self.tally += step.tally;
+        self.nan = self.nan.take().or(step.nan.clone());
         let zone = Zone::load(&step.zone).unwrap_or_else(|_| Zone::utc());
         let local = |time| text(zone.format(time, step.precision));
         let left_out = step.left_out.iter().map(|one| {
@@ -249,6 +252,21 @@ impl Findings {
                 None,
                 text(one.reason.cause()),
             ]
+        });
+        let newer = step.checked.iter().flat_map(|periods| {
+            step.newer_targets.iter().map(|series| {
+                let (start, end) = (local(periods.start), local(periods.end));
+                let note = text("an earlier query that doesn't write there is in force");
+                [
+                    start,
+                    end,
+                    text("not_compared"),
+                    text(series),
+                    None,
+                    None,
+                    note,
+                ]
+            })
         });
         let findings = step.findings.iter().map(|one| {
             let value = |value: &Option<_>| value.as_ref().map(show_value).and_then(text);
@@ -267,7 +285,7 @@ impl Findings {
                 note,
             ]
         });
-        for row in left_out.chain(findings) {
+        for row in left_out.chain(newer).chain(findings) {
             self.is_cut = self.rows.bytes() > VALUES_BYTES_MAX;
             if self.is_cut {
                 return;
@@ -282,6 +300,10 @@ impl Findings {
             let note = text("there are more findings than one result holds; give a later FROM");
             self.rows
                 .push([None, None, text("more"), None, None, None, note]);
+        }
+        if let Some(nan) = self.nan {
+            self.rows
+                .push([None, None, text("nan"), None, None, None, text(nan)]);
         }
         if let Some(revision) = revision {
             let note = text(format!("revision {revision} {}", self.tally));

@@ -1,7 +1,7 @@
 //! CQs that read other CQs.
 
 use super::*;
-use crate::engine::{Health, OneCq};
+use crate::engine::{Health, IfExists, OneCq};
 
 const MONTH: &str = "SELECT sum(s) INTO root.db.d(monthly) FROM root.db.d GROUP BY(1mo)";
 const QUARTER: &str = "SELECT sum(monthly) INTO root.db.d(quarterly) FROM root.db.d GROUP BY(3mo)";
@@ -162,5 +162,90 @@ fn a_quarter_whose_first_month_never_ran_is_not_ok_until_that_is_backfilled() {
 
     bench.backfill("month", "2024-01", "2024-02").unwrap();
     assert_eq!(bench.run("quarter"), [range("2024-01", "2024-04")]);
+    assert_eq!(bench.status("quarter").health, Health::Ok);
+}
+
+/// It writes these aggregates of the devices below `root.{site}`, each under its own name.
+fn send_months(bench: &mut Bench, id: &str, site: &str, names: &[&str]) {
+    let columns = Vec::from_iter(names.iter().map(|name| format!("{name}(s)"))).join(", ");
+    let sql = format!(
+        "CREATE CQ {id} RESAMPLE EVERY 1mo BEGIN SELECT {columns} INTO root.out.${{2}}({}) \
+         FROM root.{site}.* GROUP BY(1mo) ALIGN BY DEVICE END",
+        names.join(", ")
+    );
+    let definition = Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap();
+    let new = NewCq {
+        if_exists: IfExists::Replace,
+        ..NewCq::new(definition, Token::fresh(), bench.now.wall)
+    };
+    bench.submit(Request::Create(Box::new(new))).unwrap();
+}
+
+fn read_by_quarter(bench: &mut Bench) {
+    let body = "SELECT sum(sum), sum(avg), sum(count) INTO root.q.${2}(a, b, c) FROM root.out.* \
+                GROUP BY(3mo) ALIGN BY DEVICE";
+    bench.create("quarter", "EVERY 3mo", body).unwrap();
+}
+
+#[test]
+fn a_reader_goes_on_once_other_cqs_write_all_that_it_reads() {
+    let mut bench = Bench::new(1);
+    send_months(&mut bench, "all", "a", &["sum", "avg", "count"]);
+    read_by_quarter(&mut bench);
+    bench.set_clock("2024-03-10");
+    bench.run("all");
+    send_months(&mut bench, "all", "a", &["sum"]);
+    send_months(&mut bench, "counts", "a", &["count"]);
+    // The same pattern of targets, for other devices.
+    send_months(&mut bench, "elsewhere", "b", &["avg"]);
+    assert_eq!(bench.status("quarter").gone, ["all"]);
+    bench.submit(Request::Drop("elsewhere".to_owned())).unwrap();
+    send_months(&mut bench, "means", "a", &["avg"]);
+    assert_eq!(bench.status("quarter").gone, ["elsewhere"]);
+    send_months(&mut bench, "other_means", "b", &["avg"]);
+    bench.set_clock("2024-04-01");
+    assert_eq!(bench.run("quarter"), [range("2024-01", "2024-04")]);
+    assert_eq!(bench.status("quarter").health, Health::Ok);
+}
+
+#[test]
+fn a_cq_that_gains_a_dropped_ones_target_owes_what_that_did() {
+    let mut bench = Bench::new(1);
+    send_months(&mut bench, "sums", "a", &["sum"]);
+    send_months(&mut bench, "counts", "a", &["count"]);
+    read_by_quarter(&mut bench);
+    bench.set_clock("2024-03-01");
+    bench.run("sums");
+    bench.submit(Request::Drop("counts".to_owned())).unwrap();
+    bench.set_clock("2024-04-02");
+    assert_eq!(bench.run("quarter"), []);
+    send_months(&mut bench, "sums", "a", &["sum", "count"]);
+    let (sums, quarter) = (bench.status("sums"), bench.status("quarter"));
+    let gaps = Vec::from_iter(sums.gaps.iter().map(|gap| (gap.start, gap.end)));
+    assert_eq!(gaps, [range("2024-03", "2024-04")]);
+    assert!(sums.by_earlier_query.is_empty() && quarter.gone.is_empty());
+    assert_eq!(bench.run("quarter"), []);
+    bench.backfill("sums", "2024-03", "2024-04").unwrap();
+    assert_eq!(bench.run("quarter"), [range("2024-01", "2024-04")]);
+}
+
+#[test]
+fn a_stored_cq_is_at_risk_while_it_does_not_nest_with_one_of_the_config_node() {
+    let mut bench = chain();
+    let mut risks = |every: &str, paths: &str| {
+        let sql = format!(
+            "CREATE CQ stock RESAMPLE EVERY {every} BEGIN SELECT {paths} GROUP BY({every}) END"
+        );
+        bench
+            .submit(Request::NoteStock(vec![("stock".to_owned(), sql)]))
+            .unwrap();
+        ["month", "quarter"].map(|id| bench.status(id).health == Health::AtRisk)
+    };
+    let source = "sum(v) INTO root.db.d(s) FROM root.db.d";
+    assert_eq!(risks("7d", source), [true, false]);
+    assert_eq!(risks("1d", source), [false, false]);
+    let reader = "sum(quarterly) INTO root.db.d(yearly) FROM root.db.d";
+    assert_eq!(risks("365d", reader), [false, true]);
+    bench.submit(Request::NoteStock(Vec::new())).unwrap();
     assert_eq!(bench.status("quarter").health, Health::Ok);
 }
