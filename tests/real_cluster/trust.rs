@@ -260,6 +260,13 @@ fn undo_leaves_alone_the_rows_of_a_cq_that_had_the_id_before() {
     site.backfill("first", "2024-01-01", "2024-02-01");
     site.execute("ALTER CQ first RENAME TO retired");
     site.execute("ALTER CQ second RENAME TO first");
+    let is_marked = |change: &serde_json::Value| change["of_earlier_cq"] == true;
+    let (mixed, own) = (site.log("first"), site.log("retired"));
+    assert!(mixed.iter().any(is_marked) && !own.iter().any(is_marked));
+    for change in &mixed {
+        let is_of_retired = own.iter().any(|one| one["revision"] == change["revision"]);
+        assert_eq!(is_marked(change), is_of_retired, "{change}");
+    }
     drop(site.shim.run(&["undo", "first"]));
     site.has("first", "a", &[("2024-01", 749.0)]);
 }

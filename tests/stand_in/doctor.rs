@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use iotdb_cq_shim::internals::engine::Health;
 use iotdb_cq_shim::internals::lab::free_endpoint;
 use iotdb_cq_shim::internals::proxy::StrayKind;
 use iotdb_cq_shim::internals::sql::wrapper;
@@ -180,4 +181,23 @@ fn strays_of_each_kind_are_found_and_logged() {
     }
     assert_eq!(shim.shown(), ["harmless"]);
     shim.succeeds(&["doctor"]);
+}
+
+#[test]
+fn a_stored_cq_that_does_not_nest_with_one_of_the_config_node_is_found() {
+    let (rig, mut shim) = Rig::solo(&[]);
+    shim.create(reading(
+        "root.weeks.m1",
+        "root.months.m1",
+        monthly("months"),
+    ));
+    let weeks = fixed("weeks", "7d", 7 * 24 * HOUR_MS);
+    rig.config_nodes
+        .hold_cq(between("root.plant.m1", "root.weeks.m1", weeks));
+    shim.restart();
+    shim.wait_for_health("months", Health::AtRisk);
+    assert_only_failure(&shim, "cqs", "CQ weeks");
+    shim.drop_cq("weeks");
+    shim.admin().strays().unwrap();
+    shim.wait_for_health("months", Health::Ok);
 }
