@@ -29,6 +29,8 @@ pub struct Stage {
     pub round: usize,
     /// The databases whose readings are there.
     pub loaded: BTreeSet<&'static str>,
+    /// For each shim that is set up from now on.
+    pub shim_options: ShimOptions,
     names_taken: usize,
     shim: Option<Shim>,
     stand_in: Option<DataNode>,
@@ -44,6 +46,7 @@ impl Stage {
         Self {
             round: 0,
             loaded: BTreeSet::new(),
+            shim_options: ShimOptions::new(BINARY),
             names_taken: 0,
             shim: None,
             stand_in: None,
@@ -120,7 +123,11 @@ impl Stage {
             self.start_config_node(free_port().unwrap(), &[]);
         }
         let node = &self.cluster.config_nodes[0];
-        let shim = Shim::start(ShimOptions::new(BINARY), node.registered(), node.endpoint());
+        let shim = Shim::start(
+            self.shim_options.clone(),
+            node.registered(),
+            node.endpoint(),
+        );
         self.shim
             .insert(shim.unwrap())
             .wait_for_open_gate()

@@ -1,7 +1,7 @@
 //! Adding spans to instants, and comparing spans without counting a month as 30 days.
 
 use std::ops::{Add, Mul, Neg, RangeInclusive, Sub};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use chrono::{Months, NaiveDate, NaiveDateTime, TimeDelta};
 
@@ -181,11 +181,17 @@ fn run_days(months: i128) -> RangeInclusive<i128> {
         let firsts = months.filter_map(|(year, month)| NaiveDate::from_ymd_opt(year, month, 1));
         firsts.map(|first| first.to_epoch_days()).collect()
     });
+    static RUNS: [OnceLock<(i32, i32)>; CYCLE_MONTHS as usize] = [const { OnceLock::new() }; _];
     let months = months.min(1 << 100);
-    let later = FIRSTS.iter().skip((months % CYCLE_MONTHS) as usize);
-    let runs = FIRSTS.iter().zip(later).map(|(start, end)| end - start);
-    let (least, most) = runs.fold((i32::MAX, 0), |(least, most), run| {
-        (least.min(run), most.max(run))
+    let rest = (months % CYCLE_MONTHS) as usize;
+    let (least, most) = *RUNS[rest].get_or_init(|| {
+        let runs = FIRSTS
+            .iter()
+            .zip(&FIRSTS[rest..])
+            .map(|(start, end)| end - start);
+        runs.fold((i32::MAX, 0), |(least, most), run| {
+            (least.min(run), most.max(run))
+        })
     });
     let whole_cycles = months / CYCLE_MONTHS * CYCLE_DAYS;
     whole_cycles + i128::from(least)..=whole_cycles + i128::from(most)

@@ -191,7 +191,7 @@ impl World {
         let knows_ttl = self.ttls_changed < Some(decision.knows_until) && !decision.is_clock_slow;
         let is_known = |time: i64| {
             (knows_ttl && self.rows.has_expired(query.source, time, now))
-                || (time < cq.known_cut && !self.was_clock_slow)
+                || (time < cq.known_cut && cq.known_cut_at < decision.at && !self.was_clock_slow)
         };
         let last_end = self.kinds[cq.series].last_end(times.end);
         let rows = (buckets.iter().zip(figures).enumerate()).map(|(place, (bucket, figure))| {

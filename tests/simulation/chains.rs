@@ -1,6 +1,7 @@
 //! Judges a reader against the raw points: its row is no better than the rows that it adds up.
 
 use iotdb_cq_shim::calendar::Timestamp;
+use iotdb_cq_shim::internals::cq::Reason;
 
 use crate::cqs::{Cq, number};
 use crate::excuses::Excuse;
@@ -8,6 +9,9 @@ use crate::kinds::{DAY_MS, Period, RAW, SERIES, Times, home};
 use crate::oracle::{Standing, Standings};
 use crate::query::sum;
 use crate::world::World;
+
+/// In calm, a window that is this late waits for an operator.
+const HELD_UP_MS: i64 = 13_000;
 
 impl World {
     /// The reader's row is the sum of what it reads. Returns why it may not be `ok` all the same.
@@ -29,6 +33,7 @@ impl World {
         let (Some(first), due_until) = (first, kind.last_end(horizon)) else {
             return Ok(());
         };
+        let is_forced = self.is_forced(number(reader.new.token), period.time);
         let due = period.times.start..due_until;
         for input in kind
             .periods(&due)
@@ -43,9 +48,12 @@ impl World {
                 Some(Standing::Overdue) if input.times.end <= kind.last_end(period.times.end) => {
                     "is overdue"
                 }
-                Some(Standing::Discarded) if is_calendar => "was skipped",
+                Some(Standing::Discarded) if is_calendar && !is_forced => "was skipped",
                 Some(_) => continue,
-                None if !is_missing || !has_points() || input.times.end > period.times.end => {
+                None if !is_missing
+                    || !has_points()
+                    || kind.bucket(input.time).end > period.times.end =>
+                {
                     continue;
                 }
                 None if self.is_acknowledged(source, input.time) => continue,
@@ -58,9 +66,11 @@ impl World {
                 // On a stock ConfigNode, a CQ with fixed durations starts with a part too.
                 None if is_calendar
                     && row.value.is_some()
+                    && row.excuse.is_none()
                     && first.stored_at < row.seen_at
                     && self.knows_past(source)
-                    && !self.is_forced(number(reader.new.token), period.time) =>
+                    && !self.has_run_or_will(source, input.time)
+                    && !is_forced =>
                 {
                     "has never run"
                 }
@@ -74,14 +84,41 @@ impl World {
         Ok(())
     }
 
-    /// A call without an answer may have written in a gap, and no reader was told of that.
+    /// A call without an answer may have written in a gap or in a window that is held up, and no
+    /// reader was told of that.
     pub fn reads_gap(&self, source: usize, times: &Times) -> bool {
-        let entry = self.writer_of(source).map(|_| &self.stored[SERIES[source]]);
-        let times = Timestamp(times.start)..Timestamp(times.end);
-        entry.is_some_and(|entry| {
-            let mut states = entry.progress.timeline.states().within(&times);
-            states.any(|(_, state)| !state.has_rows())
-        })
+        let Some(number) = self.writer_of(source) else {
+            return false;
+        };
+        let progress = &self.stored[SERIES[source]].progress;
+        let pending = self.cqs[number].schedule.occurrence(progress.next).unwrap();
+        let range = Timestamp(times.start)..Timestamp(times.end);
+        let mut states = progress.timeline.states().within(&range);
+        let mut owed = progress.timeline.owed().within(&range);
+        states.any(|(_, state)| !state.has_rows())
+            // A monthly call may run for longer than a story lasts.
+            || (self.unit_ms > DAY_MS && owed.any(|(_, why)| why.has(Reason::LateCall)))
+            || (pending.start.0 < times.end && pending.execution.0 + HELD_UP_MS < self.now())
+    }
+
+    /// Whether the reader's own row has had a logged change in its input since.
+    pub fn knows_of_correction(&self, reader: &Cq, period: &Period) -> bool {
+        let (source, row) = (
+            self.kinds[reader.series].source,
+            self.rows.cell(reader.target, period.time).row,
+        );
+        let mut inputs = self.rows.targets[source].range(period.times.clone());
+        row.cq == Some(number(reader.new.token))
+            && inputs.any(|(time, _)| self.log.made(source, *time).any(|one| one.at > row.seen_at))
+    }
+
+    /// A revision that finds no row to write leaves no trace in the target, and the first window
+    /// may be yet to come.
+    fn has_run_or_will(&self, series: usize, time: i64) -> bool {
+        let entry = &self.stored[SERIES[series]];
+        let (schedule, progress) = (&self.cqs[number(entry.token)].schedule, &entry.progress);
+        (self.has_login && progress.timeline.states().contains(Timestamp(time)))
+            || schedule.occurrence(progress.next).unwrap().start.0 <= time
     }
 
     fn is_acknowledged(&self, series: usize, time: i64) -> bool {

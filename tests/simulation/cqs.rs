@@ -49,6 +49,8 @@ pub struct Cq {
     pub knows_ttls: bool,
     /// A TTL that it knew of has removed the points before this.
     pub known_cut: i64,
+    /// The true time at which that TTL was changed.
+    pub known_cut_at: i64,
     pub calls_in_flight: usize,
     /// The calls whose success reached a shim, and the SELECTs of its query.
     pub confirmed: Vec<Times>,
@@ -102,6 +104,7 @@ impl Cq {
             backfills: Vec::new(),
             knows_ttls: false,
             known_cut: i64::MIN,
+            known_cut_at: i64::MIN,
             calls_in_flight: 0,
             confirmed: Vec::new(),
             promises: Vec::new(),
@@ -276,10 +279,17 @@ impl World {
         } else if self.namesakes(&id).any(|cq| cq.is_dropped) {
             self.saw("id used again");
         }
-        // By a slow clock, a new CQ can take periods for open that an earlier one has finished.
-        let open_from = self.kinds[series(&id)].first_start(self.cqs[number].new.created.0);
+        // By a slow clock, it can take periods for open that were finished before it came.
+        let came = if self.cqs[number].was_stored {
+            self.wall()
+        } else {
+            self.cqs[number].new.created.0
+        };
+        let open_from = self.kinds[series(&id)].first_start(came);
+        let is_misled =
+            !self.cqs[number].was_stored || self.wall() < self.latest_wall().max(self.now());
         for (_, cell) in self.rows.targets[series(&id)].range_mut(open_from..) {
-            cell.final_since.take_if(|_| !self.cqs[number].was_stored);
+            cell.final_since.take_if(|_| is_misled);
         }
         // The new CQ answers for what its readers lack.
         let (kinds, now) = (self.kinds, self.now());
@@ -311,7 +321,9 @@ impl World {
                     .backfills()
                     .iter()
                     .filter(|one| !one.is_finished());
+                let mut owed = progress.timeline.out_of_date();
                 state != PeriodState::Written
+                    && !owed.any(|one| one.contains(&Timestamp(time)))
                     && !unfinished.any(|one| one.rest().contains(&Timestamp(time)))
             };
             for (_, cell) in cells.filter(|(time, cell)| is_done(**time) && !cell.row.is_early()) {

@@ -22,6 +22,10 @@ pub enum Excuse {
     Forgotten,
     /// A late call wrote an older window over a total, which the next window puts right.
     LateTotal,
+    /// A live call without an answer came after its repeat, and met newer points.
+    LateWindow,
+    /// An operator has had it put back, and a restore took the record of that.
+    Undone,
 }
 
 impl Excuse {
@@ -35,6 +39,8 @@ impl Excuse {
             Self::SecondLeader => "excused: second leader",
             Self::NoWriter => "excused: no writer",
             Self::Forgotten => "excused: forgotten",
+            Self::Undone => "excused: undone",
+            Self::LateWindow => "excused: late window",
             Self::LateTotal => "excused: late total",
         }
     }

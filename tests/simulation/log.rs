@@ -21,7 +21,7 @@ pub struct Change {
     pub revision: u64,
     pub is_undo: bool,
     /// The true time at which it was logged.
-    at: i64,
+    pub at: i64,
     is_calm: bool,
 }
 
@@ -147,7 +147,10 @@ impl World {
 
     fn log_change(&mut self, target: usize, time: i64, change: Change) {
         let all = self.log.changes.entry((target, time)).or_default();
-        let is_same = |one: &&Change| one.is_calm && (one.old, one.new) == (change.old, change.new);
+        let is_same = |one: &&Change| {
+            one.is_calm
+                && (one.old, one.new, one.is_held) == (change.old, change.new, change.is_held)
+        };
         let repeats = all.iter().filter(is_same).count();
         all.push(change);
         let id = SERIES[target];

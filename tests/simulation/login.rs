@@ -10,6 +10,7 @@ use iotdb_cq_shim::internals::sql::pattern;
 use tokio::sync::oneshot;
 
 use crate::calls::Decision;
+use crate::excuses::Excuse;
 use crate::kinds::{SERIES, Times, home, series};
 use crate::process::Process;
 use crate::query::{Query, word};
@@ -26,6 +27,14 @@ pub struct Reads {
     computed: BTreeMap<(usize, i64), Vec<Row>>,
     /// The SELECTs of stored rows: the series, the range and the true time.
     stored: Vec<(usize, Times, i64)>,
+}
+
+impl Reads {
+    /// Whether what a purge has left gave the very figure of a row that was not finished.
+    pub fn agrees_by_chance(&self, series: usize, time: i64, row: &Row) -> bool {
+        let mut computed = self.computed.get(&(series, time)).into_iter().flatten();
+        computed.any(|one| one.value == row.value && one.lack.is_some() && one.until > row.until)
+    }
 }
 
 fn table(columns: &[(&str, &str)], rows: impl IntoIterator<Item = (i64, Vec<Value>)>) -> Table {
@@ -286,7 +295,10 @@ impl World {
                     SERIES[target]
                 ),
             );
-            return unknown;
+            return Row {
+                excuse: Some((Excuse::Undone, self.now())),
+                ..unknown
+            };
         }
         let computed = self.reads.computed.get(&(home(target), time));
         let alike = computed

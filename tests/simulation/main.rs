@@ -1,6 +1,7 @@
 //! The real engine under a virtual clock, among seeded faults.
 //!
-//! `CQ_SHIM_TEST_SEEDS=N` runs seeds 0 to N - 1. `CQ_SHIM_TEST_SEED=S` replays one and prints its trace.
+//! `CQ_SHIM_TEST_SEEDS=N` runs N seeds, from 0 or from `CQ_SHIM_TEST_FIRST_SEED`.
+//! `CQ_SHIM_TEST_SEED=S` replays one and prints its trace.
 
 mod calls;
 mod calm;
@@ -141,10 +142,11 @@ fn no_seed_breaks_a_promise() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let totals = Mutex::new((BTreeMap::<_, u64>::new(), BTreeMap::new()));
     // Not in fixed shares, since the seeds with months take longer.
-    let next = AtomicU64::new(0);
+    let first = number("CQ_SHIM_TEST_FIRST_SEED").unwrap_or(0);
+    let next = AtomicU64::new(first);
     let run_share = || {
         let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in taken.take_while(|seed| *seed < seeds) {
+        for seed in taken.take_while(|seed| *seed < first + seeds) {
             let verdict = simulate(seed, false);
             let (seen, violations) = &mut *totals.lock().unwrap();
             for (event, count) in verdict.seen {

@@ -68,6 +68,9 @@ impl World {
                 {
                     standing = match self.accepted(cq, &period.needs()) {
                         Some((accepted, _)) => accepted,
+                        None if is_held && period.times.end > self.recorded_until(&status.id) => {
+                            Standing::Overdue
+                        }
                         None if status.health != Health::Ok => Standing::Wrong,
                         None => return Err(fault),
                     };
@@ -132,13 +135,24 @@ impl World {
         let inputs = self.rows.targets[kind.source].range(period.times.clone());
         let inherited = inputs.filter_map(|(_, input)| input.row.excuse).next();
         let excuse = cell.row.excuse.filter(|(_, at)| *at >= since).or(inherited);
+        let is_unfinished = cell.row.cq.is_some() && cell.row.until < period.times.end;
+        // A gap in the later buckets of a sliding row doesn't make an excused one wrong.
+        let reported_in = match excuse {
+            Some(_) => period.time..period.time + 1,
+            None => needs.clone(),
+        };
         Ok(
-            if reported.any(|gap| touches(&gap, &needs)) && status.health != Health::Ok {
+            if reported.any(|gap| touches(&gap, &reported_in)) && status.health != Health::Ok {
                 (Standing::Wrong, "reported gap")
             } else if let Some(accepted) = self.accepted(cq, &needs) {
                 accepted
             } else if let Some((excuse, _)) = excuse {
                 (Standing::Sound, excuse.event())
+            } else if cell.row.value.is_none()
+                && kind.body == Body::Copy
+                && self.has_ever_expired(period.time)
+            {
+                (Standing::Sound, Excuse::ExpiredPoint.event())
             } else if cell.row.value.is_none()
                 && is_purged
                 && self.has_login
@@ -146,14 +160,23 @@ impl World {
             {
                 // A revision has found neither a row nor a point.
                 (Standing::Sound, Excuse::UnseenRemoval.event())
-            } else if cell.row.value.is_none()
-                && self.is_forced(number(cq.new.token), period.time)
+            } else if is_purged
                 && self
-                    .rows
-                    .visible(kind.source, &period.times, self.now())
-                    .is_empty()
+                    .reads
+                    .agrees_by_chance(cq.series, period.time, &cell.row)
+            {
+                (Standing::Sound, Excuse::UnseenRemoval.event())
+            } else if self.is_forced(number(cq.new.token), period.time)
+                && self.lacks_points(kind.source, &needs)
             {
                 (Standing::Sound, Excuse::Forced.event())
+            } else if is_kept
+                && is_unfinished
+                && (self.restores > 0 || cell.row.cq != Some(number(cq.new.token)))
+            {
+                (Standing::Sound, Excuse::Forgotten.event())
+            } else if kind.source != RAW && is_kept && !self.knows_of_correction(cq, period) {
+                (Standing::Sound, "row kept")
             } else if kind.source != RAW && self.reads_gap(kind.source, &period.times) {
                 (Standing::Sound, "row over a gap")
             } else if cell.is_overtaken && awaited.any(|one| touches(&(one.start..one.end), &needs))
@@ -167,6 +190,15 @@ impl World {
                 ));
             },
         )
+    }
+
+    fn lacks_points(&self, series: usize, times: &Times) -> bool {
+        let visible = self.rows.visible(series, times, self.now());
+        visible.is_empty() || visible != self.rows.whole(series, times, self.now())
+    }
+
+    fn has_ever_expired(&self, time: i64) -> bool {
+        self.shortest_ttls_ms[RAW].is_some() && self.rows.is_hidden(RAW, time, self.now())
     }
 
     pub fn accepted(&self, cq: &Cq, times: &Times) -> Option<(Standing, &'static str)> {
@@ -228,15 +260,28 @@ impl World {
             _ => period.times.start..row.reach(),
         };
         let further = Some(further).filter(|times| times.end > period.times.end);
+        // A revision that finds the same figure for more of the bucket writes nothing.
+        let compared = period.times.start
+            ..kind
+                .bucket(period.times.start)
+                .end
+                .min(kind.last_end(self.now()));
+        let compared = Some(compared).filter(|times| {
+            self.has_login && kind.body != Body::Copy && times.end > period.times.end
+        });
         [period.times.clone()]
             .into_iter()
             .chain(further)
+            .chain(compared)
             .any(|times| {
                 let needs = period.needs().start.min(times.start)..times.end;
                 let mut moments = self.rows.source.moments(&needs, since.max(times.end));
                 moments.any(|moment| {
                     let mut figures = self.figures(cq, period, &times, moment).into_iter();
-                    figures.any(|figure| figure.map(|sum| sum * price) == row.value)
+                    figures.any(|figure| {
+                        figure.map(|sum| sum * price) == row.value
+                            || (figure.is_none() && row.is_removed)
+                    })
                 })
             })
     }
@@ -267,7 +312,12 @@ impl World {
             PeriodState::Skipped => cq.discards() || cq.was_moved || is_heir,
             PeriodState::Expired => self.ttls_changed.is_some(),
             PeriodState::Failed => cq.was_backfilled,
-            PeriodState::Partial => self.kinds[cq.series].source != RAW || cq.follows_by_name,
+            PeriodState::Partial => {
+                let kind = self.kinds[cq.series];
+                kind.source != RAW
+                    || cq.follows_by_name
+                    || (kind.body == Body::Fill && cq.was_resumed)
+            }
             PeriodState::Discarded => {
                 cq.discards() && (!status.calendar || self.has_moved(cq.target))
             }

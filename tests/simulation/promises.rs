@@ -16,10 +16,10 @@ pub struct Promise {
 }
 
 impl World {
-    pub fn promise(&mut self, number: usize, promise: Promise) {
+    pub fn promise(&mut self, number: usize, began: i64, promise: Promise) {
         self.note(format_args!("CQ {number} owes {promise:?}"));
         // What was under way may have gone to the old target.
-        if self.cqs[number].retargeted_at < Some(promise.since) {
+        if self.cqs[number].retargeted_at < Some(began) {
             self.cqs[number].promises.push(promise);
         }
     }
@@ -39,10 +39,14 @@ impl World {
             reprices: true,
         };
         loop {
-            self.promise(number, promise.clone());
+            self.promise(number, since, promise.clone());
             let target = self.cqs[number].target;
             let reads = |cq: &Cq| self.kinds[cq.series].source == target && !cq.was_detached;
-            let Some(&reader) = cqs.iter().find(|other| reads(&self.cqs[**other])) else {
+            // One that was dropped meanwhile has cut the chain.
+            let mut readers = cqs.iter().filter(|other| reads(&self.cqs[**other]));
+            let Some(&reader) =
+                readers.find(|one| self.writer_of(self.cqs[**one].target) == Some(**one))
+            else {
                 return;
             };
             let (kind, times) = (self.kinds[self.cqs[reader].series], promise.times);
@@ -61,7 +65,8 @@ impl World {
             }
             promise = Promise {
                 times: kind.bucket(first).start..times.end,
-                since,
+                // A reader is held against its source as that is now.
+                since: i64::MIN,
                 reprices: false,
             };
             number = reader;

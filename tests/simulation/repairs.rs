@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use iotdb_cq_shim::internals::cq::PeriodState;
 use iotdb_cq_shim::internals::engine::{
     BackfillRequest, CqStatus, Request, Settle, Verified, Verify,
 };
@@ -42,10 +43,14 @@ impl Client {
             {
                 // A period that may never have run need not have a row.
                 let states = world.stored[&request.id].progress.timeline.states();
-                for (known, _) in Vec::from_iter(states.within(checked)) {
+                let known = states
+                    .within(checked)
+                    .filter(|(_, state)| *state != PeriodState::Failed);
+                for (known, _) in Vec::from_iter(known) {
                     let times = known.start.0..known.end.0;
                     world.promise(
                         number(token),
+                        began,
                         Promise {
                             times,
                             since: began,

@@ -9,6 +9,7 @@ use crate::client::Client;
 use crate::cqs::number;
 use crate::kinds::{Body, DAY_MS, RAW, SERIES, define, series};
 use crate::query::{self, sum};
+use crate::rows::Row;
 use crate::world::World;
 
 /// RESAMPLE clauses, with their GROUP BY.
@@ -163,8 +164,9 @@ impl World {
             .punctual(&owed)
             .filter(|time| !source.was_edited(*time))
         {
-            let mut near = self.rows.targets[series].range(time - 2 * longest..=time);
-            if near.any(|(_, cell)| cell.row.until > time && cell.row.excuse.is_some()) {
+            let mut near = self.rows.targets[series].range(time - 3 * longest..=time);
+            let may_hold = |row: &Row| row.until > time || source.is_removed(time);
+            if near.any(|(_, cell)| may_hold(&cell.row) && cell.row.excuse.is_some()) {
                 continue;
             }
             let cell = rows.iter().rfind(|(start, _)| *start <= time);

@@ -16,6 +16,8 @@ pub struct Source {
     edits: BTreeMap<i64, Vec<(i64, Option<i64>)>>,
     /// A purge, or a TTL that has since changed, has removed the points before this.
     pub removed_before: i64,
+    /// The true time of the last purge.
+    pub purged_at: i64,
     /// A point that came after the purge of its time.
     pub straggler: Option<i64>,
 }
@@ -27,6 +29,7 @@ impl Source {
             first,
             edits: BTreeMap::new(),
             removed_before: i64::MIN,
+            purged_at: i64::MIN,
             straggler: None,
         }
     }
@@ -135,6 +138,7 @@ impl World {
         let (now, unit_ms) = (self.now(), self.unit_ms);
         let before = now - self.rng.i64(unit_ms..12 * unit_ms);
         self.rows.source.remove_before(before);
+        self.rows.source.purged_at = now;
         self.count("purge");
         self.note(format_args!("the points before {before} are purged"));
         let source = &mut self.rows.source;

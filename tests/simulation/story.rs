@@ -304,7 +304,7 @@ impl World {
             .filter(|cq| self.kinds[cq.series].source == series)
         {
             if let Some(old_ms) = old_ms.filter(|_| cq.knows_ttls) {
-                cq.known_cut = cq.known_cut.max(now - old_ms);
+                (cq.known_cut, cq.known_cut_at) = (cq.known_cut.max(now - old_ms), now);
             }
             cq.knows_ttls = false;
         }

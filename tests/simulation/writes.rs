@@ -1,5 +1,7 @@
 //! Checks each row as a DataNode writes it: it is no worse than the one before, and it is logged.
 
+use iotdb_cq_shim::calendar::Timestamp;
+
 use crate::calls::Decision;
 use crate::excuses::Excuse;
 use crate::kinds::{Body, RAW, SERIES, home};
@@ -52,6 +54,11 @@ impl World {
         if is_overtaken && writer.is_late && self.kind(target).body == Body::Total {
             excuse = Some(Excuse::LateTotal);
         }
+        let is_whole = || !new.is_refresh && new.until == self.kind(target).bucket(time).end;
+        let is_unheard = writer.is_late || writer.decision.term != self.term;
+        if is_overtaken && is_unheard && writer.is_plain && time > 0 && is_whole() {
+            self.excuse_readers(target, time, Excuse::LateWindow);
+        }
         if changes && self.writer_of(target).is_none() {
             excuse = Some(Excuse::NoWriter);
         }
@@ -66,7 +73,11 @@ impl World {
             let is_leftover = is_old && new.lack.is_none() && !needs_revision;
             excuse = (is_leftover && !old.row.is_imported)
                 .then_some(Excuse::Leftover)
-                .or(excuse.filter(|_| old.row.until < new.until));
+                .or(excuse.filter(|_| {
+                    old.row.until < new.until
+                        || old.row.is_early()
+                        || self.kind(target).source != RAW
+                }));
             new = old.row;
         } else {
             new.write = number;
@@ -130,7 +141,13 @@ impl World {
             }
             Lack::KnownTtl if is_copy && !spoils => return Some(Excuse::ExpiredPoint),
             Lack::KnownTtl => "points that a TTL had cut into",
-            Lack::Removal if spoils && self.shows_removal(writer, time) => "what a purge had left",
+            Lack::Removal
+                if spoils
+                    && self.rows.source.purged_at < new.seen_at
+                    && self.shows_removal(writer, time) =>
+            {
+                "what a purge had left"
+            }
             Lack::Removal => return Some(Excuse::UnseenRemoval),
         };
         self.require(
@@ -178,9 +195,11 @@ impl World {
         backfills.any(|one| one.force && one.reach.contains(&time))
     }
 
-    /// Only a backfill gives a final row another formula.
+    /// Only a backfill gives a final row a newer formula. Where the store never heard of that, the
+    /// row gets its own back.
     fn check_price(&mut self, writer: &Writer, time: i64, new: &Row) {
-        let old = self.rows.cell(writer.target, time).row;
+        let cell = self.rows.cell(writer.target, time);
+        let old = cell.row;
         let Some(cq) = new.cq.filter(|_| new.cq == old.cq).map(|cq| &self.cqs[cq]) else {
             return;
         };
@@ -191,7 +210,8 @@ impl World {
         let writes_window = writer.is_plain && self.kind(writer.target).body == Body::Fill;
         if writes_window
             || Some(old.seen_at) <= cq.retargeted_at
-            || self.rows.cell(writer.target, time).is_overtaken
+            || cell.is_overtaken
+            || cell.disturbed_at >= Some(old.seen_at)
         {
             return;
         }
@@ -199,6 +219,7 @@ impl World {
         let is_asked = backfills.any(|one| one.price == new.price && one.reach.contains(&time));
         // A filled value comes from the window before, which may have had another formula.
         let is_final = self.is_final(writer, time)
+            && !self.was_skipped(writer.target, time)
             && !old.is_early()
             && !old.is_refresh
             && !old.is_filled
@@ -207,12 +228,20 @@ impl World {
             self.count("revised at an earlier price");
         }
         self.require(
-            new.price == old.price || !is_final || is_asked,
+            new.price <= old.price || !is_final || is_asked,
             format_args!(
                 "a row was repriced: {} {time} from {old:?} to {new:?}",
                 SERIES[writer.target]
             ),
         );
+    }
+
+    /// A row there is from a call without an answer, so its period has had no formula yet.
+    fn was_skipped(&self, target: usize, time: i64) -> bool {
+        let instant = Timestamp(time)..Timestamp(time + 1);
+        self.stored.get(SERIES[home(target)]).is_some_and(|entry| {
+            (entry.progress.timeline.states().within(&instant)).any(|(_, state)| !state.has_run())
+        })
     }
 
     fn check_not_worse(&mut self, writer: &Writer, time: i64, new: &Row, is_overtaken: bool) {
@@ -247,6 +276,7 @@ impl World {
             || (self.has_moved(target) && old.until > new.until)
             || ((writer.decision.is_clock_slow || old.is_early())
                 && old.until > self.recorded_until(SERIES[home(target)]))
+            || (writer.decision.is_clock_slow && new.is_refresh)
             || (old.is_refresh && { namesakes }.any(|cq| cq.has_refresh_ended));
         self.require(
             is_for_a_while,
@@ -276,13 +306,16 @@ impl World {
             let (writer, mut lost) = (self.writer_of(target), Vec::new());
             for (time, cell) in &mut self.rows.targets[target] {
                 if cell.row.write != cell.flushed.write && self.rng.u8(..4) > 0 {
+                    // A refresh may have come before the first period that is owed.
+                    let was_refreshed = (cell.row.cq.map(|cq| &self.cqs[cq]))
+                        .is_some_and(|cq| cq.refreshes && *time < cq.live_from);
                     let is_orphan =
                         writer.is_none() || cell.row.cq.is_some_and(|cq| Some(cq) != writer);
                     (cell.row, cell.disturbed_at) = (cell.flushed, Some(now));
                     if is_orphan {
                         cell.row.excuse = Some((Excuse::NoWriter, now));
                     }
-                    lost.push((*time, is_orphan));
+                    lost.push((*time, is_orphan || was_refreshed));
                 }
             }
             for (time, _) in lost.iter().filter(|(_, is_orphan)| *is_orphan) {

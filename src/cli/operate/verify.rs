@@ -120,7 +120,7 @@ impl Report {
             (Some(range), 0) if self.nan.is_some() => {
                 Some(format!("the rows of {range} are what its query gives."))
             }
-            (Some(range), 0) if !self.newer_targets.is_empty() => {
+            (Some(range), 0) if !self.newer_targets.is_empty() || self.tally.kept > 0 => {
                 Some(format!("the rows of {range} that were compared are right."))
             }
             (Some(range), 0) => Some(format!("the rows of {range} are right.")),

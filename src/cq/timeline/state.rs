@@ -216,6 +216,11 @@ impl Timeline {
         self.final_until.unwrap_or(ALL_TIME.start)
     }
 
+    /// The end of the final rows. A new schedule's first window can reach back over them.
+    pub fn final_rows_until(&self) -> Timestamp {
+        (self.written_until()).map_or(ALL_TIME.start, |end| end.min(self.final_until()))
+    }
+
     /// The periods that are to run again, apart from those of backfills.
     pub fn owed(&self) -> &Ranges<Reasons> {
         &self.to_do

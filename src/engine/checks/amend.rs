@@ -20,6 +20,8 @@ const STATEMENTS_AT_ONCE: usize = 3;
 #[derive(Debug)]
 pub struct Amendment {
     pub entry: Option<LogEntry>,
+    /// An earlier try may have logged some of its changes.
+    pub is_retry: bool,
     pub node: Endpoint,
     /// They run as the CQ's owner, before the INSERT statements.
     pub calls: Vec<TExecuteCQ>,
@@ -200,13 +202,18 @@ fn literal(value: &Value, data_type: &str) -> String {
 impl Checker {
     pub(super) async fn amend(&self, amendment: Amendment) -> Result<(), CheckError> {
         let Amendment {
-            entry,
+            mut entry,
+            is_retry,
             node,
             calls,
             writes,
             targets,
         } = amendment;
         crash_point("marked");
+        if let Some(new) = entry.as_mut().filter(|_| is_retry) {
+            self.leave_out_logged(new).await;
+            entry.take_if(|new| new.series.is_empty());
+        }
         if let Some(entry) = entry {
             let logged = self.log.append(entry).await;
             logged

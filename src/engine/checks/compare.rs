@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tokio::time::Instant;
+
 use super::comparison::{
     Compare, Comparison, Difference, SeriesDifferences, Vacancy, written_columns,
 };
@@ -232,6 +234,7 @@ impl Checker {
         };
         let (times, mut found) = (&compare.check.rows, Comparison::default());
         let compute = |select| self.compute(compare, &mapping, devices.as_ref(), select);
+        let began = Instant::now();
         let mut rows = compute(sql::select_of).await?;
         if let Some((target, _)) = rows.targets.iter().find(|(_, one)| one.has_nan())
             && mapping.has_aggregate()
@@ -243,6 +246,7 @@ impl Checker {
         let mut stored = self
             .stored(rows.targets.keys().collect(), times, compare.timeout)
             .await?;
+        found.read_time = began.elapsed();
         let stored_cells = stored.values().map(|one| one.points.len()).sum();
         found.cells = rows.largest_result.max(rows.cells).max(stored_cells);
         for (name, target) in &mut rows.targets {

@@ -44,6 +44,8 @@ pub struct Comparison {
     pub cells: usize,
     /// Which target's query gives NaN, and what helps. A revision doesn't ask.
     pub nan: Option<String>,
+    /// How long the rows took to read. The other queries don't grow with the periods.
+    pub read_time: Duration,
     /// The rest is filled in only if there are differences, and after the rows were read.
     pub ttls: Vec<Ttl>,
     /// The DataNode's clock, by which it applies them.

@@ -6,7 +6,7 @@ use super::comparison::Compare;
 use super::stored::{Selection, by_series, series_of};
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Cq, Pattern, TimeRange, Value};
+use crate::cq::{ALL_TIME, Cq, LogEntry, Pattern, TimeRange, Value};
 use crate::store::LogQuery;
 
 /// The first points of a source that are looked at.
@@ -61,7 +61,7 @@ impl Checker {
         // Series whose points are at different times fill each other's rows with nulls.
         while !open.is_empty() {
             let (mut next, mut unfinished) = (ALL_TIME.end, BTreeSet::new());
-            for selection in Selection::of(&open) {
+            for selection in Selection::raw(&open) {
                 let limit = rows
                     .min(CELLS_MAX / (selection.names.len() * selection.devices.len()))
                     .max(1);
@@ -107,20 +107,15 @@ impl Checker {
         revision: u64,
         end: Timestamp,
     ) -> Result<(), CheckError> {
-        let mut query = LogQuery {
-            cq: None,
+        let query = LogQuery {
             revision: Some(revision),
             periods: ALL_TIME.start..end,
-            after: None,
+            ..LogQuery::default()
         };
-        loop {
-            let page = self.log.read(query.clone()).await;
-            let page = page.map_err(|error| CheckError::Unwritten(error.to_string()))?;
-            for series in page.entries.into_iter().flat_map(|entry| entry.series) {
+        let add = |entry: LogEntry| {
+            for series in entry.series {
                 if let Some(head) = heads.get_mut(&series_of(&series.series)?) {
-                    let deleted = series
-                        .changes
-                        .iter()
+                    let deleted = (series.changes.iter())
                         .filter(|one| !one.is_held && one.new == Value::Null);
                     head.extend(deleted.map(|one| one.time));
                     head.sort();
@@ -128,10 +123,8 @@ impl Checker {
                     head.truncate(HEAD_POINTS);
                 }
             }
-            query.after = page.next;
-            if query.after.is_none() {
-                return Ok(());
-            }
-        }
+            Ok(())
+        };
+        self.read_log(query, add).await
     }
 }

@@ -8,6 +8,7 @@ mod comparison;
 mod examine;
 mod heads;
 mod line_up;
+mod logged;
 mod nan;
 mod purge;
 mod rounding;

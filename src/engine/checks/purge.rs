@@ -118,23 +118,30 @@ impl Checker {
         cq: &Cq,
         series: &mut [(&mut SeriesDifferences, Sources)],
     ) -> Result<(), CheckError> {
-        for (one, paths) in series {
-            if one
-                .differences
-                .iter()
-                .all(|one| one.shrinkage() <= Some(0.0))
-            {
-                continue;
-            }
-            for path in Vec::from_iter(paths.iter().filter(|path| path.len() > 1)) {
-                let firsts = self
-                    .aggregate("min_time", path.iter().collect(), &ALL_TIME)
-                    .await?;
-                let first = |name| {
-                    firsts
-                        .get(name)
-                        .map_or(ALL_TIME.end, |time| Timestamp(*time))
-                };
+        let shrinks = |one: &Difference| one.shrinkage() > Some(0.0);
+        let is_total = |path: &&Vec<Pattern>| path.len() > 1;
+        let shrunk = series
+            .iter()
+            .filter(|(one, _)| one.differences.iter().any(shrinks));
+        let sources = BTreeSet::from_iter(
+            shrunk
+                .flat_map(|(_, paths)| paths)
+                .filter(is_total)
+                .flatten(),
+        );
+        let firsts = self
+            .aggregate("min_time", sources.into_iter().collect(), &ALL_TIME)
+            .await?;
+        let first = |name| {
+            firsts
+                .get(name)
+                .map_or(ALL_TIME.end, |time| Timestamp(*time))
+        };
+        for (one, paths) in series
+            .iter_mut()
+            .filter(|(one, _)| one.differences.iter().any(shrinks))
+        {
+            for path in paths.iter().filter(is_total) {
                 let firsts = Vec::from_iter(path.iter().map(first));
                 hold_shrunk_totals(&mut one.differences, &firsts, |time| cq.period_of(time));
             }

@@ -11,6 +11,9 @@ use crate::sql::{self, MappingError};
 
 /// The most devices in one SELECT.
 const DEVICES_MAX: usize = 1_000;
+/// A DataNode reserves about 70 KB for each series of a SELECT without an aggregate, and a query
+/// that finds too little of that memory can leave some reserved for good.
+const RAW_SERIES_MAX: usize = 64;
 
 /// The points of one series.
 pub(super) struct Stored {
@@ -48,6 +51,24 @@ impl Selection {
             })
         });
         selections.collect()
+    }
+
+    /// The same for reading their points.
+    pub fn raw<'a>(series: impl IntoIterator<Item = &'a Pattern>) -> Vec<Self> {
+        let mut all = Vec::new();
+        for Self { names, devices } in Self::of(series) {
+            for names in names.chunks(RAW_SERIES_MAX) {
+                all.extend(
+                    devices
+                        .chunks(RAW_SERIES_MAX / names.len())
+                        .map(|devices| Self {
+                            names: names.to_vec(),
+                            devices: devices.to_vec(),
+                        }),
+                );
+            }
+        }
+        all
     }
 
     /// With `function` around each measurement, unless that is empty.
@@ -124,7 +145,7 @@ impl Checker {
         timeout: Duration,
     ) -> Result<BTreeMap<Pattern, Stored>, CheckError> {
         let (mut all, mut count) = (BTreeMap::new(), 0);
-        for selection in Selection::of(series) {
+        for selection in Selection::raw(series) {
             let select = selection.select("", times);
             let found = by_series(self.read(&select, "UTC", timeout).await?)?;
             count += found.iter().map(|(_, one)| one.points.len()).sum::<usize>();

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use tokio::time::Instant;
+
 use super::comparison::{Compare, Comparison, Difference, SeriesDifferences};
 use super::rounding::Rounding;
 use super::stored::{Stored, series_of};
 use super::values::is_same;
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
-use crate::cq::{Pattern, Value, Verdict};
+use crate::cq::{LogEntry, Pattern, Value, Verdict};
 use crate::iotdb::ReadError;
 use crate::sql;
 use crate::store::LogQuery;
@@ -23,46 +25,33 @@ impl Checker {
         revision: u64,
     ) -> Result<Comparison, CheckError> {
         let (mut found, times) = (Comparison::default(), &compare.check.rows);
-        let (mut logged, mut after) = (BTreeMap::<Pattern, Logged>::new(), None);
-        loop {
-            let (cq, periods) = (Some(compare.cq.id().to_owned()), times.clone());
-            let page = self
-                .log
-                .read(LogQuery {
-                    cq,
-                    revision: Some(revision),
-                    periods,
-                    after,
-                })
-                .await;
-            let page = page.map_err(|error| CheckError::Unwritten(error.to_string()))?;
-            if let Some(damage) = page.damaged.into_iter().next() {
-                return Err(CheckError::Unwritten(damage));
-            }
-            for entry in page.entries {
-                entry
-                    .earlier_query
-                    .inspect(|number| found.earlier_queries.set(&entry.periods, *number));
-                for series in entry.series {
-                    let own = logged.entry(series_of(&series.series)?).or_default();
-                    let made = series
-                        .changes
-                        .into_iter()
-                        .filter(|one| !one.is_held && times.contains(&one.time));
-                    // A step that was repeated is in the log twice.
-                    for one in made {
-                        own.entry(one.time).or_insert((one.old, Value::Null)).1 = one.new;
-                    }
+        let (mut logged, began) = (BTreeMap::<Pattern, Logged>::new(), Instant::now());
+        let query = LogQuery {
+            cq: Some(compare.cq.id().to_owned()),
+            revision: Some(revision),
+            periods: times.clone(),
+            after: None,
+        };
+        let add = |entry: LogEntry| {
+            entry
+                .earlier_query
+                .inspect(|number| found.earlier_queries.set(&entry.periods, *number));
+            for series in entry.series {
+                let own = logged.entry(series_of(&series.series)?).or_default();
+                let made = (series.changes.into_iter())
+                    .filter(|one| !one.is_held && times.contains(&one.time));
+                // A revision may have changed a value twice.
+                for one in made {
+                    own.entry(one.time).or_insert((one.old, Value::Null)).1 = one.new;
                 }
             }
             found.cells = logged.values().map(BTreeMap::len).sum();
-            after = page.next;
-            if found.cells > CELLS_MAX {
-                return Err(ReadError::TooLarge.into());
-            } else if after.is_none() {
-                break;
+            match found.cells > CELLS_MAX {
+                true => Err(ReadError::TooLarge.into()),
+                false => Ok(()),
             }
-        }
+        };
+        self.read_log(query, add).await?;
         // The id may have been another CQ's.
         let targets = sql::footprint(&compare.cq.definition().query_body).targets;
         logged.retain(|name, values| {
@@ -74,6 +63,7 @@ impl Checker {
         found.cells = found
             .cells
             .max(stored.values().map(|one| one.points.len()).sum());
+        found.read_time = began.elapsed();
         let rounding = self.rounding().await?;
         found.series = Vec::from_iter(logged.into_iter().filter_map(|(name, logged)| {
             // A series that has been deleted since is not brought back.

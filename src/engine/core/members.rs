@@ -126,6 +126,7 @@ impl Core {
             job.is_leaving = is_leaving;
             self.scheduler.abandon(job.stop());
             self.catalog.to_review.insert(key);
+            self.dependencies.follow_unanswered(&mut self.catalog, key);
             let (checks, mut context) = self.checks();
             checks.stop(&mut context, key, now);
         }
@@ -174,7 +175,7 @@ impl Core {
             .skipped_since(next, now)
             .filter(|_| change.cq().is_none());
         skip.into_iter()
-            .for_each(|skip| self.catalog.record(key, skip));
+            .for_each(|skip| self.dependencies.follow_skip(&mut self.catalog, key, skip));
         self.cluster.assess(&mut self.catalog, key, now);
         self.scheduler.prune(&mut self.catalog, key, now);
         self.catalog.changed(key);

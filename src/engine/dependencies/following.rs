@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use super::links::Dependencies;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Fact, Origin, PeriodState, Query, Ranges, Reason, Reasons, RunKind, Shape,
+    Asked, Cause, Fact, Origin, PeriodState, Query, Ranges, Reason, Reasons, Run, RunKind, Shape,
     TimeRange, overlap,
 };
 use crate::engine::catalog::Catalog;
+
 use crate::engine::job::{Job, Wrote};
 use crate::engine::key::JobKey;
 use crate::sql;
@@ -39,18 +40,29 @@ impl Dependencies {
         self.invalidate(catalog, key, &invalidation);
     }
 
-    /// A reader doesn't wait for a window that ends after its own. It learns that one was
-    /// discarded by running again.
-    pub fn follow_skip(&self, catalog: &mut Catalog, key: JobKey, rows: &TimeRange) {
-        if !catalog.jobs[&key].cq.definition().is_calendar() {
-            let invalidation = Invalidation {
-                rows,
-                is_live: true,
-                reasons: Reason::Upstream.into(),
-                origin: None,
-            };
-            self.invalidate(catalog, key, &invalidation);
+    /// Readers learn of skipped windows by running again: they don't wait for one that ends after
+    /// their own, and a call without an answer may have changed its older rows.
+    pub fn follow_skip(&self, catalog: &mut Catalog, key: JobKey, skip: Run) {
+        self.follow_live(catalog, key, &(skip.start..skip.end));
+        catalog.record(key, skip);
+        catalog.changed(key);
+    }
+
+    /// The same for calls without an answer, which may never be repeated.
+    pub fn follow_unanswered(&self, catalog: &mut Catalog, key: JobKey) {
+        if let Some(rows) = catalog.get_mut(key).and_then(Job::take_unreported) {
+            self.follow_live(catalog, key, &rows);
         }
+    }
+
+    fn follow_live(&self, catalog: &mut Catalog, key: JobKey, rows: &TimeRange) {
+        let invalidation = Invalidation {
+            rows,
+            is_live: true,
+            reasons: Reason::Upstream.into(),
+            origin: None,
+        };
+        self.invalidate(catalog, key, &invalidation);
     }
 
     /// The readers' periods that hold these rows become owed.

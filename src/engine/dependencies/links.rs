@@ -130,7 +130,7 @@ impl Dependencies {
     }
 
     /// Those that it depends on, directly or not.
-    pub fn ancestors<'a>(&'a self, catalog: &'a Catalog, key: JobKey) -> Vec<&'a Job> {
+    pub fn ancestors<'a>(&'a self, catalog: &'a Catalog, key: JobKey) -> Vec<(JobKey, &'a Job)> {
         let (mut found, mut seen) = (Vec::from_iter(self.upstream(catalog, key)), BTreeSet::new());
         found.retain(|(key, _)| seen.insert(*key));
         let mut next = 0;
@@ -141,6 +141,6 @@ impl Dependencies {
             );
             next += 1;
         }
-        found.into_iter().map(|(_, job)| job).collect()
+        found
     }
 }

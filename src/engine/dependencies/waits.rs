@@ -1,5 +1,7 @@
 //! What holds a CQ back, and what casts doubt on the rows that it has.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use super::links::Dependencies;
 use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{Owed, Ranges, Rows, TimeRange, overlap};
@@ -62,7 +64,7 @@ impl Dependencies {
         let needed = self
             .ancestors(catalog, key)
             .into_iter()
-            .filter_map(|other| {
+            .filter_map(|(_, other)| {
                 let schedule = other.cq.schedule();
                 schedule
                     .occurrence(schedule.last_ending_by(window.end)?)
@@ -87,24 +89,17 @@ impl Dependencies {
                 .map(|(one, _)| one);
             with_rows.reduce(|first, last| first.start..last.end)
         };
-        for other in self.ancestors(catalog, key) {
-            for (times, trust) in other.timeline().trusts().iter() {
-                let is_stuck = trust.owed.is_some_and(|owed| owed >= Owed::Rerun)
-                    && !other.is_catching_up(now);
-                let is_outdated = trust.needs_operator() || is_stuck;
-                match (is_outdated || trust.rows == Rows::Accepted)
-                    .then(|| with_rows(&times))
-                    .flatten()
-                {
-                    Some(TimeRange { start, end }) if is_outdated => {
-                        found.outdated.push(Outdated {
-                            start,
-                            end,
-                            cq: other.id().to_owned(),
-                        });
+        let ancestors = BTreeMap::from_iter(self.ancestors(catalog, key));
+        for (&from, other) in &ancestors {
+            for (times, fault) in faults(other, now) {
+                let times = self.first_row_with(&ancestors, from, &times)..times.end;
+                match (with_rows(&times), fault) {
+                    (Some(TimeRange { start, end }), Fault::Outdated) => {
+                        let cq = other.id().to_owned();
+                        found.outdated.push(Outdated { start, end, cq });
                     }
-                    Some(periods) => found.over_accepted_gaps.set(&periods, ()),
-                    None => {}
+                    (Some(periods), Fault::Accepted) => found.over_accepted_gaps.set(&periods, ()),
+                    (None, _) => {}
                 }
             }
             found.outdated.truncate(RANGES_MAX);
@@ -114,6 +109,67 @@ impl Dependencies {
         }
         found
     }
+
+    /// The time of the first row, in any of these CQs, that the rows of `from` in `times` go into.
+    fn first_row_with(
+        &self,
+        among: &BTreeMap<JobKey, &Job>,
+        from: JobKey,
+        times: &TimeRange,
+    ) -> Timestamp {
+        let (mut starts, mut open) = (
+            BTreeMap::from([(from, times.start)]),
+            VecDeque::from([from]),
+        );
+        while let Some(key) = open.pop_front() {
+            let instant = starts[&key]..Timestamp(starts[&key].0.saturating_add(1));
+            for (&reader, job) in
+                (self.links(key).dependants.iter()).filter_map(|one| among.get_key_value(one))
+            {
+                let start = (job.cq.periods_holding(&instant))
+                    .map_or(instant.start, |periods| periods.start);
+                open.extend((!starts.contains_key(&reader)).then_some(reader));
+                starts
+                    .entry(reader)
+                    .and_modify(|old| *old = start.min(*old))
+                    .or_insert(start);
+            }
+        }
+        starts.into_values().fold(times.start, Timestamp::min)
+    }
+}
+
+enum Fault {
+    Outdated,
+    Accepted,
+}
+
+/// The times in which a CQ's own rows are not right.
+fn faults(job: &Job, now: Now) -> Vec<(TimeRange, Fault)> {
+    let (timeline, mut all) = (job.timeline(), Vec::new());
+    for (times, trust) in timeline.trusts().iter() {
+        let is_stuck =
+            trust.owed.is_some_and(|owed| owed >= Owed::Rerun) && !job.is_catching_up(now);
+        if trust.needs_operator() || is_stuck {
+            all.push((times, Fault::Outdated));
+        } else if trust.rows == Rows::Accepted {
+            all.push((times, Fault::Accepted));
+        }
+    }
+    // It ran these before their input, whose writer has stopped since.
+    let lacking = timeline
+        .stopped_writers()
+        .iter()
+        .flat_map(|one| one.owed.iter());
+    let ran = lacking.filter_map(|(times, _)| job.finished_periods(&times));
+    for periods in ran {
+        let with_rows = timeline
+            .states()
+            .within(&periods)
+            .filter(|(_, state)| state.has_rows());
+        all.extend(with_rows.map(|(times, _)| (times, Fault::Outdated)));
+    }
+    all
 }
 
 /// Why `upstream` has yet to write in `times`. `is_behind` says so for its live runs.

@@ -46,7 +46,10 @@ impl Job {
                 .filter(|at| *at > now.uptime);
             if pending.execution > now.wall {
                 alarm.wall = Some(pending.execution);
-            } else if retry_at.is_some() || must_wait(&(pending.start..pending.end)) {
+            } else if retry_at.is_some()
+                || self.would_revise_twice(&pending)
+                || must_wait(&(pending.start..pending.end))
+            {
                 alarm.add(
                     following().filter(|at| self.discards() && *at > now.wall),
                     retry_at,

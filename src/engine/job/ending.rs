@@ -96,6 +96,7 @@ impl Job {
         }
         if kind != RunKind::Refresh {
             self.record_rows(kind, attempt.query, &flight);
+            self.doubt_first_fill(&attempt);
             self.overtake_refresh();
         }
         attempt.node = Some(ending.node.1);
@@ -178,6 +179,23 @@ impl Job {
         self.apply(Fact::Ran(start..end, rows_end, query));
         if *self.cq.shape() == Shape::Total {
             self.apply(Fact::Confirmed(ALL_TIME));
+        }
+    }
+
+    /// The window that would fill the first row of a rerun had another query, and stopped short of it.
+    fn doubt_first_fill(&mut self, attempt: &Attempt) {
+        let start = attempt.periods.start;
+        let Task::Rerun(reasons, _) = attempt.task else {
+            return;
+        };
+        let before = self.query_at(Timestamp(start.0.saturating_sub(1))).0;
+        let is_cut_off = matches!(before, Query::Earlier(_)) && before != attempt.query;
+        if is_cut_off
+            && (reasons.has(Reason::Clock) || reasons.has(Reason::Crash))
+            && self.cq.looks_back()
+            && attempt.work.window.start == start
+        {
+            self.apply(Fact::Became(self.cq.period_of(start), PeriodState::Partial));
         }
     }
 

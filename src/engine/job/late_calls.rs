@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Job;
 use super::lane::{Flight, KINDS, Phase, Task};
 use crate::calendar::Timestamp;
-use crate::cq::{Reason, RunKind, TimeRange, overlap};
+use crate::cq::{Reason, RunKind, Shape, TimeRange, overlap};
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
 
@@ -69,6 +69,13 @@ impl Job {
 
     /// Closing a connection doesn't stop its query. A live call is repeated with the same figures.
     pub(super) fn note_unanswered(&mut self, kind: RunKind, flight: &Flight) {
+        if flight.phase == Phase::Calling {
+            let (new, old) = (
+                &flight.rows,
+                self.take_unreported().unwrap_or(flight.rows.clone()),
+            );
+            self.unreported = Some(Box::new(old.start.min(new.start)..old.end.max(new.end)));
+        }
         let may_spoil = match flight.phase {
             Phase::Calling => kind != RunKind::Scheduled || flight.is_partial,
             Phase::Comparing => false,
@@ -77,6 +84,10 @@ impl Job {
         if may_spoil {
             self.expect_late_call(&flight.rows, flight.deadline);
         }
+    }
+
+    pub fn take_unreported(&mut self) -> Option<TimeRange> {
+        self.unreported.take().map(|rows| *rows)
     }
 
     /// Only calls with partial figures matter: refreshes, and those that cut sliding buckets.
@@ -119,6 +130,7 @@ impl Job {
         self.unanswered.take_if(|late| late.1 <= now.uptime);
         let flying = (self.attempts()).filter_map(|(_, one)| Some(&one.flight.as_ref()?.rows));
         let mut rows = flying.chain(self.unanswered.iter().map(|late| &late.0));
-        rows.any(|rows| overlap(rows, times).is_some())
+        // Each window of a total writes the same row.
+        rows.any(|rows| *self.cq.shape() == Shape::Total || overlap(rows, times).is_some())
     }
 }

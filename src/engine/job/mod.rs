@@ -74,6 +74,8 @@ pub struct Job {
     sent_until: Timestamp,
     /// The rows that a call without an answer may still write, and the uptime until which it may.
     unanswered: Option<Box<(TimeRange, Duration)>>,
+    /// The rows of such calls that its readers have yet to learn of.
+    unreported: Option<Box<TimeRange>>,
     /// The uptime since which it has had periods to do that are due.
     owed_since: Option<Duration>,
 }
@@ -120,6 +122,7 @@ impl Job {
             pace: Pace::default(),
             sent_until: ALL_TIME.start,
             unanswered: None,
+            unreported: None,
             owed_since: None,
         };
         job.apply(Fact::Loaded);

@@ -108,7 +108,9 @@ impl Record {
             self.progress.next = *next;
             self.progress.timeline.apply(Fact::Reached(None));
             for owed in owed.iter().cloned() {
-                self.progress.timeline.apply(Fact::QueryApplied(
+                let timeline = &mut self.progress.timeline;
+                let owed = owed.start.max(timeline.final_rows_until().min(owed.end))..owed.end;
+                timeline.apply(Fact::QueryApplied(
                     new.covered_until.max(owed.start)..owed.end,
                 ));
                 self.mark(&new.cq, owed, Reason::Replace.into());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Job;
 use super::ending::{Ending, Progressed, Wrote};
 use super::lane::{Attempt, Phase, Task};
-use crate::calendar::Timestamp;
+use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{
     ALL_TIME, Backfill, BackfillState, Fact, PeriodState, Permit, Query, Ranges, Reason, RunKind,
     Shape, Tally, TimeRange, Why, overlap,
@@ -74,6 +74,7 @@ pub struct Revised {
     /// After an undo, the queries that periods had before.
     pub earlier_queries: Ranges<u32>,
     pub tally: Tally,
+    pub read_time: Duration,
 }
 
 impl Job {
@@ -220,9 +221,7 @@ impl Job {
         let clearance = match end {
             RevisionEnd::Revised(revised) => {
                 let span = revised.periods.end.0.saturating_sub(start.0);
-                // Comparisons are sized by their own time, and the pace must not hold them back.
-                self.pace
-                    .succeeded(span, ending.took.min(Duration::from_millis(100)));
+                self.pace.succeeded(span, revised.read_time);
                 let wrote = self.record_revision(&attempt, &revised);
                 let end = match revised.periods.end >= attempt.work.settles.end {
                     true => attempt.work.periods.end,
@@ -323,6 +322,13 @@ impl Job {
             (states.filter(|(_, state)| !state.has_rows() && *state != PeriodState::Failed))
                 .for_each(|(periods, state)| lacking.set(&periods, state));
         }
+        // Nor does a period that has neither points nor rows any more become right by itself.
+        if task.kind() == RunKind::Rerun {
+            let expired = self.timeline().ranges(PeriodState::Expired);
+            for one in expired.filter_map(|one| overlap(&one, periods)) {
+                lacking.set(&one, PeriodState::Expired);
+            }
+        }
         // But what was found wrong there is the value that has now been changed.
         for (changed, ()) in revised.changed.iter() {
             lacking.change(&changed, |old| old.filter(|old| *old != PeriodState::Wrong));
@@ -346,6 +352,13 @@ impl Job {
         Some(wrote)
     }
 
+    /// Two revisions of one row at once would both log the value that was there before either.
+    pub(super) fn would_revise_twice(&self, live: &Occurrence) -> bool {
+        let revised = live.start..live.end.min(self.timeline().final_until());
+        let mut flights = self.attempts().filter_map(|(_, one)| one.flight.as_ref());
+        flights.any(|one| one.phase != Phase::Calling && overlap(&one.periods, &revised).is_some())
+    }
+
     /// Whether this lane's step is a revision.
     pub fn is_revising(&self, kind: RunKind) -> bool {
         self.flight(kind)
@@ -363,6 +376,7 @@ impl Revised {
             expired: Ranges::default(),
             earlier_queries: Ranges::default(),
             tally: Tally::default(),
+            read_time: Duration::ZERO,
         }
     }
 }

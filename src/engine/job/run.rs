@@ -176,7 +176,12 @@ impl Job {
     pub(super) fn begin(&self, kind: RunKind, next: Index, now: Now) -> Option<Attempt> {
         Some(match kind {
             RunKind::Refresh => {
-                Attempt::new(Task::Refresh, Query::Current, self.cq.open(next, now.wall)?)
+                let mut work = self.cq.open(next, now.wall)?;
+                if self.cq.has_separate_periods() {
+                    let start = self.timeline().final_rows_until();
+                    work.periods.start = start.clamp(work.periods.start, work.periods.end);
+                }
+                Attempt::new(Task::Refresh, Query::Current, work)
             }
             _ => Attempt::new(
                 Task::Scheduled,

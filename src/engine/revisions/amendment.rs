@@ -1,6 +1,6 @@
 //! Chooses how a revision's changes are written.
 
-use crate::cq::{Check, CheckQuery, SeriesChanges, ValueChange, Verdict};
+use crate::cq::{Check, CheckQuery, Reason, SeriesChanges, ValueChange, Verdict};
 use crate::engine::checks::{Amendment, Comparison, Writes};
 use crate::engine::job::{Job, Revise, Revised};
 use crate::sql;
@@ -62,6 +62,8 @@ pub fn amendment(
         .map(|one| one.literal_prefix().to_owned());
     Ok(Amendment {
         entry: None,
+        is_retry: (job.timeline().owed().within(&revised.periods))
+            .any(|(_, why)| why.has(Reason::Revision)),
         node: node.clone(),
         calls,
         writes,

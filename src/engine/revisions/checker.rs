@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::agenda::Agenda;
-use super::findings::{Context, Scope, findings};
+use super::findings::{Context, Findings, Scope, findings};
 use super::judge::reads_zeros;
 use super::sizes::Sizes;
 use super::verify_reply;
@@ -264,8 +264,17 @@ impl Checks {
                 Err(ReadError::Unusable(cause.to_owned()).into())
             }
             (Ok(Found::Comparison(found)), Some(scope)) => {
-                self.sizes.succeeded(key, &scope.check, found.cells, took);
-                Ok(findings(context, key, scope, found, now))
+                self.sizes.succeeded(key, &scope.check, &found);
+                let findings = findings(context, key, scope, found, now);
+                // A comparison that began earlier must not call these right.
+                let found = findings.iter().flat_map(|one| one.found.differences());
+                let times = found
+                    .filter(|one| Findings::is_finding(one))
+                    .map(|one| one.time);
+                if let Some((first, last)) = times.clone().min().zip(times.max()) {
+                    self.note_write(key, &(first..Timestamp(last.0 + 1)));
+                }
+                Ok(findings)
             }
             (Ok(Found::Examination(found)), _) => {
                 examination = Some(found);

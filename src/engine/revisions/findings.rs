@@ -6,7 +6,7 @@ use super::judge::{Judge, Judged, cover, name_series, periods_of};
 use super::reviser::Revisions;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Check, Fact, Origin, Owed, Query, Ranges, Reason, Run, RunKind, RunResult, Shape,
+    Asked, Cause, Check, Fact, Origin, Query, Ranges, Reason, Run, RunKind, RunResult, Shape,
     Verdict, overlap,
 };
 use crate::engine::catalog::Catalog;
@@ -118,7 +118,10 @@ impl Findings {
         let intact = self.judged.intact_from.max(checked.start)..checked.end;
         let mut right = Ranges::default();
         (self.scope.untouched.within(&intact)).for_each(|(periods, ())| right.set(&periods, ()));
-        // A value that is kept has not been shown to be right.
+        // A value that is kept, or left to another CQ, has not been shown to be right.
+        if !self.judged.shared.is_empty() {
+            right.clear(checked);
+        }
         let differing = cover(&periods_of(cq, &self.found, |_| true));
         (wrong.iter().chain(differing.iter())).for_each(|(periods, ())| right.clear(&periods));
         right
@@ -126,20 +129,17 @@ impl Findings {
             .for_each(|(periods, ())| job.apply(Fact::Confirmed(periods)));
         let mut runs = Vec::new();
         for (periods, ()) in wrong.iter() {
-            // Those that are owed will be right soon.
+            // Those that are owed will be right soon. A backfill may be cancelled, or be an undo.
             let mut at_rest = Ranges::default();
             at_rest.set(&periods, ());
-            let owing = job
-                .timeline()
-                .owing()
-                .filter(|(_, how)| *how != Owed::Stopped);
-            owing.for_each(|(owed, _)| at_rest.clear(&owed));
-            // But only a revision can delete.
+
             for owed in Vec::from_iter(
                 job.timeline()
                     .out_of_date()
                     .filter_map(|owed| overlap(&owed, &periods)),
             ) {
+                at_rest.clear(&owed);
+                // Only a revision can delete.
                 job.mark(owed, Reason::Repair);
             }
             at_rest

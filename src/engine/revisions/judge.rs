@@ -33,6 +33,8 @@ pub struct Judged {
     pub intact_from: Timestamp,
     /// The targets with differences that another CQ may write too.
     pub shared: BTreeSet<Pattern>,
+    /// The periods that a TTL has cut into, and whose rows are out of date or missing.
+    pub expired: Ranges<()>,
 }
 
 impl Judge<'_> {
@@ -56,16 +58,16 @@ impl Judge<'_> {
                     .stock_targets
                     .iter()
                     .any(|target| target.overlaps(series))
-                || self
-                    .catalog
-                    .broken
-                    .values()
-                    .any(|broken| broken.may_write(series))
         });
         let shared = BTreeSet::from_iter(shared.cloned());
         found.retain(|series, one| !one.is_extra() || !shared.contains(series));
         let total = (*cq.shape() == Shape::Total).then(|| job.settled().start);
+        let has_partial_rows = cq.has_sliding_buckets() || job.record.steering.refresh_ms.is_some();
+        let settled_until = job.settled().end;
+        let mut expired = BTreeSet::new();
         for series in &mut found.series {
+            let may_be_broken_cqs =
+                (self.catalog.broken.values()).any(|one| one.may_write(&series.name));
             for one in &mut series.differences {
                 let time = total.unwrap_or(one.time);
                 let (timeline, instant) = (job.timeline(), time..Timestamp(time.0 + 1));
@@ -81,27 +83,42 @@ impl Judge<'_> {
                     && !is_owed_for(Reason::Crash)
                     && timeline.trust(&instant).rows == Rows::NeverRun;
                 let needs_backfill = is_foreign || timeline.needs_backfill(&instant);
+                // A dropped CQ may have left a part of a figure, and so does a window that is open.
+                let is_unfinished = (is_owed_for(Reason::Resume)
+                    && !timeline.states().contains(time))
+                    || (has_partial_rows && time >= settled_until);
                 let case = Case {
                     is_stored: !one.is_missing(),
                     is_copy: *cq.shape() == Shape::Points,
                     is_cut: time < intact_from,
                     is_purged: series.purged_until > Some(time),
                     is_in_doubt: one.verdict == Verdict::Hold
+                        || (may_be_broken_cqs && one.is_extra())
                         || self.is_endless
                         || self.query == Query::Unknown
                         || (needs_backfill && !self.is_backfill)
                         || timeline.is_doubted(&instant),
                     is_outdated: (is_corrected && timeline.states().contains(time))
+                        || is_unfinished
                         || is_owed_for(Reason::Clock)
                         || is_owed_for(Reason::Crash),
                     is_forced: self.is_forced,
                 };
                 one.verdict = case.verdict();
+                if one.verdict == Verdict::Keep
+                    && case.is_cut
+                    && (case.is_outdated || !case.is_stored)
+                {
+                    expired.insert(one.time);
+                }
             }
         }
         Judged {
             intact_from,
             shared,
+            expired: cover(&Vec::from_iter(
+                expired.into_iter().map(|time| cq.period_of(time)),
+            )),
         }
     }
 }

@@ -4,7 +4,6 @@
 //! is finished, and no reader misses it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use tracing::{info, warn};
 
@@ -50,7 +49,7 @@ struct Revision {
     node: Endpoint,
     step: Revise,
     check: Option<Check>,
-    began: Duration,
+
     amendment: Option<Box<Amendment>>,
     /// How it ends once that has been carried out, and what the history is told.
     then: Option<(RevisionEnd, Option<Run>)>,
@@ -122,7 +121,7 @@ impl Revisions {
             node,
             step,
             check: None,
-            began: now.uptime,
+
             amendment: None,
             then: None,
             first_change: None,
@@ -131,12 +130,8 @@ impl Revisions {
         if !self.has_login || (job.reads_own_rows() && undoes.is_none()) {
             return self.go_blind(catalog, ticket, revision, now);
         } else if let Some(cause) = cluster.why_not_whole() {
-            return match is_optional(job, step) {
-                true => Next::End(RevisionEnd::Blind),
-                false => Next::End(RevisionEnd::Waits(format!(
-                    "its rows can't be compared: {cause}"
-                ))),
-            };
+            let waits = RevisionEnd::Waits(format!("its rows can't be compared: {cause}"));
+            return Next::End(go_on_live(catalog, key, step).unwrap_or(waits));
         }
         let ran_from = job
             .timeline()
@@ -156,13 +151,17 @@ impl Revisions {
             ))));
         };
         let backfill = job.backfill_of(&step.task);
+        // A call with FILL can't write its window's first row, which a revision before it has left.
+        let before = Timestamp(step.periods.start.0.saturating_sub(1));
+        let is_first_load = never_run_until(job, step) >= step.first_rows.end
+            && !(cq.needs_neighbours() && job.timeline().states().contains(before));
         let compare = Compare {
             cq: cq.clone(),
             check: check.clone(),
             timeout: step.timeout,
             owner: job.cq.definition().user.clone(),
             viewer: None,
-            vacancy: (never_run_until(job, step) >= step.first_rows.end).then(|| Vacancy {
+            vacancy: is_first_load.then(|| Vacancy {
                 times: step.first_rows.clone(),
                 // `since` may come before its source.
                 needs_source: backfill.is_some_and(|one| one.revision.origin.is_some()),
@@ -216,6 +215,7 @@ impl Revisions {
         };
         let amendment = Amendment {
             entry: Some(entry),
+            is_retry: false,
             node: revision.node.clone(),
             calls: Vec::new(),
             writes: Writes::default(),
@@ -293,12 +293,7 @@ impl Revisions {
                 return Some(Next::End(RevisionEnd::Vacant(end)));
             }
             (Ok(Found::Comparison(found)), Some(check)) => {
-                self.sizes.succeeded(
-                    key,
-                    check,
-                    found.cells,
-                    now.uptime.saturating_sub(revision.began),
-                );
+                self.sizes.succeeded(key, check, &found);
                 crash_point("compared");
                 return Some(self.decide(catalog, dependencies, (ticket, revision), found, now));
             }
@@ -311,13 +306,14 @@ impl Revisions {
             }
             (Err(error), _) => error,
         };
+        let is_forced = job.is_forced(&step.task);
+        if let Some(end) = go_on_live(catalog, key, step) {
+            return Some(Next::End(end));
+        }
         let cause = format!("its rows can't be compared: {error}");
         Some(match error {
-            _ if is_optional(job, step) => Next::End(RevisionEnd::Blind),
             CheckError::Unmappable(_) => self.go_blind(catalog, ticket, revision, now),
-            CheckError::Impossible(_) if job.is_forced(&step.task) => {
-                self.go_blind(catalog, ticket, revision, now)
-            }
+            CheckError::Impossible(_) if is_forced => self.go_blind(catalog, ticket, revision, now),
             CheckError::Unmatched(_) => Next::End(RevisionEnd::Hopeless(error.to_string())),
             CheckError::Impossible(_) => Next::End(RevisionEnd::Hopeless(cause)),
             _ => Next::End(RevisionEnd::Failed(cause)),
@@ -361,19 +357,10 @@ impl Revisions {
                 is_backfill: job.backfill_of(&step.task).is_some(),
                 is_endless,
             };
-            let intact_from = judge.judge(&mut found, now).intact_from;
-            let is_outdated = |time| {
-                has_reason(&step.task, Reason::Correction) && job.timeline().states().contains(time)
-            };
-            let is_lost = |one: &Difference| {
-                one.verdict == Verdict::Keep
-                    && one.time < intact_from
-                    && (one.is_missing() || is_outdated(one.time))
-            };
-            revised.expired = cover(&periods_of(cq, &found, is_lost));
+            revised.expired = judge.judge(&mut found, now).expired;
         }
         let is_made = |one: &Difference| one.verdict == Verdict::Change;
-        revised.tally = tally(&found);
+        (revised.tally, revised.read_time) = (tally(&found), found.read_time);
         revised.held = cover(&periods_of(cq, &found, |one| one.verdict == Verdict::Hold));
         revised.kept = cover(&periods_of(cq, &found, |one| one.verdict == Verdict::Keep));
         revised.changed = cover(&periods_of(cq, &found, is_made));
@@ -486,6 +473,20 @@ fn is_optional(job: &Job, step: &Revise) -> bool {
     // A refresh may have written its window, and before a restore a final run too.
     let is_refreshed = job.record.steering.refresh_ms.is_some();
     step.task == Task::Scheduled && !is_refreshed && !job.timeline().is_doubted(&step.rest)
+}
+
+/// How a live run goes on whose rows can't be compared now. It leaves its own final rows for later.
+fn go_on_live(catalog: &mut Catalog, key: JobKey, step: &Revise) -> Option<RevisionEnd> {
+    let job = catalog.get_mut(key).filter(|job| is_optional(job, step))?;
+    let own_until = job.timeline().final_rows_until().min(step.periods.end);
+    if own_until <= step.periods.start {
+        return Some(RevisionEnd::Blind);
+    } else if !job.cq.has_separate_periods() || job.cq.has_sliding_buckets() {
+        return None;
+    }
+    let own = step.periods.start..own_until;
+    job.mark(own.clone(), Reason::LateCall);
+    Some(RevisionEnd::Revised(Box::new(Revised::unchanged(own))))
 }
 
 /// Only a first load goes unlogged. A period that has run and got no row is changed by getting one.

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::cq::Check;
-use crate::engine::checks::{CELLS_MAX, CheckError};
+use crate::engine::checks::{CELLS_MAX, CheckError, Comparison};
 use crate::engine::key::JobKey;
 
 /// Short enough that runs soon have the DataNode to themselves again.
 const CHECK_TIME: Duration = Duration::from_secs(2);
 const GROWTH_MAX: f64 = 64.0;
-/// Much of a short comparison's time is the search for purges, which doesn't grow with it.
-const GROWTH_MIN: f64 = 8.0;
 
 /// The time that one comparison may cover. It starts at none, which means one window.
 #[derive(Default)]
@@ -30,12 +28,10 @@ impl Sizes {
         self.0.remove(&key);
     }
 
-    pub fn succeeded(&mut self, key: JobKey, check: &Check, cells: usize, took: Duration) {
-        let room = 0.8 * CELLS_MAX as f64 / cells as f64;
-        let by_time = CHECK_TIME.div_duration_f64(took);
-        let is_short = by_time > 1.0 && room > GROWTH_MAX;
-        let factor = by_time
-            .max(if is_short { GROWTH_MIN } else { 0.0 })
+    pub fn succeeded(&mut self, key: JobKey, check: &Check, found: &Comparison) {
+        let room = 0.8 * CELLS_MAX as f64 / found.cells as f64;
+        let factor = CHECK_TIME
+            .div_duration_f64(found.read_time)
             .min(room)
             .min(GROWTH_MAX);
         let (fits, next) = (

@@ -153,6 +153,7 @@ impl Scheduler {
         key: JobKey,
         now: Now,
     ) {
+        dependencies.follow_unanswered(catalog, key);
         let Some(job) = catalog.get_mut(key) else {
             return;
         };
@@ -182,9 +183,7 @@ impl Scheduler {
                 .saturating_sub(one.execution.0)
         });
         if let Some(skip) = wait.and_then(|wait| catalog.get_mut(key)?.skip_missed(wait, now)) {
-            dependencies.follow_skip(catalog, key, &(skip.start..skip.end));
-            catalog.record(key, skip);
-            catalog.changed(key);
+            dependencies.follow_skip(catalog, key, skip);
         }
         let job = catalog.get(key)?;
         let next = job.next(now, |times| {
