@@ -83,6 +83,15 @@ groups:
           summary: "{{ $value }} stray CQ(s), which may be writing wrong rows"
           description: "`cq-shim doctor` names each one and its remedy."
 
+      - alert: CqShimReplicaBehind
+        expr: max by (job) (cq_shim_replica_behind) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A replica is behind, so new rows may be short and none becomes final
+          description: "`cq-shim doctor` names the DataNode."
+
       - alert: CqShimLoginError
         expr: max by (job) (cq_shim_login_error) == 1
         for: 5m

@@ -166,6 +166,21 @@ tests:
               description: "When it is full, no figure is corrected. Make room with `cq-shim trim-changes`."
       - { eval_time: 15m, alertname: CqShimChangeLogHalfFull }
 
+  - name: a replica that catches up is quiet, and one that stays behind is not
+    interval: 1m
+    input_series:
+      - series: cq_shim_replica_behind{job="plant", instance="a"}
+        values: 1x5 0x2 1x15
+    alert_rule_test:
+      - { eval_time: 15m, alertname: CqShimReplicaBehind }
+      - eval_time: 21m
+        alertname: CqShimReplicaBehind
+        exp_alerts:
+          - exp_labels: { job: plant, severity: warning }
+            exp_annotations:
+              summary: A replica is behind, so new rows may be short and none becomes final
+              description: "`cq-shim doctor` names the DataNode."
+
   - name: a login that fails for a moment is quiet, and one that stays refused is not
     interval: 1m
     input_series:

@@ -83,6 +83,7 @@ async fn follow(
         {
             Ok(now) => {
                 (event.done, event.waits_for) = (now.done, now.waits_for);
+                event.waits_for_replica = now.waits_for_replica;
                 (event.held, event.error) = (now.held, now.error);
                 (event.revision, event.tally) = (now.revision, now.tally);
                 if now.done == now.total {

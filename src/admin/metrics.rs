@@ -63,6 +63,8 @@ fn register_status(registry: &mut Registry, status: &Status) {
     flag("cluster_reachable", help, reaches_cluster(status));
     let help = "Whether this shim lacks a leader, or can't use its store";
     flag("catalog_error", help, status.catalog_error.is_some());
+    let help = "Whether some replica of the data may lack points that another has";
+    flag("replica_behind", help, !status.replicas_behind.is_empty());
 }
 
 fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {

@@ -169,11 +169,12 @@ pub fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
     let to_do = cq.to_do.iter().map(|periods| {
         let range = LocalTime::of(cq).window(periods.start, periods.end);
         let reason = match periods.reason {
-            Reason::LateCall => {
+            Reason::SecondPass | Reason::LateCall => {
                 return format!(
                     "will run {range} once more as a precaution; its rows there are not out of date"
                 );
             }
+            Reason::Replica => "a replica was behind",
             Reason::Resume => "it was resumed or created again",
             Reason::Revision => "a revision has begun to write them",
             Reason::Upstream | Reason::Correction | Reason::Deletion => {

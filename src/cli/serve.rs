@@ -174,6 +174,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             concurrency: args.concurrency.into(),
             min_timeout: args.min_timeout,
             min_every: args.min_every,
+            grace: Settings::GRACE,
         },
     })?)
 }

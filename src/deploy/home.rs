@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::net::{TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
+use socket2::{Domain, Socket, Type};
 
 use super::HomeError;
 use super::properties::Properties;
@@ -92,9 +93,14 @@ impl ConfigNodeHome {
     /// Binding sends nothing, so an address of another host is never contacted.
     pub(super) fn is_port_taken(&self, port: u16) -> bool {
         let addresses = (self.host.as_str(), port).to_socket_addrs();
-        addresses.into_iter().flatten().any(|address| {
-            TcpListener::bind(address).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
-        })
+        // It doesn't listen, or two such checks would take each other for a ConfigNode.
+        let bind = |address: SocketAddr| {
+            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+            socket.set_reuse_address(true)?;
+            socket.bind(&address.into())
+        };
+        let mut results = addresses.into_iter().flatten().map(bind);
+        results.any(|bound| bound.is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
     }
 }
 

@@ -208,6 +208,8 @@ pub struct BackfillEvent {
     pub done_before: u64,
     pub not_ended: u64,
     pub waits_for: Option<String>,
+    #[serde(default)]
+    pub waits_for_replica: bool,
     /// The CQs that run again after it. At the end, those that have.
     pub followers: Vec<String>,
     /// Those that can't for now, and that it doesn't wait for.

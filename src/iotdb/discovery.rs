@@ -7,6 +7,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::hosts::{Hosts, addresses};
+use super::replicas::Backlogs;
 use super::stock::ClusterError;
 use super::{Cluster, Members, Node, Route};
 use crate::store::Binding;
@@ -61,7 +62,7 @@ impl Cluster {
     }
 
     pub(super) async fn keep_discovering(&self) {
-        let mut hosts = Hosts::default();
+        let (mut hosts, mut backlogs) = (Hosts::default(), Backlogs::default());
         loop {
             let Topology {
                 facts: known,
@@ -80,6 +81,9 @@ impl Cluster {
                         let config_nodes = members.config_nodes.len();
                         info!(%protocol, %precision, config_nodes, "reached the cluster");
                     }
+                    // First, so that no call goes to a replica that nobody has asked.
+                    self.ask_replicas(&mut backlogs, &members.data_nodes, facts.protocol)
+                        .await;
                     self.publish(facts, members).await;
                 }
                 Err(error) => {
@@ -88,6 +92,11 @@ impl Cluster {
                     }
                     self.topology
                         .send_modify(|topology| topology.error = Some(error.to_string()));
+                    if let Some(facts) = known {
+                        let nodes = self.data_nodes.borrow().nodes.clone();
+                        self.ask_replicas(&mut backlogs, &nodes, facts.protocol)
+                            .await;
+                    }
                 }
             }
             let serving = self

@@ -73,7 +73,7 @@ pub(super) fn status(fields: &Fields) -> Option<TSStatus> {
     })
 }
 
-fn end_point(parent: &Fields, id: i16) -> Option<TEndPoint> {
+pub(super) fn end_point(parent: &Fields, id: i16) -> Option<TEndPoint> {
     let fields = parent.fields(id)?;
     Some(TEndPoint::new(fields.text(1)?.to_owned(), fields.i32(2)?))
 }

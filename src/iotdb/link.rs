@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::{Cluster, DataNodes, Node, Topology, within};
+use super::{Cluster, DataNodes, Node, Replicas, Topology, within};
 use crate::wire::{Client, Dialer, Endpoint, TSStatus, WireError};
 
 /// How long the list of DataNodes waits for the first connection to a new one.
@@ -98,7 +98,7 @@ impl Keeper {
             match (self.reconnect().await, flush) {
                 (Ok(client), flush) => {
                     info!(node = %self.endpoint, "connected to the DataNode");
-                    self.count_restart();
+                    self.count_restart(Replicas::Behind);
                     self.serve(client, flush).await?;
                 }
                 (Err(error), Some(flush)) if is_down(&error) => {
@@ -156,15 +156,21 @@ impl Keeper {
 
     fn count_loss(&self) {
         warn!(node = %self.endpoint, "lost the connection to the DataNode, which may have restarted");
-        self.count_restart();
+        self.count_restart(Replicas::NodeDown);
     }
 
-    fn count_restart(&self) {
-        self.data_nodes.send_modify(|known| known.restarts += 1);
+    /// The replicas are no better than `at_best` until they have been asked again.
+    fn count_restart(&self, at_best: Replicas) {
+        self.data_nodes.send_modify(|known| {
+            known.restarts += 1;
+            if known.replicas != Replicas::Single {
+                known.replicas = known.replicas.max(at_best);
+            }
+        });
     }
 }
 
-fn is_down(error: &WireError) -> bool {
+pub(super) fn is_down(error: &WireError) -> bool {
     matches!(error, WireError::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
 }
 

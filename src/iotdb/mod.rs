@@ -12,6 +12,7 @@ mod node;
 mod pattern_tree;
 mod reader;
 mod release;
+mod replicas;
 mod rows;
 mod session;
 mod settings;
@@ -32,9 +33,10 @@ use self::discovery::Routes;
 pub use self::discovery::{Facts, Topology};
 pub use self::execute::Outcome;
 use self::link::Link;
-pub use self::node::{DataNodes, Members, Node, NodeState};
+pub use self::node::{DataNodes, Members, Node, NodeState, Replicas};
 pub use self::reader::{Read, ReadError, Reader};
 pub use self::release::Release;
+pub use self::replicas::Lag;
 #[cfg(feature = "testing")]
 pub use self::rows::Column;
 pub use self::rows::{Row, Table};
@@ -63,6 +65,7 @@ pub struct Cluster {
     topology: watch::Sender<Topology>,
     routes: watch::Sender<Routes>,
     data_nodes: watch::Sender<DataNodes>,
+    lag: watch::Sender<Lag>,
     /// By the DataNode's internal endpoint.
     links: watch::Sender<BTreeMap<Endpoint, Link>>,
 }
@@ -77,6 +80,7 @@ impl Cluster {
             topology: watch::Sender::default(),
             routes: watch::Sender::default(),
             data_nodes: watch::Sender::default(),
+            lag: watch::Sender::default(),
             links: watch::Sender::default(),
         })
     }

@@ -22,6 +22,26 @@ pub struct DataNodes {
     /// Rises when a DataNode's process may have ended, and again when one is back. Rows that were
     /// written before a rise, and not flushed, may be gone.
     pub restarts: u64,
+    pub replicas: Replicas,
+}
+
+/// How the copies of the data stand. The worst comes last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Replicas {
+    /// There is one copy, or no copy can answer with less than the others.
+    #[default]
+    Single,
+    Whole,
+    /// The others answer for it.
+    NodeDown,
+    /// A query may miss points without an error.
+    Behind,
+}
+
+impl Replicas {
+    pub fn are_whole(self) -> bool {
+        self <= Self::Whole
+    }
 }
 
 /// A ConfigNode or a DataNode.

@@ -34,8 +34,13 @@ impl Release {
     }
 
     /// Whether a ConfigNode understands the calls for its users and their privileges.
-    pub(super) fn lists_users(self) -> bool {
+    pub fn lists_users(self) -> bool {
         self.0 >= [1, 3, 0]
+    }
+
+    /// Whether a ConfigNode can list the TTLs.
+    pub fn lists_ttls(self) -> bool {
+        self.0 >= [1, 3, 3]
     }
 
     /// Whether GROUP BY counts months in the zone of the call, and not in the DataNode's own.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Leader;
 use super::view::{Presence, View};
 use crate::calendar::{self, Precision};
-use crate::iotdb::{Node, NodeState, Release};
+use crate::iotdb::{Lag, Node, NodeState, Release};
 use crate::wire::Endpoint;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +23,13 @@ pub struct Status {
     pub registered: Option<Endpoint>,
     pub config_nodes: Vec<NodeStatus>,
     pub data_nodes: Vec<NodeStatus>,
+    /// The DataNodes that may lack points which another replica has, and for how long any has.
+    #[serde(default)]
+    pub replicas_behind: Vec<Endpoint>,
+    #[serde(default)]
+    pub replica_lag_ms: u64,
+    /// Why the shim can't tell whether some replica is behind.
+    pub replica_error: Option<String>,
     pub catalog_id: Option<String>,
     pub leading: bool,
     /// The registered endpoint at which the leading shim stands.
@@ -38,6 +45,14 @@ pub struct Status {
 }
 
 impl Status {
+    /// Which replicas are behind, in words.
+    pub fn replica_lag(&self) -> Option<String> {
+        let nodes = Vec::from_iter(self.replicas_behind.iter().map(Endpoint::to_string));
+        let (seconds, nodes) = (self.replica_lag_ms / 1_000, nodes.join(", "));
+        (!nodes.is_empty())
+            .then(|| format!("for {seconds} s, points have been on their way to {nodes}"))
+    }
+
     pub fn iotdb_release(&self) -> Release {
         let nodes = self.config_nodes.iter().chain(&self.data_nodes);
         Release::oldest(nodes.filter_map(|node| node.version.as_deref()))
@@ -74,6 +89,8 @@ impl Leader {
             None if self.peers.read(|view| view.leading_peer().is_some()) => self.failure(),
             None => Some(self.why_no_leader()),
         };
+        let Lag { behind, error } = self.peers.cluster.lag();
+        let (behind, since) = behind.unzip();
         let zone_data = calendar::zone_data();
         let view = self.peers.read(View::clone);
         let (gate, binding) = (view.gate(), view.facts.as_ref().map(|facts| &facts.binding));
@@ -89,6 +106,9 @@ impl Leader {
             registered: view.own.clone(),
             config_nodes: describe(&view.members.config_nodes),
             data_nodes: describe(&view.members.data_nodes),
+            replicas_behind: behind.unwrap_or_default(),
+            replica_lag_ms: since.map_or(0, |since| since.elapsed().as_millis() as u64),
+            replica_error: error,
             catalog_id: view.catalog_id().map(str::to_owned),
             leading: catalog.is_some(),
             leader: catalog

@@ -10,6 +10,7 @@ mod moved_port;
 mod network;
 mod operator;
 mod rehearse;
+mod replicas;
 mod restarts;
 mod snapshot_files;
 mod sql_port;

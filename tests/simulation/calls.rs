@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iotdb_cq_shim::internals::iotdb::Outcome;
+use iotdb_cq_shim::internals::iotdb::{Outcome, Replicas};
 use iotdb_cq_shim::internals::wire::TExecuteCQ;
 
 use crate::kinds::Times;
@@ -28,6 +28,7 @@ pub struct Decision {
     pub is_clock_slow: bool,
     /// How often a DataNode had crashed.
     pub restarts: u64,
+    pub replicas: Replicas,
 }
 
 pub struct Call {
@@ -56,6 +57,7 @@ impl World {
             },
             at: self.now(),
             is_clock_slow: self.skew_ms < 0,
+            replicas: self.copies.state,
             restarts: self.restarts,
         }
     }
@@ -184,8 +186,10 @@ impl World {
         let (now, cq) = (self.now(), &self.cqs[query.number]);
         let buckets = query.buckets(times, &self.rows.source);
         let whole = self.rows.whole(query.source, times, now);
-        let (hidden, visible): (Vec<_>, Vec<_>) = (whole.iter())
-            .partition(|(time, _)| !has_sight || self.rows.is_hidden(query.source, *time, now));
+        let lacks = |time| self.copies.lack(query.source, time, decision);
+        let (hidden, visible): (Vec<_>, Vec<_>) = (whole.iter()).partition(|(time, _)| {
+            !has_sight || self.rows.is_hidden(query.source, *time, now) || lacks(*time).is_some()
+        });
         let figures = query.compute(&buckets, &visible);
         let right = (!hidden.is_empty()).then(|| query.compute(&buckets, &whole));
         let knows_ttl = self.ttls_changed < Some(decision.knows_until) && !decision.is_clock_slow;
@@ -202,7 +206,18 @@ impl World {
             {
                 _ if !has_sight => Lack::Sight,
                 true => Lack::KnownTtl,
-                false => Lack::Removal,
+                false => {
+                    let mut read = hidden
+                        .iter()
+                        .map(|(time, _)| *time)
+                        .filter(|time| reads(*time));
+                    let is_removed = read
+                        .clone()
+                        .any(|time| self.rows.is_hidden(query.source, time, now));
+                    read.find_map(lacks)
+                        .filter(|_| !is_removed)
+                        .unwrap_or(Lack::Removal)
+                }
             };
             let row = Row {
                 value: figure.value,

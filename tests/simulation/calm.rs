@@ -22,6 +22,10 @@ impl Story {
         self.world.lock().hostility = 0.0;
         self.world.lock().note(format_args!("calm"));
         self.list_nodes([true, true]);
+        while !self.world.lock().copies.state.are_whole() {
+            self.step_replicas();
+            sleep(NOTICE_TIME).await;
+        }
         if self.world.lock().skew_ms != 0 {
             self.world.lock().set_skew(0);
         }

@@ -8,7 +8,7 @@ pub enum Excuse {
     /// Points were removed, and nothing told the shim so. It has no login, or the period wasn't
     /// final, or no earlier row shows that the series is older than its first remaining point.
     UnseenRemoval,
-    /// A copy's point expired before it was copied.
+    /// A point expired before it was copied, or before FILL carried it on.
     ExpiredPoint,
     /// The query no longer gives the row, and a plain run can't delete.
     Leftover,
@@ -22,6 +22,8 @@ pub enum Excuse {
     Forgotten,
     /// A late call wrote an older window over a total, which the next window puts right.
     LateTotal,
+    /// A replica had lost points for good before the row was first computed.
+    LostPoints,
     /// A live call without an answer came after its repeat, and met newer points.
     LateWindow,
     /// An operator has had it put back, and a restore took the record of that.
@@ -41,6 +43,7 @@ impl Excuse {
             Self::Forgotten => "excused: forgotten",
             Self::Undone => "excused: undone",
             Self::LateWindow => "excused: late window",
+            Self::LostPoints => "excused: lost points",
             Self::LateTotal => "excused: late total",
         }
     }

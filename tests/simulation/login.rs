@@ -14,7 +14,7 @@ use crate::excuses::Excuse;
 use crate::kinds::{SERIES, Times, home, series};
 use crate::process::Process;
 use crate::query::{Query, word};
-use crate::rows::Row;
+use crate::rows::{Lack, Row};
 use crate::world::{Shared, World};
 use crate::writes::Writer;
 
@@ -30,10 +30,14 @@ pub struct Reads {
 }
 
 impl Reads {
-    /// Whether what a purge has left gave the very figure of a row that was not finished.
+    /// Whether a revision has found the stored figure in what an unseen removal had left, or by a
+    /// fast clock in the points so far.
     pub fn agrees_by_chance(&self, series: usize, time: i64, row: &Row) -> bool {
         let mut computed = self.computed.get(&(series, time)).into_iter().flatten();
-        computed.any(|one| one.value == row.value && one.lack.is_some() && one.until > row.until)
+        let lacks_points = |one: &Row| {
+            one.lack == Some(Lack::Removal) || (one.is_early() && one.until > row.until)
+        };
+        computed.any(|one| one.value == row.value && lacks_points(one))
     }
 }
 
@@ -285,7 +289,11 @@ impl World {
             seen_at: sent_at,
             ..Row::default()
         };
-        let logged = self.log.made(target, time).find(|one| one.new == value);
+        let logged = self
+            .log
+            .made(target, time)
+            .find(|one| one.new == value)
+            .copied();
         if logged.is_some_and(|change| change.is_undo) {
             let was_there = self.log.made(target, time).any(|one| one.old == value);
             self.require(
@@ -296,6 +304,7 @@ impl World {
                 ),
             );
             return Row {
+                seen_at: logged.map_or(sent_at, |change| self.compared_at(target, time, change.at)),
                 excuse: Some((Excuse::Undone, self.now())),
                 ..unknown
             };

@@ -1,6 +1,6 @@
 //! The real engine under a virtual clock, among seeded faults.
 //!
-//! `CQ_SHIM_TEST_SEEDS=N` runs N seeds, from 0 or from `CQ_SHIM_TEST_FIRST_SEED`.
+//! `CQ_SHIM_TEST_SEEDS=N` runs N seeds from 0 and N from 1,000,000, or N from `CQ_SHIM_TEST_FIRST_SEED`.
 //! `CQ_SHIM_TEST_SEED=S` replays one and prints its trace.
 
 mod calls;
@@ -19,6 +19,7 @@ mod promises;
 mod query;
 mod repairs;
 mod replacing;
+mod replicas;
 mod rows;
 mod source;
 mod store;
@@ -28,12 +29,14 @@ mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::{env, thread};
 
 use world::Verdict;
 
-const SEEDS_DEFAULT: u64 = 1_000;
+const SEEDS_DEFAULT: u64 = 500;
+/// The stories from this seed on have a second pass, and half of them have replicas.
+const LIVE_SEEDS: u64 = 1_000_000;
 const VIOLATIONS_SHOWN: usize = 200;
 /// What must happen in some seed, besides every request.
 const EVENTS: &[&str] = &[
@@ -120,6 +123,13 @@ const EVENTS: &[&str] = &[
     "acknowledged gap",
 ];
 
+const LIVE_EVENTS: &[&str] = &[
+    "point on its way",
+    "replica caught up",
+    "row from a lag",
+    "row from a loss",
+];
+
 fn number(variable: &str) -> Option<u64> {
     Some(env::var(variable).ok()?.parse().expect("a number"))
 }
@@ -142,11 +152,10 @@ fn no_seed_breaks_a_promise() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let totals = Mutex::new((BTreeMap::<_, u64>::new(), BTreeMap::new()));
     // Not in fixed shares, since the seeds with months take longer.
-    let first = number("CQ_SHIM_TEST_FIRST_SEED").unwrap_or(0);
-    let next = AtomicU64::new(first);
+    let firsts = number("CQ_SHIM_TEST_FIRST_SEED").map_or(vec![0, LIVE_SEEDS], |first| vec![first]);
+    let all = Mutex::new(firsts.iter().flat_map(|first| *first..first + seeds));
     let run_share = || {
-        let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in taken.take_while(|seed| *seed < first + seeds) {
+        for seed in std::iter::from_fn(|| all.lock().unwrap().next()) {
             let verdict = simulate(seed, false);
             let (seen, violations) = &mut *totals.lock().unwrap();
             for (event, count) in verdict.seen {
@@ -171,7 +180,10 @@ fn no_seed_breaks_a_promise() {
         violations.len()
     );
     // A simulation in which nothing happens would pass too.
-    for event in EVENTS.iter().chain(client::REQUESTS) {
+    let live = LIVE_EVENTS
+        .iter()
+        .filter(|_| firsts.iter().any(|first| *first >= LIVE_SEEDS));
+    for event in EVENTS.iter().chain(client::REQUESTS).chain(live) {
         assert!(seen.contains_key(event), "no seed had: {event}");
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use iotdb_cq_shim::internals::cq::{PeriodState, Reason, TimeRange};
 use iotdb_cq_shim::internals::engine::{CqStatus, Health};
+use iotdb_cq_shim::internals::iotdb::Replicas;
 
 use crate::cqs::{Cq, number};
 use crate::excuses::Excuse;
@@ -107,8 +108,24 @@ impl World {
             let mut prices = cq.prices_since(priced_since.max(period.times.start));
             prices.any(|price| self.holds(cq, period, since, price))
         };
-        if is_right(since) {
+        let is_passed = self.grace_ms > 0
+            && !self.was_clock_wrong
+            && self.restores == 0
+            && !is_kept
+            && !is_purged
+            && !self.may_be_doubted();
+        let arrived = (period.times.end + self.grace_ms).min(self.now());
+        if is_right(if is_passed { since.max(arrived) } else { since }) {
             let event = match cell.row.value {
+                _ if is_passed
+                    && self
+                        .rows
+                        .source
+                        .moments(&needs, period.times.end)
+                        .any(|at| (period.times.end..arrived).contains(&at)) =>
+                {
+                    "point on its way"
+                }
                 _ if !is_right(promise.since) => "row kept",
                 None => "rightly no row",
                 _ if kind.body == Body::Total => "right total",
@@ -134,7 +151,11 @@ impl World {
         // What no shim can know of a row, it can't pass on to the readers.
         let inputs = self.rows.targets[kind.source].range(period.times.clone());
         let inherited = inputs.filter_map(|(_, input)| input.row.excuse).next();
-        let excuse = cell.row.excuse.filter(|(_, at)| *at >= since).or(inherited);
+        let excuse = cell
+            .row
+            .excuse
+            .filter(|(why, at)| *at >= since || *why == Excuse::LostPoints)
+            .or(inherited);
         let is_unfinished = cell.row.cq.is_some() && cell.row.until < period.times.end;
         // A gap in the later buckets of a sliding row doesn't make an excused one wrong.
         let reported_in = match excuse {
@@ -149,8 +170,8 @@ impl World {
             } else if let Some((excuse, _)) = excuse {
                 (Standing::Sound, excuse.event())
             } else if cell.row.value.is_none()
-                && kind.body == Body::Copy
-                && self.has_ever_expired(period.time)
+                && matches!(kind.body, Body::Copy | Body::Fill)
+                && self.has_ever_expired(needs.start)
             {
                 (Standing::Sound, Excuse::ExpiredPoint.event())
             } else if cell.row.value.is_none()
@@ -160,10 +181,9 @@ impl World {
             {
                 // A revision has found neither a row nor a point.
                 (Standing::Sound, Excuse::UnseenRemoval.event())
-            } else if is_purged
-                && self
-                    .reads
-                    .agrees_by_chance(cq.series, period.time, &cell.row)
+            } else if self
+                .reads
+                .agrees_by_chance(cq.series, period.time, &cell.row)
             {
                 (Standing::Sound, Excuse::UnseenRemoval.event())
             } else if self.is_forced(number(cq.new.token), period.time)
@@ -177,6 +197,9 @@ impl World {
                 (Standing::Sound, Excuse::Forgotten.event())
             } else if kind.source != RAW && is_kept && !self.knows_of_correction(cq, period) {
                 (Standing::Sound, "row kept")
+            } else if kind.source == RAW && self.copies.has_lost_any(&needs) {
+                // No better row was spoilt, which each write has been checked for.
+                (Standing::Sound, Excuse::LostPoints.event())
             } else if kind.source != RAW && self.reads_gap(kind.source, &period.times) {
                 (Standing::Sound, "row over a gap")
             } else if cell.is_overtaken && awaited.any(|one| touches(&(one.start..one.end), &needs))
@@ -190,6 +213,11 @@ impl World {
                 ));
             },
         )
+    }
+
+    /// With replicas and no login, a row from the time of a crash gets no second pass.
+    fn may_be_doubted(&self) -> bool {
+        self.copies.state != Replicas::Single && !self.has_login && self.restarts > 0
     }
 
     fn lacks_points(&self, series: usize, times: &Times) -> bool {
@@ -322,7 +350,8 @@ impl World {
                 cq.discards() && (!status.calendar || self.has_moved(cq.target))
             }
             PeriodState::Acknowledged => cq.was_acknowledged,
-            PeriodState::Wrong | PeriodState::Held => self.has_login,
+            PeriodState::Wrong => self.has_login,
+            PeriodState::Held => self.has_login || self.may_be_doubted(),
         };
         match timeline
             .states()

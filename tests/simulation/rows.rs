@@ -15,6 +15,10 @@ pub enum Lack {
     Removal,
     /// The login may not read them, or their DataNode is away.
     Sight,
+    /// The replica that answered was behind.
+    Lag,
+    /// It lost them in a crash, and the other one has them.
+    Loss,
 }
 
 /// What was last computed for one time of one target. It may have no value.

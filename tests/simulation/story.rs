@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::cq::Entry;
 use iotdb_cq_shim::internals::engine::{Engine, Request, Settings, Sql, Surroundings};
-use iotdb_cq_shim::internals::iotdb::{DataNodes, Node};
+use iotdb_cq_shim::internals::iotdb::{DataNodes, Node, Replicas};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ pub const NOTICE_TIME: Duration = Duration::from_millis(1_100);
 pub struct Story {
     pub world: Shared,
     /// The last is the newest. Earlier ones may not know that their term is over.
-    leaders: Vec<Client>,
+    pub leaders: Vec<Client>,
     backup: Arc<Mutex<Vec<Entry>>>,
     concurrency: usize,
     replaces: Option<Replacing>,
@@ -136,7 +136,9 @@ impl Story {
         let world = self.world.clone();
         let is_monthly = world.lock().unit_ms > DAY_MS;
         let has_login = world.lock().has_login;
+        let has_replicas = world.lock().copies.state != Replicas::Single;
         match world.below(48) {
+            9..12 | 43.. if has_replicas => self.step_replicas(),
             22 if has_login && !left_out[8] => world.lock().login_sees_source = false,
             23..28 => world.lock().correct_points(),
             40..42 if !left_out[10] => world.lock().purge(),
@@ -189,6 +191,10 @@ impl Story {
             world.excuse_early_rows();
             (world.term, world.rng.u64(..), world.restarts)
         };
+        let (replicas, grace_ms) = {
+            let world = self.world.lock();
+            (world.copies.state, world.grace_ms)
+        };
         let lease = Lease {
             world: self.world.clone(),
             term,
@@ -203,6 +209,7 @@ impl Story {
             data_nodes: watch::Sender::new(DataNodes {
                 nodes: nodes([true, true]),
                 restarts,
+                replicas,
             }),
             blind_until: Mutex::default(),
         });
@@ -212,6 +219,7 @@ impl Story {
                 concurrency: self.concurrency,
                 min_timeout: Duration::from_secs(5),
                 min_every: Duration::from_secs(1),
+                grace: Duration::from_millis(grace_ms as u64),
             },
             clock: Arc::new(self.world.clone()),
             iotdb: process.clone(),

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use iotdb_cq_shim::internals::cq::{Entry, History};
 use iotdb_cq_shim::internals::engine::Clock;
+use iotdb_cq_shim::internals::iotdb::Replicas;
 use iotdb_cq_shim::internals::store::MemoryLog;
 use tokio::time::Instant;
 
@@ -14,6 +15,7 @@ use crate::cqs::{Caller, Cq};
 use crate::kinds::{DAY_MS, Kind, SERIES, home};
 use crate::log::Log;
 use crate::login::Reads;
+use crate::replicas::Copies;
 use crate::rows::Rows;
 use crate::source::Source;
 
@@ -60,6 +62,7 @@ pub struct World {
     /// The last term that has been told the TTLs as they are now.
     pub term_with_ttls: Option<u32>,
     pub was_clock_slow: bool,
+    pub was_clock_wrong: bool,
     pub users: Vec<User>,
     /// These three are uptimes.
     pub users_changed: Duration,
@@ -69,6 +72,9 @@ pub struct World {
     pub login_sees_source: bool,
     pub lacks_a_node: bool,
     pub restarts: u64,
+    pub copies: Copies,
+    /// The time that points are given to arrive, or 0 for no second pass.
+    pub grace_ms: i64,
     pub calls_sent: u64,
     /// How fast the shims' clock is.
     pub skew_ms: i64,
@@ -85,6 +91,7 @@ pub struct Shared(Arc<Mutex<World>>);
 impl Shared {
     pub fn new(seed: u64, traced: bool) -> Self {
         let (mut rng, is_monthly) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
+        let is_live = seed >= crate::LIVE_SEEDS;
         let unit_ms = if is_monthly { 30 * DAY_MS } else { 1_000 };
         let user = |(id, name): (i64, &str)| User {
             name: name.to_owned(),
@@ -113,6 +120,7 @@ impl Shared {
             shortest_ttls_ms: Default::default(),
             term_with_ttls: None,
             was_clock_slow: false,
+            was_clock_wrong: false,
             users: (0..).zip(["root", "ann", "bob"]).map(user).collect(),
             users_changed: Duration::ZERO,
             ttls_changed: None,
@@ -121,6 +129,12 @@ impl Shared {
             login_sees_source: true,
             lacks_a_node: false,
             restarts: 0,
+            copies: Copies::new(if is_live && seed % 8 < 4 {
+                Replicas::Whole
+            } else {
+                Replicas::Single
+            }),
+            grace_ms: if is_live { 1_500 } else { 0 },
             calls_sent: 0,
             skew_ms: 0,
             verdict: Verdict::default(),
@@ -192,6 +206,7 @@ impl World {
     pub fn set_skew(&mut self, ms: i64) {
         self.latest_wall = self.latest_wall();
         self.was_clock_slow |= ms < 0;
+        self.was_clock_wrong = true;
         let is_back = ms < std::mem::replace(&mut self.skew_ms, ms);
         self.saw(if is_back {
             "clock step back"

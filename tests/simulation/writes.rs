@@ -59,6 +59,9 @@ impl World {
         if is_overtaken && is_unheard && writer.is_plain && time > 0 && is_whole() {
             self.excuse_readers(target, time, Excuse::LateWindow);
         }
+        if changes && writer.is_plain && new.cq != self.writer_of(target) {
+            self.excuse_readers(target, time, Excuse::NoWriter);
+        }
         if changes && self.writer_of(target).is_none() {
             excuse = Some(Excuse::NoWriter);
         }
@@ -134,6 +137,7 @@ impl World {
         let is_copy = self.kind(target).body == Body::Copy;
         let fault = match lack {
             _ if writer.is_rogue => return Some(Excuse::SecondLeader),
+            Lack::Lag | Lack::Loss => return self.judge_replica(writer, time, new),
             Lack::Sight => "a source that was out of sight",
             _ if self.is_forced(new.cq?, time) => {
                 self.saw("forced over removed points");
@@ -241,6 +245,14 @@ impl World {
         let instant = Timestamp(time)..Timestamp(time + 1);
         self.stored.get(SERIES[home(target)]).is_some_and(|entry| {
             (entry.progress.timeline.states().within(&instant)).any(|(_, state)| !state.has_run())
+        })
+    }
+
+    /// Whether the store has the period as one with rows.
+    pub fn was_recorded(&self, target: usize, time: i64) -> bool {
+        let instant = Timestamp(time)..Timestamp(time + 1);
+        self.stored.get(SERIES[home(target)]).is_some_and(|entry| {
+            (entry.progress.timeline.states().within(&instant)).any(|(_, state)| state.has_rows())
         })
     }
 

@@ -63,13 +63,17 @@ async fn punctual_runs_leave_nothing_behind() {
         status: "Running".into(),
         version: None,
     }];
-    let (_nodes, data_nodes) = watch::channel(DataNodes { nodes, restarts: 0 });
+    let (_nodes, data_nodes) = watch::channel(DataNodes {
+        nodes,
+        ..DataNodes::default()
+    });
     let surroundings = Surroundings {
         sql: None,
         settings: Settings {
             concurrency: 4,
             min_timeout: Duration::from_secs(60),
             min_every: Duration::from_secs(1),
+            grace: Settings::GRACE,
         },
         clock: Arc::new(VirtualClock(started)),
         iotdb: tally.clone(),
@@ -84,7 +88,9 @@ async fn punctual_runs_leave_nothing_behind() {
     let stop = CancellationToken::new();
     let driver = tokio::spawn(driver.run(stop.clone()));
     for number in 0..CQS {
-        let sql = fixed(&format!("cq{number}"), "1s", 1_000).sql;
+        let sql = fixed(&format!("cq{number}"), "1s", 1_000)
+            .sql
+            .replace("400d", "1s");
         let definition = Definition::from_sql(&sql, "UTC", Precision::Ms).unwrap();
         let new = NewCq::new(definition, Token::fresh(), created);
         engine.submit(Request::Create(Box::new(new))).await.unwrap();

@@ -111,6 +111,24 @@ fn a_restart_after_a_drop_is_advised_only_where_it_is_needed() {
 }
 
 #[test]
+fn a_release_that_hides_its_ttls_or_privileges_is_named() {
+    let (rig, shim) = Rig::solo(&[]);
+    for (version, hides) in [
+        ("1.2.2", [true; 2]),
+        ("1.3.2", [true, false]),
+        ("1.3.3", [false; 2]),
+    ] {
+        rig.config_nodes.raft().cluster.set_version(version);
+        wait_until("the version", || {
+            shim.status().data_nodes[0].version.as_deref() == Some(version)
+        });
+        let (report, _) = shim.spawn(&["doctor"]).output(0);
+        let warnings = ["can't read this IoTDB's TTLs", "nor its privileges"];
+        assert_eq!(warnings.map(|one| report.contains(one)), hides, "{report}");
+    }
+}
+
+#[test]
 fn nodes_that_are_down_fail() {
     let rig = Rig::new(1, 2);
     let shim = rig.leading_shim(&[]);

@@ -52,6 +52,7 @@ async fn with_log(log: &[LogEntry]) -> (Engine, Arc<dyn Store>, TempDir) {
             concurrency: 1,
             min_timeout: Duration::from_secs(60),
             min_every: Duration::from_secs(1),
+            grace: Settings::GRACE,
         },
         clock: Arc::new(SystemClock),
         iotdb: Arc::new(Grants),

@@ -21,6 +21,9 @@ use crate::store::{LogUsage, read_offline};
 /// What `handback` allows for.
 const SKEW_MS_MAX: u64 = 2_000;
 
+/// A replica that has been behind for longer is taken to be stuck.
+const REPLICA_LAG_MS_MAX: u64 = 600_000;
+
 /// Every check, for the shim that runs on `data_dir`.
 pub fn examine(data_dir: &Path) -> Vec<Check> {
     let reached = Client::open(data_dir).and_then(|client| Ok((client.status()?, client)));
@@ -62,6 +65,8 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
         check("endpoint", endpoint(&status)),
         check("confignodes", config_nodes(&status)),
         check("datanodes", data_nodes(&status)),
+        check("replicas", replicas(&status)),
+        check("release", release(&status)),
         check("sql-port", sql_port::sql_port(&status, data_dir)),
         check("gate", gate(&status)),
         check("precision", precision(&status)),
@@ -150,6 +155,39 @@ fn nodes(nodes: &[NodeStatus], reachable: impl Fn(&NodeStatus) -> bool) -> Findi
             nodes.len()
         )),
         None => unknown(),
+    }
+}
+
+fn replicas(status: &Status) -> Finding {
+    match (status.replica_lag(), &status.replica_error) {
+        (Some(lag), _) if status.replica_lag_ms > REPLICA_LAG_MS_MAX => fail(
+            lag,
+            "the lag doesn't clear: check the network between the DataNodes' data consensus ports, and their logs",
+        ),
+        (Some(lag), _) => Finding::Warn(
+            lag,
+            "wait; new rows are provisional until it has caught up".to_owned(),
+        ),
+        (None, _) if status.precision.is_none() || status.discovery_error.is_some() => unknown(),
+        (None, Some(error)) => fail(
+            format!("a lag would go unnoticed: {error}"),
+            "let this host reach each DataNode's dn_data_region_consensus_port",
+        ),
+        (None, None) => Finding::Ok("none is behind".to_owned()),
+    }
+}
+
+fn release(status: &Status) -> Finding {
+    let remedy = "upgrade IoTDB to 1.3.3 or later".to_owned();
+    let ttls = "the shim can't read this IoTDB's TTLs, so a late run may write a partial figure";
+    match status.iotdb_release() {
+        _ if status.config_nodes.is_empty() => unknown(),
+        release if !release.lists_users() => Finding::Warn(
+            format!("{ttls}; nor its privileges, so a CQ may read what its owner may not"),
+            remedy,
+        ),
+        release if !release.lists_ttls() => Finding::Warn(ttls.to_owned(), remedy),
+        _ => Finding::Ok("the shim can read its TTLs and privileges".to_owned()),
     }
 }
 

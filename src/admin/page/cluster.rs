@@ -24,6 +24,7 @@ pub(super) fn render(status: &Status, has_answer: bool, strays: &[Stray]) -> Mar
             div {
                 (notice("bad", "No ConfigNode answers:", &status.discovery_error))
                 (notice("bad", "The catalog can't be used:", &status.catalog_error))
+                (notice("warn", "A replica is behind:", &status.replica_lag()))
                 (notice("warn", "The gate is closed:", &status.gate_cause))
                 @for Stray { id, kind } in strays.iter().take(STRAYS_MAX) {
                     p.notice.warn.stray {

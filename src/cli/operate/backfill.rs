@@ -195,9 +195,11 @@ fn with_progress(
     let mut printed = Instant::now();
     let result = follow(&mut |event| {
         let (done, total) = (event.done, event.total);
-        let wait = event.waits_for.iter();
-        let wait =
-            String::from_iter(wait.map(|other| format!("(waits for CQ {})", one_line(other))));
+        let wait = match &event.waits_for {
+            _ if event.waits_for_replica => "(waits for a replica that is behind)".to_owned(),
+            Some(other) => format!("(waits for CQ {})", one_line(other)),
+            None => String::new(),
+        };
         if bar.is_hidden() && printed.elapsed() >= PROGRESS_LINE_INTERVAL {
             eprintln!("{}", format!("{done} of {total} windows {wait}").trim_end());
             printed = Instant::now();

@@ -26,11 +26,13 @@ pub enum Fact {
     Refuted(TimeRange),
     /// A revision has logged changes to them, and has not made those.
     Held(TimeRange),
-    /// Somebody has forced the source's figures on them, so nothing is in doubt any more.
+    /// They have the figures of the source as it is for good, so nothing is in doubt any more.
     Vouched(TimeRange),
     /// They have their values and their query from before a revision again.
     Undone(TimeRange, Option<u32>),
     Flushed(TimeRange),
+    /// That flush may have failed after all.
+    Unflushed(TimeRange),
     /// Their rows were not flushed, and may be gone.
     Lost(TimeRange),
     Final(Timestamp),
@@ -42,6 +44,8 @@ pub enum Fact {
     Abandoned(TimeRange, PeriodState),
     Acknowledged(TimeRange),
     Owed(TimeRange, Reasons),
+    /// They need no second pass any more.
+    Passed(TimeRange),
     /// They are no longer owed.
     Settled(TimeRange),
     Asked(Asked),
@@ -86,7 +90,6 @@ impl Timeline {
                 self.periods.change(&(rows_end..periods.end), done);
                 self.periods.set(&(periods.start..rows_end), Written);
                 self.computed(&periods, query);
-                self.dispel(&periods, Doubt::LostPoints);
             }
             Fact::Revised(periods, query) => {
                 // Rows that it has only now learnt of may not be on disk.
@@ -112,7 +115,13 @@ impl Timeline {
             Fact::Undone(periods, query) => {
                 self.periods.set(&periods, Acknowledged);
                 // These runs would only take the undo back.
-                let moot = [Reason::Revision, Reason::LateCall, Reason::Repair];
+                let moot = [
+                    Reason::SecondPass,
+                    Reason::LateCall,
+                    Reason::Replica,
+                    Reason::Revision,
+                    Reason::Repair,
+                ];
                 self.to_do.change(&periods, |old| {
                     moot.into_iter().try_fold(old?, Reasons::without)
                 });
@@ -120,6 +129,7 @@ impl Timeline {
                 query.inspect(|_| self.by_earlier_query.set(&periods, query));
             }
             Fact::Flushed(periods) => self.replace_state(&periods, |old| old == Written, Done),
+            Fact::Unflushed(periods) => self.replace_state(&periods, |old| old == Done, Written),
             Fact::Lost(periods) => self.periods.clear(&periods),
             Fact::Final(time) => self.final_until = self.final_until.max(Some(time)),
             Fact::Became(periods, state) => self.periods.set(&periods, state),
@@ -150,6 +160,9 @@ impl Timeline {
                 self.to_do
                     .change(&periods, |old| Some(old.map_or(new, |old| old.with(new))));
             }
+            Fact::Passed(periods) => self
+                .to_do
+                .change(&periods, |old| old?.without(Reason::SecondPass)),
             Fact::Settled(periods) => self.to_do.clear(&periods),
             Fact::Asked(new) => {
                 let asked = &mut self.context().asked;

@@ -6,8 +6,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
+    /// Points may have been on their way, or a DataNode was down.
+    SecondPass,
     /// An earlier call, with other figures, may have written after the final one.
     LateCall,
+    /// They ran while a replica was behind.
+    Replica,
     /// The CQ was resumed from an earlier time, or took over from a dropped one of its id.
     Resume,
     /// A DataNode may have lost the rows.
@@ -30,8 +34,9 @@ pub enum Reason {
 
 use Reason::*;
 
-const ALL: [Reason; 10] = [
-    LateCall, Resume, Crash, Revision, Correction, Deletion, Upstream, Repair, Clock, Replace,
+const ALL: [Reason; 12] = [
+    SecondPass, LateCall, Replica, Resume, Crash, Revision, Correction, Deletion, Upstream, Repair,
+    Clock, Replace,
 ];
 
 /// A set that is never empty. In JSON it is a list, or its only member.
@@ -65,6 +70,12 @@ impl Reasons {
         ALL.into_iter().filter(move |reason| self.has(*reason))
     }
 
+    /// Whether the rows stand for now, so that nobody waits for the run.
+    pub fn is_precaution(self) -> bool {
+        self.iter()
+            .all(|one| matches!(one, SecondPass | LateCall | Replica))
+    }
+
     /// The one to show.
     pub fn gravest(self) -> Reason {
         self.iter().next_back().unwrap_or(LateCall)
@@ -73,7 +84,7 @@ impl Reasons {
     /// Whether a row that such a period has is in doubt until it has run again.
     pub fn doubt_rows(self) -> bool {
         self.iter()
-            .any(|one| !matches!(one, Resume | Crash | Replace))
+            .any(|one| !matches!(one, SecondPass | Resume | Crash | Replace))
     }
 
     /// Whether the periods run only once their window is due.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::reasons::{Reason, Reasons};
+use super::reasons::Reasons;
 use crate::calendar::Timestamp;
 use crate::cq::{
     ALL_TIME, BACKFILLS_MAX, Backfill, Cause, Origin, Ranges, TimeRange, is_default, overlap,
@@ -226,10 +226,10 @@ impl Timeline {
         &self.to_do
     }
 
-    /// The same without those that only a late call could spoil.
+    /// The same without those that run again as a precaution.
     pub fn out_of_date(&self) -> impl Iterator<Item = TimeRange> {
         let owed = self.to_do.iter();
-        owed.filter_map(|(range, why)| (!why.is_only(Reason::LateCall)).then_some(range))
+        owed.filter_map(|(range, why)| (!why.is_precaution()).then_some(range))
     }
 
     /// The start of the first period that has run or is owed.
@@ -278,6 +278,12 @@ impl Timeline {
 
     pub fn is_doubted(&self, periods: &TimeRange) -> bool {
         self.doubts(periods).any(|doubt| doubt != Doubt::Chosen)
+    }
+
+    /// The first of these periods whose points a crash may have cost, and its neighbours of that kind.
+    pub fn lost_points(&self, periods: &TimeRange) -> Option<TimeRange> {
+        let mut doubts = self.context.as_ref()?.doubts.within(periods);
+        doubts.find_map(|(periods, doubt)| (doubt == Doubt::LostPoints).then_some(periods))
     }
 
     /// Whether nothing but a backfill may change a stored value there.

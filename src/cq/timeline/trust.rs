@@ -154,14 +154,18 @@ impl Timeline {
             }
             BackfillState::Finished => None,
         });
-        let reruns = self.to_do.iter().filter_map(|(periods, reasons)| {
+        let reruns = self
+            .to_do
+            .iter()
+            .filter(|(_, reasons)| !reasons.is_precaution());
+        let reruns = reruns.map(|(periods, reasons)| {
             // Its readers were told before it began to write, so they must wait for the end.
             let is_writing = reasons.has(Reason::Revision);
-            let owed = match reasons.without(Reason::LateCall)?.wait_until_due() && !is_writing {
+            let owed = match reasons.wait_until_due() && !is_writing {
                 true => Owed::RerunWhenDue,
                 false => Owed::Rerun,
             };
-            Some((periods, owed))
+            (periods, owed)
         });
         backfills.chain(reruns)
     }

@@ -65,3 +65,57 @@ impl Checker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::calendar::Timestamp;
+    use crate::cq::{Cause, Origin, SeriesChanges, Value, ValueChange};
+    use crate::iotdb::Cluster;
+    use crate::store::{Log, MemoryLog};
+    use crate::wire::Dialer;
+
+    /// Each change is a time and the new value.
+    fn entry(revision: u64, changes: &[(i64, i64)]) -> LogEntry {
+        let change = |&(time, new): &(i64, i64)| ValueChange {
+            time: Timestamp(time),
+            old: Value::Int(0),
+            new: Value::Int(new),
+            is_held: false,
+        };
+        LogEntry {
+            cq: "cq".to_owned(),
+            zone: "UTC".to_owned(),
+            origin: Origin {
+                revision,
+                user: None,
+                reason: None,
+            },
+            cause: Cause::Repair,
+            at: Timestamp(100),
+            periods: Timestamp(0)..Timestamp(10),
+            undoes: None,
+            earlier_query: None,
+            row_periods: Vec::from_iter((0..10).map(|time| Timestamp(time)..Timestamp(time + 1))),
+            series: vec![SeriesChanges {
+                series: "root.a.d.s".to_owned(),
+                changes: changes.iter().map(change).collect(),
+            }],
+        }
+    }
+
+    #[tokio::test]
+    async fn a_retry_logs_only_what_is_not_the_latest_entry_of_its_value() {
+        let checker = Checker {
+            login: None,
+            iotdb: Cluster::new("never-dialled:1".parse().unwrap(), Dialer::default()),
+            log: Log::new(MemoryLog::default()),
+        };
+        for earlier in [entry(1, &[(1, 5), (2, 5), (3, 5)]), entry(2, &[(3, 6)])] {
+            checker.log.append(earlier).await.unwrap();
+        }
+        let mut retry = entry(1, &[(1, 5), (2, 7), (3, 5), (4, 5)]);
+        checker.leave_out_logged(&mut retry).await;
+        assert_eq!(retry, entry(1, &[(2, 7), (3, 5), (4, 5)]));
+    }
+}

@@ -10,7 +10,7 @@ use crate::engine::clock::Now;
 use crate::engine::job::{Job, Standing};
 use crate::engine::key::JobKey;
 use crate::engine::{Refusal, Request};
-use crate::iotdb::{DataNodes, Node, Owner, Readable, Survey, User};
+use crate::iotdb::{DataNodes, NodeState, Owner, Readable, Replicas, Survey, User};
 
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 const BUSY_INTERVAL: Duration = Duration::from_millis(900);
@@ -20,12 +20,25 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// No statement could be carried out, and followed by a CREATE, in so short a time.
 const SHARED_AGE_MAX: Duration = Duration::from_millis(10);
 
+/// What a new list of DataNodes means for rows and points.
+pub struct Upset {
+    /// Rows and points that were not flushed may be gone.
+    pub has_crashed: bool,
+
+    /// A DataNode has turned ReadOnly, as it does after a flush that it wrongly called a success.
+    pub may_be_full: bool,
+    pub has_new_replicas: bool,
+}
+
 #[derive(Default)]
 pub struct ClusterState {
     /// How many DataNodes are Running, and how many are not.
     running: usize,
     not_running: usize,
     restarts: Option<u64>,
+    read_only: BTreeSet<i32>,
+    pub replicas: Replicas,
+
     /// The names and ids to ask about.
     owners: BTreeSet<(String, Option<i64>)>,
     /// While no ConfigNode answers, nothing can change, so the last one holds.
@@ -41,21 +54,34 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
-    /// Returns whether a DataNode may have restarted.
-    pub fn note_nodes(&mut self, nodes: &DataNodes) -> bool {
-        self.running = nodes
+    pub fn note_nodes(&mut self, nodes: &DataNodes) -> Upset {
+        self.running = nodes.nodes.iter().filter(|node| node.is_running()).count();
+        self.not_running = nodes.nodes.len() - self.running;
+        let is_first = self.restarts.is_none();
+        let has_restarted =
+            (self.restarts.replace(nodes.restarts)).is_some_and(|known| known != nodes.restarts);
+        let before = std::mem::replace(&mut self.replicas, nodes.replicas);
+        // What was written meanwhile is on the other replicas.
+        let is_back = before == Replicas::NodeDown && self.replicas != before;
+
+        let read_only = nodes
             .nodes
             .iter()
-            .filter(|node| Node::is_running(node))
-            .count();
-        self.not_running = nodes.nodes.len() - self.running;
-        (self.restarts.replace(nodes.restarts)).is_some_and(|known| known != nodes.restarts)
+            .filter(|node| matches!(node.status, NodeState::ReadOnly(_)));
+        let old = std::mem::replace(&mut self.read_only, read_only.map(|node| node.id).collect());
+        Upset {
+            has_crashed: has_restarted && !is_back,
+            may_be_full: !is_first && !self.read_only.is_subset(&old),
+            has_new_replicas: before != self.replicas,
+        }
     }
 
     /// Why rows can't be compared for now. A cluster that lacks a node may lack its points.
     pub fn why_not_whole(&self) -> Option<&str> {
         match self.why_no_ttls() {
             _ if self.running == 0 || self.not_running > 0 => Some("a DataNode is not Running"),
+            _ if self.replicas == Replicas::NodeDown => Some("a DataNode is down"),
+            _ if self.replicas == Replicas::Behind => Some("a replica is behind"),
             Ok(cause) => cause.map(String::as_str),
             Err(_) => Some("IoTDB's TTLs are not known yet"),
         }

@@ -63,6 +63,8 @@ impl Core {
         self.cluster
             .include(&job.cq.definition().user, job.record.steering.user_id);
         self.revisions.note_number(job.timeline().last_revision());
+        job.replicas = self.cluster.replicas;
+        job.may_read_own_rows = footprint.reads(footprint);
         // Format 2 doesn't say what is final.
         if job.timeline().final_until().0 == i64::MIN {
             job.finalize(None);
@@ -201,6 +203,7 @@ impl Core {
 
         let job = self.catalog.get_mut(key)?;
         job.take_statement(new);
+        job.may_read_own_rows = footprint.reads(&footprint);
         self.checks.want_examination(key, job, true, now);
         self.dependencies.insert(&self.catalog, key, &footprint);
         self.dependencies.stop(&mut self.catalog, stops);

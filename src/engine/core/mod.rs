@@ -99,7 +99,7 @@ impl Core {
             catalog: Catalog::new(precision),
             cluster: ClusterState::default(),
             dependencies: Dependencies::default(),
-            scheduler: Scheduler::new(settings.concurrency, settings.min_timeout, seed, now),
+            scheduler: Scheduler::new(settings, seed, now),
             revisions: Revisions::new(has_login),
             checks: Checks::new(has_login, settings.min_timeout),
             writer: Writer::default(),

@@ -1,16 +1,19 @@
 //! Routes calls and revisions, and what comes of them.
 
 use super::{Action, Core, WorkId};
+use crate::calendar::Timestamp;
 use crate::engine::clock::Now;
 use crate::engine::durability::AfterSaving;
 use crate::engine::job::{Order, Progressed, RevisionEnd};
 use crate::engine::key::{JobKey, Ticket};
 use crate::engine::revisions::Next;
 use crate::engine::scheduler::Step;
-use crate::iotdb::{DataNodes, Outcome};
+use crate::iotdb::{DataNodes, Outcome, Replicas};
 
 /// Steps that need no call could otherwise keep one poll going for ever.
 const STEPS_PER_POLL_MAX: usize = 1_000;
+/// A DataNode that crashes loses the points of up to about 20 s.
+const LOST_POINTS_S: i64 = 60;
 
 impl Core {
     pub(super) fn start_runs(&mut self, now: Now) {
@@ -111,27 +114,33 @@ impl Core {
 
     pub(super) fn note_nodes(&mut self, nodes: &DataNodes, now: Now) {
         self.scheduler.nodes.update(&nodes.nodes, now.uptime);
-        let has_restarted = self.cluster.note_nodes(nodes);
-        if has_restarted {
-            self.flushes
-                .distrust_all(&mut self.catalog, self.scheduler.nodes.next_ticket());
-            // The rows that a CQ reads from another are written again.
-            for key in self
-                .catalog
-                .all_keys()
-                .into_iter()
-                .filter(|key| self.dependencies.links(*key).upstream.is_empty())
-            {
-                if self
-                    .catalog
-                    .get_mut(key)
-                    .is_some_and(|job| job.doubt_last_points(now))
+        let upset = self.cluster.note_nodes(nodes);
+        if upset.has_new_replicas {
+            self.dependencies.update(&mut self.catalog);
+            for (key, job) in &mut self.catalog.jobs {
+                let is_first =
+                    std::mem::replace(&mut job.replicas, nodes.replicas) == Replicas::Single;
+                // Nobody saw what the DataNodes did between two terms.
+                if is_first
+                    && self.checks.has_login
+                    && self.dependencies.links(*key).upstream.is_empty()
                 {
-                    self.catalog.unsaved.insert(key);
+                    job.doubt_unflushed_points();
                 }
             }
+            self.catalog.to_review.extend(self.catalog.all_keys());
         }
-        if has_restarted || self.cluster.why_not_whole().is_some() {
+        if upset.has_crashed {
+            self.doubt_last_points(now);
+        }
+        if upset.may_be_full {
+            self.flushes.distrust_latest(&mut self.catalog, now);
+        }
+        if upset.has_crashed || upset.may_be_full {
+            self.flushes
+                .distrust_all(&mut self.catalog, self.scheduler.nodes.next_ticket());
+        }
+        if upset.has_crashed || self.cluster.why_not_whole().is_some() {
             let (checks, mut context) = self.checks();
             checks.distrust(&mut context, now);
             for ticket in self.revisions.reading() {
@@ -139,6 +148,20 @@ impl Core {
                 self.revise(ticket, Some(Next::End(end)), now);
                 self.scheduler.abandon([ticket]);
             }
+        }
+    }
+
+    fn doubt_last_points(&mut self, now: Now) {
+        let ticks = LOST_POINTS_S * self.catalog.precision.ticks_per_second();
+        let since = Timestamp(now.wall.0.saturating_sub(ticks));
+        for (key, job) in &mut self.catalog.jobs {
+            let is_doubted = match job.replicas {
+                // The rows that it reads from another CQ are written again.
+                _ if !self.dependencies.links(*key).upstream.is_empty() => false,
+                Replicas::Single => job.doubt_last_points(since),
+                _ => job.doubt_replicas_points(since, now),
+            };
+            self.catalog.unsaved.extend(is_doubted.then_some(*key));
         }
     }
 }

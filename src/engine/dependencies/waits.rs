@@ -7,7 +7,7 @@ use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{Owed, Ranges, Rows, TimeRange, overlap};
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
-use crate::engine::job::{Blocker, Hold, Job};
+use crate::engine::job::{Blocker, Hold, Job, SLACK_MS};
 use crate::engine::key::JobKey;
 use crate::engine::{Gap, Outdated};
 
@@ -91,7 +91,10 @@ impl Dependencies {
         };
         let ancestors = BTreeMap::from_iter(self.ancestors(catalog, key));
         for (&from, other) in &ancestors {
-            for (times, fault) in faults(other, now) {
+            let overdue = self
+                .overdue(catalog, from, now)
+                .map(|times| (times, Fault::Outdated));
+            for (times, fault) in faults(other, now).into_iter().chain(overdue) {
                 let times = self.first_row_with(&ancestors, from, &times)..times.end;
                 match (with_rows(&times), fault) {
                     (Some(TimeRange { start, end }), Fault::Outdated) => {
@@ -108,6 +111,17 @@ impl Dependencies {
                 .join_closest(RANGES_MAX, |(), ()| ());
         }
         found
+    }
+
+    /// The new periods of a window that should have run by now. A reader may have run them before.
+    fn overdue(&self, catalog: &Catalog, key: JobKey, now: Now) -> Option<TimeRange> {
+        let (job, ticks_per_ms) = (
+            catalog.get(key)?,
+            catalog.precision.ticks_per_second() / 1_000,
+        );
+        let late = Timestamp(now.wall.0.saturating_sub(SLACK_MS as i64 * ticks_per_ms));
+        let window = job.pending().filter(|window| window.execution < late)?;
+        (self.can_run_at(catalog, key, &window) < late).then(|| job.covered_until()..window.end)
     }
 
     /// The time of the first row, in any of these CQs, that the rows of `from` in `times` go into.

@@ -3,7 +3,7 @@
 //! A DataNode acknowledges rows before they are on its disk. So periods count as only written until
 //! a flush has succeeded, and are to do again if a DataNode may have restarted before that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tracing::warn;
@@ -21,6 +21,8 @@ const PROMPT_WAIT_MAX: Duration = Duration::from_secs(30);
 /// For CQs that run often. Each flush makes files, and IoTDB's own come every ten minutes.
 const LAZY_WAIT: Duration = Duration::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
+/// A DataNode whose disk was too full for a flush is listed as ReadOnly within this.
+const READ_ONLY_LIMIT: Duration = Duration::from_secs(15);
 /// After this many failures in a row, a backfill's watcher is told.
 const FAILURES_MAX: u32 = 3;
 
@@ -35,6 +37,8 @@ pub struct Flushes {
     quiet_at: Option<Duration>,
     /// The periods that the flush under way makes safe.
     under_way: Option<BTreeMap<JobKey, Ranges<()>>>,
+    /// What the latest ones have made safe, each with its end.
+    latest: VecDeque<(Duration, BTreeMap<JobKey, Ranges<()>>)>,
     error: Option<String>,
     failures: u32,
 
@@ -173,7 +177,26 @@ impl Flushes {
                 catalog.unsaved.insert(*key);
             }
         }
-        flushed.into_keys().collect()
+        let keys = flushed.keys().copied().collect();
+        self.latest
+            .retain(|(at, _)| now.uptime < *at + READ_ONLY_LIMIT);
+        self.latest.push_back((now.uptime, flushed));
+        keys
+    }
+
+    /// A flush that finds the disk full drops its rows, and answers with success.
+    pub fn distrust_latest(&mut self, catalog: &mut Catalog, now: Now) {
+        let latest = self
+            .latest
+            .drain(..)
+            .filter(|(at, _)| now.uptime < *at + READ_ONLY_LIMIT);
+        for (key, all) in latest.flat_map(|(_, flushed)| flushed) {
+            if let Some(job) = catalog.get_mut(key) {
+                all.iter()
+                    .for_each(|(periods, ())| job.apply(Fact::Unflushed(periods)));
+                self.written.insert(key);
+            }
+        }
     }
 
     /// A DataNode may have restarted. The calls before `next_ticket` may have gone to its last process.

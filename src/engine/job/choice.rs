@@ -7,7 +7,9 @@ use tracing::warn;
 use super::lane::{Attempt, Task};
 use super::{Alarm, Job};
 use crate::calendar::{Index, Occurrence, Timestamp};
-use crate::cq::{PeriodState, Policy, Query, Reason, Run, RunKind, RunResult, TimeRange, Work};
+use crate::cq::{
+    PeriodState, Policy, Query, Reason, Reasons, Run, RunKind, RunResult, Shape, TimeRange, Work,
+};
 use crate::engine::clock::Now;
 use crate::engine::key::Class;
 use crate::wire::Endpoint;
@@ -33,7 +35,10 @@ pub(super) fn reads(work: &Work) -> TimeRange {
 impl Job {
     /// `must_wait` says whether another CQ has yet to write in a range of time.
     pub fn next(&self, now: Now, must_wait: impl Fn(&TimeRange) -> bool) -> Next {
-        let mut alarm = Alarm::default();
+        let mut alarm = Alarm {
+            wall: None,
+            uptime: self.second_pass_at(),
+        };
         let is_calling = |kind| self.flight(kind).is_some();
         if self.is_leaving || self.standing().denial.is_some() || is_calling(RunKind::Scheduled) {
             return Next::Wait(alarm);
@@ -47,6 +52,7 @@ impl Job {
             if pending.execution > now.wall {
                 alarm.wall = Some(pending.execution);
             } else if retry_at.is_some()
+                || self.must_wait_for_replicas(RunKind::Scheduled)
                 || self.would_revise_twice(&pending)
                 || must_wait(&(pending.start..pending.end))
             {
@@ -71,7 +77,10 @@ impl Job {
         if others.into_iter().any(is_calling) {
             return Next::Wait(alarm);
         }
-        for kind in others.into_iter().filter(|kind| self.has_work(*kind)) {
+        for kind in others
+            .into_iter()
+            .filter(|kind| self.has_work(*kind, now) && !self.must_wait_for_replicas(*kind))
+        {
             if let Some(lane) = self.lane(kind)
                 && lane.rests_until > now.uptime
                 && lane.rests_until_wall.is_none_or(|at| at > now.wall)
@@ -109,12 +118,17 @@ impl Job {
         Next::Wait(alarm)
     }
 
-    fn has_work(&self, kind: RunKind) -> bool {
+    fn has_work(&self, kind: RunKind, now: Now) -> bool {
         let (runs, timeline) = (self.record.state.runs(), self.timeline());
         match kind {
             RunKind::Scheduled => runs,
             RunKind::Refresh => runs && self.record.steering.refresh_ms.is_some(),
-            RunKind::Rerun => runs && !timeline.owed().is_empty(),
+            RunKind::Rerun => {
+                let is_idle = |(periods, why): (TimeRange, Reasons)| {
+                    why.is_only(Reason::SecondPass) && self.runnable(periods, why, now).is_none()
+                };
+                runs && !timeline.owed().iter().all(is_idle)
+            }
             RunKind::Backfill => timeline.running_backfills().next().is_some(),
         }
     }
@@ -126,7 +140,7 @@ impl Job {
 
     fn first_works(&self, kind: RunKind, now: Now) -> impl Iterator<Item = Attempt> {
         let timeline = self.timeline();
-        let may_be_late = (self.unanswered.as_ref()).is_some_and(|late| late.1 > now.uptime);
+
         // A backfill finishes its own revision, by its own query.
         let is_backfilled = |start| {
             timeline
@@ -135,13 +149,13 @@ impl Job {
         };
         let owed = timeline.owed().iter().filter(move |(periods, reasons)| {
             kind == RunKind::Rerun
-                && !(may_be_late && reasons.is_only(Reason::LateCall))
                 && !(reasons.has(Reason::Revision) && is_backfilled(periods.start))
         });
-        let owed = owed.map(|(periods, reasons)| {
+        let owed = owed.filter_map(move |(periods, reasons)| {
+            let periods = self.runnable(periods, reasons, now)?;
             let (query, end) = self.query_at(periods.start);
             let periods = periods.start..periods.end.min(end);
-            (Task::Rerun(reasons, periods.end), query, periods)
+            Some((Task::Rerun(reasons, periods.end), query, periods))
         });
         let backfills = timeline
             .running_backfills()
@@ -175,7 +189,11 @@ impl Job {
         };
         // The clock may have stepped back since those ran.
         let written = self.timeline().written_until();
-        let ends = [self.due_until(now), wanted, written].into_iter().flatten();
+        // Any call without an answer may have written the one row of a total.
+        let sent = (*self.cq.shape() == Shape::Total).then_some(self.sent_until);
+        let ends = [self.due_until(now), wanted, written, sent]
+            .into_iter()
+            .flatten();
         ends.fold(self.covered_until(), Timestamp::max)
     }
 

@@ -14,7 +14,7 @@ use crate::cq::{
 };
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
-use crate::iotdb::Outcome;
+use crate::iotdb::{Outcome, Replicas};
 use crate::wire::Endpoint;
 
 const BACKOFF_FIRST: Duration = Duration::from_millis(250);
@@ -101,6 +101,9 @@ impl Job {
         }
         attempt.node = Some(ending.node.1);
         let ended = self.advance(kind, attempt, flight.periods.end, now);
+        if kind != RunKind::Refresh {
+            self.expect_second_pass(&flight.periods, flight.unsure);
+        }
         if flight.may_be_undone {
             self.mark(flight.periods, Reason::LateCall);
         }
@@ -177,6 +180,10 @@ impl Job {
             query
         };
         self.apply(Fact::Ran(start..end, rows_end, query));
+        // While a node is down, another may give points that it will be without.
+        if ![flight.replicas, self.replicas].contains(&Replicas::NodeDown) {
+            self.apply(Fact::Vouched(start..end));
+        }
         if *self.cq.shape() == Shape::Total {
             self.apply(Fact::Confirmed(ALL_TIME));
         }
@@ -286,7 +293,14 @@ impl Job {
                 if has_ended && attempt.node.is_some() {
                     let (cq, execution, reason) =
                         (self.id(), window.execution.0, reasons.gravest());
-                    debug!(?cq, execution, ?reason, window = %self.describe(&attempt.periods), "ran again");
+                    match reason {
+                        Reason::SecondPass => {
+                            debug!(?cq, window = %self.describe(&attempt.periods), "made its second pass")
+                        }
+                        _ => {
+                            debug!(?cq, execution, ?reason, window = %self.describe(&attempt.periods), "ran again")
+                        }
+                    }
                 }
             }
             Task::Backfill(range) => {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::Job;
 use super::choice::reads;
 use crate::calendar::{Occurrence, Timestamp};
-use crate::cq::{ALL_TIME, RunKind, TimeRange};
+use crate::cq::{ALL_TIME, Reason, Reasons, RunKind, TimeRange};
 use crate::engine::clock::Now;
 use crate::engine::{Gap, Health};
 
 /// A lag up to this is ordinary, and so is a difference between the clocks of two leaders.
-const SLACK_MS: u64 = 60_000;
+pub const SLACK_MS: u64 = 60_000;
 
 /// A CQ that holds another back.
 #[derive(Clone, Copy, Debug)]
@@ -92,8 +92,9 @@ impl Job {
 
     /// Whether what it owes will be written soon, and without help.
     pub fn is_catching_up(&self, now: Now) -> bool {
-        let is_slow =
-            |since: Duration| now.uptime.saturating_sub(since).as_millis() as u64 > SLACK_MS;
+        let is_slow = |(since, _): (Duration, _)| {
+            now.uptime.saturating_sub(since).as_millis() as u64 > SLACK_MS
+        };
         self.record.state.runs()
             && self.standing().denial.is_none()
             && !self.owed_since.is_some_and(is_slow)
@@ -117,7 +118,7 @@ impl Job {
         };
         let due = self.pending().filter(|one| one.execution <= now.wall);
         let live_lag_ms = due.map_or(0, |one| ms_between(can_run_at(&one), now.wall));
-        let owed_since = self.owed_since.unwrap_or(now.uptime);
+        let owed_since = self.owed_since.map_or(now.uptime, |(since, _)| since);
         let lag_ms = live_lag_ms.max(now.uptime.saturating_sub(owed_since).as_millis() as u64);
         let is_ahead = (self.last_due()).is_some_and(|due| ms_between(now.wall, due) > SLACK_MS);
         let waits = (around.hold).is_some_and(|hold| hold != Hold::Running || lag_ms > SLACK_MS);
@@ -141,11 +142,26 @@ impl Job {
         Condition { health, lag_ms }
     }
 
-    /// Keeps the time since which it has had periods to do that are due.
+    /// Keeps the time since which it has had periods to do that are due. A CQ that always has
+    /// some, but newer ones, is keeping up.
     pub fn note_to_do(&mut self, now: Now) {
-        let to_do = self.timeline().out_of_date().next();
-        let is_due = to_do.is_some_and(|periods| periods.start < now.wall)
-            && self.possible(RunKind::Rerun, now).next().is_some();
-        self.owed_since = is_due.then(|| self.owed_since.unwrap_or(now.uptime));
+        let is_outdated = |why: &Reasons| !why.is_precaution() || why.has(Reason::Replica);
+        let owed = self
+            .timeline()
+            .owed()
+            .iter()
+            .filter(|(_, why)| is_outdated(why));
+        let all = owed
+            .map(|(periods, _)| periods)
+            .reduce(|first, last| first.start..last.end);
+        let due = all.filter(|all| {
+            all.start < now.wall
+                && (!self.replicas.are_whole()
+                    || self.possible(RunKind::Rerun, now).next().is_some())
+        });
+        self.owed_since = due.map(|due| {
+            let earlier = self.owed_since.filter(|(_, end)| due.start < *end);
+            earlier.unwrap_or((now.uptime, due.end))
+        });
     }
 }

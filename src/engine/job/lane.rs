@@ -5,10 +5,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::second_pass::Unsure;
 use crate::calendar::Timestamp;
 use crate::cq::{Query, Reasons, Run, RunKind, RunResult, TimeRange, Work};
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
+use crate::iotdb::Replicas;
 use crate::wire::Endpoint;
 
 pub const KINDS: [RunKind; 4] = [
@@ -79,6 +81,9 @@ pub struct Flight {
     pub until: Timestamp,
     /// An earlier call may still write its rows, so its periods must run once more after that.
     pub may_be_undone: bool,
+    /// How they stood when it began.
+    pub replicas: Replicas,
+    pub unsure: Option<Unsure>,
     /// The uptime by which a DataNode has given the query up.
     pub deadline: Duration,
 }

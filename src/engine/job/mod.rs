@@ -12,13 +12,14 @@ mod record;
 mod replacement;
 mod revising;
 mod run;
+mod second_pass;
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use self::choice::Next;
 pub use self::ending::{Ending, Progressed, Wrote};
-pub use self::health::{Blocker, Circumstances, Condition, Hold};
+pub use self::health::{Blocker, Circumstances, Condition, Hold, SLACK_MS};
 pub use self::lane::Task;
 use self::lane::{Attempt, Flight, KINDS, Lane};
 use self::pace::Pace;
@@ -28,12 +29,14 @@ pub use self::replacement::{Move, Past, Replacement};
 use self::revising::Clearance;
 pub use self::revising::{Revise, Revised, RevisionEnd, WRITE_LIMIT};
 pub use self::run::Order;
+use self::second_pass::SecondPass;
 use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{
     ALL_TIME, Cq, Entry, Fact, Footprint, History, Invalid, Query, Renaming, RunKind, TimeRange,
     Timeline, Token, Ttls,
 };
 use crate::engine::Refusal;
+use crate::iotdb::Replicas;
 use crate::sql::{self, Flaw};
 
 /// A CQ whose windows are at least this far apart is a rare one.
@@ -62,6 +65,10 @@ pub struct Job {
     pub alarm: Option<Alarm>,
     /// It is being dropped or replaced, and sends nothing meanwhile.
     pub is_leaving: bool,
+    pub replicas: Replicas,
+    second_pass: SecondPass,
+    /// It would count them in a second pass.
+    pub may_read_own_rows: bool,
     /// Its statement has months, and its schedule counts them as 30 days.
     has_flat_months: bool,
     standing: Option<Box<Standing>>,
@@ -76,8 +83,8 @@ pub struct Job {
     unanswered: Option<Box<(TimeRange, Duration)>>,
     /// The rows of such calls that its readers have yet to learn of.
     unreported: Option<Box<TimeRange>>,
-    /// The uptime since which it has had periods to do that are due.
-    owed_since: Option<Duration>,
+    /// The uptime since which it has had periods to do that are due, and the end of those that it had then.
+    owed_since: Option<(Duration, Timestamp)>,
 }
 
 /// What the cluster's users and TTLs mean for one CQ.
@@ -114,6 +121,9 @@ impl Job {
             history,
             alarm: Some(Alarm::default()),
             is_leaving: false,
+            replicas: Replicas::Single,
+            second_pass: SecondPass::NONE,
+            may_read_own_rows: false,
             has_flat_months: false,
             standing: None,
             lanes: Default::default(),

@@ -9,9 +9,6 @@ use crate::cq::{
 use crate::engine::Unchecked;
 use crate::engine::clock::Now;
 
-/// A DataNode that crashes loses the points of up to about 20 s.
-const LOST_POINTS_S: i64 = 60;
-
 /// Finished periods that are alike.
 #[derive(Clone, Debug)]
 pub struct Segment {
@@ -134,10 +131,8 @@ impl Job {
         self.apply(Fact::Final(ended));
     }
 
-    /// A DataNode may have crashed. Returns whether final rows may have outlived their points.
-    pub fn doubt_last_points(&mut self, now: Now) -> bool {
-        let ticks = LOST_POINTS_S * self.cq.precision().ticks_per_second();
-        let since = Timestamp(now.wall.0.saturating_sub(ticks));
+    /// A crash may have cost the points from `since` on. Returns whether final rows may have outlived their points.
+    pub fn doubt_last_points(&mut self, since: Timestamp) -> bool {
         let flushed = self.timeline().ranges(PeriodState::Done).last();
         let Some(flushed) = flushed.filter(|flushed| flushed.end > since) else {
             return false;

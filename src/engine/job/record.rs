@@ -115,8 +115,8 @@ impl Record {
     /// Periods that can't run again become a gap instead.
     pub(super) fn mark(&mut self, cq: &Cq, periods: TimeRange, reasons: Reasons) {
         let (timeline, closed) = (&mut self.progress.timeline, cq.closed());
-        if let Some(lost) =
-            overlap(&periods, &closed).filter(|_| !reasons.is_only(Reason::LateCall))
+        if let Some(lost) = overlap(&periods, &closed)
+            .filter(|_| !reasons.is_precaution() || reasons.has(Reason::Replica))
         {
             timeline.apply(Fact::Became(lost, PeriodState::Skipped));
         }

@@ -46,6 +46,8 @@ pub struct Revise {
     /// No row is computed further than this.
     pub until: Timestamp,
     pub timeout: Duration,
+    /// A replica may give the periods with fewer points than their rows have.
+    pub may_copy_a_loss: bool,
 }
 
 pub enum RevisionEnd {
@@ -97,6 +99,27 @@ impl Job {
         rows: &TimeRange,
         now: Now,
     ) -> Passage {
+        match (
+            self.may_copy_a_loss(attempt, start),
+            self.permitted(attempt, start, rows, now),
+        ) {
+            (None, passage) => passage,
+            (Some(lost), _) if lost.start <= start => Passage::Revise(start..lost.end),
+            (Some(lost), Passage::Run(end)) => Passage::Run(end.min(lost.start)),
+            (Some(lost), Passage::Revise(periods)) => {
+                Passage::Revise(periods.start..periods.end.min(lost.start))
+            }
+        }
+    }
+
+    /// The same, as far as it depends on which rows are final.
+    fn permitted(
+        &self,
+        attempt: &Attempt,
+        start: Timestamp,
+        rows: &TimeRange,
+        now: Now,
+    ) -> Passage {
         let (task, work, cq) = (&attempt.task, &attempt.work, self.cq_for(attempt.query));
         let why = match task {
             // Every run overwrites its one row.
@@ -107,6 +130,7 @@ impl Job {
             Task::Backfill(_) => Why::Backfill,
         };
         let (timeline, first) = (self.timeline(), start.min(rows.start));
+
         let end = match timeline.permit(&(first..work.periods.end), why) {
             Permit::Run if attempt.query != Query::Unknown => return Passage::Run(ALL_TIME.end),
             Permit::Run => work.periods.end,
@@ -165,6 +189,9 @@ impl Job {
             query: attempt.query,
             rest: periods.start..end.max(periods.end),
             first_rows: self.first_rows(attempt, periods.start, rows),
+            may_copy_a_loss: self
+                .may_copy_a_loss(attempt, periods.start)
+                .is_some_and(|lost| lost.start <= periods.start),
             periods,
             until,
             timeout,
@@ -230,8 +257,11 @@ impl Job {
                 attempt.node = Some(ending.node.1);
                 let ended = self.advance(kind, attempt, end, now);
                 self.revise_on_from(revised.periods.end, kind);
-                if flight.may_be_undone && self.undoes(&task).is_none() {
-                    self.mark(revised.periods, Reason::LateCall);
+                if self.undoes(&task).is_none() {
+                    self.expect_second_pass(&revised.periods, flight.unsure);
+                    if flight.may_be_undone {
+                        self.mark(revised.periods, Reason::LateCall);
+                    }
                 }
                 return Some(Progressed {
                     expired: None,
@@ -328,6 +358,20 @@ impl Job {
             for one in expired.filter_map(|one| overlap(&one, periods)) {
                 lacking.set(&one, PeriodState::Expired);
             }
+        }
+        // FILL gives a window's first row only in the window before.
+        let before = Timestamp(periods.start.0.saturating_sub(1))..periods.start;
+        if self.cq.looks_back()
+            && (self.timeline().states().within(&before)).any(|(_, state)| !state.has_run())
+        {
+            let own = self.cq.period_of(periods.start);
+            let first = self.timeline().states().within(&own).next();
+            let first = first.filter(|(_, state)| {
+                matches!(state, PeriodState::Skipped | PeriodState::Discarded)
+            });
+            first
+                .iter()
+                .for_each(|(first, state)| lacking.set(first, *state));
         }
         // But what was found wrong there is the value that has now been changed.
         for (changed, ()) in revised.changed.iter() {

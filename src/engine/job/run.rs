@@ -12,6 +12,7 @@ use crate::calendar::{Index, Timestamp};
 use crate::cq::{
     Call, Expiry, Fact, PeriodState, Query, Rows, Run, RunKind, RunResult, TimeRange, overlap,
 };
+use crate::engine::Settings;
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
 use crate::wire::TExecuteCQ;
@@ -44,16 +45,17 @@ impl Job {
         &mut self,
         kind: RunKind,
         new: Option<Box<Attempt>>,
-        (ticket, min_timeout): (Ticket, Duration),
+        (ticket, settings): (Ticket, Settings),
         now: Now,
     ) -> (Progressed, Option<Order>) {
-        let mut progressed = Progressed::default();
+        let (mut progressed, min_timeout) = (Progressed::default(), settings.min_timeout);
         let begun = self.lane_mut(kind).attempt.take().or(new.map(|new| *new));
         let Some(mut attempt) = begun.or_else(|| self.begin(kind, self.record.progress.next, now))
         else {
             self.rest_refresh(now.wall, now);
             return (progressed, None);
         };
+        self.spare_earlier_rows(&mut attempt);
         let reach = self.reach_of(&attempt, now);
         let mut until = reach;
         // A call with FILL writes its whole window, but not over the periods of another query.
@@ -99,6 +101,8 @@ impl Job {
             span_ticks: call.end.0.saturating_sub(call.start.0),
             until,
             may_be_undone: false,
+            replicas: self.replicas,
+            unsure: self.unsure(&attempt.task, call.end, settings.grace, now),
             deadline: now.uptime.saturating_add(timeout),
         };
         let order = match passage {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::calendar::Span;
-use crate::cq::{ALL_TIME, Entry, Policy, Ranges, RunKind, State};
+use crate::cq::{ALL_TIME, Entry, Policy, Ranges, Reason, RunKind, State};
 use crate::engine::catalog::{Broken, Catalog};
 use crate::engine::clock::Now;
 use crate::engine::cluster::ClusterState;
@@ -349,6 +349,9 @@ impl Reports<'_> {
                     .filter(|(_, state)| state.has_run());
                 with_rows.for_each(|(periods, _)| by_earlier_query.set(&periods, ()));
             }
+            // Each CQ has a second pass to come, and `final_to` shows how far those are.
+            let to_do =
+                (timeline.owed().iter()).filter(|(_, why)| !why.is_only(Reason::SecondPass));
             let unfinished = timeline.backfills().iter().filter(|one| !one.is_finished());
             status = CqStatus {
                 calendar: cq.is_calendar(),
@@ -381,7 +384,7 @@ impl Reports<'_> {
                     end: range.end,
                     state,
                 })),
-                to_do: Vec::from_iter(timeline.owed().iter().map(|(range, reasons)| ToDo {
+                to_do: Vec::from_iter(to_do.map(|(range, reasons)| ToDo {
                     start: range.start,
                     end: range.end,
                     reason: reasons.gravest(),

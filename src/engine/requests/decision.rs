@@ -24,6 +24,12 @@ pub struct Settings {
     pub concurrency: usize,
     pub min_timeout: Duration,
     pub min_every: Duration,
+    /// A point that arrives within this of its window's end is in the row after the second pass.
+    pub grace: Duration,
+}
+
+impl Settings {
+    pub const GRACE: Duration = Duration::from_secs(30);
 }
 
 /// Who watches which backfill of a CQ.

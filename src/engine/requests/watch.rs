@@ -12,6 +12,8 @@ use crate::engine::job::{Change, Hold, Job};
 use crate::engine::key::JobKey;
 use crate::engine::{BackfillEvent, BackfillStatus, Refusal, Settle, Settling, Watch};
 
+use crate::iotdb::Replicas;
+
 /// A follower that has failed this often is not waited for.
 const FOLLOWER_FAILURES_MAX: u32 = 6;
 
@@ -39,6 +41,7 @@ impl<'a> Requests<'a> {
                 .dependencies
                 .blocker_now(self.catalog, key, now)
                 .map(|one| one.id.to_owned()),
+            waits_for_replica: job.replicas == Replicas::Behind,
             error: BackfillStatus::from(backfill).error,
             revision: backfill
                 .revision

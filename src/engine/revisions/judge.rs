@@ -87,6 +87,9 @@ impl Judge<'_> {
                 let is_unfinished = (is_owed_for(Reason::Resume)
                     && !timeline.states().contains(time))
                     || (has_partial_rows && time >= settled_until);
+                // No loss makes a sum or a count grow.
+                let has_late_points = is_owed_for(Reason::SecondPass)
+                    && one.shrinkage().is_some_and(|share| share < 0.0);
                 let case = Case {
                     is_stored: !one.is_missing(),
                     is_copy: *cq.shape() == Shape::Points,
@@ -97,7 +100,7 @@ impl Judge<'_> {
                         || self.is_endless
                         || self.query == Query::Unknown
                         || (needs_backfill && !self.is_backfill)
-                        || timeline.is_doubted(&instant),
+                        || (timeline.is_doubted(&instant) && !has_late_points),
                     is_outdated: (is_corrected && timeline.states().contains(time))
                         || is_unfinished
                         || is_owed_for(Reason::Clock)

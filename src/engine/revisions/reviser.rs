@@ -154,6 +154,7 @@ impl Revisions {
         // A call with FILL can't write its window's first row, which a revision before it has left.
         let before = Timestamp(step.periods.start.0.saturating_sub(1));
         let is_first_load = never_run_until(job, step) >= step.first_rows.end
+            && !step.may_copy_a_loss
             && !(cq.needs_neighbours() && job.timeline().states().contains(before));
         let compare = Compare {
             cq: cq.clone(),
@@ -199,6 +200,16 @@ impl Revisions {
             return Next::End(RevisionEnd::Hopeless(
                 "the shim can't read its rows".to_owned(),
             ));
+        } else if step.may_copy_a_loss {
+            // The stored rows stay. Unless the run was a precaution, they may not be right.
+            let mut left = Revised::unchanged(step.periods.clone());
+            match step.task {
+                Task::Rerun(reasons, _) if reasons.is_precaution() => {
+                    left.kept.set(&step.periods, ())
+                }
+                _ => left.held.set(&step.periods, ()),
+            }
+            return Next::End(RevisionEnd::Revised(Box::new(left)));
         } else if step.query != Query::Unknown && is_first {
             return Next::End(RevisionEnd::Blind);
         }
@@ -478,13 +489,16 @@ fn is_optional(job: &Job, step: &Revise) -> bool {
 /// How a live run goes on whose rows can't be compared now. It leaves its own final rows for later.
 fn go_on_live(catalog: &mut Catalog, key: JobKey, step: &Revise) -> Option<RevisionEnd> {
     let job = catalog.get_mut(key).filter(|job| is_optional(job, step))?;
-    let own_until = job.timeline().final_rows_until().min(step.periods.end);
-    if own_until <= step.periods.start {
+    let first = (job.timeline().states().within(&step.periods)).find(|(_, state)| state.has_rows());
+    let Some((own, _)) = first else {
         return Some(RevisionEnd::Blind);
+    };
+    if own.start > step.periods.start {
+        return Some(RevisionEnd::Vacant(own.start)).filter(|_| own.start >= step.first_rows.end);
     } else if !job.cq.has_separate_periods() || job.cq.has_sliding_buckets() {
         return None;
     }
-    let own = step.periods.start..own_until;
+
     job.mark(own.clone(), Reason::LateCall);
     Some(RevisionEnd::Revised(Box::new(Revised::unchanged(own))))
 }

@@ -15,17 +15,20 @@ const LARGE_STEP_S: i64 = 60;
 /// Unless the clock was seen to jump ahead first, a step back beyond this is taken for the error.
 const BELIEVABLE_STEP_MAX_S: i64 = 40 * 86_400;
 
+/// Beyond so many, the oldest jumps count as one.
+const JUMPS_MAX: usize = 16;
+
 pub(super) struct ClockSteps {
     last: Now,
-    /// The time from which the clock has jumped ahead, and by how many ticks in all.
-    ahead: Option<(Timestamp, i64)>,
+    /// The jumps ahead that no step back has undone: from when, and by how many ticks.
+    jumps: Vec<(Timestamp, i64)>,
 }
 
 impl ClockSteps {
     pub fn new(now: Now) -> Self {
         Self {
             last: now,
-            ahead: None,
+            jumps: Vec::new(),
         }
     }
 
@@ -38,10 +41,14 @@ impl ClockSteps {
         if step.saturating_abs() <= STEP_MIN_S * catalog.precision.ticks_per_second() {
             return None;
         }
-        let ahead = self.ahead.take();
         if step > 0 {
-            let (since, ticks) = ahead.unwrap_or((last.wall, 0));
-            self.ahead = Some((since, ticks.saturating_add(step)));
+            self.jumps.push((last.wall, step));
+            if let [(_, first), (_, second), ..] = self.jumps[..]
+                && self.jumps.len() > JUMPS_MAX
+            {
+                self.jumps.remove(1);
+                self.jumps[0].1 = first.saturating_add(second);
+            }
             // A step back that was too large to believe may have been right in part.
             for key in catalog.all_keys() {
                 notice_fast_past(catalog, key, now);
@@ -49,15 +56,33 @@ impl ClockSteps {
             return Some(step);
         }
         let back = step.saturating_neg();
-        let jump = ahead.filter(|(_, ticks)| back >= ticks / 2 && back / 2 <= *ticks);
+        let fast_since = self.undo_jumps(back);
         warn!(
             seconds = back / catalog.precision.ticks_per_second(),
             "the clock stepped back"
         );
         for key in catalog.all_keys() {
-            distrust_clock(catalog, key, back, jump.map(|(since, _)| since), now);
+            distrust_clock(catalog, key, back, fast_since, now);
         }
         Some(step)
+    }
+
+    /// The time of the first of the latest jumps, if those add up to about `back`. An earlier one
+    /// may have corrected a slow clock.
+    fn undo_jumps(&mut self, back: i64) -> Option<Timestamp> {
+        let sums = self
+            .jumps
+            .iter()
+            .enumerate()
+            .rev()
+            .scan(0, |sum: &mut i64, (place, jump)| {
+                *sum = sum.saturating_add(jump.1);
+                Some((place, *sum))
+            });
+        let (first, _) = sums
+            .filter(|(_, sum)| back >= sum / 2 && back / 2 <= *sum)
+            .last()?;
+        self.jumps.drain(first..).next().map(|(since, _)| since)
     }
 }
 

@@ -11,6 +11,7 @@ use self::clock_steps::ClockSteps;
 pub use self::clock_steps::notice_fast_past;
 pub use self::nodes::Nodes;
 use self::queues::Queues;
+use super::Settings;
 use super::catalog::Catalog;
 use super::clock::Now;
 use super::dependencies::Dependencies;
@@ -26,7 +27,7 @@ const REPLY_SLACK: Duration = Duration::from_secs(10);
 const QUERIES_PER_REVISION: u32 = 3;
 
 pub struct Scheduler {
-    min_timeout: Duration,
+    settings: Settings,
     rng: fastrand::Rng,
     wall_alarms: BTreeSet<(Timestamp, JobKey)>,
     uptime_alarms: BTreeSet<(Duration, JobKey)>,
@@ -45,14 +46,14 @@ pub struct Step {
 }
 
 impl Scheduler {
-    pub fn new(concurrency: usize, min_timeout: Duration, seed: u64, now: Now) -> Self {
+    pub fn new(settings: Settings, seed: u64, now: Now) -> Self {
         Self {
-            min_timeout,
+            settings,
             rng: fastrand::Rng::with_seed(seed),
             wall_alarms: BTreeSet::new(),
             uptime_alarms: BTreeSet::new(),
             queues: Queues::default(),
-            nodes: Nodes::new(concurrency),
+            nodes: Nodes::new(settings.concurrency),
             clock_steps: ClockSteps::new(now),
             abandoned: Vec::new(),
         }
@@ -98,7 +99,9 @@ impl Scheduler {
 
     /// The calls that are past hope, with the cause.
     pub fn give_up_hung_calls(&mut self, now: Now) -> Vec<(Ticket, Outcome)> {
-        let hung = self.nodes.expire_calls(self.min_timeout, now.uptime);
+        let hung = self
+            .nodes
+            .expire_calls(self.settings.min_timeout, now.uptime);
         self.abandoned
             .extend(hung.iter().map(|(ticket, _)| *ticket));
         hung
@@ -174,6 +177,9 @@ impl Scheduler {
         key: JobKey,
         now: Now,
     ) -> Option<Next> {
+        catalog
+            .get_mut(key)?
+            .plan_second_pass(self.settings.grace, now);
         let following = catalog.get(key)?.successor_if_due(now);
         // Waiting for a CQ with a delay is no miss.
         let wait = following.map(|one| {
@@ -217,7 +223,7 @@ impl Scheduler {
             .pick(class, job.avoids(kind), now.uptime)?
             .clone();
         let ticket = self.nodes.next_ticket();
-        let (progressed, order) = job.step(kind, attempt, (ticket, self.min_timeout), now);
+        let (progressed, order) = job.step(kind, attempt, (ticket, self.settings), now);
         let allowed = order.as_ref().map(|order| match order {
             Order::Call(request) => Duration::from_millis(request.timeout.unsigned_abs()),
             Order::Revise(revise) => {

@@ -6,6 +6,7 @@ mod policies;
 mod replacing;
 mod revisions;
 mod rows;
+mod second_pass;
 
 use tokio::sync::oneshot;
 
@@ -13,7 +14,7 @@ use super::*;
 use crate::calendar::{Timestamp, Zone};
 use crate::cq::{Definition, History, LogEntry, Token, Ttl};
 use crate::engine::{BackfillEvent, CqStatus, NewCq, Refusal, Reply, Watch};
-use crate::iotdb::{Node, Readable, User};
+use crate::iotdb::{Node, Readable, Replicas, User};
 
 const COPY: &str = "SELECT s INTO root.b.d(s) FROM root.a.d";
 
@@ -23,6 +24,7 @@ struct Bench {
     now: Now,
     survey: Survey,
     restarts: u64,
+    replicas: Replicas,
     /// Calls that were sent, and neither answered nor abandoned.
     flying: Vec<(Ticket, Endpoint, TExecuteCQ)>,
     /// How many CQs each progress write had.
@@ -49,6 +51,7 @@ impl Bench {
             concurrency: 4,
             min_timeout: Duration::from_secs(60),
             min_every: Duration::from_secs(1),
+            grace: Settings::GRACE,
         };
         let now = Now {
             wall: at("2024-01-15"),
@@ -67,6 +70,7 @@ impl Bench {
                 ttls: Ok(Vec::new()),
             },
             restarts: 0,
+            replicas: Replicas::Single,
             flying: Vec::new(),
             commits: Vec::new(),
             histories: Vec::new(),
@@ -88,8 +92,14 @@ impl Bench {
             version: None,
         };
         let (nodes, restarts) = ((0..).zip(statuses).map(node).collect(), self.restarts);
-        self.core
-            .handle(Event::DataNodes(DataNodes { nodes, restarts }), self.now);
+        self.core.handle(
+            Event::DataNodes(DataNodes {
+                nodes,
+                restarts,
+                replicas: self.replicas,
+            }),
+            self.now,
+        );
     }
 
     fn set_ttl(&mut self, pattern: &str, days: i64) {

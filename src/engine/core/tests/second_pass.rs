@@ -1,0 +1,129 @@
+//! What runs once more, and when: for points on their way, replicas, a full disk and the clock.
+
+use super::*;
+use crate::engine::Health;
+
+const SUM: &str = "SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY(1s)";
+const MONTHLY: &str = "SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY(1mo)";
+const START: &str = "2024-01-15";
+
+impl Bench {
+    /// The calls of so many seconds, as seconds since the start.
+    fn tick(&mut self, id: &str, seconds: usize) -> Vec<(i64, i64)> {
+        let second = |time: Timestamp| (time.0 - at(START).0) / 1_000;
+        let calls = (0..seconds).flat_map(|_| {
+            self.pass(1);
+            self.run(id)
+        });
+        calls
+            .map(|(start, end)| (second(start), second(end)))
+            .collect()
+    }
+
+    fn set_replicas(&mut self, replicas: Replicas) {
+        self.restarts += u64::from(!replicas.are_whole());
+        self.replicas = replicas;
+        self.set_nodes(&["Running"]);
+        self.settle();
+    }
+}
+
+/// The seconds that the calls cover, with how often.
+fn times_run(calls: &[(i64, i64)], seconds: std::ops::Range<i64>) -> Vec<usize> {
+    let count = |second| {
+        calls
+            .iter()
+            .filter(|(start, end)| (*start..*end).contains(&second))
+            .count()
+    };
+    seconds.map(count).collect()
+}
+
+#[test]
+fn a_month_runs_on_time_and_once_more_a_minute_later() {
+    let mut bench = Bench::new(1);
+    bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
+    bench.set_clock("2024-02-01");
+    let january = [range("2024-01-01", "2024-02-01")];
+    assert_eq!(bench.run("m"), january);
+    assert_eq!(bench.tick("m", 58), []);
+    assert_eq!(bench.status("m").final_to, Some(at("2024-01-01")));
+    bench.pass(3);
+    assert_eq!(bench.run("m"), january);
+    assert_eq!(bench.tick("m", 400), []);
+    assert_eq!(bench.status("m").final_to, Some(at("2024-02-01")));
+    assert_eq!(bench.log, []);
+}
+
+#[test]
+fn frequent_windows_share_their_second_pass() {
+    let mut bench = Bench::new(1);
+    bench.create("s", "EVERY 1s", SUM).unwrap();
+    let calls = bench.tick("s", 1_200);
+    assert_eq!(times_run(&calls, 0..1_100), [2; 1_100]);
+    assert!(calls.len() <= 1_230, "{}", calls.len());
+}
+
+#[test]
+fn a_window_that_runs_late_and_a_query_that_reads_its_own_rows_run_once() {
+    let mut bench = Bench::new(1);
+    bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
+    bench.set_clock("2024-02-01T00:00:31");
+    assert_eq!(bench.run("m").len(), 1);
+    assert_eq!(bench.tick("m", 130), []);
+
+    let mut bench = Bench::new(1);
+    let own = "SELECT s INTO root.a.d(s) FROM root.a.d FILL(PREVIOUS)";
+    bench.create("own", "EVERY 1s", own).unwrap();
+    assert_eq!(times_run(&bench.tick("own", 200), 0..200), [1; 200]);
+}
+
+#[test]
+fn while_a_replica_is_behind_only_new_periods_run_and_they_run_again_afterwards() {
+    let mut bench = Bench::new(1);
+    bench.set_replicas(Replicas::Whole);
+    bench.create("s", "EVERY 1s RANGE 3s", SUM).unwrap();
+    bench.tick("s", 100);
+    bench.set_replicas(Replicas::NodeDown);
+    assert_eq!(times_run(&bench.tick("s", 100), 101..197), [3; 96]);
+    bench.set_replicas(Replicas::Behind);
+    let expected = Vec::from_iter((200..300).map(|second| (second, second + 1)));
+    assert_eq!(bench.tick("s", 100), expected);
+    assert_eq!(bench.status("s").health, Health::Behind);
+
+    bench.set_replicas(Replicas::Whole);
+    let calls = bench.tick("s", 130);
+    assert!(!times_run(&calls, 100..300).contains(&0));
+    // The node may be back without the points of its last minute.
+    assert_eq!(times_run(&calls, 40..100), [0; 60]);
+    assert_eq!(bench.status("s").health, Health::Ok);
+}
+
+#[test]
+fn a_flush_is_not_trusted_if_its_node_turns_read_only() {
+    let mut bench = Bench::new(1);
+    bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
+    bench.set_clock("2024-02-02");
+    bench.run("m");
+    bench.pass(1);
+    assert_eq!(bench.flushes, 1);
+    bench.set_nodes(&["ReadOnly(DiskFull)"]);
+    assert_eq!(bench.tick("m", 5), []);
+    assert_eq!(bench.status("m").health, Health::Failing);
+    bench.set_nodes(&["Running"]);
+    bench.pass(1);
+    assert_eq!(bench.run("m"), [range("2024-01-01", "2024-02-01")]);
+}
+
+#[test]
+fn a_fast_clock_is_told_from_the_correction_of_a_slow_one_before_it() {
+    let mut bench = Bench::new(1);
+    bench.create("s", "EVERY 1s", SUM).unwrap();
+    let mut step = |seconds: i64, then: usize| {
+        bench.now.wall.0 += seconds * 1_000;
+        bench.tick("s", then)
+    };
+    step(30, 5);
+    step(5, 20);
+    assert!(!times_run(&step(-5, 10), 35..60).contains(&0));
+}

@@ -1,0 +1,216 @@
+//! Runs periods once more whose source may not have been whole: points were on their way, or a
+//! replica was down or behind.
+
+use std::time::Duration;
+
+use super::Job;
+use super::lane::{Attempt, Task};
+use crate::calendar::Timestamp;
+use crate::cq::{
+    ALL_TIME, Doubt, Fact, Ranges, Reason, Reasons, RunKind, Shape, TimeRange, overlap,
+};
+use crate::engine::clock::Now;
+use crate::iotdb::Replicas;
+
+/// Periods gather for one call for so many times the time that points are given.
+const GATHERING_FACTOR: u32 = 2;
+
+pub(super) struct SecondPass {
+    /// The uptime at which the next one begins.
+    at: Option<Duration>,
+    /// The one under way has the periods before this.
+    until: Timestamp,
+}
+
+impl SecondPass {
+    pub const NONE: Self = Self {
+        at: None,
+        until: ALL_TIME.start,
+    };
+}
+
+/// Why the periods of a step from some time on must run again.
+pub(super) type Unsure = (Reason, Timestamp);
+
+impl Job {
+    /// The start of the first window whose points may still be on their way, if one ends by `end`.
+    fn first_unripe(&self, end: Timestamp, grace: Duration, now: Now) -> Option<Timestamp> {
+        let ticks = grace.as_nanos() as i64 / self.cq.precision().nanos_per_tick();
+        let arrived = Some(Timestamp(now.wall.0.saturating_sub(ticks)))
+            .filter(|time| ticks > 0 && *time < end)?;
+        let window = (self.cq.schedule().first_ending_after(arrived))
+            .and_then(|index| self.cq.schedule().occurrence(index).ok());
+        // A backfill's windows may precede BOUNDARY.
+        Some(
+            window
+                .map_or(arrived, |window| window.start)
+                .min(self.period_at(arrived)),
+        )
+    }
+
+    /// For a step that reads up to `end`.
+    pub(super) fn unsure(
+        &self,
+        task: &Task,
+        end: Timestamp,
+        grace: Duration,
+        now: Now,
+    ) -> Option<Unsure> {
+        match (self.replicas, task) {
+            (_, Task::Refresh) => None,
+            (Replicas::Behind, _) => Some((Reason::Replica, ALL_TIME.start)),
+            (Replicas::NodeDown, _) => Some((Reason::SecondPass, ALL_TIME.start)),
+            (_, Task::Scheduled) => Some((Reason::SecondPass, self.first_unripe(end, grace, now)?)),
+            // Beyond the windows that are due, a live run is yet to come.
+            _ => Some((
+                Reason::SecondPass,
+                self.first_unripe(end.min(self.due_until(now)?), grace, now)?,
+            )),
+        }
+    }
+
+    /// Call it after a step has been entered.
+    pub(super) fn expect_second_pass(&mut self, periods: &TimeRange, unsure: Option<Unsure>) {
+        let (reason, from) = unsure.unwrap_or((Reason::SecondPass, periods.end));
+        if from > periods.start && !self.timeline().owed().is_empty() {
+            self.apply(Fact::Passed(periods.start..from.min(periods.end)));
+        }
+
+        let owed = overlap(periods, &(from.max(self.cq.closed().end)..ALL_TIME.end));
+        if let Some(owed) = owed.filter(|_| !self.may_read_own_rows) {
+            self.second_pass.until = self.second_pass.until.min(owed.start);
+            self.apply(Fact::Owed(owed, reason.into()));
+        }
+    }
+
+    /// Sets the time of the next pass, and begins it at that time.
+    pub fn plan_second_pass(&mut self, grace: Duration, now: Now) {
+        if self
+            .second_pass
+            .at
+            .take_if(|at| *at <= now.uptime)
+            .is_some()
+        {
+            let unripe = self
+                .due_until(now)
+                .and_then(|end| self.first_unripe(end, grace, now));
+            self.second_pass.until = unripe.unwrap_or(ALL_TIME.end);
+        }
+        let is_later = |(periods, why): (TimeRange, Reasons)| {
+            why.has(Reason::SecondPass) && periods.end > self.second_pass.until
+        };
+        if self.second_pass.at.is_none() && self.timeline().owed().iter().any(is_later) {
+            self.second_pass.at = Some(now.uptime + grace * GATHERING_FACTOR);
+        }
+    }
+
+    pub(super) fn second_pass_at(&self) -> Option<Duration> {
+        self.second_pass.at
+    }
+
+    /// Those of some owed periods that may run now.
+    pub(super) fn runnable(
+        &self,
+        periods: TimeRange,
+        reasons: Reasons,
+        now: Now,
+    ) -> Option<TimeRange> {
+        let may_be_late = (self.unanswered.as_ref()).is_some_and(|late| late.1 > now.uptime);
+        let end = match reasons {
+            _ if self.replicas == Replicas::Behind => return None,
+            _ if !reasons.is_precaution() => periods.end,
+            _ if !self.replicas.are_whole() => return None,
+            _ if reasons.has(Reason::Replica)
+                || (reasons.has(Reason::LateCall) && !may_be_late) =>
+            {
+                periods.end
+            }
+            _ if reasons.has(Reason::SecondPass) => self.second_pass.until,
+            _ => return None,
+        };
+        Some(periods.start..periods.end.min(end)).filter(|rest| !rest.is_empty())
+    }
+
+    /// A call would put what a replica that is behind gives over rows that are there.
+    pub(super) fn must_wait_for_replicas(&self, kind: RunKind) -> bool {
+        let overlaps = || {
+            self.pending()
+                .is_some_and(|window| window.start < self.covered_until())
+        };
+        self.replicas == Replicas::Behind
+            && (kind != RunKind::Scheduled
+                || self.may_read_own_rows
+                || (!self.can_leave_rows_out() && overlaps()))
+    }
+
+    fn can_leave_rows_out(&self) -> bool {
+        self.cq.has_separate_periods() && !self.cq.has_sliding_buckets()
+    }
+
+    /// A live window leaves the rows of earlier windows for later, where a replica may lack points.
+    pub(super) fn spare_earlier_rows(&mut self, attempt: &mut Attempt) {
+        if self.replicas == Replicas::Single
+            || attempt.task != Task::Scheduled
+            || !self.can_leave_rows_out()
+        {
+            return;
+        }
+        let (first, periods) = (
+            self.cq.first_new_period(&attempt.work.window),
+            &mut attempt.work.periods,
+        );
+        let spared = periods.start..first.clamp(periods.start, periods.end);
+        if self.replicas == Replicas::Behind || self.timeline().lost_points(&spared).is_some() {
+            periods.start = spared.end;
+            self.expect_second_pass(&spared, Some((Reason::SecondPass, spared.start)));
+        }
+    }
+
+    /// The first periods from `start` on that a replica may give with fewer points than their rows have.
+    pub(super) fn may_copy_a_loss(&self, attempt: &Attempt, start: Timestamp) -> Option<TimeRange> {
+        let (task, work, cq) = (&attempt.task, &attempt.work, self.cq_for(attempt.query));
+        let is_repeat =
+            matches!(task, Task::Rerun(..) | Task::Backfill(_)) && !self.is_forced(task);
+        if !is_repeat || self.replicas != Replicas::Whole || *cq.shape() == Shape::Total {
+            return None;
+        }
+        let lost = self.timeline().lost_points(&(start..work.periods.end))?;
+        Some(match cq.has_separate_periods() {
+            true => {
+                lost.start
+                    ..lost
+                        .end
+                        .min(work.settles.end)
+                        .min(self.query_at(lost.start).1)
+            }
+            false => start..work.settles.end,
+        })
+    }
+
+    /// Has the rows that a crash may have cost compared, and not written over.
+    pub fn doubt_unflushed_points(&mut self) {
+        let owed = self.timeline().owed().iter();
+        let lost = owed.filter(|(_, why)| why.has(Reason::Crash) && !why.has(Reason::Replica));
+        for (periods, _) in Vec::from_iter(lost) {
+            self.apply(Fact::Doubted(periods, Doubt::LostPoints));
+        }
+    }
+
+    /// A replica may come back without the points from `since` to now. The rows that are computed
+    /// before then are the better ones. Returns whether there may be any.
+    pub fn doubt_replicas_points(&mut self, since: Timestamp, now: Now) -> bool {
+        let mut doubted = Ranges::default();
+        (self.cq.periods_holding(&(since..now.wall)).iter())
+            .for_each(|periods| doubted.set(periods, ()));
+        doubted.clear(&(ALL_TIME.start..self.known_from()));
+        for (stale, _) in
+            (self.timeline().owed().iter()).filter(|(_, why)| why.has(Reason::Replica))
+        {
+            doubted.clear(&stale);
+        }
+        doubted
+            .iter()
+            .for_each(|(periods, ())| self.apply(Fact::Doubted(periods, Doubt::LostPoints)));
+        !doubted.is_empty()
+    }
+}
