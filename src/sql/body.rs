@@ -15,6 +15,7 @@ pub(super) struct Body {
     pub group_by_time: Option<GroupByTime>,
     has_into: bool,
     has_time_filter: bool,
+    filters: Filters,
 }
 
 #[derive(Clone, Debug)]
@@ -29,6 +30,18 @@ pub(super) struct GroupByTime {
     has_limit_or_offset: bool,
 }
 
+/// The clauses by which a query leaves out points, and rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Filters {
+    pub has_where: bool,
+    pub has_having: bool,
+}
+
+pub fn filters(query_body: &str) -> Filters {
+    Body::read(query_body, 0..query_body.len())
+        .map_or_else(|_| Filters::default(), |body| body.filters)
+}
+
 /// Whether a query's GROUP BY time clause has months or days.
 pub fn groups_by_calendar(query_body: &str) -> Result<bool, ReadError> {
     Ok(Body::read(query_body, 0..query_body.len())?.is_calendar())
@@ -41,6 +54,7 @@ impl Body {
             group_by_time: None,
             has_into: false,
             has_time_filter: false,
+            filters: Filters::default(),
         };
         let mut lexer = Lexer::new(source, within.clone());
         let mut in_where = false;
@@ -52,6 +66,8 @@ impl Body {
                 body.has_into = true;
             } else if word.is_any(&["WHERE", "HAVING"]) && !in_path {
                 in_where = word.is("WHERE");
+                body.filters.has_where |= in_where;
+                body.filters.has_having |= !in_where;
             } else if word.is_any(&["TIME", "TIMESTAMP"]) {
                 let compares = |lexeme: Lexeme<'_>| lexeme.is_any(&["<", ">", "=", "!", "BETWEEN"]);
                 body.has_time_filter |= in_where && (compares(previous) || compares(next));

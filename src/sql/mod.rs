@@ -39,7 +39,7 @@ mod validate;
 mod warnings;
 pub mod wrapper;
 
-pub use body::groups_by_calendar;
+pub use body::{filters, groups_by_calendar};
 pub use clash::Clash;
 pub use columns::only_adds_columns;
 pub use command::{Command, Periods};

@@ -34,6 +34,7 @@ mod recipes;
 mod replacing;
 mod revision_crashes;
 mod schedules;
+mod second_pass;
 mod session;
 mod settings;
 mod site;

@@ -240,5 +240,9 @@ fn owed(job: &Job) -> Ranges<PeriodState> {
             owed.set(&periods, PeriodState::Skipped);
         }
     }
+    // Nobody waits for a second pass, as long as it is going to come.
+    for (periods, _) in job.timeline().owed().iter() {
+        owed.set(&periods, PeriodState::Skipped);
+    }
     owed
 }

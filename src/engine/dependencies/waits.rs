@@ -170,6 +170,13 @@ fn faults(job: &Job, now: Now) -> Vec<(TimeRange, Fault)> {
             all.push((times, Fault::Accepted));
         }
     }
+    if !job.record.state.runs() {
+        let unpassed = timeline
+            .owed()
+            .iter()
+            .filter(|(_, why)| why.is_precaution());
+        all.extend(unpassed.map(|(times, _)| (times, Fault::Outdated)));
+    }
     // It ran these before their input, whose writer has stopped since.
     let lacking = timeline
         .stopped_writers()

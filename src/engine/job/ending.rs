@@ -100,9 +100,10 @@ impl Job {
             self.overtake_refresh();
         }
         attempt.node = Some(ending.node.1);
+        let settled = attempt.work.settles.end;
         let ended = self.advance(kind, attempt, flight.periods.end, now);
         if kind != RunKind::Refresh {
-            self.expect_second_pass(&flight.periods, flight.unsure);
+            self.expect_second_pass(&flight.periods, settled, flight.unsure);
         }
         if flight.may_be_undone {
             self.mark(flight.periods, Reason::LateCall);

@@ -132,8 +132,9 @@ impl Job {
         let (timeline, first) = (self.timeline(), start.min(rows.start));
 
         let end = match timeline.permit(&(first..work.periods.end), why) {
-            Permit::Run if attempt.query != Query::Unknown => return Passage::Run(ALL_TIME.end),
-            Permit::Run => work.periods.end,
+            Permit::Run if attempt.query == Query::Unknown => work.periods.end,
+            Permit::Run if self.may_lose_rows(attempt) => work.periods.end.min(self.settled().end),
+            Permit::Run => return Passage::Run(ALL_TIME.end),
             Permit::Revise(end) if self.undoes(task).is_some() => end,
             Permit::Revise(end) => end.min(self.settled().end.max(timeline.final_until())),
         };
@@ -258,7 +259,7 @@ impl Job {
                 let ended = self.advance(kind, attempt, end, now);
                 self.revise_on_from(revised.periods.end, kind);
                 if self.undoes(&task).is_none() {
-                    self.expect_second_pass(&revised.periods, flight.unsure);
+                    self.expect_second_pass(&revised.periods, revised.periods.end, flight.unsure);
                     if flight.may_be_undone {
                         self.mark(revised.periods, Reason::LateCall);
                     }

@@ -7,10 +7,11 @@ use super::Job;
 use super::lane::{Attempt, Task};
 use crate::calendar::Timestamp;
 use crate::cq::{
-    ALL_TIME, Doubt, Fact, Ranges, Reason, Reasons, RunKind, Shape, TimeRange, overlap,
+    ALL_TIME, Doubt, Fact, Ranges, Reason, Reasons, RunKind, Shape, TimeRange, Timeline, overlap,
 };
 use crate::engine::clock::Now;
 use crate::iotdb::Replicas;
+use crate::sql;
 
 /// Periods gather for one call for so many times the time that points are given.
 const GATHERING_FACTOR: u32 = 2;
@@ -23,10 +24,13 @@ pub(super) struct SecondPass {
 }
 
 impl SecondPass {
-    pub const NONE: Self = Self {
-        at: None,
-        until: ALL_TIME.start,
-    };
+    /// What an earlier term has left owed has waited long enough.
+    pub fn new(timeline: &Timeline) -> Self {
+        Self {
+            at: (!timeline.owed().is_empty()).then_some(Duration::ZERO),
+            until: ALL_TIME.start,
+        }
+    }
 }
 
 /// Why the periods of a step from some time on must run again.
@@ -69,11 +73,18 @@ impl Job {
         }
     }
 
-    /// Call it after a step has been entered.
-    pub(super) fn expect_second_pass(&mut self, periods: &TimeRange, unsure: Option<Unsure>) {
+    /// Call it after a step has been entered. Later windows answer for the periods from `settled` on.
+    pub(super) fn expect_second_pass(
+        &mut self,
+        periods: &TimeRange,
+        settled: Timestamp,
+        unsure: Option<Unsure>,
+    ) {
         let (reason, from) = unsure.unwrap_or((Reason::SecondPass, periods.end));
         if from > periods.start && !self.timeline().owed().is_empty() {
-            self.apply(Fact::Passed(periods.start..from.min(periods.end)));
+            self.apply(Fact::Passed(
+                periods.start..from.min(periods.end).min(settled),
+            ));
         }
 
         let owed = overlap(periods, &(from.max(self.cq.closed().end)..ALL_TIME.end));
@@ -131,6 +142,16 @@ impl Job {
         Some(periods.start..periods.end.min(end)).filter(|rest| !rest.is_empty())
     }
 
+    /// Whether running again may take away a row, which a plain call would leave.
+    pub(super) fn may_lose_rows(&self, attempt: &Attempt) -> bool {
+        let Task::Rerun(reasons, _) = attempt.task else {
+            return false;
+        };
+        let filters = sql::filters(&self.cq_for(attempt.query).definition().query_body);
+        // Raw points are added, and the rows of another CQ change.
+        filters.has_having || (filters.has_where && reasons.has(Reason::Upstream))
+    }
+
     /// A call would put what a replica that is behind gives over rows that are there.
     pub(super) fn must_wait_for_replicas(&self, kind: RunKind) -> bool {
         let overlaps = || {
@@ -162,7 +183,11 @@ impl Job {
         let spared = periods.start..first.clamp(periods.start, periods.end);
         if self.replicas == Replicas::Behind || self.timeline().lost_points(&spared).is_some() {
             periods.start = spared.end;
-            self.expect_second_pass(&spared, Some((Reason::SecondPass, spared.start)));
+            self.expect_second_pass(
+                &spared,
+                spared.end,
+                Some((Reason::SecondPass, spared.start)),
+            );
         }
     }
 

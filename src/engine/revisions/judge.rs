@@ -11,6 +11,7 @@ use crate::engine::checks::{Comparison, Difference};
 use crate::engine::clock::Now;
 use crate::engine::cluster::ttls_of;
 use crate::engine::dependencies::Dependencies;
+use crate::engine::job::Job;
 use crate::engine::key::JobKey;
 use crate::sql;
 
@@ -38,6 +39,27 @@ pub struct Judged {
 }
 
 impl Judge<'_> {
+    /// An earlier query may write series that another CQ has taken over, and whose periods that
+    /// one has run since.
+    fn leave_to_successors(&self, found: &mut Comparison) {
+        if self.query == Query::Current {
+            return;
+        }
+        let own = self.catalog.jobs[&self.key].footprint().targets;
+        found.retain(|series, one| {
+            let instant = one.time..Timestamp(one.time.0 + 1);
+            let has_run = |job: &Job| {
+                (job.timeline().states().within(&instant)).any(|(_, state)| state.has_run())
+            };
+            let writers = self
+                .dependencies
+                .graph
+                .writers(std::slice::from_ref(series));
+            own.iter().any(|target| target.overlaps(series))
+                || !writers.filter_map(|key| self.catalog.get(key)).any(has_run)
+        });
+    }
+
     /// It takes out the rows that may be another CQ's.
     pub fn judge(&self, found: &mut Comparison, now: Now) -> Judged {
         let job = &self.catalog.jobs[&self.key];
@@ -48,6 +70,7 @@ impl Judge<'_> {
             ..known
         };
         let intact_from = job.intact_from(self.query, expiry);
+        self.leave_to_successors(found);
         let shared = found.series.iter().map(|one| &one.name).filter(|series| {
             let mut writers = self
                 .dependencies

@@ -13,8 +13,8 @@ use super::repeats::{FirstChange, Repeats};
 use super::sizes::Sizes;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Origin, Query, Reason, Reasons, Run, RunKind,
-    RunResult, TimeRange, Verdict,
+    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Origin, Permit, Query, Reason, Reasons, Run,
+    RunKind, RunResult, TimeRange, Verdict, Why,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{
@@ -210,7 +210,7 @@ impl Revisions {
                 _ => left.held.set(&step.periods, ()),
             }
             return Next::End(RevisionEnd::Revised(Box::new(left)));
-        } else if step.query != Query::Unknown && is_first {
+        } else if (step.query != Query::Unknown && is_first) || is_provisional(job, step) {
             return Next::End(RevisionEnd::Blind);
         }
         let (entry, end) = match step.query {
@@ -486,8 +486,19 @@ fn is_optional(job: &Job, step: &Revise) -> bool {
     step.task == Task::Scheduled && !is_refreshed && !job.timeline().is_doubted(&step.rest)
 }
 
+/// Provisional periods that run again are compared only to find the rows that must go.
+fn is_provisional(job: &Job, step: &Revise) -> bool {
+    let written = step.periods.start.min(step.first_rows.start)..step.periods.end;
+    matches!(step.task, Task::Rerun(reasons, _) if job.timeline().permit(&written, Why::Owed(reasons)) == Permit::Run)
+        && step.query != Query::Unknown
+        && !step.may_copy_a_loss
+}
+
 /// How a live run goes on whose rows can't be compared now. It leaves its own final rows for later.
 fn go_on_live(catalog: &mut Catalog, key: JobKey, step: &Revise) -> Option<RevisionEnd> {
+    if is_provisional(catalog.get(key)?, step) {
+        return Some(RevisionEnd::Blind);
+    }
     let job = catalog.get_mut(key).filter(|job| is_optional(job, step))?;
     let first = (job.timeline().states().within(&step.periods)).find(|(_, state)| state.has_rows());
     let Some((own, _)) = first else {

@@ -1,7 +1,7 @@
 //! What runs once more, and when: for points on their way, replicas, a full disk and the clock.
 
 use super::*;
-use crate::engine::Health;
+use crate::engine::{Health, OneCq};
 
 const SUM: &str = "SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY(1s)";
 const MONTHLY: &str = "SELECT sum(s) INTO root.b.d(s) FROM root.a.d GROUP BY(1mo)";
@@ -126,4 +126,50 @@ fn a_fast_clock_is_told_from_the_correction_of_a_slow_one_before_it() {
     step(30, 5);
     step(5, 20);
     assert!(!times_run(&step(-5, 10), 35..60).contains(&0));
+}
+
+#[test]
+fn each_overlapping_window_with_fill_has_its_second_pass() {
+    let mut bench = Bench::new(1);
+    let filled = "SELECT last_value(s) INTO root.b.d(s) FROM root.a.d GROUP BY(2s) FILL(PREVIOUS)";
+    bench.create("f", "EVERY 2s RANGE 10s", filled).unwrap();
+    let calls = bench.tick("f", 300);
+    for end in (10..200).step_by(2) {
+        let runs = calls.iter().filter(|call| call.1 == end).count();
+        assert_eq!(runs, 2, "{end}: {calls:?}");
+    }
+}
+
+#[test]
+fn a_query_with_having_gets_its_second_pass_without_a_login_and_logs_nothing() {
+    let mut bench = Bench::new(1);
+    let few = format!("{MONTHLY} HAVING sum(s) < 5");
+    bench.create("m", "EVERY 1mo", &few).unwrap();
+    bench.set_clock("2024-02-01");
+    assert_eq!(bench.run("m").len(), 1);
+    assert_eq!(bench.tick("m", 130).len(), 1);
+    assert_eq!(bench.log, []);
+}
+
+#[test]
+fn a_reader_is_not_ok_while_its_writer_is_kept_from_its_second_pass() {
+    let reader = "SELECT sum(s) INTO root.c.d(s) FROM root.b.d GROUP BY(1mo)";
+    for stop in [
+        Request::Pause(OneCq { id: "m".into() }),
+        Request::Drop("m".into()),
+    ] {
+        let mut bench = Bench::new(1);
+        bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
+        bench.create("r", "EVERY 1mo", reader).unwrap();
+        bench.set_clock("2024-02-01");
+        bench.tick("m", 5);
+        let is_dropped = matches!(stop, Request::Drop(_));
+        bench.submit(stop).unwrap();
+        if is_dropped {
+            bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
+            assert_eq!(bench.status("m").health, Health::Incomplete);
+        }
+        bench.tick("m", 130);
+        assert_eq!(bench.status("r").health, Health::Waiting);
+    }
 }
