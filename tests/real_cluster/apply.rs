@@ -348,11 +348,11 @@ fn cqs_are_merged_and_split_under_their_reader() {
     repair("sums", 3);
     deployment.await_health("months", "ok");
     // But not once the other has run them, here with another formula.
-    assert!(!apply(&[two[0], ("counts", "count(s) * 2", "c")]));
+    assert!(!apply(&[two[0], ("counts", "max_value(s)", "c")]));
     deployment.backfill("counts", "2024-01-01", "2024-02-10");
     deployment.cli(&["verify", "sums", "--repair"]);
     deployment.cli(&["verify", "counts"]);
-    await_rows(&deployment, "root.out.parts.mc", &[(january, vec![6.0])]);
+    await_rows(&deployment, "root.out.parts.mc", &[(january, vec![50.0])]);
     assert!(apply(&two[..1]));
     deployment.cli(&["acknowledge", "months"]);
 

@@ -103,7 +103,7 @@ fn a_frequent_cq_never_waits_for_next_months_tariff() {
 #[test]
 fn a_month_that_a_dropped_cq_owed_holds_the_quarter_until_it_is_written() {
     let mut bench = chain();
-    bench.set_clock("2024-03-01");
+    bench.set_clock("2024-03-02");
     bench.run("month");
     let id = "month".to_owned();
     bench
@@ -214,7 +214,7 @@ fn a_cq_that_gains_a_dropped_ones_target_owes_what_that_did() {
     send_months(&mut bench, "sums", "a", &["sum"]);
     send_months(&mut bench, "counts", "a", &["count"]);
     read_by_quarter(&mut bench);
-    bench.set_clock("2024-03-01");
+    bench.set_clock("2024-03-02");
     bench.run("sums");
     bench.submit(Request::Drop("counts".to_owned())).unwrap();
     bench.set_clock("2024-04-02");
