@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::days::dates;
 use crate::fixture::{NEW_YORK, SHANGHAI, UTC, hour, ok};
 use crate::operator::Rewound;
-use crate::readings::firsts;
+use crate::readings::{firsts, rows};
 use crate::recipe_page::BERLIN;
 use crate::support::stand_in::HOUR_MS;
 use crate::support::{wait_for, wait_until};
@@ -425,4 +425,48 @@ fn every_form_of_into_is_followed_to_its_series() {
     deployment.backfill("vague", "2024-01-01", "2024-02-01");
     let said = deployment.refuses(&["verify", "vague"]);
     assert!(said.contains("can't tell which series it writes"), "{said}");
+}
+
+#[test]
+fn one_repair_of_two_writers_succeeds_once_their_reader_has_followed_both() {
+    let deployment = Rewound::with_login("2024-02-10T12:10:00Z");
+    let january = hour(UTC, "2024-01-01") * HOUR_MS;
+    let write = |time, value: i64| {
+        for name in ["a", "b"] {
+            ok(deployment
+                .data_node(UTC)
+                .insert(&format!("root.db.pair.{name}"), [(time, value)]));
+        }
+    };
+    write(january, 1);
+    for (id, every, query) in [
+        (
+            "a",
+            "1day",
+            "sum(s) INTO root.out.pair(a) FROM root.db.pair.a",
+        ),
+        (
+            "b",
+            "1day",
+            "sum(s) INTO root.out.pair(b) FROM root.db.pair.b",
+        ),
+        (
+            "both",
+            "1mo",
+            "sum(a) + sum(b) INTO root.out.pair(total) FROM root.out.pair",
+        ),
+    ] {
+        let sql = format!(
+            "CREATE CQ pair_{id} RESAMPLE EVERY {every} BEGIN SELECT {query} GROUP BY({every}) END"
+        );
+        ok(deployment.sql_port(UTC).execute(&sql));
+        deployment.backfill(&format!("pair_{id}"), "2024-01-01", "2024-02-01");
+    }
+    write(january + 1, 10);
+    deployment.verify(&["pair_a", "pair_b"], 1);
+    deployment.cli(&["verify", "pair_a", "pair_b", "--repair"]);
+    assert_eq!(
+        rows(&deployment, "root.out.pair.total"),
+        [(january, vec![22.0])]
+    );
 }

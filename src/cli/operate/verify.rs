@@ -14,7 +14,7 @@ use crate::admin::words::LocalTime;
 use crate::admin::{Client, ClientError};
 use crate::cli::output::{self, one_line};
 use crate::cq::{Tally, TimeRange};
-use crate::engine::{self, LeftOut, Settle, Verified, show_value};
+use crate::engine::{self, LeftOut, Settle, Settling, Verified, show_value};
 
 const PROGRESS: &str = "{bar:30} {percent}% {wide_msg}";
 const PROGRESS_STEPS: f64 = 1_000.0;
@@ -103,8 +103,15 @@ impl Report {
         self.shared = self.shared.take().or(step.shared.first().cloned());
     }
 
-    fn is_right(&self) -> bool {
-        self.unrepaired.unwrap_or(self.wrong_rows) == 0 && self.held.is_empty()
+    /// Call it after the last repair, which a reader of several CQs may have waited for.
+    fn is_right(&self, client: &Client) -> Result<bool, ClientError> {
+        let is_held = match &self.wrong {
+            Some(wrong) if !self.held.is_empty() => {
+                !settle(client, &self.cq, wrong)?.held.is_empty()
+            }
+            _ => false,
+        };
+        Ok(self.unrepaired.unwrap_or(self.wrong_rows) == 0 && !is_held)
     }
 
     fn lines(&self, repairs: bool) -> Vec<String> {
@@ -181,7 +188,7 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
             "The shim owns no CQ."
         });
     }
-    let (mut wrong, mut failed, mut not_compared) = (0, 0, 0);
+    let (mut reports, mut failed) = (Vec::new(), 0);
     for (number, id) in ids.iter().enumerate() {
         // The findings are printed as they come, since there may be millions.
         if args.listing.json {
@@ -216,11 +223,13 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
                 eprintln!("error: {}", one_line(&cause));
                 failed += 1;
             }
-            None => {
-                wrong += usize::from(!report.is_right());
-                not_compared += usize::from(report.checked.is_none());
-            }
+            None => reports.push(report),
         }
+    }
+    let (mut wrong, mut not_compared) = (0, 0);
+    for report in reports {
+        wrong += usize::from(!report.is_right(&client)?);
+        not_compared += usize::from(report.checked.is_none());
     }
     ensure!(
         failed == 0,
@@ -292,16 +301,7 @@ fn verify_one(client: &Client, args: &Verify, report: &mut Report) -> anyhow::Re
     let Some(wrong) = report.wrong.clone().filter(|_| args.repair) else {
         return Ok(());
     };
-    let settled = loop {
-        let settling = client.settle(&Settle {
-            id: id.clone(),
-            until: wrong.end,
-        })?;
-        if settling.running.is_empty() {
-            break settling;
-        }
-        sleep(SETTLE_INTERVAL);
-    };
+    let settled = settle(client, &id, &wrong)?;
     (report.held, report.followers) = (settled.held, settled.followers);
     // Only the rows themselves show that they were repaired.
     (request.from, request.to) = (
@@ -316,6 +316,20 @@ fn verify_one(client: &Client, args: &Verify, report: &mut Report) -> anyhow::Re
     })?;
     report.unrepaired = Some(left);
     Ok(())
+}
+
+/// Waits until a CQ and its readers have run all that they can of the repaired periods.
+fn settle(client: &Client, id: &str, repaired: &TimeRange) -> Result<Settling, ClientError> {
+    loop {
+        let settling = client.settle(&Settle {
+            id: id.to_owned(),
+            until: repaired.end,
+        })?;
+        if settling.running.is_empty() {
+            return Ok(settling);
+        }
+        sleep(SETTLE_INTERVAL);
+    }
 }
 
 /// Goes through the request's periods, and shows how far it has come.
