@@ -347,12 +347,15 @@ fn cqs_are_merged_and_split_under_their_reader() {
     // It has the old periods of both targets.
     repair("sums", 3);
     deployment.await_health("months", "ok");
-    // But not once the other has run them, here with another formula.
-    assert!(!apply(&[two[0], ("counts", "max_value(s)", "c")]));
-    deployment.backfill("counts", "2024-01-01", "2024-02-10");
-    deployment.cli(&["verify", "sums", "--repair"]);
-    deployment.cli(&["verify", "counts"]);
-    await_rows(&deployment, "root.out.parts.mc", &[(january, vec![50.0])]);
+    // But not once the other has run them.
+    for (column, figure) in [("CAST(max_value(s) AS INT64)", 50.0), ("count(s)", 3.0)] {
+        assert!(!apply(&[two[0], ("counts", column, "c")]));
+        let range = ["--from", "2024-01-01", "--to", "2024-02-10"];
+        deployment.cli(&[&["backfill", "counts", "--force"], &range[..]].concat());
+        deployment.cli(&["verify", "sums", "--repair"]);
+        deployment.cli(&["verify", "counts"]);
+        await_rows(&deployment, "root.out.parts.mc", &[(january, vec![figure])]);
+    }
     assert!(apply(&two[..1]));
     deployment.cli(&["acknowledge", "months"]);
 
