@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::cq::TimeRange;
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Standing};
@@ -38,6 +39,8 @@ pub struct ClusterState {
     restarts: Option<u64>,
     read_only: BTreeSet<i32>,
     pub replicas: Replicas,
+    /// The times whose points a DataNode that is down may come back without.
+    pub lost_times: Option<TimeRange>,
 
     /// The names and ids to ask about.
     owners: BTreeSet<(String, Option<i64>)>,

@@ -2,6 +2,7 @@
 
 use super::{Action, Core, WorkId};
 use crate::calendar::Timestamp;
+use crate::cq::ALL_TIME;
 use crate::engine::clock::Now;
 use crate::engine::durability::AfterSaving;
 use crate::engine::job::{Order, Progressed, RevisionEnd};
@@ -103,6 +104,16 @@ impl Core {
                 key,
                 &(periods.start.min(rows.start)..periods.end.max(rows.end)),
             );
+            // It may have come, or got these periods, after the node went down.
+            if let Some(lost) = self
+                .cluster
+                .lost_times
+                .as_ref()
+                .filter(|_| job.replicas == Replicas::NodeDown)
+                && self.dependencies.links(key).upstream.is_empty()
+            {
+                job.doubt_replicas_points(lost, periods);
+            }
             self.flushes.expect(key, job, wrote.kind, periods, now);
             self.dependencies.follow(&mut self.catalog, key, wrote);
         }
@@ -115,6 +126,14 @@ impl Core {
     pub(super) fn note_nodes(&mut self, nodes: &DataNodes, now: Now) {
         self.scheduler.nodes.update(&nodes.nodes, now.uptime);
         let upset = self.cluster.note_nodes(nodes);
+        if nodes.replicas != Replicas::NodeDown {
+            self.cluster.lost_times = None;
+        } else if !upset.has_crashed {
+            // It went down before this term, at any time.
+            self.cluster
+                .lost_times
+                .get_or_insert(ALL_TIME.start..now.wall);
+        }
         if upset.has_new_replicas {
             self.dependencies.update(&mut self.catalog);
             for (key, job) in &mut self.catalog.jobs {
@@ -154,12 +173,15 @@ impl Core {
     fn doubt_last_points(&mut self, now: Now) {
         let ticks = LOST_POINTS_S * self.catalog.precision.ticks_per_second();
         let since = Timestamp(now.wall.0.saturating_sub(ticks));
+        let earlier = self.cluster.lost_times.take();
+        self.cluster.lost_times =
+            Some(earlier.map_or(since, |lost| lost.start.min(since))..now.wall);
         for (key, job) in &mut self.catalog.jobs {
             let is_doubted = match job.replicas {
                 // The rows that it reads from another CQ are written again.
                 _ if !self.dependencies.links(*key).upstream.is_empty() => false,
                 Replicas::Single => job.doubt_last_points(since),
-                _ => job.doubt_replicas_points(since, now),
+                _ => job.doubt_replicas_points(&(since..now.wall), &ALL_TIME),
             };
             self.catalog.unsaved.extend(is_doubted.then_some(*key));
         }

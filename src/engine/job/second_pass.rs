@@ -202,11 +202,15 @@ impl Job {
         let lost = self.timeline().lost_points(&(start..work.periods.end))?;
         Some(match cq.has_separate_periods() {
             true => {
-                lost.start
+                // The doubt may be from another schedule, and begin inside a period.
+                let first = cq.period_of(lost.start);
+                let start = first.start.max(start);
+                start
                     ..lost
                         .end
+                        .max(first.end)
                         .min(work.settles.end)
-                        .min(self.query_at(lost.start).1)
+                        .min(self.query_at(start).1)
             }
             false => start..work.settles.end,
         })
@@ -221,11 +225,13 @@ impl Job {
         }
     }
 
-    /// A replica may come back without the points from `since` to now. The rows that are computed
-    /// before then are the better ones. Returns whether there may be any.
-    pub fn doubt_replicas_points(&mut self, since: Timestamp, now: Now) -> bool {
+    /// A replica may come back without the points of the `lost` times. The rows that are computed
+    /// before then are the better ones. Returns whether there may be any `among` these periods.
+    pub fn doubt_replicas_points(&mut self, lost: &TimeRange, among: &TimeRange) -> bool {
         let mut doubted = Ranges::default();
-        (self.cq.periods_holding(&(since..now.wall)).iter())
+        let holding = overlap(lost, &(among.start..ALL_TIME.end))
+            .and_then(|times| self.cq.periods_holding(&times));
+        (holding.and_then(|periods| overlap(&periods, among)).iter())
             .for_each(|periods| doubted.set(periods, ()));
         doubted.clear(&(ALL_TIME.start..self.known_from()));
         for (stale, _) in
