@@ -18,6 +18,9 @@ pub enum Error {
     /// The spans make no schedule.
     #[error("{0}")]
     Cadence(String),
+    /// The spans or dates of a time of use are misspelt, ambiguous or too many.
+    #[error("{0}")]
+    TimeOfUse(String),
     /// The result lies outside the times that can be represented.
     #[error("a time lies outside {}", years_of(*.0))]
     OutOfRange(Precision),

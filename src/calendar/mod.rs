@@ -33,12 +33,14 @@ mod schedule;
 mod search;
 #[cfg(test)]
 mod tests;
+mod time_of_use;
 mod tzdb;
 mod units;
 mod zone;
 
 pub use error::Error;
 pub use schedule::{Cadence, Occurrence, Schedule};
+pub use time_of_use::TimeOfUse;
 pub use units::{Index, Precision, Span, Timestamp};
 pub use zone::Zone;
 

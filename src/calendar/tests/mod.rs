@@ -1,3 +1,4 @@
 mod properties;
 mod text;
+mod time_of_use;
 mod zones;
