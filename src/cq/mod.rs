@@ -22,6 +22,8 @@ mod steering;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+#[allow(dead_code)]
+mod time_filter;
 mod timeline;
 mod ttl;
 mod valid;
