@@ -38,6 +38,13 @@ impl Recipe {
         self.run_commands(deployment);
     }
 
+    /// The section's SELECT, which has a block of its own.
+    #[track_caller]
+    pub fn query(&self) -> &'static str {
+        let query = self.blocks("sql").find(|block| block.starts_with("SELECT"));
+        query.expect("the section has a query").trim()
+    }
+
     /// The numbers in the table row that has this label.
     #[track_caller]
     pub fn figures(&self, label: &str) -> Vec<f64> {
@@ -61,7 +68,12 @@ fn sections() -> impl Iterator<Item = &'static str> {
 
 #[test]
 fn every_recipe_has_a_test() {
-    let tests = [include_str!("recipes.rs"), include_str!("meters.rs")].concat();
+    let tests = [
+        include_str!("recipes.rs"),
+        include_str!("recipe_counters.rs"),
+        include_str!("recipe_readings.rs"),
+    ]
+    .concat();
     for title in sections().filter_map(|section| section.lines().next()) {
         assert!(tests.contains(&format!("titled({title:?})")), "{title}");
     }
