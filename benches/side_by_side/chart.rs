@@ -3,7 +3,10 @@
 use maud::html;
 
 use crate::figures::{Figures, Target, round};
-use crate::scale;
+use crate::{chains, scale, schedule};
+
+/// These peers are the shim itself.
+const OWN_PEERS: [&str; 3] = [scale::PEER, chains::PEER, schedule::FIRST_RUNS];
 
 const WIDTH: f64 = 1000.0;
 const ROW: f64 = 26.0;
@@ -16,7 +19,7 @@ pub fn draw(figures: &Figures) -> String {
     let others = figures
         .0
         .iter()
-        .filter(|figure| figure.peer != scale::PEER && figure.ratio().is_normal());
+        .filter(|figure| !OWN_PEERS.contains(&figure.peer) && figure.ratio().is_normal());
     let bars = Vec::from_iter(others.filter_map(|figure| match figure.target {
         Target::RatioAtMost(_) => Some((figure, figure.ratio().recip())),
         Target::RatioAtLeast(_) => Some((figure, figure.ratio())),

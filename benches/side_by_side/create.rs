@@ -1,8 +1,8 @@
 //! createCQ, which both sides write to disk before they answer.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use iotdb_cq_shim::internals::wire::*;
 
@@ -14,6 +14,14 @@ use crate::stage::Stage;
 const WARM_UP: Duration = Duration::from_secs(5);
 const PERIOD: Duration = Duration::from_secs(4);
 
+/// Whether the CQ was created.
+pub fn create(connection: &mut Connection, req: TCreateCQReq) -> io::Result<bool> {
+    let call = Protocol::Binary.call("createCQ", 1, &ConfigNodeCreateCQArgs { req });
+    let reply = connection.exchange(&call.unwrap())?;
+    let result: ConfigNodeCreateCQResult = Message::read(reply).unwrap().decode().unwrap();
+    Ok(result.result_value.unwrap().is_success())
+}
+
 /// The rate of CREATEs that are acknowledged in time, and how many got no answer at all.
 fn rate(endpoint: &Endpoint, clients: usize, period: Duration, ids: &AtomicUsize) -> (f64, f64) {
     let unanswered = AtomicUsize::new(0);
@@ -22,13 +30,8 @@ fn rate(endpoint: &Endpoint, clients: usize, period: Duration, ids: &AtomicUsize
         let (mut connection, mut created) = (Connection::to(endpoint), 0);
         loop {
             let req = cqs::request(ids.fetch_add(1, Ordering::Relaxed), THIRTY_DAYS, first_ms);
-            let call = Protocol::Binary.call("createCQ", 1, &ConfigNodeCreateCQArgs { req });
-            match connection.exchange(&call.unwrap()) {
-                Ok(reply) if Instant::now() < end => {
-                    let result: ConfigNodeCreateCQResult =
-                        Message::read(reply).unwrap().decode().unwrap();
-                    created += usize::from(result.result_value.unwrap().is_success());
-                }
+            match create(&mut connection, req) {
+                Ok(is_created) if Instant::now() < end => created += usize::from(is_created),
                 last => {
                     unanswered.fetch_add(last.is_err().into(), Ordering::Relaxed);
                     return created;

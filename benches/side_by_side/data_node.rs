@@ -1,5 +1,6 @@
 //! A DataNode that answers every call at once, and notes how late each window of a second came.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,11 +12,25 @@ use crate::cqs::{SECOND, now_ms};
 use crate::support::stand_in::Server;
 use crate::support::wait_for;
 
+/// The id of a CQ whose lateness is also kept apart.
+pub const BYSTANDER: &str = "bystander";
+
+#[derive(Clone, Copy, Default)]
+pub struct Calls {
+    pub first_runs: usize,
+    /// Those that had no new window.
+    pub repeats: usize,
+}
+
 #[derive(Default)]
 struct Runs {
     first: Option<Instant>,
     lateness_ms: Vec<f64>,
+    bystander_lateness_ms: Vec<f64>,
     merged_calls: usize,
+    calls: Calls,
+    /// The end of each CQ's latest window.
+    reached_ms: HashMap<String, i64>,
 }
 
 pub struct DataNode {
@@ -42,9 +57,35 @@ impl DataNode {
 
     /// The lateness of each run that comes in the next `period`.
     pub fn watch(&self, period: Duration) -> Vec<f64> {
-        self.forget();
+        self.count_anew();
         thread::sleep(period);
         self.lateness_ms()
+    }
+
+    /// Like [`Self::forget`], but it still knows a repeat from a first run.
+    pub fn count_anew(&self) {
+        let mut runs = self.runs.lock().unwrap();
+        *runs = Runs {
+            reached_ms: std::mem::take(&mut runs.reached_ms),
+            ..Runs::default()
+        };
+    }
+
+    /// Waits until so many CQs have run their windows up to `end_ms`.
+    pub fn wait_until_reached(&self, cqs: usize, end_ms: i64) {
+        wait_for("every CQ to run", || {
+            let runs = self.runs.lock().unwrap();
+            let reached = runs.reached_ms.values().filter(|ms| **ms >= end_ms);
+            (reached.count() >= cqs).then_some(())
+        });
+    }
+
+    pub fn calls(&self) -> Calls {
+        self.runs.lock().unwrap().calls
+    }
+
+    pub fn bystander_lateness_ms(&self) -> Vec<f64> {
+        self.runs.lock().unwrap().bystander_lateness_ms.clone()
     }
 
     /// The calls since [`Self::forget`] that covered several windows.
@@ -58,19 +99,34 @@ impl DataNode {
     }
 }
 
+impl Runs {
+    fn note(&mut self, call: TExecuteCQ) {
+        self.first.get_or_insert_with(Instant::now);
+        let is_bystander = call.cq_id == BYSTANDER;
+        let reached_ms = self.reached_ms.entry(call.cq_id).or_insert(i64::MIN);
+        if call.end_time <= *reached_ms {
+            self.calls.repeats += 1;
+            return;
+        }
+        *reached_ms = call.end_time;
+        self.calls.first_runs += 1;
+        self.merged_calls += usize::from(call.end_time - call.start_time > SECOND.1);
+        // A call that catches up must not hide how late its earlier windows are.
+        let ends = (call.start_time + SECOND.1..=call.end_time).step_by(SECOND.1 as usize);
+        let now_ms = now_ms();
+        let lateness_ms = ends.map(|end| (now_ms - end) as f64);
+        if is_bystander {
+            self.bystander_lateness_ms.extend(lateness_ms.clone());
+        }
+        self.lateness_ms.extend(lateness_ms);
+    }
+}
+
 fn answer(runs: &Mutex<Runs>, call: &Message) -> Result<Vec<u8>, WireError> {
     match call.method {
         "executeCQ" => {
             let DataNodeExecuteCQArgs { req } = call.decode()?;
-            let mut runs = runs.lock().unwrap();
-            runs.first.get_or_insert_with(Instant::now);
-            // A call that catches up must not hide how late its earlier windows are.
-            let ends = (req.start_time + SECOND.1..=req.end_time).step_by(SECOND.1 as usize);
-            let now_ms = now_ms();
-            runs.lateness_ms
-                .extend(ends.map(|end| (now_ms - end) as f64));
-            runs.merged_calls += usize::from(req.end_time - req.start_time > SECOND.1);
-            drop(runs);
+            runs.lock().unwrap().note(req);
             Response::Status(TSStatus::bare(code::SUCCESS)).reply_to(call)
         }
         "flush" => Response::Status(TSStatus::bare(code::SUCCESS)).reply_to(call),

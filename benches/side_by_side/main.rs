@@ -9,6 +9,7 @@ mod support;
 mod backfill;
 mod burst;
 mod catch_up;
+mod chains;
 mod chart;
 mod cqs;
 mod create;
@@ -34,7 +35,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 15] = [
+const PARTS: [(&str, Part); 17] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -48,12 +49,19 @@ const PARTS: [(&str, Part); 15] = [
     ("busy", relay::while_cqs_fire),
     ("steady", schedule::steady),
     ("backlog", schedule::backlog),
+    ("passes", schedule::second_passes),
+    ("chains", chains::run),
     ("create", create::run),
     ("scale", scale::run),
 ];
 
 fn setting(variable: &str, default: usize) -> usize {
     env::var(variable).map_or(default, |value| value.parse().expect(variable))
+}
+
+/// For a quick look at `chains` and `passes`. The figures keep the names of their full sizes.
+fn shrunk(count: usize) -> usize {
+    (count / setting("CQ_SHIM_BENCH_SHRINK", 1).max(1)).max(2)
 }
 
 fn main() {

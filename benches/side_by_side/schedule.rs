@@ -7,6 +7,7 @@ use iotdb_cq_shim::internals::cq::Entry;
 
 use crate::cqs::{self, SECOND, now_ms};
 use crate::figures::{Figures, Target, quantile};
+use crate::shrunk;
 use crate::stage::{Side, Stage};
 use crate::support::stand_in::HOUR_MS;
 use crate::usage::{cpu_us, resident_mb};
@@ -15,7 +16,10 @@ pub const CQS: usize = 10_000;
 /// For the JVM's compiler.
 const WARM_UP: Duration = Duration::from_secs(15);
 const PERIOD: Duration = Duration::from_secs(10);
+/// Each CQ gathers its windows for so long, and runs them again in one call.
+const PASS_INTERVAL: Duration = Duration::from_secs(60);
 const PEER: &str = "ConfigNode";
+pub const FIRST_RUNS: &str = "first runs";
 
 struct Trial {
     first_run_ms: f64,
@@ -58,6 +62,22 @@ pub fn steady(stage: &mut Stage, figures: &mut Figures) {
         t.cpu_us_per_run
     });
     add("resident MB", Target::RatioAtMost(0.1), |t| t.resident_mb);
+}
+
+/// `steady` ends before the first of them.
+pub fn second_passes(stage: &mut Stage, figures: &mut Figures) {
+    stage.stand_in();
+    stage.set_up(Side::Shim, || cqs::entries(shrunk(CQS), SECOND, now_ms()));
+    thread::sleep(WARM_UP);
+    let lateness_ms = stage.stand_in().watch(PASS_INTERVAL);
+    let calls = stage.stand_in().calls();
+    assert_ne!(calls.repeats, 0, "no second pass has run");
+    let work = "10,000 CQs at 1s: calls a minute of second passes";
+    let counts = (calls.repeats as f64, calls.first_runs as f64);
+    figures.add(work, FIRST_RUNS, Target::RatioAtMost(0.03), counts);
+    let work = "10,000 CQs at 1s, with second passes: worst lateness, ms";
+    let [worst, median] = [1.0, 0.5].map(|share| quantile(lateness_ms.clone(), share));
+    figures.add(work, "the median", Target::None, (worst, median));
 }
 
 /// An hour behind, neither side ever waits for the clock.
