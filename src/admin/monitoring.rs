@@ -24,6 +24,10 @@ pub(super) fn routes() -> Router<Arc<Cqs>> {
 async fn readiness(State(shim): State<Arc<Cqs>>) -> (StatusCode, &'static str) {
     let status = shim.leader.status();
     let obstacle = match status {
+        Status {
+            intercept_error: Some(_),
+            ..
+        } => "the ConfigNode's address is not intercepted\n",
         _ if !metrics::reaches_cluster(&status) => "no ConfigNode answers\n",
         Status { cq_count: None, .. } => "no shim leads\n",
         Status {

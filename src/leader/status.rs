@@ -21,6 +21,8 @@ pub struct Status {
     pub discovery_error: Option<String>,
     /// The registered endpoint of this shim's ConfigNode.
     pub registered: Option<Endpoint>,
+    /// Under `--intercept`, why calls to that endpoint may not be reaching this shim.
+    pub intercept_error: Option<String>,
     pub config_nodes: Vec<NodeStatus>,
     pub data_nodes: Vec<NodeStatus>,
     /// The DataNodes that may lack points which another replica has, and for how long any has.
@@ -104,6 +106,7 @@ impl Leader {
             cluster_id: binding.map(|binding| binding.cluster_id.clone()),
             discovery_error: view.discovery_error.clone(),
             registered: view.own.clone(),
+            intercept_error: (self.intercept_error.as_ref()).and_then(|why| why.borrow().clone()),
             config_nodes: describe(&view.members.config_nodes),
             data_nodes: describe(&view.members.data_nodes),
             replicas_behind: behind.unwrap_or_default(),

@@ -36,16 +36,24 @@ pub struct Leader {
     pub(super) standing: watch::Sender<Standing>,
     /// The id and the first parts of a peer's long request.
     pub(super) long_request: Mutex<Option<(String, Vec<u8>)>>,
+    /// Only under `--intercept`.
+    pub(super) intercept_error: Option<watch::Receiver<Option<String>>>,
 }
 
 impl Leader {
-    pub fn new(peers: Arc<Peers>, surroundings: Surroundings, runtime: Handle) -> Arc<Self> {
+    pub fn new(
+        peers: Arc<Peers>,
+        surroundings: Surroundings,
+        runtime: Handle,
+        intercept_error: Option<watch::Receiver<Option<String>>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             peers,
             surroundings,
             runtime,
             standing: watch::Sender::new(Standing::Waiting),
             long_request: Mutex::default(),
+            intercept_error,
         })
     }
 

@@ -28,7 +28,7 @@ use self::inherited::Inherited;
 pub use self::ports::Addresses;
 use self::ports::Ports;
 use crate::admin::{self, Contact};
-use crate::deploy::{INTERCEPT_MARK, Intercept, InterceptError};
+use crate::deploy::{INTERCEPT_MARK, Intercept, InterceptError, wait_for_name};
 use crate::engine::{Settings, Sql, Surroundings, SystemClock};
 use crate::iotdb::{Cluster, Reader};
 use crate::leader::{Leader, Mode, Peers, catalog_was_in_use};
@@ -127,6 +127,11 @@ async fn serve(
     let mut interrupt = signal(SignalKind::interrupt())?;
     // Unheeded, it would end the process when a file reaches its size limit.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+    tokio::select! {
+        _ = terminate.recv() => return Ok(()),
+        _ = interrupt.recv() => return Ok(()),
+        () = wait_for_name(config.addresses.registered()) => {}
+    }
     let held_cqs = catalog_was_in_use(&config.data_dir);
     let backend: Arc<dyn Backend> = match config.mode {
         Mode::Etcd => store::open_etcd(&config.etcd, held_cqs).await?,
@@ -153,7 +158,13 @@ async fn serve(
         data_nodes: cluster.data_nodes(),
         seed: fastrand::u64(..),
     };
-    let leader = Leader::new(Arc::clone(&peers), surroundings, engine.clone());
+    let intercept_error = ports.intercept.as_ref().map(Intercept::error);
+    let leader = Leader::new(
+        Arc::clone(&peers),
+        surroundings,
+        engine.clone(),
+        intercept_error,
+    );
     let cqs = Cqs::new(Arc::clone(&cluster), Arc::clone(&leader), config.statements);
     let lease = ports.intercept.as_ref().map(Intercept::lease);
     let bridge = Arc::new(Bridge::new(Arc::clone(&cqs), &cluster, lease));

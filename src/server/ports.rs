@@ -21,6 +21,16 @@ pub struct Addresses {
     pub admin: Endpoint,
 }
 
+impl Addresses {
+    /// The endpoint by which the cluster knows the ConfigNode.
+    pub(super) fn registered(&self) -> &Endpoint {
+        match self.intercept {
+            true => &self.upstream,
+            false => &self.listen,
+        }
+    }
+}
+
 /// The relay's listeners.
 pub struct Ports {
     /// Two under `--intercept`, one for each IP version.

@@ -26,7 +26,7 @@ pub fn intercept(registered: &Endpoint) -> Shim {
     Shim::start(options, &free_endpoint().unwrap(), registered).unwrap()
 }
 
-fn at(host: &str, port: u16) -> Endpoint {
+pub fn at(host: &str, port: u16) -> Endpoint {
     let host = host.to_owned();
     Endpoint { host, port }
 }

@@ -7,6 +7,7 @@ mod fixing;
 mod getting_started;
 mod intercept;
 mod moved_port;
+mod names;
 mod network;
 mod operator;
 mod rehearse;

@@ -1,6 +1,6 @@
-//! Network namespaces, so that no test touches the machine's own firewall.
+//! Network and mount namespaces, so that no test touches the machine's own firewall or mounts.
 //!
-//! A test runs itself again under `unshare --net`, and once more for each look from another host.
+//! A test runs itself again under `unshare`, and once more for each look from another host.
 //! The namespaces have no names, so they end with their processes.
 
 use std::process::{Command, Stdio};
@@ -77,13 +77,13 @@ fn output_of(command: &mut Command) -> String {
     printed
 }
 
-/// Runs `test` in a network that has nothing but loopback.
+/// Runs `test` in a network that has nothing but loopback, and with mounts that nobody else sees.
 pub fn isolated(test: impl FnOnce(Network)) {
     if let Ok(endpoint) = env::var(GREET) {
         return println!("<{:?}>", who_answers(&endpoint.parse().unwrap()));
     }
     let Ok(outside) = env::var(OUTSIDE) else {
-        let mut inside = this_test(&["unshare", "--net"]);
+        let mut inside = this_test(&["unshare", "--net", "--mount"]);
         let printed = output_of(inside.env(OUTSIDE, namespace_of("self")));
         print!("{printed}");
         return assert!(printed.contains("1 passed"));

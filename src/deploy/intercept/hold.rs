@@ -40,6 +40,16 @@ impl Hold {
         })
     }
 
+    /// For rules whose addresses may have changed.
+    pub(super) fn follow(
+        &mut self,
+        table: &mut Table,
+        rules: &Rules,
+    ) -> Result<(), InterceptError> {
+        self.registered = rules.registered();
+        table.apply(rules.hold_commands())
+    }
+
     /// Puts the table back if a reload of the firewall has removed it.
     pub(super) fn keep(&mut self, table: &mut Table, rules: &Rules) -> Result<(), InterceptError> {
         if self.checked.elapsed() >= CHECK_INTERVAL {

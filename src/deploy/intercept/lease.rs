@@ -34,6 +34,11 @@ impl Lease {
         is_late
     }
 
+    /// Notes that the table which had it is gone.
+    pub(super) fn end(&self) {
+        self.times().ends = Some(Instant::now());
+    }
+
     fn times(&self) -> MutexGuard<'_, Times> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -6,6 +6,7 @@
 
 mod hold;
 mod lease;
+mod name;
 mod nft;
 mod rules;
 mod sockets;
@@ -16,9 +17,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
 use crate::wire::Endpoint;
 pub use lease::Lease;
+pub use name::wait_for_name;
 use nft::Table;
 use rules::Rules;
 pub use watchdog::Engaged;
@@ -66,7 +69,7 @@ pub enum InterceptError {
     Taken(String),
     #[error("with --intercept, --listen must be a loopback address on a port of its own, not {0}")]
     BadListen(SocketAddr),
-    #[error("{0} is not on this host, and a shim can only intercept its own host's ConfigNode")]
+    #[error("{0} is not on this host, and a shim must be on its ConfigNode's host")]
     NotLocal(Endpoint),
     #[error("no greeting from the shim at {address}: {cause}")]
     NoGreeting { address: SocketAddr, cause: String },
@@ -86,9 +89,11 @@ impl InterceptError {
 #[derive(Debug)]
 pub struct Intercept {
     listeners: Vec<TcpListener>,
+    registered: Endpoint,
     rules: Rules,
     table: Table,
     lease: Lease,
+    error: watch::Sender<Option<String>>,
 }
 
 impl Intercept {
@@ -104,12 +109,15 @@ impl Intercept {
             port: registered.port,
             targets,
         };
+        let registered = registered.clone();
         let loading = tokio::task::spawn_blocking(move || {
             Ok(Self {
                 listeners,
+                registered,
                 table: Table::load(&rules)?,
                 rules,
                 lease: Lease::default(),
+                error: watch::Sender::default(),
             })
         });
         let outcome = loading.await.map_err(io::Error::other);
@@ -125,9 +133,14 @@ impl Intercept {
         self.lease.clone()
     }
 
+    /// Why calls to the registered endpoint may not be reaching the shim, once it is engaged.
+    pub fn error(&self) -> watch::Receiver<Option<String>> {
+        self.error.subscribe()
+    }
+
     /// Call it once the listeners are served. It returns when the shim has answered a greeting
     /// sent to the registered endpoint.
     pub async fn engage(self) -> Result<Engaged, InterceptError> {
-        watchdog::start(self.rules, self.table, self.lease).await
+        watchdog::start(self).await
     }
 }

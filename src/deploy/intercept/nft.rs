@@ -73,6 +73,12 @@ impl Table {
         matches!(self.holder.try_wait(), Ok(None))
     }
 
+    pub fn release(&mut self) {
+        // Both fail only if it is gone already.
+        let _ = self.holder.kill();
+        let _ = self.holder.wait();
+    }
+
     fn spawn() -> io::Result<Self> {
         // A socket, because a pipe can't time out.
         let (errors, their_end) = UnixStream::pair()?;
@@ -132,8 +138,6 @@ fn blame(modules: Vec<&'static str>, error: InterceptError) -> InterceptError {
 
 impl Drop for Table {
     fn drop(&mut self) {
-        // Both fail only if it is gone already.
-        let _ = self.holder.kill();
-        let _ = self.holder.wait();
+        self.release();
     }
 }

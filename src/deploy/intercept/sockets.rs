@@ -82,6 +82,6 @@ fn loopback(ipv4: bool) -> IpAddr {
     }
 }
 
-fn is_local(address: IpAddr) -> bool {
+pub fn is_local(address: IpAddr) -> bool {
     UdpSocket::bind((address, 0)).is_ok()
 }

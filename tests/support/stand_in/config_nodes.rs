@@ -94,6 +94,11 @@ impl ConfigNodes {
         self.moved[node].endpoint.clone()
     }
 
+    /// Has a ConfigNode answer at one more address, for as long as the result lives.
+    pub fn also_at(&self, node: usize, endpoint: &Endpoint) -> Server {
+        self.moved[node].also_at(endpoint)
+    }
+
     pub fn return_to_registered_port(&self, node: usize) {
         self.registered[node].start();
     }

@@ -39,6 +39,10 @@ impl Server {
         server
     }
 
+    pub fn also_at(&self, endpoint: &Endpoint) -> Self {
+        Self::at(endpoint.clone(), self.protocol, self.answer.clone())
+    }
+
     pub fn start(&self) {
         // A child between fork and exec may still hold the last listener.
         let address = self.endpoint.to_string();

@@ -25,7 +25,7 @@ pub struct Shim {
 }
 
 impl Shim {
-    pub(super) fn new(process: lab::Shim, caller: Caller) -> Self {
+    pub fn new(process: lab::Shim, caller: Caller) -> Self {
         Self { process, caller }
     }
 
