@@ -49,7 +49,7 @@ fn rehearse(mode: &str) -> Vec<Value> {
 
     let reports: Value = serde_json::from_str(&json).unwrap();
     let steps = reports[0]["steps"].as_array().unwrap().clone();
-    assert_eq!(steps.len(), 14, "{json}");
+    assert_eq!(steps.len(), 16, "{json}");
     for step in &steps {
         let figure = |name: &str| step[name].as_u64().unwrap();
         for name in ["windows_lost", "wrong_rows", "failed_unexpected"] {
@@ -70,6 +70,8 @@ fn rehearse(mode: &str) -> Vec<Value> {
         assert_ne!(step.unwrap()["windows_repeated"], 0, "{name}");
     }
     assert_eq!(notes_with(&steps, "a calendar CQ is refused"), 2);
+    assert_eq!(notes_with(&steps, "had caught up"), 2);
+    assert_eq!(notes_with(&steps, "rows count just the points"), 1);
     let resumed_ms = steps.iter().filter_map(|s| s["runs_resumed_ms"].as_u64());
     let resumed_ms: Vec<_> = resumed_ms.collect();
     assert_eq!(resumed_ms.len(), 2, "{json}");

@@ -2,6 +2,7 @@
 
 mod faults;
 mod report;
+mod restart;
 mod run;
 mod runs;
 mod stage;
@@ -75,7 +76,12 @@ fn play(run: &mut Run) -> Result<(), Halt> {
     }
     run.step("stock CQs are adopted", upgrade::adopt)?;
     run.step("a CQ with 30-day months is fixed", upgrade::fix_flattened)?;
+    let times = run.step("the DataNodes restart in turn", restart::restart_data_nodes)?;
+    // This fills the wait for second passes. Killing a shim would run every window again.
     run.step("the Raft leader is killed", faults::kill_raft_leader)?;
+    run.step("the restart's rows are counted", |run| {
+        restart::count_rows(run, &times)
+    })?;
     run.step("the leading shim is killed", faults::kill_leading_shim)?;
     run.step("it is killed during a CREATE", faults::kill_during_create)?;
     run.step("a DataNode is killed", faults::kill_data_node)?;

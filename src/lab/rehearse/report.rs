@@ -75,6 +75,8 @@ pub enum Outage {
     /// It was stopped or killed, or the shim on its registered port was.
     RaftLeader,
     DataNode,
+    /// A DataNode was stopped cleanly and started again. It may hold the only copy of the schema.
+    Restart,
 }
 
 pub struct Excuse {
@@ -96,6 +98,12 @@ impl Excuse {
             }
             (Outage::DataNode, Failure::Refused(_)) if sent.verb != "SHOW CQS" => {
                 Some("IoTDB still sent it to the copy on the killed DataNode")
+            }
+            (Outage::Restart, Failure::Connection(_)) => {
+                Some("the client was connected to the stopped DataNode")
+            }
+            (Outage::Restart, Failure::Refused(_)) => {
+                Some("it needed a DataNode that was stopping or down")
             }
             _ => None,
         }

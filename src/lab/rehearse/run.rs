@@ -27,6 +27,8 @@ pub struct Run {
     pub lives: Vec<Life>,
     /// From the last FLUSH to the kill of a DataNode. IoTDB may lose the INSERTs of that time.
     pub unflushed_ms: Option<RangeInclusive<i64>>,
+    /// Those that a step has found. The others are looked for at the end.
+    pub flaws: Vec<Flaw>,
     steps: Vec<Step>,
     excuses: Vec<Excuse>,
     began: Instant,
@@ -42,6 +44,7 @@ impl Run {
             steady_node: 0,
             lives: Vec::new(),
             unflushed_ms: None,
+            flaws: Vec::new(),
             steps: Vec::new(),
             excuses: Vec::new(),
             began,
@@ -82,11 +85,11 @@ impl Run {
     }
 
     /// A step lasts until the cluster has got over it.
-    pub fn step(
+    pub fn step<T>(
         &mut self,
         name: &str,
-        action: impl FnOnce(&mut Self) -> Result<(), Halt>,
-    ) -> Result<(), Halt> {
+        action: impl FnOnce(&mut Self) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
         eprintln!("[{:>3} s] {name}", self.began.elapsed().as_secs());
         self.steps.push(Step {
             name: name.to_owned(),
@@ -94,8 +97,8 @@ impl Run {
             notes: Vec::new(),
             resumed_ms: None,
         });
-        action(self)?;
-        self.settle()
+        let outcome = action(self)?;
+        self.settle().map(|()| outcome)
     }
 
     /// Waits until the clients are served and every CQ has run a window that isn't due yet.
@@ -203,7 +206,7 @@ impl Run {
             excuses: self.excuses,
             ended_ms,
             sent,
-            flaws,
+            flaws: [self.flaws, flaws].concat(),
         };
         let mut report = Report {
             mode: self.stage.leadership,

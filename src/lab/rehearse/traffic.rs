@@ -1,7 +1,8 @@
 //! The writer and the reader that run throughout.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -17,6 +18,8 @@ const STATEMENT_PAUSE: Duration = Duration::from_millis(100);
 /// Unlike them it never repeats a statement, so every failure is seen.
 pub struct Client {
     data_nodes: Vec<Endpoint>,
+    /// The one that it uses now.
+    current: usize,
     login: Login,
     session: Option<Session>,
 }
@@ -25,6 +28,7 @@ impl Client {
     pub fn new(data_nodes: Vec<Endpoint>, login: Login) -> Self {
         Self {
             data_nodes,
+            current: 0,
             login,
             session: None,
         }
@@ -33,14 +37,18 @@ impl Client {
     pub fn execute(&mut self, sql: &str) -> Result<Vec<Row>, LabError> {
         let result = match &mut self.session {
             Some(session) => session.execute(sql),
-            None => Session::open(&self.data_nodes[0], &self.login)
+            None => Session::open(&self.data_nodes[self.current], &self.login)
                 .and_then(|session| self.session.insert(session).execute(sql)),
         };
         if let Err(LabError::Io { .. } | LabError::Connection { .. }) = result {
             self.session = None;
-            self.data_nodes.rotate_left(1);
+            self.current = (self.current + 1) % self.data_nodes.len();
         }
         result
+    }
+
+    fn return_to_first_node(&mut self) {
+        (self.current, self.session) = (0, None);
     }
 }
 
@@ -71,7 +79,7 @@ impl From<LabError> for Failure {
 #[derive(Clone, Debug)]
 pub struct Sent {
     pub role: Role,
-    /// Counts this role's statements. The writer's point has it as its time and its value.
+    /// Counts this role's statements. It is the value of the writer's point, at `began_ms`.
     pub number: i64,
     pub verb: &'static str,
     pub began_ms: i64,
@@ -93,6 +101,8 @@ pub struct Traffic(Arc<Shared>);
 struct Shared {
     sent: Mutex<Vec<Sent>>,
     stopping: AtomicBool,
+    /// How often the clients have been sent back to their first DataNodes.
+    returns: AtomicUsize,
 }
 
 impl Shared {
@@ -105,10 +115,15 @@ impl Traffic {
     pub fn start(&self, role: Role, mut client: Client, source: Source) {
         let shared = Arc::clone(&self.0);
         thread::spawn(move || {
+            let mut returns = 0;
             for number in (0..).take_while(|_| !shared.stopping.load(Ordering::Relaxed)) {
+                let wanted = shared.returns.load(Ordering::Relaxed);
+                if std::mem::replace(&mut returns, wanted) != wanted {
+                    client.return_to_first_node();
+                }
                 let began_ms = now_ms();
                 let (verb, result) = match role {
-                    Role::Writer => ("INSERT", insert(&mut client, source, number)),
+                    Role::Writer => ("INSERT", insert(&mut client, began_ms, number)),
                     Role::Reader if number % 2 == 0 => ("SELECT", select(&mut client, source)),
                     // No DataNode can answer this from a cache.
                     Role::Reader => ("SHOW CQS", show(&mut client)),
@@ -136,10 +151,19 @@ impl Traffic {
         })
     }
 
+    pub fn return_to_first_nodes(&self) {
+        self.0.returns.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// The statements that have ended.
+    pub fn sent(&self) -> Vec<Sent> {
+        self.0.sent().clone()
+    }
+
     /// Stops the clients, and returns the statements that have ended.
     pub fn stop(&self) -> Vec<Sent> {
         self.0.stopping.store(true, Ordering::Relaxed);
-        self.0.sent().clone()
+        self.sent()
     }
 }
 
@@ -149,10 +173,16 @@ impl Drop for Traffic {
     }
 }
 
-fn insert(client: &mut Client, source: Source, number: i64) -> Result<(), Failure> {
-    let time = source.began_ms + number;
+fn insert(client: &mut Client, time: i64, number: i64) -> Result<(), Failure> {
     let sql = format!("INSERT INTO {DATABASE}.writer(time, n) VALUES ({time}, {number})");
     Ok(client.execute(&sql).map(drop)?)
+}
+
+/// The numbers of the writer's points that are in IoTDB.
+pub fn stored_points(client: &mut Client) -> Result<HashSet<i64>, LabError> {
+    let rows = client.execute(&format!("SELECT n FROM {DATABASE}.writer"))?;
+    let numbers = rows.iter().filter_map(|row| row.values.first()?.number());
+    Ok(numbers.map(|number| number as i64).collect())
 }
 
 /// The writer's acknowledged statements whose points are not in IoTDB.
@@ -160,9 +190,7 @@ pub fn missing_points<'a>(
     client: &mut Client,
     sent: &'a [Sent],
 ) -> Result<Vec<&'a Sent>, LabError> {
-    let rows = client.execute(&format!("SELECT n FROM {DATABASE}.writer"))?;
-    let numbers = rows.iter().filter_map(|row| row.values.first()?.number());
-    let stored: std::collections::HashSet<_> = numbers.map(|number| number as i64).collect();
+    let stored = stored_points(client)?;
     let acknowledged = |sent: &&Sent| sent.role == Role::Writer && sent.failure.is_none();
     let sent = sent.iter().filter(acknowledged);
     Ok(sent.filter(|sent| !stored.contains(&sent.number)).collect())
