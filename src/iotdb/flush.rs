@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::inquiries::{argument, status};
 use super::link::{Flushed, Link};
 use super::stock::LOOKUP_LIMIT;
-use super::{Cluster, ClusterError};
+use super::{Cluster, ClusterError, DataNodes, Node};
 use crate::wire::{Client, Endpoint, Fields, TSStatus, Value, WireError};
 
 const FLUSH_LIMIT: Duration = Duration::from_secs(60);
@@ -22,7 +22,9 @@ impl Cluster {
         if targets.is_empty() {
             return Ok(());
         }
-        let restarts = self.data_nodes.borrow().restarts;
+        let DataNodes {
+            nodes, restarts, ..
+        } = self.data_nodes.borrow().clone();
         let databases = match timeout(LOOKUP_LIMIT, self.databases()).await {
             Ok(Ok(mut databases)) => {
                 databases.retain(|name| targets.iter().any(|target| overlap(name, target)));
@@ -35,9 +37,10 @@ impl Cluster {
             Ok(Err(_)) | Err(_) => Vec::new(),
         };
         let links = self.links.borrow().clone();
-        let flushes = links
-            .iter()
-            .map(|(at, link)| self.flush_node(at, link, &databases));
+        let flushes = links.iter().map(|(at, link)| {
+            let listed = nodes.iter().find(|node| node.internal == *at);
+            self.flush_node(at, listed, link, &databases)
+        });
         let flushed = join_all(flushes).await.into_iter();
         if !flushed.collect::<Result<Vec<_>, _>>()?.contains(&true) {
             return Err("no DataNode is up".to_owned());
@@ -48,15 +51,24 @@ impl Cluster {
         Ok(())
     }
 
-    /// `false` if the node is down.
+    /// `false` if the node is down. `listed` is how it stood when the flush began.
+    ///
+    /// A node whose disk is full drops the rows, turns ReadOnly and answers with success. One that
+    /// was listed as ReadOnly fails no flush: what it took before then has been distrusted already.
     async fn flush_node(
         &self,
         at: &Endpoint,
+        listed: Option<&Node>,
         link: &Link,
         databases: &[String],
     ) -> Result<bool, String> {
         let cause = match timeout(FLUSH_LIMIT, link.flush(databases.to_vec())).await {
-            Ok(Flushed::Answered(status)) if status.is_success() => return Ok(true),
+            Ok(Flushed::Answered(status)) if status.is_success() => match listed {
+                Some(node) if self.has_turned_read_only(node).await => {
+                    "it was ReadOnly after the flush, so its disk may be full".to_owned()
+                }
+                _ => return Ok(true),
+            },
             Ok(Flushed::Down) => return Ok(false),
             // A node that only this shim can't reach may have taken rows through another.
             Ok(Flushed::Failed(_)) if self.is_unknown(at) => return Ok(false),

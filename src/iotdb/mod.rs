@@ -10,6 +10,7 @@ mod link;
 mod metadata;
 mod node;
 mod pattern_tree;
+mod read_only;
 mod reader;
 mod release;
 mod replicas;

@@ -4,6 +4,7 @@
 mod support;
 
 mod fixing;
+mod full_disk;
 mod getting_started;
 mod intercept;
 mod moved_port;
