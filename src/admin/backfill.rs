@@ -86,6 +86,7 @@ async fn follow(
                 event.waits_for_replica = now.waits_for_replica;
                 (event.held, event.error) = (now.held, now.error);
                 (event.revision, event.tally) = (now.revision, now.tally);
+                event.closed_to = now.closed_to;
                 if now.done == now.total {
                     (event.followers, event.partly_loaded) = (now.followers, now.partly_loaded);
                 }

@@ -16,8 +16,9 @@ use super::contact::{Contact, read_token};
 use super::problem::Problem;
 use super::routes::{Imported, LoginStatus};
 use crate::engine::{
-    Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, Changes, ChangesQuery, CqHistory,
-    CqStatus, Neighbours, OneCq, Query, Resume, Set, Settle, Settling, TrimLog, Verified, Verify,
+    Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, Changes, ChangesQuery, Close,
+    CqHistory, CqStatus, Filter, Finality, FinalityQuery, Neighbours, OneCq, Query, Reopen, Resume,
+    Set, Settle, Settling, TrimLog, Verified, Verify,
 };
 use crate::leader::Status;
 use crate::proxy::{Stray, Transfer};
@@ -84,6 +85,16 @@ impl Client {
         self.json(self.get("cqs").call())
     }
 
+    pub fn find(&self, filter: &Filter) -> Result<Vec<CqStatus>, ClientError> {
+        let like = filter.like.as_deref().map(|like| ("like", like));
+        let health = filter.health.map(|health| ("health", health.name()));
+        self.json(
+            self.get("cqs")
+                .query_pairs(like.into_iter().chain(health))
+                .call(),
+        )
+    }
+
     pub fn strays(&self) -> Result<Vec<Stray>, ClientError> {
         self.json(self.get("strays").call())
     }
@@ -106,6 +117,22 @@ impl Client {
 
     pub fn acknowledge(&self, request: &Acknowledge) -> Result<CqStatus, ClientError> {
         self.command("acknowledge", request)
+    }
+
+    pub fn close(&self, request: &Close) -> Result<CqStatus, ClientError> {
+        self.command("close", request)
+    }
+
+    pub fn reopen(&self, request: &Reopen) -> Result<CqStatus, ClientError> {
+        self.command("reopen", request)
+    }
+
+    pub fn finality(&self, query: &FinalityQuery) -> Result<Finality, ClientError> {
+        self.command("final", query)
+    }
+
+    pub fn plan_verify(&self, request: &Verify) -> Result<Vec<Verify>, ClientError> {
+        self.command("verify/plan", request)
     }
 
     pub fn neighbours(&self, query: &Query) -> Result<Neighbours, ClientError> {

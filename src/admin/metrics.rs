@@ -111,6 +111,11 @@ fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {
             "Whether the shim's login could not read rows at the last try",
             f64::from(summary.login_error.is_some()),
         ),
+        (
+            "adjustments",
+            "Values of closed periods that differ from the right ones",
+            summary.adjustments as f64,
+        ),
         ("strays", "Strays at the last search", strays as f64),
         (
             "ownerless_cqs",

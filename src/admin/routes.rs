@@ -17,8 +17,8 @@ use tokio::net::TcpListener;
 use super::problem::Problem;
 use super::{backfill, listener, monitoring, origin};
 use crate::engine::{
-    BackfillPlan, Changes, CqHistory, CqStatus, Edge, Neighbours, Refusal, Reply, Request,
-    Settling, Summary, Verified, Verify,
+    Acknowledge, BackfillPlan, Changes, Close, CqHistory, CqStatus, Edge, Finality, Neighbours,
+    Refusal, Reopen, Reply, Request, Settling, Summary, Verified, Verify,
 };
 use crate::iotdb::Reader;
 use crate::proxy::{Cqs, status_of};
@@ -65,7 +65,7 @@ pub async fn serve(
         )
         .route(
             "/v1/cqs",
-            get(|shim| ask::<Vec<CqStatus>>(shim, Request::List)),
+            get(|shim, Query(filter)| ask::<Vec<CqStatus>>(shim, Request::Find(filter))),
         )
         .route(
             "/v1/strays",
@@ -78,15 +78,19 @@ pub async fn serve(
         .route("/v1/pause", command::<_, CqStatus>(Request::Pause))
         .route("/v1/resume", command::<_, CqStatus>(Request::Resume))
         .route("/v1/set", command::<_, CqStatus>(Request::Set))
-        .route(
-            "/v1/acknowledge",
-            command::<_, CqStatus>(Request::Acknowledge),
-        )
+        .route("/v1/acknowledge", post(acknowledge))
+        .route("/v1/close", post(close))
+        .route("/v1/reopen", post(reopen))
+        .route("/v1/final", command::<_, Finality>(Request::Finality))
         .route(
             "/v1/neighbours",
             command::<_, Neighbours>(Request::Neighbours),
         )
         .route("/v1/verify", post(verify))
+        .route(
+            "/v1/verify/plan",
+            command::<_, Vec<Verify>>(Request::PlanVerify),
+        )
         .route("/v1/settle", command::<_, Settling>(Request::Settle))
         .route("/v1/login", get(move || try_login(reader.clone())))
         .route("/v1/backfill", post(backfill::start))
@@ -121,6 +125,24 @@ async fn ask<T: TryFrom<Reply>>(State(shim): Shim, request: Request) -> Result<J
 async fn verify(shim: Shim, Json(request): Json<Verify>) -> Result<Json<Verified>, Refusal> {
     origin::check(request.user.as_deref(), request.reason.as_deref())?;
     ask(shim, Request::Verify(request)).await
+}
+
+async fn acknowledge(
+    shim: Shim,
+    Json(request): Json<Acknowledge>,
+) -> Result<Json<CqStatus>, Refusal> {
+    origin::check(request.user.as_deref(), request.reason.as_deref())?;
+    ask(shim, Request::Acknowledge(request)).await
+}
+
+async fn close(State(shim): Shim, Json(request): Json<Close>) -> Result<Json<CqStatus>, Refusal> {
+    origin::check(request.user.as_deref(), request.reason.as_deref())?;
+    shim.close(request).await.map(Json)
+}
+
+async fn reopen(shim: Shim, Json(request): Json<Reopen>) -> Result<Json<CqStatus>, Refusal> {
+    origin::check(request.user.as_deref(), Some(&request.reason))?;
+    ask(shim, Request::Reopen(request)).await
 }
 
 async fn log_usage(State(shim): Shim) -> Result<Json<LogUsage>, Refusal> {

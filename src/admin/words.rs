@@ -4,7 +4,7 @@ use indicatif::HumanBytes;
 
 use crate::calendar::{self, Precision, Span, Timestamp, Zone};
 use crate::cq::{Policy, Reason, Run, RunKind, RunResult, TimeRange};
-use crate::engine::{CqStatus, Edge, Health, describe_gap, describe_past};
+use crate::engine::{CqStatus, Edge, Health, describe_gap, describe_past, time_of_use};
 use crate::store::LogUsage;
 
 const UNFINISHED: &str = "run `cq-shim backfill` again to continue it, or with --cancel";
@@ -143,9 +143,29 @@ pub fn options(cq: &CqStatus) -> impl Iterator<Item = String> {
     let since = since.map(|time| format!("has `since` set to {time}"));
     let recheck =
         (cq.recheck).map(|horizon| format!("rechecks the last {}", horizon.display(cq.precision)));
-    [after, reads, cycle, delay, refresh, recheck, since]
-        .into_iter()
-        .flatten()
+    let close_after = (cq.close_after).map(|span| {
+        format!(
+            "closes each period {} after its end",
+            span.display(cq.precision)
+        )
+    });
+    let effective = (cq.effective)
+        .map(|time| format!("has its query from {} on", LocalTime::of(cq).short(time)));
+    let times = time_of_use(cq).map(|times| format!("has {times}"));
+    [
+        after,
+        reads,
+        cycle,
+        delay,
+        refresh,
+        recheck,
+        since,
+        close_after,
+        effective,
+        times,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// All that there is to say about a CQ, the gravest first.
@@ -181,7 +201,7 @@ pub fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
                 "a CQ that it reads has written there again"
             }
             Reason::Crash => "a DataNode may have lost the rows",
-            Reason::Repair => "its rows there are out of date",
+            Reason::Repair | Reason::SomeDevices => "its rows there are out of date",
             Reason::Clock => "it ran there too early",
             Reason::Replace => return format!("will run {range}, which leads to its new schedule"),
         };
@@ -189,9 +209,24 @@ pub fn notes(cq: &CqStatus) -> impl Iterator<Item = String> {
     });
     let unchecked =
         (cq.check_error.as_ref()).map(|cause| format!("its rows can't be checked: {cause}"));
-    let notes = [Edge::CommandLine.remark(cq), last_error, skipped, unchecked]
-        .into_iter()
-        .flatten();
+    let adjustments = (cq.adjustments > 0).then(|| {
+        format!(
+            "has {} adjustment(s) for closed periods; see `cq-shim changes --adjustments`",
+            cq.adjustments
+        )
+    });
+    let closed =
+        (cq.closed_to).map(|time| format!("is closed up to {}", LocalTime::of(cq).short(time)));
+    let notes = [
+        Edge::CommandLine.remark(cq),
+        last_error,
+        adjustments,
+        closed,
+        skipped,
+        unchecked,
+    ]
+    .into_iter()
+    .flatten();
     notes
         .chain(gaps.map(|gap| describe_gap(cq, gap)))
         .chain(backfills)

@@ -1,7 +1,7 @@
 //! `apply` and `dump`.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -65,35 +65,36 @@ pub struct Apply {
     prune: bool,
 }
 
-impl Connection {
-    fn password(&self) -> anyhow::Result<String> {
-        let text = match &self.password_file {
-            Some(path) => read_file(path)?,
-            None if io::stdin().is_terminal() => {
-                eprint!("Password for {}: ", one_line(&self.user));
-                console::Term::stderr().read_secure_line()?
-            }
-            None => io::stdin().lines().next().transpose()?.unwrap_or_default(),
-        };
-        let password = text.lines().next().unwrap_or_default();
-        ensure!(
-            !password.is_empty(),
-            "the password is empty; give it with --password-file"
-        );
-        Ok(password.to_owned())
-    }
+/// Asks for the password, unless a file has it.
+pub fn login(user: &str, password_file: Option<&Path>, is_compact: bool) -> anyhow::Result<Login> {
+    let text = match password_file {
+        Some(path) => read_file(path)?,
+        None if io::stdin().is_terminal() => {
+            eprint!("Password for {}: ", one_line(user));
+            console::Term::stderr().read_secure_line()?
+        }
+        None => io::stdin().lines().next().transpose()?.unwrap_or_default(),
+    };
+    let password = text.lines().next().unwrap_or_default();
+    ensure!(
+        !password.is_empty(),
+        "the password is empty; give it with --password-file"
+    );
+    Ok(Login {
+        user: user.to_owned(),
+        password: password.to_owned(),
+        zone: Zone::utc().id().to_owned(),
+        protocol: if is_compact {
+            Protocol::Compact
+        } else {
+            Protocol::Binary
+        },
+    })
+}
 
+impl Connection {
     async fn open(&self) -> anyhow::Result<SqlPort> {
-        let login = Login {
-            user: self.user.clone(),
-            password: self.password()?,
-            zone: Zone::utc().id().to_owned(),
-            protocol: if self.compact {
-                Protocol::Compact
-            } else {
-                Protocol::Binary
-            },
-        };
+        let login = login(&self.user, self.password_file.as_deref(), self.compact)?;
         let port = SqlPort::connect(&self.connect, &login).await;
         port.with_context(|| format!("can't log in at {}", self.connect))
     }

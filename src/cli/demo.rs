@@ -59,7 +59,7 @@ fn print_results(demo: &Demo) -> anyhow::Result<usize> {
     ))?;
     let correction = &demo.correction;
     output::line(
-        "\nThe readings before March 16 are deleted, and a reading of 9999 arrives late, for June.",
+        "\nJanuary to April are billed and closed. Then the readings before March 16 are deleted,\nand readings of 9999 arrive late, for April and for June.",
     )?;
     for (command, said) in &correction.commands {
         output::line(format_args!(
@@ -67,11 +67,11 @@ fn print_results(demo: &Demo) -> anyhow::Result<usize> {
             said.trim_end()
         ))?;
     }
-    output::line("\nJanuary to March keep their figures, and June has the late reading:\n")?;
+    output::line("\nThe closed months stay as they were billed, and June has the late reading:\n")?;
     print_rows(&correction.months, &demo.results[0].zone)?;
     ensure!(
         correction.is_logged,
-        "the change log should have June's old and new figure, and no other"
+        "the change log should have April's adjustment and June's old and new figure, and no other"
     );
     let months = correction.months.iter();
     Ok(differing + months.filter(|row| !row.matches()).count())

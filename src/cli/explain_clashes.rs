@@ -6,7 +6,7 @@ use crate::admin::Client;
 use crate::calendar::{Precision, Timestamp};
 use crate::cq::{Cq, Footprint, pairs_around};
 use crate::engine::CqStatus;
-use crate::sql::{self, Clash, Creation, Explanation, Options, Statement};
+use crate::sql::{self, Clash, Creation, Explanation, Statement};
 
 /// The first statement whose periods don't nest with those of an earlier one or of a running CQ.
 /// `explain` needs no server, so a shim that can't be asked has no CQs here.
@@ -38,11 +38,7 @@ pub fn first_clash(explained: &[Explanation], data_dir: Option<&Path>) -> Option
 }
 
 fn as_it_runs(cq: &CqStatus, precision: Precision, now: Timestamp) -> Option<Cq> {
-    let options = Options {
-        zone: Some(cq.zone.clone()),
-        crosses_grid: cq.cross_grid,
-        ..Options::default()
-    };
+    let options = cq.options();
     let full = sql::full_statement(&cq.sql, &options, cq.boundary.map(|time| (time, precision)));
     let creation = Creation {
         zone: &cq.zone,

@@ -46,7 +46,7 @@ enum Command {
     /// Check a running shim and its cluster
     Doctor(operate::Listing),
     /// List the shim's CQs and how they are doing
-    List(operate::Listing),
+    List(operate::List),
     /// Show a CQ's latest runs
     History(operate::History),
     /// Stop running a CQ until it is resumed
@@ -57,13 +57,19 @@ enum Command {
     Backfill(operate::Backfill),
     /// Compare the stored rows with what the CQs' queries give now, and repair them
     Verify(operate::Verify),
+    /// Wait until a CQ's periods are final
+    Wait(operate::Wait),
+    /// Verify a CQ's periods, and keep their rows as they are from now on
+    Close(operate::Close),
+    /// Let closed periods change again
+    Reopen(operate::Reopen),
     /// List the changes to a CQ's stored figures, with their old values
     Changes(operate::Changes),
     /// Put back the figures that a revision has changed or deleted
     Undo(operate::Undo),
     /// Remove old entries from the change log
     TrimChanges(operate::TrimChanges),
-    /// Have a CQ wait for others or for late points, keep its open window up to date, or repair itself
+    /// Have a CQ wait for others or for late points, keep its open window up to date, repair itself or close its periods
     Set(operate::Set),
     /// Accept a CQ's missing or doubted rows as they are, so that it is ok again and others stop waiting for them
     Acknowledge(operate::Acknowledge),
@@ -113,6 +119,9 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Resume(cq) => operate::resume(cq),
         Command::Backfill(args) => operate::backfill(args),
         Command::Verify(args) => operate::verify(args),
+        Command::Wait(args) => operate::wait(args),
+        Command::Close(args) => operate::close(args),
+        Command::Reopen(args) => operate::reopen(args),
         Command::Changes(args) => operate::changes(args),
         Command::TrimChanges(args) => operate::trim_changes(args),
         Command::Undo(args) => operate::undo(args),

@@ -38,6 +38,9 @@ pub struct BackfillRevision {
     /// It puts back the old values of this revision, and runs no query.
     pub undoes: Option<u64>,
     pub tally: Tally,
+    /// If there are any, it reads only these devices, and vouches for no period.
+    #[serde(skip_serializing_if = "is_default")]
+    pub only: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +50,13 @@ pub enum BackfillState {
     Interrupted,
     GaveUp(String),
     Finished,
+}
+
+impl BackfillRevision {
+    /// Whether both do the same to a period.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.undoes, &self.only) == (other.undoes, &other.only)
+    }
 }
 
 impl Backfill {
@@ -61,6 +71,13 @@ impl Backfill {
 
     pub fn is_running(&self) -> bool {
         self.state == BackfillState::Running
+    }
+
+    /// It was for some devices, and gave up before it had done anything, as for a misspelt one.
+    pub fn is_void(&self) -> bool {
+        matches!(self.state, BackfillState::GaveUp(_))
+            && !self.revision.only.is_empty()
+            && self.at <= self.from
     }
 
     pub fn is_finished(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{TimeRange, Value, is_default};
+use super::{Closing, TimeRange, Value, is_default};
 use crate::calendar::Timestamp;
 
 /// The longest reason that a user can give.
@@ -18,7 +18,7 @@ pub fn check_reason(reason: &str) -> Result<(), String> {
     }
 }
 
-/// Why figures were computed again.
+/// Why figures were computed again, or what else an entry tells of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
@@ -33,6 +33,11 @@ pub enum Cause {
     /// After a crash, a late call or a clock that was fast.
     Recovery,
     Undo,
+    /// A replacement has given its query to periods that had run.
+    Effective,
+    Close,
+    Reopen,
+    Acknowledge,
 }
 
 impl Cause {
@@ -46,6 +51,10 @@ impl Cause {
             Self::CatchUp => "catch_up",
             Self::Recovery => "recovery",
             Self::Undo => "undo",
+            Self::Effective => "effective",
+            Self::Close => "close",
+            Self::Reopen => "reopen",
+            Self::Acknowledge => "acknowledge",
         }
     }
 }
@@ -78,6 +87,11 @@ pub struct LogEntry {
     pub undoes: Option<u64>,
     /// The number of the query that the periods had before, if this entry gives them another.
     pub earlier_query: Option<u32>,
+    /// Its periods are closed, so each change is held. One with the billed value as its new one withdraws
+    /// an earlier adjustment.
+    pub is_adjustment: bool,
+    /// For a CLOSE or a REOPEN.
+    pub closing: Option<Closing>,
     /// The period of each time in `series`, in order and once each.
     pub row_periods: Vec<TimeRange>,
     /// Empty for a plain run, whose values the shim couldn't read.
@@ -110,6 +124,9 @@ pub struct Tally {
     pub deleted: u64,
     pub kept: u64,
     pub held: u64,
+    /// Those in closed periods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adjusted: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -118,6 +135,7 @@ impl std::ops::AddAssign for Tally {
         self.deleted += other.deleted;
         self.kept += other.kept;
         self.held += other.held;
+        self.adjusted += other.adjusted;
     }
 }
 
@@ -127,6 +145,10 @@ impl std::fmt::Display for Tally {
             f,
             "changed {} value(s), deleted {}, kept {} and held {}",
             self.changed, self.deleted, self.kept, self.held
-        )
+        )?;
+        match self.adjusted {
+            0 => Ok(()),
+            count => write!(f, ", and found {count} adjustment(s) for closed periods"),
+        }
     }
 }

@@ -81,7 +81,7 @@ impl Cq {
 
     /// The start of the first period that must run for the row at `time` to come out right.
     fn first_writing(&self, time: Timestamp) -> Timestamp {
-        self.periods_writing(time).start.max(self.closed().end)
+        self.periods_writing(time).start.max(self.unrunnable().end)
     }
 
     /// The periods to run again for the row at `time`.

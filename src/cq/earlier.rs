@@ -73,7 +73,7 @@ impl Cq {
     pub fn has_schedule_of(&self, other: &Self) -> bool {
         let key = |cq: &Self| {
             let mut timing = cq.timing();
-            if !cq.definition().is_calendar() {
+            if !cq.definition().has_calendar_periods() {
                 (timing.zone, timing.boundary_explicit) = (String::new(), false);
             }
             timing
@@ -85,7 +85,8 @@ impl Cq {
     pub fn has_buckets_of(&self, other: &Self, time: Timestamp) -> bool {
         let (ours, theirs) = (self.timing(), other.timing());
         let has_same_zone = ours.zone == theirs.zone
-            || !(self.definition().is_calendar() || other.definition().is_calendar());
+            || !(self.definition().has_calendar_periods()
+                || other.definition().has_calendar_periods());
         let agree = |time: Timestamp| {
             let instant = time..Timestamp(time.0.saturating_add(1));
             self.own_periods_holding(&instant) == other.own_periods_holding(&instant)
@@ -137,7 +138,7 @@ impl Cq {
     }
 
     /// The periods that can't run again, since they were laid in a way that no longer can be.
-    pub fn closed(&self) -> TimeRange {
+    pub fn unrunnable(&self) -> TimeRange {
         ALL_TIME.start..self.earlier.first().unwrap_or(self).bounds.start
     }
 

@@ -15,7 +15,9 @@ pub enum Invalid {
     #[error("that is more than {0} windows; backfill them in parts")]
     TooManyWindows(u64),
     #[error("the range has periods of an earlier statement, which can't run again")]
-    Closed,
+    Unrunnable,
     #[error("the stored GROUP BY doesn't match the query body")]
     Grouping,
+    #[error("cq-shim can't read the query, and so can't restrict it to some times")]
+    NoFilter,
 }

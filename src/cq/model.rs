@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Earlier, Steering, Timeline, is_default};
-use crate::calendar::{self, Cadence, Index, Precision, Schedule, Span, Timestamp, Zone};
+use crate::calendar::{
+    self, Cadence, Index, Precision, Schedule, Span, TimeOfUse, Timestamp, Zone,
+};
 
 /// The most CQs in a catalog or a snapshot.
 pub const CQS_MAX: usize = 250_000;
@@ -34,14 +36,22 @@ pub struct Definition {
     /// `cross_grid`: its periods may cut through its source's rows, its groups and clock changes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub crosses_grid: bool,
+    /// `during`, `outside` and `except`: the local times whose points count. It is a part of the query.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_of_use: Option<Box<TimeOfUse>>,
     /// The schedules that it has replaced, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier: Vec<Earlier>,
 }
 
 impl Definition {
-    /// Whether it has months or days anywhere, so that a stock ConfigNode can't run it.
+    /// Whether it goes by the calendar in any way, so that a stock ConfigNode can't run it.
     pub fn is_calendar(&self) -> bool {
+        self.has_calendar_periods() || self.time_of_use.is_some()
+    }
+
+    /// Whether it has months or days anywhere.
+    pub fn has_calendar_periods(&self) -> bool {
         let spans = [self.every, self.start_offset, self.end_offset];
         self.grouping.is_some() || spans.iter().any(|span| span.is_calendar())
     }

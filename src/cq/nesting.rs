@@ -47,7 +47,24 @@ impl Cq {
             }
         }
         // Months and days vary by about a tenth.
-        first.filter(|_| our_ticks * 10 >= their_ticks * 9)
+        let first = first.filter(|_| our_ticks * 10 >= their_ticks * 9);
+        first.or_else(|| self.cut_by_time_of_use(source, from))
+    }
+
+    /// A row counts wholly or not at all, by its time. So no range of use may begin or end inside one.
+    fn cut_by_time_of_use(&self, source: &Self, from: Timestamp) -> Option<Crossing> {
+        let leap = LEAP_DAYS * self.precision().ticks_per_day();
+        let starts = (0..LEAPS).map_while(|n| from.0.checked_add(n * leap));
+        starts.into_iter().find_map(|start| {
+            let times = Timestamp(start)..Timestamp(start.saturating_add(leap));
+            let ranges = self.ranges_of_use(&times).take(2 * NEIGHBOURS);
+            let edges = ranges.flat_map(|range| [range.start, range.end]);
+            let mut edges = edges.filter(|edge| *edge != times.start && *edge != times.end);
+            edges.find_map(|edge| {
+                let period = source.period_of(edge);
+                (period.start != edge).then_some(Crossing { edge, period })
+            })
+        })
     }
 
     /// The start of its next period. `None` if it doesn't sum points up by periods.

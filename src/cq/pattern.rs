@@ -222,6 +222,14 @@ fn level_covers(wide: &str, narrow: &str) -> bool {
     if !is_wildcard(wide) {
         return wide == narrow;
     }
+    matches_stars(wide, narrow)
+}
+
+/// Each `*` is any text.
+pub(crate) fn matches_stars(wide: &str, narrow: &str) -> bool {
+    if !wide.contains('*') {
+        return wide == narrow;
+    }
     let mut pieces = wide.split('*');
     let (head, tail) = (pieces.next(), pieces.next_back());
     let middle = head.and_then(|head| narrow.strip_prefix(head)?.strip_suffix(tail?));

@@ -46,6 +46,10 @@ impl Cq {
         let (window, periods) = (&work.window, &work.periods);
         if let Some(piece) = self.earlier_at(periods.start) {
             return piece.plan(work, until.min(piece.bounds.end), expiry);
+        } else if let Some(end) = self.end_of_few_ranges(periods) {
+            let mut shorter = work.clone();
+            shorter.periods.end = end;
+            return self.plan(&shorter, until, expiry);
         }
         let window_start = window.start.max(self.bounds.start);
         let (from, oldest) = (periods.start.max(window_start), self.oldest(expiry));
@@ -100,6 +104,7 @@ impl Cq {
         if let Some(call) = &mut step.call {
             call.is_merged |= work.windows > 1;
             call.time_left = self.time_left(call.start, expiry);
+            self.restrict_to_time_of_use(call);
         }
         step
     }

@@ -34,6 +34,12 @@ pub struct Steering {
     /// How far back it verifies and repairs its rows by itself.
     #[serde(skip_serializing_if = "is_default")]
     pub recheck: Option<Span>,
+    /// How long after its end a period is closed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub close_after: Option<Span>,
+    /// The first period of its query, if its statement names one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub effective: Option<Timestamp>,
     /// The ids that it had before, under which the change log has its earlier revisions.
     #[serde(skip_serializing_if = "is_default")]
     pub former_ids: Vec<FormerId>,
@@ -99,7 +105,7 @@ impl Steering {
         self.after.clone_from(&other.after);
         (self.no_inferred, self.since) = (other.no_inferred, other.since);
         (self.refresh_ms, self.delay_ms) = (other.refresh_ms, other.delay_ms);
-        self.recheck = other.recheck;
+        (self.recheck, self.close_after) = (other.recheck, other.close_after);
     }
 }
 

@@ -1,5 +1,7 @@
 //! A CQ that is known to be able to run.
 
+use std::ops::Range;
+
 use super::{ALL_TIME, BUCKETS_MAX, Definition, Invalid, Shape, TimeRange};
 use crate::calendar::{Precision, Schedule};
 
@@ -8,6 +10,8 @@ pub struct Cq {
     pub(super) definition: Definition,
     pub(super) schedule: Schedule,
     pub(super) shape: Shape,
+    /// With a time of use: the bytes of WHERE's condition, or else the place for the clause.
+    pub(super) filter_at: Option<Range<usize>>,
     /// The time that its own schedule has.
     pub(super) bounds: TimeRange,
     /// The same query on the schedules that have the time before.
@@ -19,8 +23,12 @@ impl Cq {
     pub fn new(
         definition: Definition,
         shape: Shape,
+        filter_at: Option<Range<usize>>,
         precision: Precision,
     ) -> Result<Self, Invalid> {
+        if definition.time_of_use.is_some() && filter_at.is_none() {
+            return Err(Invalid::NoFilter);
+        }
         let schedule = definition.schedule(precision)?;
         if let Shape::Buckets {
             interval,
@@ -43,6 +51,7 @@ impl Cq {
             definition,
             schedule,
             shape,
+            filter_at,
             bounds: ALL_TIME,
             earlier: Box::default(),
         })

@@ -17,6 +17,7 @@ pub struct Case {
     /// The stored value is from before a correction upstream, a crash or a step of the clock.
     pub is_outdated: bool,
     pub is_forced: bool,
+    pub is_closed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,15 +26,24 @@ pub enum Verdict {
     Keep,
     /// Nobody can tell which is. The change is logged, and not made.
     Hold,
+    /// The stored value has been billed. The change is logged, and is no fault.
+    Adjust,
     Change,
 }
 
 impl Case {
     pub fn verdict(self) -> Verdict {
         let lacks_points = self.is_cut || self.is_purged;
-        if self.is_forced {
+        let is_partial = lacks_points && (self.is_stored || !self.is_copy);
+        if self.is_closed {
+            if is_partial {
+                Verdict::Keep
+            } else {
+                Verdict::Adjust
+            }
+        } else if self.is_forced {
             Verdict::Change
-        } else if lacks_points && (self.is_stored || !self.is_copy) {
+        } else if is_partial {
             // A value that is missing or out of date must show as a gap, as it does after a TTL.
             match self.is_cut || (self.is_stored && !self.is_outdated) {
                 true => Verdict::Keep,
@@ -71,7 +81,17 @@ mod tests {
                 is_in_doubt,
                 is_outdated,
                 is_forced,
+                is_closed: false,
             };
+            let closed = Case {
+                is_closed: true,
+                ..case
+            }
+            .verdict();
+            assert!(
+                matches!(closed, Verdict::Keep | Verdict::Adjust),
+                "{case:?}"
+            );
             let is_whole = !(is_cut || is_purged || is_in_doubt);
             let changes = case.verdict() == Verdict::Change;
             let is_kept = case.verdict() == Verdict::Keep;

@@ -109,8 +109,8 @@ impl Cq {
     pub fn windows_within(&self, from: Timestamp, to: Timestamp) -> Result<Windows, Invalid> {
         if self.bounds == ALL_TIME {
             return self.own_windows_within(from, to);
-        } else if from < self.closed().end {
-            return Err(Invalid::Closed);
+        } else if from < self.unrunnable().end {
+            return Err(Invalid::Unrunnable);
         }
         let mut pieces = Vec::new();
         for piece in self
@@ -144,8 +144,8 @@ impl Cq {
             count -= windows.count();
             pieces.insert(0, (windows, piece.bounds.clone()));
         }
-        match count > 0 && !self.closed().is_empty() {
-            true => Err(Invalid::Closed),
+        match count > 0 && !self.unrunnable().is_empty() {
+            true => Err(Invalid::Unrunnable),
             false => Ok(Windows::Pieces(pieces)),
         }
     }

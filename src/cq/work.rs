@@ -96,7 +96,7 @@ impl Cq {
             let periods = piece.own_periods_holding(&overlap(times, &piece.bounds)?)?;
             overlap(&periods, &piece.bounds)
         });
-        let parts = overlap(times, &self.closed()).into_iter().chain(parts);
+        let parts = overlap(times, &self.unrunnable()).into_iter().chain(parts);
         parts.reduce(|first, last| first.start..last.end)
     }
 
@@ -129,6 +129,15 @@ impl Cq {
             },
         )
         .filter(|range| !range.is_empty())
+    }
+
+    /// How far FILL, DIFF and the like carry the points before `end`: through every window that has them.
+    pub fn looked_back_until(&self, end: Timestamp) -> Timestamp {
+        let last = Timestamp(end.0.saturating_sub(1));
+        let schedule = self.schedule().reaching_back_to(last);
+        let window = (schedule.last_starting_by(last)).filter(|_| self.looks_back());
+        (window.and_then(|index| schedule.occurrence(index).ok()))
+            .map_or(end, |one| one.end.max(end))
     }
 
     /// The periods to run so that those in `periods` come out as they did: FILL and DIFF compute

@@ -3,6 +3,7 @@
 use super::{CqStatus, Gap, Health, Refusal};
 use crate::calendar::{Timestamp, Zone};
 use crate::cq::{PeriodState, State};
+use crate::sql::Options;
 
 /// Where the words are read, which decides what they can advise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +63,9 @@ impl Edge {
                 "; start it with --iotdb-user and --iotdb-password-file",
                 "; ask its operator to give it one",
             ),
+            Refusal::Closed(..) => {
+                self.pick("; run `cq-shim reopen` first", "; run REOPEN CQ first")
+            }
             Refusal::TooLongToShow(_) => self.pick("", "; an operator can use `cq-shim list`"),
             _ => "",
         };
@@ -115,9 +119,9 @@ impl Edge {
         let stopped = cq.backfills.iter().find(|one| !one.running);
         match (stopped.map(|one| one.error.is_some()), cq.gaps.last().map(|gap| gap.state)) {
   (Some(false), _) => self.pick("go on with the same `cq-shim backfill`, or give it up with --cancel", "go on with the same BACKFILL CQ, or have an operator cancel it"),
-  (None, Some(PeriodState::Wrong)) => self.pick("correct the rows with `cq-shim verify --repair`, or keep them with `cq-shim acknowledge`", "correct the rows with VERIFY CQ and REPAIR, or have an operator acknowledge them"),
-  (None, Some(PeriodState::Held)) => self.pick("see `cq-shim changes`, and make them with `cq-shim backfill --force`, or keep the rows with `cq-shim acknowledge`", "see SHOW CQ and CHANGES, and make them with BACKFILL CQ and FORCE, or have an operator acknowledge the rows"),
-  _ => self.pick("write the rows with `cq-shim backfill`, or accept the gap with `cq-shim acknowledge`", "write the rows with BACKFILL CQ, or have an operator acknowledge the gap"), }
+  (None, Some(PeriodState::Wrong)) => self.pick("correct the rows with `cq-shim verify --repair`, or keep them with `cq-shim acknowledge`", "correct the rows with VERIFY CQ and REPAIR, or keep them with ACKNOWLEDGE CQ"),
+  (None, Some(PeriodState::Held)) => self.pick("see `cq-shim changes`, and make them with `cq-shim backfill --force`, or keep the rows with `cq-shim acknowledge`", "see SHOW CQ and CHANGES, and make them with BACKFILL CQ and FORCE, or keep the rows with ACKNOWLEDGE CQ"),
+  _ => self.pick("write the rows with `cq-shim backfill`, or accept the gap with `cq-shim acknowledge`", "write the rows with BACKFILL CQ, or accept the gap with ACKNOWLEDGE CQ"), }
     }
 
     fn wait(self, cq: &CqStatus) -> Option<String> {
@@ -142,9 +146,8 @@ impl Edge {
         };
         Some(match &cq.waits_for_gap {
             Some(gap) => format!(
-                "waits for CQ {other}, where {}; backfill that CQ, or {}acknowledge its gap",
-                describe_gap(cq, gap),
-                self.pick("", "have an operator "),
+                "waits for CQ {other}, where {}; backfill that CQ, or acknowledge its gap",
+                describe_gap(cq, gap)
             ),
             None => format!("waits until CQ {other} has covered its window"),
         })
@@ -194,6 +197,19 @@ pub fn describe_gap(cq: &CqStatus, gap: &Gap) -> String {
     )
 }
 
+/// Its options `during`, `outside` and `except`, as WITH has them.
+pub fn time_of_use(cq: &CqStatus) -> Option<String> {
+    let options = Options {
+        time_of_use: Some(cq.time_of_use.clone()?),
+        ..Options::default()
+    };
+    let pairs = options
+        .written()
+        .into_iter()
+        .map(|(name, value)| format!("{name} = {value}"));
+    Some(Vec::from_iter(pairs).join(", "))
+}
+
 /// Which of a CQ's rows are those of a statement that has been replaced, or hold an accepted gap.
 pub fn describe_past(cq: &CqStatus) -> impl Iterator<Item = String> {
     let schedule = (cq.schedule_from).map(|time| {
@@ -202,10 +218,22 @@ pub fn describe_past(cq: &CqStatus) -> impl Iterator<Item = String> {
             local(cq, time)
         )
     });
-    let query = cq.by_earlier_query.iter().map(|range| {
+    let kept_to = cq.keeps_queries_to.max(cq.closed_to);
+    let query = cq.by_earlier_query.iter().map(move |range| {
+        let rest = if Some(range.end) <= kept_to {
+            "for good"
+        } else {
+            "until they are backfilled"
+        };
         format!(
-            "its rows in {} are those of an earlier query, until they are backfilled",
+            "its rows in {} are those of an earlier query, {rest}",
             describe(cq, range.start, range.end)
+        )
+    });
+    let no_query = cq.no_query_to.map(|time| {
+        format!(
+            "it has no query for the periods before {}, and doesn't write them",
+            local(cq, time)
         )
     });
     let over_gaps = cq.over_accepted_gaps.iter().map(|range| {
@@ -214,5 +242,9 @@ pub fn describe_past(cq: &CqStatus) -> impl Iterator<Item = String> {
             describe(cq, range.start, range.end)
         )
     });
-    schedule.into_iter().chain(query).chain(over_gaps)
+    schedule
+        .into_iter()
+        .chain(no_query)
+        .chain(query)
+        .chain(over_gaps)
 }

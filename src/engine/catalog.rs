@@ -8,7 +8,8 @@ use super::journal::Journal;
 use super::key::JobKey;
 use crate::calendar::Precision;
 use crate::cq::{
-    CQS_MAX, Definition, Entry, Footprint, History, Invalid, Pattern, Renaming, Run, Token,
+    CQS_MAX, Closings, Definition, Entry, Footprint, History, Invalid, Pattern, Renaming, Run,
+    Token,
 };
 use crate::sql::{self, Loaded};
 
@@ -24,6 +25,9 @@ pub struct Catalog {
     pub jobs: BTreeMap<JobKey, Box<Job>>,
     pub broken: BTreeMap<String, Broken>,
     pub journal: Journal,
+    pub closings: Closings,
+    /// Why `close_after` has failed, by id.
+    pub closing_errors: BTreeMap<String, String>,
     /// The CQs whose progress the store lacks.
     pub unsaved: BTreeSet<JobKey>,
     /// Those that the engine has changed otherwise, of its own accord.
@@ -65,6 +69,8 @@ impl Catalog {
             jobs: BTreeMap::new(),
             broken: BTreeMap::new(),
             journal: Journal::default(),
+            closings: Closings::default(),
+            closing_errors: BTreeMap::new(),
             unsaved: BTreeSet::new(),
             unsaved_entries: BTreeSet::new(),
             to_review: BTreeSet::new(),
@@ -125,6 +131,13 @@ impl Catalog {
         self.progressed.insert(key);
     }
 
+    pub fn follow_closings(&mut self, key: JobKey) {
+        if (self.jobs.get_mut(&key)).is_some_and(|job| job.follow_closings(&self.closings)) {
+            self.unsaved.insert(key);
+        }
+        self.progressed.insert(key);
+    }
+
     pub fn record(&mut self, key: JobKey, run: Run) {
         let cqs = self.jobs.len();
         if let Some(job) = self.jobs.get_mut(&key) {
@@ -145,7 +158,9 @@ impl Catalog {
             flaw,
         } = entry.definition.load(self.precision)?;
         cq.set_delay(entry.steering.delay_ms);
-        Ok((Job::new(cq, flaw, entry.token, record, history), footprint))
+        let mut job = Job::new(cq, flaw, entry.token, record, history);
+        job.follow_closings(&self.closings);
+        Ok((job, footprint))
     }
 
     pub fn add(&mut self, job: Box<Job>) -> JobKey {

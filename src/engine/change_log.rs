@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;
 use super::ports::Iotdb;
-use super::{BackfillRequest, ChangesQuery, Refusal, TrimLog};
+use super::{BackfillRequest, ChangesQuery, CqStatus, Refusal, TrimLog};
 use crate::calendar::{Precision, Timestamp, Zone};
 use crate::cq::{ALL_TIME, Cause, LogEntry, RowPeriods, TimeRange, overlap};
 use crate::sql;
-use crate::store::{Log, LogBatch, LogQuery, StoreError, Trimmed};
+use crate::store::{Adjustments, Log, LogBatch, LogQuery, StoreError, Trimmed};
 
 const ROWS_MAX: usize = 10_000;
+const ADJUSTMENTS_MAX: usize = 1_000_000;
 /// Of the texts in one reply's rows.
 const TEXT_BYTES_MAX: usize = 2 << 20;
 /// A cursor is an entry's number times this, and how many of its rows have been given.
@@ -30,7 +31,7 @@ pub struct Changes {
     pub next: Option<u64>,
 }
 
-/// One value, or a plain run, which has no time, series or values.
+/// One value. A plain run and a decision have no time, series or values.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LoggedChange {
     pub revision: u64,
@@ -47,6 +48,12 @@ pub struct LoggedChange {
     pub reason: Option<String>,
     pub at: Timestamp,
     pub undoes: Option<u64>,
+    /// Its period is closed: `old` is the billed value, and `new` the right one.
+    #[serde(default)]
+    pub adjustment: bool,
+    /// For a closing: it was neither final nor verified.
+    #[serde(default)]
+    pub forced: bool,
     /// It is another CQ's, which had the id before this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub of_earlier_cq: bool,
@@ -68,12 +75,13 @@ pub(super) struct ChangeLog {
 }
 
 impl ChangeLog {
-    /// `zone` is the CQ's, if it still exists.
+    /// `cq` is there if it still exists.
     pub async fn changes(
         &self,
         query: &ChangesQuery,
-        zone: Option<String>,
+        cq: Option<CqStatus>,
     ) -> Result<Changes, Refusal> {
+        let (zone, uncompared) = cq.map(|cq| (cq.zone, cq.adjusted_without_values)).unzip();
         let zone = self.zone(&query.id, zone).await?;
         let time = |text: &Option<String>| text.as_deref().map(|text| self.read_time(text, &zone));
         let periods = time(&query.from).unwrap_or(Ok(ALL_TIME.start))?
@@ -88,8 +96,13 @@ impl ChangeLog {
             revision: query.revision,
             periods: periods.clone(),
             after: first.checked_sub(1),
+            adjustments: query.adjustments,
         });
         let page = read.await?;
+        let standing = match query.adjustments {
+            true => Some(self.standing(&query.id, &periods).await?),
+            false => None,
+        };
         let mut reply = Changes {
             zone,
             precision: self.precision,
@@ -106,6 +119,18 @@ impl ChangeLog {
                     reply.next = Some(number * ROWS_PER_ENTRY + at);
                     break 'entries;
                 }
+                let stands = |all: &Adjustments| match row.time.zip(row.series.clone()) {
+                    Some(place) => all.get(&place).is_some_and(|one| one.number == number),
+                    None => {
+                        row.adjustment
+                            && uncompared.as_ref().is_none_or(|all| {
+                                all.iter().any(|one| overlap(one, &entry.periods).is_some())
+                            })
+                    }
+                };
+                if !standing.as_ref().is_none_or(stands) {
+                    continue;
+                }
                 text_bytes += row.text_bytes();
                 reply.changes.push(LoggedChange {
                     of_earlier_cq,
@@ -117,6 +142,19 @@ impl ChangeLog {
             self.require_readable(viewer, &reply.changes).await?;
         }
         Ok(reply)
+    }
+
+    /// A period may begin before `periods` do.
+    async fn standing(&self, id: &str, periods: &TimeRange) -> Result<Adjustments, Refusal> {
+        let all = self
+            .log
+            .adjustments(id, &(ALL_TIME.start..periods.end), ADJUSTMENTS_MAX)
+            .await?;
+        all.ok_or_else(|| {
+            Refusal::Invalid(format!(
+                "there are more than {ADJUSTMENTS_MAX} adjustments; list all changes instead"
+            ))
+        })
     }
 
     /// Without a CQ, the time is read in UTC.
@@ -207,6 +245,22 @@ impl LoggedChange {
     /// What to say of one that is [`Self::of_earlier_cq`].
     pub const EARLIER_CQ: &str = "of an earlier CQ with the same id";
 
+    /// What its other fields don't make plain.
+    pub fn note(&self) -> Option<&'static str> {
+        Some(match (self.cause, self.series.is_some()) {
+            (Cause::Close, _) if self.forced => "closed by force",
+            (Cause::Close, _) => "closed",
+            (Cause::Reopen, _) => "reopened",
+            (Cause::Acknowledge, _) => "its gaps were accepted",
+            (_, true) if self.adjustment && self.old == self.new => "adjustment withdrawn",
+            (_, true) => return self.adjustment.then_some("adjustment"),
+            (_, false) if self.adjustment => {
+                "adjustment; its source has changed, and without a login its values are unknown"
+            }
+            (_, false) => "ran again; without a login, its values are unknown",
+        })
+    }
+
     fn text_bytes(&self) -> usize {
         let texts = [&self.series, &self.user, &self.reason].map(Option::as_deref);
         let texts = texts
@@ -230,7 +284,13 @@ fn rows<'a>(
         series: None,
         old: serde_json::Value::Null,
         new: serde_json::Value::Null,
-        outcome: ChangeOutcome::Made,
+        outcome: if entry.is_adjustment {
+            ChangeOutcome::Held
+        } else {
+            ChangeOutcome::Made
+        },
+        adjustment: entry.is_adjustment,
+        forced: (entry.closing.as_ref()).is_some_and(|closing| closing.is_forced),
         cause: entry.cause,
         user: entry.origin.user.clone(),
         reason: entry.origin.reason.clone(),

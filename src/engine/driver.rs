@@ -22,7 +22,7 @@ use super::clock::{Clock, Now};
 use super::core::{Action, Core, Event, WorkId};
 use super::ports::{Iotdb, Sql};
 use super::requests::Settings;
-use super::{Caller, Refusal, Reply, Request};
+use super::{Caller, CqStatus, Refusal, Reply, Request};
 use crate::calendar::Precision;
 use crate::cq::Entry;
 use crate::iotdb::{DataNodes, Outcome, ReadError};
@@ -73,6 +73,7 @@ impl Engine {
     ) -> Result<(Self, Driver), StoreError> {
         let contents = store.load().await?;
         follow_renames(store.log(), &contents.entries);
+        let closings = store.log().closings().await?;
         let (started, wall) = (
             Instant::now(),
             precision.timestamp(surroundings.clock.now()),
@@ -93,7 +94,7 @@ impl Engine {
                 surroundings.settings,
                 precision,
                 surroundings.seed,
-                contents,
+                (contents, &closings),
                 surroundings.sql.is_some(),
                 now,
             ),
@@ -122,16 +123,17 @@ impl Engine {
         let change_log = &self.change_log;
         match &mut request {
             Request::Changes(query) => {
-                let zone = self.zone_of(Some(&query.id)).await?;
-                return Ok(change_log.changes(query, zone).await?.into());
+                let cq = self.status_of(Some(&query.id)).await?;
+                return Ok(change_log.changes(query, cq).await?.into());
             }
             Request::TrimLog(trim) => {
-                let zone = self.zone_of(trim.id.as_ref()).await?;
+                let zone = self.status_of(trim.id.as_ref()).await?.map(|cq| cq.zone);
                 return Ok(change_log.trim(trim, zone).await?.into());
             }
             Request::ExportLog(after) => return Ok(change_log.log.export(*after).await?.into()),
             Request::ImportLog(batch) => {
-                return Ok(change_log.import(std::mem::take(batch)).await?.into());
+                change_log.import(std::mem::take(batch)).await?;
+                request = Request::NoteClosings(change_log.log.closings().await?);
             }
             Request::PlanBackfill(backfill)
             | Request::Backfill(backfill, _)
@@ -146,10 +148,10 @@ impl Engine {
     }
 
     /// `None` for a CQ that is gone or damaged.
-    async fn zone_of(&self, id: Option<&String>) -> Result<Option<String>, Refusal> {
+    async fn status_of(&self, id: Option<&String>) -> Result<Option<CqStatus>, Refusal> {
         let Some(id) = id else { return Ok(None) };
         match self.ask_core(Request::Status(id.clone())).await {
-            Ok(Reply::Cq(cq)) => Ok(Some(cq.zone).filter(|zone| !zone.is_empty())),
+            Ok(Reply::Cq(cq)) => Ok(Some(*cq).filter(|cq| !cq.zone.is_empty())),
             Err(stopped @ Refusal::NotLeading(_)) => Err(stopped),
             _ => Ok(None),
         }
@@ -300,6 +302,19 @@ impl Driver {
                 }
             }
             Action::Write(change) => self.chores.push(write(store, change).boxed()),
+            Action::Log(entry, unflushed) => {
+                let append = async move {
+                    if !unflushed.is_empty()
+                        && let Err(cause) = iotdb.flush(&unflushed).await
+                    {
+                        return Ok(Event::Written(Err(format!(
+                            "its rows can't be flushed: {cause}"
+                        ))));
+                    }
+                    written(store.log().append(*entry).await)
+                };
+                self.chores.push(append.boxed());
+            }
             Action::Survey(owners) => {
                 let survey = async move { Ok(Event::Surveyed(iotdb.survey(&owners).await)) };
                 self.chores.push(survey.boxed());
@@ -329,14 +344,19 @@ async fn write(store: Arc<dyn Store>, write: Write) -> Result<Event, String> {
         Write::Remove { .. } => Some("removed"),
         _ => None,
     };
-    match store.write(write).await {
+    let result = store.write(write).await;
+    point
+        .filter(|_| result.is_ok())
+        .into_iter()
+        .for_each(crash_point);
+    written(result)
+}
+
+fn written(result: Result<(), StoreError>) -> Result<Event, String> {
+    match result {
         // It may have been written, which only the next term can tell.
         Err(StoreError::Deposed(cause)) => Err(cause),
-        Err(error) => Ok(Event::Written(Err(error.to_string()))),
-        Ok(()) => {
-            point.into_iter().for_each(crash_point);
-            Ok(Event::Written(Ok(())))
-        }
+        result => Ok(Event::Written(result.map_err(|error| error.to_string()))),
     }
 }
 

@@ -5,6 +5,7 @@ mod catalog;
 mod change_log;
 mod checks;
 mod clock;
+mod closing;
 mod cluster;
 mod core;
 mod dependencies;
@@ -23,9 +24,10 @@ mod revisions;
 mod scheduler;
 mod verification;
 
-pub use self::advice::{Edge, describe_gap, describe_past};
+pub use self::advice::{Edge, describe_gap, describe_past, time_of_use};
 pub use self::change_log::{ChangeOutcome, Changes, LoggedChange};
 pub use self::clock::{Clock, SystemClock};
+pub use self::closing::*;
 pub use self::driver::{Engine, Surroundings};
 #[cfg(feature = "testing")]
 pub use self::ports::Iotdb;

@@ -50,6 +50,13 @@ pub enum Refusal {
     NoLogin,
     #[error("can't verify CQ {0}: {1}")]
     Unverifiable(String, String),
+    #[error("CQ {0} can't be closed: {1}")]
+    NotClosable(String, String),
+    /// It may succeed in a moment.
+    #[error("CQ {0} can't be closed yet: {1}")]
+    NotYetClosable(String, String),
+    #[error("the periods of CQ {0} before {1} are closed")]
+    Closed(String, String),
     #[error("cq-shim takes no new CQ for now: {0}")]
     Gate(String),
     /// Another shim may be able to do it.

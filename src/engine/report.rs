@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::{Occurrence, Precision, Span, Timestamp};
+use crate::calendar::{Occurrence, Precision, Span, TimeOfUse, Timestamp, Zone};
 use crate::cq::{
     Backfill, BackfillState, PeriodState, Policy, Reason, Run, State, Tally, TimeRange,
 };
+use crate::sql::Options;
 use crate::store::LogUsage;
 
 /// The one judgement of a CQ that every command, page and metric shows. The worst comes first.
@@ -42,6 +43,17 @@ impl Health {
         Self::Paused,
         Self::Ok,
     ];
+
+    /// In any letter case, and with a space or a hyphen for `_`.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_lowercase().replace([' ', '-'], "_");
+        (Self::ALL.into_iter().find(|health| health.name() == name)).ok_or_else(|| {
+            format!(
+                "a health is one of {}",
+                Self::ALL.map(Self::name).join(", ")
+            )
+        })
+    }
 
     /// As in JSON.
     pub fn name(self) -> &'static str {
@@ -119,8 +131,29 @@ pub struct CqStatus {
     pub outdated: Vec<Outdated>,
     /// Those that hold a gap which was accepted in a CQ below.
     pub over_accepted_gaps: Vec<TimeRange>,
-    /// The rows before this change only by a logged revision.
+    /// The periods before this are final, and right as far as is known, in the CQs below too.
     pub final_to: Option<Timestamp>,
+    /// Nothing changes the rows before this.
+    #[serde(default)]
+    pub closed_to: Option<Timestamp>,
+    /// How many values of closed periods differ from the right ones.
+    #[serde(default)]
+    pub adjustments: u64,
+    /// The closed periods whose source has changed, and that could not be compared.
+    #[serde(default)]
+    pub adjusted_without_values: Vec<TimeRange>,
+    #[serde(default)]
+    pub close_after: Option<Span>,
+    /// The option, and the time before which its periods keep their query for good.
+    #[serde(default)]
+    pub effective: Option<Timestamp>,
+    #[serde(default)]
+    pub keeps_queries_to: Option<Timestamp>,
+    /// It has no query for the periods before this.
+    #[serde(default)]
+    pub no_query_to: Option<Timestamp>,
+    #[serde(default)]
+    pub time_of_use: Option<Box<TimeOfUse>>,
     /// Why the shim's login can't check this CQ.
     pub check_error: Option<String>,
     /// The rows before this have the periods of an earlier schedule.
@@ -132,6 +165,30 @@ pub struct CqStatus {
     /// A CQ that it reads, and whose open period its refresh therefore leaves out.
     #[serde(default)]
     pub source_without_refresh: Option<String>,
+}
+
+impl CqStatus {
+    /// What its statement would have in WITH.
+    pub fn options(&self) -> Options {
+        let zone = Zone::load(&self.zone).unwrap_or_else(|_| Zone::utc());
+        let (time, span) = (
+            |time| zone.format(time, self.precision),
+            |span: Span| span.display(self.precision).to_string(),
+        );
+        Options {
+            zone: Some(self.zone.clone()),
+            delay_ms: self.delay_ms,
+            refresh_ms: self.refresh_ms,
+            recheck: self.recheck.map(span),
+            after: Some(self.after.clone()),
+            infer: Some(self.infer),
+            since: self.since.map(time),
+            close_after: self.close_after.map(span),
+            effective: self.effective.map(time),
+            crosses_grid: self.cross_grid,
+            time_of_use: self.time_of_use.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,6 +277,9 @@ pub struct BackfillEvent {
     pub revision: u64,
     /// What it has done to the values of periods that had rows. `None` without a login.
     pub tally: Option<Tally>,
+    /// The end of the closed periods in its range, which stay as they are.
+    #[serde(default)]
+    pub closed_to: Option<String>,
     /// Why it stopped short.
     pub error: Option<String>,
 }
@@ -323,6 +383,9 @@ pub enum Outcome {
     SoFar,
     Coming,
     Filled,
+    Closed,
+    /// It is closed, and has an adjustment.
+    Adjusted,
     /// It has run, over a source that doesn't exist.
     Empty,
     NotRun,
@@ -334,6 +397,9 @@ pub enum Outcome {
 pub struct Neighbours {
     pub reads_from: Vec<String>,
     pub read_by: Vec<String>,
+    /// Whether it would write series that have closed periods.
+    #[serde(default)]
+    pub has_closed_targets: bool,
     /// As in [`CqStatus`].
     #[serde(default)]
     pub source_without_refresh: Option<String>,
@@ -364,6 +430,7 @@ pub struct Summary {
     pub ownerless: usize,
     /// How many that aren't paused depend on a CQ that is gone.
     pub upstream_gone: usize,
+    pub adjustments: u64,
     pub totals: Totals,
     /// Among the CQs that aren't paused.
     pub lag_ms_max: u64,

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    BackfillEvent, BackfillPlan, Changes, CqHistory, CqStatus, Details, Health, Listed, Neighbours,
-    Overview, Settle, Settling, Summary, Verified, Verify,
+    BackfillEvent, BackfillPlan, Changes, Close, CqHistory, CqStatus, Details, Finality,
+    FinalityQuery, Health, Listed, Neighbours, Overview, Reopen, Settle, Settling, Summary,
+    Verified, Verify,
 };
 use crate::calendar::Timestamp;
-use crate::cq::{Definition, Entry, State, TimeRange, Token};
+use crate::cq::{Definition, Entry, LoggedClosing, State, TimeRange, Token, matches_stars};
 use crate::sql::Options;
 use crate::store::{LogBatch, Trimmed};
 
@@ -51,12 +52,25 @@ pub enum Request {
     Leave(Watch),
     /// [`Verified`].
     Verify(Verify),
+    /// The requests that verify a CQ down to the raw points, in order. `Vec<`[`Verify`]`>`.
+    PlanVerify(Verify),
+    /// Its sender has verified the rows. [`CqStatus`], as for the next one.
+    Close(Close),
+    Reopen(Reopen),
+    /// [`Finality`].
+    Finality(FinalityQuery),
+    /// Tells by id why those of the last reply have failed. `Vec<`[`Close`]`>`.
+    DueClosings(Vec<(String, String)>),
+    /// Tells of those that an import has brought. `()`.
+    NoteClosings(Vec<LoggedClosing>),
     /// [`Settling`].
     Settle(Settle),
     /// For SHOW CQS. `Vec<`[`Listed`]`>`.
     Show,
     /// `Vec<`[`CqStatus`]`>`, sorted by id.
     List,
+    /// The same for some of them.
+    Find(Filter),
     /// [`CqStatus`].
     Status(String),
     /// [`CqHistory`].
@@ -113,6 +127,9 @@ impl Request {
             | Self::HandBack(..)
             | Self::Pause(_)
             | Self::Acknowledge(_)
+            | Self::Close(_)
+            | Self::Reopen(_)
+            | Self::NoteClosings(_)
             | Self::CancelBackfills(_)
             | Self::TrimLog(_)
             | Self::ImportLog(_)
@@ -120,6 +137,10 @@ impl Request {
             | Self::Leave(_) => Needs::Turn,
             Self::Show
             | Self::List
+            | Self::Find(_)
+            | Self::PlanVerify(_)
+            | Self::Finality(_)
+            | Self::DueClosings(_)
             | Self::Status(_)
             | Self::History(_)
             | Self::Overview(_)
@@ -171,7 +192,7 @@ replies! {
     Plan(BackfillPlan),
     Started((Watch, BackfillEvent)),
     Event(BackfillEvent),
-    Verified(Verified),
+    Verified(Verified), Verifies(Vec<Verify>), Finality(Finality), Closes(Vec<Close>),
     Settling(Settling),
     Listed(Vec<Listed>),
     History(CqHistory),
@@ -261,6 +282,10 @@ pub struct Set {
     pub since: Option<String>,
     /// How far back it verifies and repairs by itself, such as `3mo`. An empty text ends that.
     pub recheck: Option<String>,
+    /// How long after its end a period is closed, such as `10day`. An empty text ends that.
+    pub close_after: Option<String>,
+    /// Only in a CREATE: the first period of its query. An empty text unsets it.
+    pub effective: Option<String>,
 }
 
 impl Set {
@@ -273,6 +298,8 @@ impl Set {
             delay_ms: options.delay_ms,
             since: options.since,
             recheck: options.recheck,
+            close_after: options.close_after,
+            effective: options.effective,
         }
     }
 }
@@ -284,6 +311,25 @@ pub struct Acknowledge {
     pub id: String,
     pub from: Option<String>,
     pub to: Option<String>,
+    /// With a reason, these two go into the change log.
+    pub user: Option<String>,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Filter {
+    /// Of the whole id, in any letter case. `*` and `%` are any text.
+    pub like: Option<String>,
+    pub health: Option<Health>,
+}
+
+impl Filter {
+    pub fn matches_id(&self, id: &str) -> bool {
+        (self.like.as_ref()).is_none_or(|like| {
+            matches_stars(&like.replace('%', "*").to_lowercase(), &id.to_lowercase())
+        })
+    }
 }
 
 /// Has one of a range, `last` and `touching`. Times are read in the CQ's zone.
@@ -302,6 +348,9 @@ pub struct BackfillRequest {
     /// Don't continue an unfinished backfill that began with the same window.
     #[serde(default)]
     pub restart: bool,
+    /// If there are any, only these source devices are read.
+    #[serde(default)]
+    pub only: Vec<String>,
     /// Put back the values that this revision has replaced, in place of running the query.
     pub undo: Option<u64>,
     /// These two go into the change log.
@@ -326,6 +375,9 @@ pub struct ChangesQuery {
     pub from: Option<String>,
     pub to: Option<String>,
     pub revision: Option<u64>,
+    /// Only the adjustments that stand, one for each row.
+    #[serde(default)]
+    pub adjustments: bool,
     /// The `next` of the reply before.
     pub after: Option<u64>,
     /// An IoTDB user, who needs READ_DATA on every series in the reply.

@@ -16,6 +16,12 @@ pub struct Verify {
     pub at: Option<Timestamp>,
     /// Has the periods with findings run again.
     pub repair: bool,
+    /// Leaves even the timeline and the log as they are.
+    pub dry_run: bool,
+    /// If there are any, only these source devices are compared and repaired.
+    pub only: Vec<String>,
+    /// For the plan: leaves out the CQs that it reads.
+    pub shallow: bool,
     /// The IoTDB user who gets the reply, and must be allowed to read the rows.
     pub viewer: Option<String>,
     /// These two go into the change log.
@@ -36,6 +42,9 @@ pub struct Verified {
     pub checked: Option<TimeRange>,
     /// By time.
     pub findings: Vec<Finding>,
+    /// The same for closed periods, where they are no fault.
+    #[serde(default)]
+    pub adjustments: Vec<Finding>,
     pub left_out: Vec<LeftOut>,
     /// Targets with differences that another CQ may write too. None of their rows counts as extra.
     pub shared: Vec<String>,
@@ -62,6 +71,11 @@ pub struct Finding {
     pub kind: FindingKind,
     pub stored: Option<serde_json::Value>,
     pub right: Option<serde_json::Value>,
+    /// A repair would log it, and not change it.
+    #[serde(default)]
+    pub is_held: bool,
+    #[serde(default)]
+    pub is_adjustment: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

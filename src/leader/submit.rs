@@ -32,6 +32,8 @@ impl Leader {
         let is_listing = matches!(
             request,
             Request::List
+                | Request::Find(_)
+                | Request::DueClosings(_)
                 | Request::History(_)
                 | Request::Overview(_)
                 | Request::Details(_)

@@ -39,12 +39,12 @@ impl Cqs {
             if let Ok(Ok(CqHistory { cq, .. })) = timeout_at(deadline, lookup).await {
                 return Err(Refusal::Exists(cq.id).into());
             }
-            if let Ok(Some(clash)) = timeout_at(deadline, self.clash_with_ours(request)).await {
-                return Err(clash.into());
+            // A ConfigNode knows nothing of closed periods, so the shim runs such a CQ.
+            let is_for_shim = timeout_at(deadline, self.concerns_ours(request)).await;
+            if !is_for_shim.ok().flatten().transpose()?.unwrap_or(false) {
+                return Ok(Taken::ByConfigNode);
             }
-            return Ok(Taken::ByConfigNode);
         }
-
         let typed = is_wrapped.then(|| wrapper::unwrap(&request.cq_id, &request.sql).ok());
         let (typed, mut request) = (typed.flatten(), request.clone());
         if let Some(typed) = &typed {
@@ -121,8 +121,9 @@ impl Cqs {
         })
     }
 
-    /// How a CQ for the ConfigNode would spoil the rows of one of the shim's, or get wrong ones.
-    async fn clash_with_ours(&self, request: &TCreateCQReq) -> Option<Refusal> {
+    /// Whether a CQ for the ConfigNode would write series with closed periods. The error is how it would
+    /// spoil the rows of one of the shim's, or get wrong ones.
+    async fn concerns_ours(&self, request: &TCreateCQReq) -> Option<Result<bool, Refusal>> {
         let rules = self.rules().ok()?;
         let mut new = NewCq::new(
             wire::normalize(request, &rules).ok()?,
@@ -136,6 +137,9 @@ impl Cqs {
         };
         // Most have none, and are spared the slower check.
         let neighbours: Neighbours = self.leader.submit(Request::Neighbours(query)).await.ok()?;
+        if neighbours.has_closed_targets {
+            return Some(Ok(true));
+        }
         neighbours
             .reads_from
             .iter()
@@ -147,7 +151,7 @@ impl Cqs {
             .submit::<()>(Request::Create(Box::new(new)))
             .await
             .err()?;
-        Clash::is_in(&refusal.to_string()).then_some(refusal)
+        Clash::is_in(&refusal.to_string()).then_some(Err(refusal))
     }
 
     /// The zone for a statement that names none. A CQ that is replaced keeps its own.

@@ -24,10 +24,11 @@ pub fn status_of(refusal: &Refusal) -> TSStatus {
         | TooManyBackfills(..)
         | RefreshTooFrequent(_)
         | NoLogin
+        | NotClosable(..)
+        | Closed(..)
         | TooLongToShow(_) => code::SEMANTIC_ERROR,
-        Gate(_) | Unavailable(_) | Cluster(_) | Store(_) | Unverifiable(..) => {
-            code::EXECUTE_STATEMENT_ERROR
-        }
+        Gate(_) | Unavailable(_) | Cluster(_) | Store(_) | Unverifiable(..)
+        | NotYetClosable(..) => code::EXECUTE_STATEMENT_ERROR,
         // The DataNode tries again, and elsewhere.
         NotLeading(_) => code::REDIRECT,
     };

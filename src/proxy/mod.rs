@@ -4,6 +4,7 @@
 
 mod backup;
 mod caller;
+mod closing;
 mod config_port;
 mod connection;
 mod cqs;

@@ -206,6 +206,11 @@ async fn serve(
         reader,
         token.clone(),
     ));
+    let closer = Arc::clone(&cqs);
+    tokio::spawn(supervise("close_after", move || {
+        let cqs = Arc::clone(&closer);
+        async move { cqs.keep_closing().await }
+    }));
     tokio::spawn(supervise("the search for strays", move || {
         let cqs = Arc::clone(&cqs);
         async move { cqs.keep_reporting_strays().await }

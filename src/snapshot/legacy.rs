@@ -34,6 +34,7 @@ fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError>
             boundary_explicit: false,
             grouping: None,
             crosses_grid: false,
+            time_of_use: None,
             earlier: Vec::new(),
         },
         state: reader.choice("the state", &states)?,

@@ -30,6 +30,7 @@ pub fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotEr
             boundary_explicit: reader.choice("the BOUNDARY flag", &BOOLEANS)?,
             grouping: read_grouping(reader, &query_body)?,
             crosses_grid: false,
+            time_of_use: None,
             earlier: Vec::new(),
             id,
             sql,

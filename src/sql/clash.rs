@@ -1,6 +1,6 @@
 //! Two CQs that are each valid, and can't both be right.
 
-use super::{Creation, IfExists, Statement, footprint, is_same_query, quote_id};
+use super::{Creation, IfExists, Statement, footprint, quote_id};
 use crate::calendar::{Span, Timestamp};
 use crate::cq::{Cq, Crossing, Definition, Footprint, Pattern, Timing};
 
@@ -22,7 +22,7 @@ impl Clash {
     pub fn of_writers(new: &Definition, other: &Definition, target: &Pattern) -> Option<Self> {
         let clashes = (new.is_calendar() || other.is_calendar())
             && other.id != new.id
-            && !is_same_query(&other.query_body, &new.query_body);
+            && !other.has_query_of(new);
         clashes.then(|| {
             Self(format!(
                 "CQ {} writes {target} already, and {OVERWRITES}: give INTO another series, or \
@@ -65,6 +65,11 @@ impl Clash {
         let (zone, precision) = (reader.schedule().zone(), reader.precision());
         let [at, start, end] = [edge, period.start, period.end].map(|t| zone.format(t, precision));
         let (ours, theirs) = (quote_id(reader.id()), quote_id(source.id()));
+        if reader.definition().time_of_use.is_some() && reader.period_of(edge).start != edge {
+            return Some(Self(format!(
+                "{NOT_NESTED}: the time of use of CQ {ours} has an edge at {at}, but it reads the rows of CQ {theirs}, one of which covers {start} to {end} and would count wholly or not at all. Let it read finer rows or the raw points, or give it WITH (cross_grid = true)"
+            )));
+        }
         let working = match reader.definition().is_calendar() {
             true => source_that_fits(reader, source, edge, now),
             false => reader_that_fits(reader, source, period.start, now),

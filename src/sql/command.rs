@@ -2,6 +2,7 @@
 
 use super::comments::{blank, skip_blank};
 use super::lexer::{Kind, Lexer, is_word_char};
+use super::only::{ONLY_MAX, OnlyError};
 use super::options::{Clause, read_text, read_time};
 use super::statement::{check_length, expect_cq, expect_end};
 use super::{Options, ReadError, Statement, id};
@@ -39,6 +40,7 @@ pub enum Command {
     Backfill {
         id: String,
         periods: Periods,
+        only: Vec<String>,
         force: bool,
         reason: Option<String>,
     },
@@ -46,21 +48,51 @@ pub enum Command {
         id: String,
         from: Option<String>,
         to: Option<String>,
+        only: Vec<String>,
+        shallow: bool,
         repair: bool,
+        dry_run: bool,
+        reason: Option<String>,
+    },
+    Close {
+        id: String,
+        to: String,
+        force: bool,
+        reason: Option<String>,
+    },
+    Reopen {
+        id: String,
+        from: String,
+        reason: String,
+    },
+    Acknowledge {
+        id: String,
+        from: Option<String>,
+        to: Option<String>,
         reason: Option<String>,
     },
     /// Plain `SHOW CQS`.
     Show {
         has_comments: bool,
     },
-    ShowDetails,
+    ShowDetails {
+        like: Option<String>,
+        health: Option<String>,
+    },
     ShowHistory {
         id: String,
     },
+    /// `CHANGES`, or `ADJUSTMENTS`.
     ShowChanges {
         id: String,
         from: Option<String>,
         to: Option<String>,
+        adjustments: bool,
+    },
+    /// `SHOW CQ id FINAL TO to`.
+    ShowFinal {
+        id: String,
+        to: String,
     },
 }
 
@@ -120,7 +152,10 @@ impl Command {
             && (lexer.accept("CQS")? || lexer.accept_all(&["CONTINUOUS", "QUERIES"])?)
         {
             return Ok(match lexer.accept("DETAILS")? {
-                true => Self::ShowDetails,
+                true => Self::ShowDetails {
+                    like: word_after(lexer, "LIKE", "a pattern in quotes")?,
+                    health: word_after(lexer, "HEALTH", "a health such as ok")?,
+                },
                 false if is_at_end(lexer)? => Self::Show { has_comments },
                 false => return Err(lexer.expected("DETAILS or nothing")),
             });
@@ -130,12 +165,38 @@ impl Command {
         let (id, _) = id::read(lexer)?;
         Ok(match &*verb.text.to_ascii_uppercase() {
             "SHOW" if lexer.accept("HISTORY")? => Self::ShowHistory { id },
-            "SHOW" if lexer.accept("CHANGES")? => Self::ShowChanges {
+            "SHOW" if lexer.peek()?.is_any(&["CHANGES", "ADJUSTMENTS"]) => Self::ShowChanges {
                 id,
+                adjustments: lexer.take()?.is("ADJUSTMENTS"),
                 from: time_after(lexer, "FROM")?,
                 to: time_after(lexer, "TO")?,
             },
-            "SHOW" => return Err(lexer.expected("HISTORY or CHANGES")),
+            "SHOW" if lexer.accept("FINAL")? => Self::ShowFinal {
+                id,
+                to: lexer.expect("TO").and_then(|()| read_time(lexer))?,
+            },
+            "SHOW" => return Err(lexer.expected("HISTORY, CHANGES, ADJUSTMENTS or FINAL")),
+            "CLOSE" => {
+                let to = lexer.expect("TO").and_then(|()| read_time(lexer))?;
+                let (force, reason) = read_force_and_reason(lexer)?;
+                Self::Close {
+                    id,
+                    to,
+                    force,
+                    reason,
+                }
+            }
+            "REOPEN" => Self::Reopen {
+                id,
+                from: lexer.expect("FROM").and_then(|()| read_time(lexer))?,
+                reason: read_reason(lexer)?.ok_or_else(|| lexer.expected("REASON"))?,
+            },
+            "ACKNOWLEDGE" => Self::Acknowledge {
+                id,
+                from: time_after(lexer, "FROM")?,
+                to: time_after(lexer, "TO")?,
+                reason: read_reason(lexer)?,
+            },
             "ALTER" if lexer.accept("RENAME")? => {
                 lexer.expect("TO")?;
                 let (to, _) = id::read(lexer)?;
@@ -164,27 +225,57 @@ impl Command {
                 from: time_after(lexer, "FROM")?,
                 force: lexer.accept("FORCE")?,
             },
-            "VERIFY" => {
-                let (from, to) = (time_after(lexer, "FROM")?, time_after(lexer, "TO")?);
-                let repair = lexer.accept("REPAIR")?;
-                if !repair && lexer.peek()?.is("REASON") {
-                    return Err(lexer.expected("REPAIR in front of REASON"));
+            "VERIFY" => Self::read_verify(lexer, id)?,
+            _ => {
+                let (periods, mut only) = (Periods::read(lexer)?, read_only(lexer)?);
+                let (force, reason) = read_force_and_reason(lexer)?;
+                if only.is_empty() {
+                    only = read_only(lexer)?;
                 }
-                Self::Verify {
+                Self::Backfill {
+                    id,
+                    periods,
+                    only,
+                    force,
+                    reason,
+                }
+            }
+        })
+    }
+
+    /// What follows the range may come in any order.
+    fn read_verify(lexer: &mut Lexer<'_>, id: String) -> Result<Self, ReadError> {
+        let (from, to) = (time_after(lexer, "FROM")?, time_after(lexer, "TO")?);
+        let (mut only, mut shallow, mut repair, mut dry_run, mut reason) =
+            (Vec::new(), false, false, false, None);
+        loop {
+            if only.is_empty() && lexer.peek()?.is("ONLY") {
+                only = read_only(lexer)?;
+            } else if lexer.accept("SHALLOW")? {
+                shallow = true;
+            } else if lexer.accept("REPAIR")? {
+                repair = true;
+            } else if !repair && lexer.peek()?.is_any(&["REASON", "DRY"]) {
+                let word = lexer.peek()?.text.to_ascii_uppercase();
+                return Err(lexer.expected(&format!("REPAIR in front of {word}")));
+            } else if lexer.accept("DRY")? {
+                lexer.expect("RUN")?;
+                dry_run = true;
+            } else if reason.is_none() && lexer.peek()?.is("REASON") {
+                reason = read_reason(lexer)?;
+            } else {
+                return Ok(Self::Verify {
                     id,
                     from,
                     to,
+                    only,
+                    shallow,
                     repair,
-                    reason: read_reason(lexer)?,
-                }
+                    dry_run,
+                    reason,
+                });
             }
-            _ => Self::Backfill {
-                id,
-                periods: Periods::read(lexer)?,
-                force: lexer.accept("FORCE")?,
-                reason: read_reason(lexer)?,
-            },
-        })
+        }
     }
 }
 
@@ -211,6 +302,56 @@ impl Periods {
 
 fn time_after(lexer: &mut Lexer<'_>, keyword: &str) -> Result<Option<String>, ReadError> {
     lexer.accept(keyword)?.then(|| read_time(lexer)).transpose()
+}
+
+fn word_after(
+    lexer: &mut Lexer<'_>,
+    keyword: &str,
+    what: &str,
+) -> Result<Option<String>, ReadError> {
+    if !lexer.accept(keyword)? {
+        return Ok(None);
+    }
+    lexer.accept("=")?;
+    match lexer.peek()?.kind {
+        Kind::Word => Ok(Some(lexer.take()?.text.to_owned())),
+        Kind::Text => read_text(lexer, what).map(Some),
+        _ => Err(lexer.expected(what)),
+    }
+}
+
+/// In either order.
+fn read_force_and_reason(lexer: &mut Lexer<'_>) -> Result<(bool, Option<String>), ReadError> {
+    let (force, reason) = (lexer.accept("FORCE")?, read_reason(lexer)?);
+    Ok((force || lexer.accept("FORCE")?, reason))
+}
+
+/// A path ends at the first space.
+fn read_only(lexer: &mut Lexer<'_>) -> Result<Vec<String>, ReadError> {
+    let (mut paths, is_given) = (Vec::new(), lexer.accept("ONLY")?);
+    while is_given && (paths.is_empty() || lexer.accept(",")?) {
+        let first = lexer.peek()?;
+        let mut path = match first.kind {
+            Kind::Text => read_text(lexer, "a path")?,
+            _ => String::new(),
+        };
+        while first.kind != Kind::Text
+            && !is_at_end(lexer)?
+            && !lexer.peek()?.is(",")
+            && (path.is_empty() || lexer.peek()?.start == lexer.offset())
+        {
+            path.push_str(lexer.take()?.text);
+        }
+        paths.push(path);
+        let problem = match paths.len() > ONLY_MAX {
+            true => Some(OnlyError::TooMany),
+            false => super::read_only(&paths[paths.len() - 1..]).err(),
+        };
+        if let Some(problem) = problem {
+            return Err(lexer.error_at(first.start, problem.to_string()));
+        }
+    }
+    Ok(paths)
 }
 
 fn read_reason(lexer: &mut Lexer<'_>) -> Result<Option<String>, ReadError> {
@@ -253,8 +394,18 @@ impl<'a> Words<'a> {
 }
 
 fn is_about_cqs(text: &str) -> bool {
-    const VERBS: [&str; 8] = [
-        "CREATE", "SHOW", "DROP", "ALTER", "PAUSE", "RESUME", "BACKFILL", "VERIFY",
+    const VERBS: [&str; 11] = [
+        "CREATE",
+        "SHOW",
+        "DROP",
+        "ALTER",
+        "PAUSE",
+        "RESUME",
+        "BACKFILL",
+        "VERIFY",
+        "CLOSE",
+        "REOPEN",
+        "ACKNOWLEDGE",
     ];
     let is = |word: &str, any: &[&str]| any.iter().any(|one| word.eq_ignore_ascii_case(one));
     let mut words = Words(text);

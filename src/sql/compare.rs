@@ -1,10 +1,11 @@
 //! What differs between two statements, apart from their spelling.
 
 use super::lexer::{Kind, Lexeme, Lexer};
+use super::options::NAMES;
 use super::query::Query;
 use super::{Options, Statement};
 use crate::calendar::{Precision, SpanLiteral, Timestamp, Zone};
-use crate::cq::Policy;
+use crate::cq::{Definition, Policy};
 
 /// A client doesn't know the cluster's, in which an integer timestamp counts.
 const PRECISIONS: [Precision; 3] = [Precision::Ms, Precision::Us, Precision::Ns];
@@ -26,6 +27,20 @@ pub fn is_same_query(a: &str, b: &str) -> bool {
         a.text == b.text || (has_same_names && a.kind == Kind::Word && a.is(b.text))
     };
     a.len() == b.len() && a.iter().zip(&b).all(is_same)
+}
+
+impl Definition {
+    /// Whether both count the points of the same times.
+    pub fn has_times_of(&self, other: &Self) -> bool {
+        self.time_of_use == other.time_of_use
+            && (self.time_of_use.is_none() || self.zone == other.zone)
+    }
+
+    /// The time of use is a part of the query.
+    pub fn has_query_of(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.query_body, &other.query_body);
+        self.has_times_of(other) && (ours == theirs || is_same_query(ours, theirs))
+    }
 }
 
 fn text_has(text: &str, word: &str) -> bool {
@@ -89,15 +104,16 @@ impl Statement {
             options.written()
         };
         let written = [old.options(), options].map(sorted);
-        for name in [
-            "delay",
-            "refresh",
-            "recheck",
-            "after",
-            "since",
-            "cross_grid",
-        ] {
-            if name != "since" || !has_same_since([old.options(), options], &zones) {
+        let has_same = |time: fn(&Options) -> &Option<String>| {
+            has_same_time([old.options(), options].map(time), &zones)
+        };
+        for name in NAMES.into_iter().filter(|name| *name != "zone") {
+            let is_same = match name {
+                "since" => has_same(|options| &options.since),
+                "effective" => has_same(|options| &options.effective),
+                _ => false,
+            };
+            if !is_same {
                 let value = |all: &Vec<(&str, String)>| {
                     Some(all.iter().find(|(one, _)| *one == name)?.1.clone())
                 };
@@ -109,6 +125,17 @@ impl Statement {
                 "query",
                 both.map(|one| Some(super::comments::one_line(one.query_body()))),
             );
+        }
+        let has_same_query = is_same_query(old.query_body(), self.query_body())
+            && old.options().time_of_use == options.time_of_use;
+        if let Some(time) = options
+            .effective
+            .as_ref()
+            .filter(|_| !has_same_query && has_same(|options| &options.effective))
+        {
+            lines.push(format!(
+                "effective stays {time}, so the periods since then get the new query"
+            ));
         }
         lines
     }
@@ -153,8 +180,8 @@ fn has_same_boundary([old, new]: [&Statement; 2], zones: &[Zone; 2]) -> bool {
         })
 }
 
-fn has_same_since(options: [&Options; 2], zones: &[Zone; 2]) -> bool {
-    let Some((was, is)) = options[0].since.as_ref().zip(options[1].since.as_ref()) else {
+fn has_same_time([was, is]: [&Option<String>; 2], zones: &[Zone; 2]) -> bool {
+    let Some((was, is)) = was.as_ref().zip(is.as_ref()) else {
         return false;
     };
     PRECISIONS.into_iter().any(|precision| {

@@ -65,6 +65,7 @@ impl Statement {
             boundary_explicit: self.has_boundary(),
             grouping: None,
             crosses_grid: self.options().crosses_grid,
+            time_of_use: self.options().time_of_use.clone(),
             earlier: Vec::new(),
         })
     }

@@ -19,6 +19,8 @@ pub(super) struct Expressions<'a> {
     /// Those that are joined to the prefixes of FROM.
     pub relative: Vec<Path>,
     pub full: Vec<Path>,
+    /// The numbers of the relative ones that are tested for NULL.
+    pub optional: Vec<usize>,
     /// The first function that may need other rows.
     pub over_rows: Option<&'a str>,
     /// Whether a DataNode may find other paths in the same text.
@@ -64,7 +66,11 @@ impl<'a> Expressions<'a> {
         }
         let (start, mut sides) = (self.needs.len(), Vec::new());
         loop {
+            let first = self.relative.len();
             self.operand(tokens)?;
+            if tokens.peek(0).is("IS") && self.relative.len() == first + 1 {
+                self.optional.push(first);
+            }
             while self.test(tokens)? {
                 self.operations += 1;
             }

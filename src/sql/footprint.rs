@@ -15,6 +15,16 @@ pub fn footprint(query_body: &str) -> Footprint {
     footprint_of(query_body, Query::read(query_body).as_ref())
 }
 
+/// The sources that its columns test for NULL, and so expect to lack points.
+pub fn optional_sources(query_body: &str) -> Vec<Pattern> {
+    let Some(query) = Query::read(query_body) else {
+        return Vec::new();
+    };
+    let optional = (query.expressions.optional.iter()).filter(|number| **number < query.selected);
+    let paths = optional.map(|number| query.expressions.relative[*number].clone());
+    joined(&query.prefixes, &Vec::from_iter(paths))
+}
+
 pub(super) fn footprint_of(query_body: &str, query: Option<&Query<'_>>) -> Footprint {
     let Some(query) = query.filter(|query| !query.expressions.is_ambiguous) else {
         return footprint_of_unreadable(query_body);

@@ -78,7 +78,14 @@ impl Definition {
             let piece = timing.and_then(|timing| self.piece(timing, precision));
             (piece, earlier.until)
         });
-        let cq = Cq::new(self.clone(), shape(self, query, precision), precision)?;
+        let filter_at = (query.filter(|_| self.time_of_use.is_some()))
+            .map(|query| (query.filter_at.clone()).unwrap_or(query.from_at.end..query.from_at.end));
+        let cq = Cq::new(
+            self.clone(),
+            shape(self, query, precision),
+            filter_at,
+            precision,
+        )?;
         Ok(cq.with_earlier(earlier))
     }
 
@@ -110,6 +117,7 @@ impl Definition {
             boundary: timing.boundary,
             boundary_explicit: timing.boundary_explicit,
             crosses_grid: self.crosses_grid,
+            time_of_use: self.time_of_use.clone(),
             earlier: Vec::new(),
         })
     }

@@ -178,6 +178,7 @@ impl Cq {
         let options = Options {
             zone: Some(timing.zone.clone()),
             crosses_grid: definition.crosses_grid,
+            time_of_use: definition.time_of_use.clone(),
             ..Options::default()
         };
         let durations = timing.durations(precision);

@@ -4,18 +4,25 @@ use std::fmt;
 
 use super::lexer::{Kind, Lexer};
 use super::{ReadError, id, quote_id};
-use crate::calendar::{self, Precision, Span, Timestamp, Zone, parse_fixed_duration};
+use crate::calendar::{self, Precision, Span, TimeOfUse, Timestamp, Zone, parse_fixed_duration};
 use crate::cq::AFTER_MAX;
 
-const NAMES: [&str; 7] = [
+pub(super) const NAMES: [&str; 12] = [
     "zone",
     "delay",
     "refresh",
     "recheck",
     "after",
     "since",
+    "close_after",
     "cross_grid",
+    "effective",
+    "during",
+    "outside",
+    "except",
 ];
+/// These belong to the statement, so only WITH has them.
+const STATEMENT_NAMES: [&str; 5] = ["cross_grid", "effective", "during", "outside", "except"];
 
 /// Options as they were written, with the values of the engine's requests. `None` is an option
 /// that was not named; `= DEFAULT` gives 0, or an empty text or list.
@@ -32,8 +39,54 @@ pub struct Options {
     pub infer: Option<bool>,
     /// To be read in the CQ's zone.
     pub since: Option<String>,
-    /// It is a part of the statement, so a replacement that doesn't name it lacks it.
+    /// A duration, in its shortest spelling.
+    pub close_after: Option<String>,
+    /// To be read in the CQ's zone.
+    pub effective: Option<String>,
+    /// These two are a part of the statement, so a replacement that doesn't name them lacks them.
     pub crosses_grid: bool,
+    pub time_of_use: Option<Box<TimeOfUse>>,
+}
+
+/// `during`, `outside` and `except`, as far as they have been read.
+#[derive(Default)]
+struct TypedTimes {
+    spans: Option<String>,
+    is_outside: bool,
+    except: Vec<String>,
+    /// Where the last of them begins.
+    start: usize,
+}
+
+impl TypedTimes {
+    fn read(&mut self, name: &str, lexer: &mut Lexer<'_>) -> Result<(), ReadError> {
+        self.start = lexer.peek()?.start;
+        if name == "except" {
+            let is_list = lexer.accept("(")?;
+            while self.except.is_empty() || (is_list && lexer.accept(",")?) {
+                self.except
+                    .push(read_text(lexer, "a date such as 2024-12-25")?);
+            }
+            if is_list && !lexer.accept(")")? {
+                return Err(lexer.expected("a comma or )"));
+            }
+        } else if self.spans.is_some() {
+            return Err(lexer.error_at(self.start, "write during or outside, not both"));
+        } else if lexer.peek()?.kind != Kind::Text {
+            return Err(lexer.expected("times in quotes, such as 'Mon-Fri 07:00-23:00'"));
+        } else {
+            (self.spans, self.is_outside) = (Some(read_text(lexer, "times")?), name == "outside");
+        }
+        Ok(())
+    }
+
+    fn finish(self, lexer: &Lexer<'_>) -> Result<Option<Box<TimeOfUse>>, ReadError> {
+        let is_given = self.spans.is_some() || !self.except.is_empty();
+        let parse =
+            || TimeOfUse::parse(self.spans.as_deref(), self.is_outside, &self.except).map(Box::new);
+        (is_given.then(parse).transpose())
+            .map_err(|error| lexer.error_at(self.start, error.to_string()))
+    }
 }
 
 /// The clause that a list of options belongs to.
@@ -49,13 +102,14 @@ impl Options {
     /// Reads the list with its brackets.
     pub(super) fn read(lexer: &mut Lexer<'_>, clause: Clause) -> Result<Self, ReadError> {
         let (mut options, mut named) = (Self::default(), Vec::new());
+        let mut times = TypedTimes::default();
         lexer.expect("(")?;
         while named.is_empty() || lexer.accept(",")? {
             let word = lexer.peek()?;
             let Some(name) = NAMES.into_iter().find(|name| word.is(name)) else {
                 return Err(lexer.expected(match clause {
-                    Clause::With => "zone, delay, refresh, recheck, after, since or cross_grid",
-                    _ => "delay, refresh, recheck, after or since",
+                    Clause::With => "zone, delay, refresh, recheck, after, since, close_after, cross_grid, effective, during, outside or except",
+                    _ => "delay, refresh, recheck, after, since or close_after",
                 }));
             };
             if named.contains(&name) {
@@ -66,9 +120,10 @@ impl Options {
                                CREATE OR REPLACE CQ … WITH (zone = '…')";
                 return Err(lexer.error_at(word.start, problem));
             }
-            if name == "cross_grid" && clause != Clause::With {
-                let problem = "cross_grid is a part of the statement: change it with \
-                               CREATE OR REPLACE CQ … WITH (cross_grid = true)";
+            if STATEMENT_NAMES.contains(&name) && clause != Clause::With {
+                let problem = format!(
+                    "{name} is a part of the statement: change it with CREATE OR REPLACE CQ … WITH ({name} = …)"
+                );
                 return Err(lexer.error_at(word.start, problem));
             }
             named.push(name);
@@ -79,23 +134,29 @@ impl Options {
             };
             match is_unset {
                 true => options.unset(name),
+                false if matches!(name, "during" | "outside" | "except") => {
+                    times.read(name, lexer)?
+                }
                 false => options.read_value(name, lexer)?,
             }
         }
         if !lexer.accept(")")? {
             return Err(lexer.expected("a comma or )"));
         }
+        options.time_of_use = times.finish(lexer)?;
         Ok(options)
     }
 
     fn unset(&mut self, name: &str) {
         match name {
-            "zone" | "cross_grid" => {}
             "delay" => self.delay_ms = Some(0),
             "refresh" => self.refresh_ms = Some(0),
             "recheck" => self.recheck = Some(String::new()),
             "after" => (self.after, self.infer) = (Some(Vec::new()), Some(true)),
-            _ => self.since = Some(String::new()),
+            "since" => self.since = Some(String::new()),
+            "close_after" => self.close_after = Some(String::new()),
+            "effective" => self.effective = Some(String::new()),
+            _ => {}
         }
     }
 
@@ -110,18 +171,9 @@ impl Options {
             }
             "delay" => self.delay_ms = Some(read_ms(lexer)?),
             "refresh" => self.refresh_ms = Some(read_ms(lexer)?),
-            "recheck" => {
-                let horizon = match read_text(lexer, "a duration such as 3mo")? {
-                    zero if zero == "0" => Ok(Span::ZERO),
-                    text => Span::parse(text.trim(), Precision::Ms),
-                };
-                self.recheck = Some(
-                    match horizon.map_err(|e| lexer.error_at(start, e.to_string()))? {
-                        Span::ZERO => String::new(),
-                        horizon => horizon.display(Precision::Ms).to_string(),
-                    },
-                );
-            }
+            "recheck" => self.recheck = Some(read_span(lexer)?),
+            "close_after" => self.close_after = Some(read_span(lexer)?),
+            "effective" => self.effective = Some(read_time(lexer)?),
             "after" => {
                 let (ids, infer) = read_after(lexer)?;
                 (self.after, self.infer) = (Some(ids), Some(infer));
@@ -164,6 +216,11 @@ impl Options {
             (false, true) => Some(format!("({ids})")),
             (false, false) => Some(format!("ONLY ({ids})")),
         };
+        let times = self.time_of_use.as_deref();
+        let spans = |is_outside| text(&times.filter(|one| one.is_outside() == is_outside)?.spans());
+        let except = times
+            .map(TimeOfUse::except)
+            .filter(|dates| !dates.is_empty());
         let values = [
             text(&self.zone),
             duration(self.delay_ms),
@@ -171,7 +228,12 @@ impl Options {
             self.recheck.clone().filter(|text| !text.is_empty()),
             after,
             text(&self.since),
+            self.close_after.clone().filter(|text| !text.is_empty()),
             self.crosses_grid.then(|| "true".to_owned()),
+            text(&self.effective),
+            spans(false),
+            spans(true),
+            except.map(|dates| format!("({})", dates.join(", "))),
         ];
         let pairs = NAMES.into_iter().zip(values);
         Vec::from_iter(pairs.filter_map(|(name, value)| Some((name, value?))))
@@ -222,6 +284,21 @@ fn read_after(lexer: &mut Lexer<'_>) -> Result<(Vec<String>, bool), ReadError> {
     Ok((ids, infer))
 }
 
+/// A duration that may have months or days, in its shortest spelling. 0 is an empty text.
+fn read_span(lexer: &mut Lexer<'_>) -> Result<String, ReadError> {
+    let start = lexer.peek()?.start;
+    let span = match read_text(lexer, "a duration such as 3mo")? {
+        zero if zero == "0" => Ok(Span::ZERO),
+        text => Span::parse(text.trim(), Precision::Ms),
+    };
+    Ok(
+        match span.map_err(|e| lexer.error_at(start, e.to_string()))? {
+            Span::ZERO => String::new(),
+            span => span.display(Precision::Ms).to_string(),
+        },
+    )
+}
+
 fn read_ms(lexer: &mut Lexer<'_>) -> Result<u64, ReadError> {
     let start = lexer.peek()?.start;
     match read_text(lexer, "a duration such as 6h")? {
@@ -255,8 +332,9 @@ pub(super) fn read_text(lexer: &mut Lexer<'_>, what: &str) -> Result<String, Rea
     loop {
         let next = lexer.peek()?;
         let closes = next.is(")") && !text.ends_with('(');
-        let follows = next.is_any(&[",", ";", "TO", "FORCE", "REPAIR", "REASON", "BEGIN"])
-            || next.is_any(&NAMES);
+        let follows = next.is_any(&[
+            ",", ";", "TO", "FORCE", "REPAIR", "REASON", "BEGIN", "ONLY", "SHALLOW",
+        ]) || next.is_any(&NAMES);
         if next.kind == Kind::End || closes || follows {
             break;
         }

@@ -38,9 +38,9 @@ pub(super) struct Query<'a> {
     /// What WHERE and HAVING need. ALIGN BY DEVICE leaves out a device that lacks it.
     pub conditions: Vec<Need>,
     pub order: Option<Order>,
-    /// These three are in bytes: the INTO clause, the end of FROM's list, and WHERE's condition.
+    /// These three are in bytes: the INTO clause, FROM's list, and WHERE's condition.
     pub into_at: Range<usize>,
-    pub from_end: usize,
+    pub from_at: Range<usize>,
     pub filter_at: Option<Range<usize>>,
 }
 
@@ -95,8 +95,9 @@ impl<'a> Query<'a> {
         }
         query.into_at = columns_end..tokens.offset();
         tokens.expect("FROM")?;
+        let from_start = tokens.offset();
         query.list(tokens, Self::prefix)?;
-        query.from_end = tokens.offset();
+        query.from_at = from_start..tokens.offset();
         while query.later_clause(tokens)? {}
         tokens.accept(";");
         tokens.expect_end().map(|()| query)

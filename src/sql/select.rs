@@ -46,7 +46,7 @@ fn select(query_body: &str, query: &Query<'_>, times: &TimeRange, more: &str) ->
             insert(at.start, " (".to_owned());
             insert(at.end, format!(") AND {filter} "));
         }
-        None => insert(query.from_end, format!(" WHERE {filter} ")),
+        None => insert(query.from_at.end, format!(" WHERE {filter} ")),
     }
     if let Some(clause) = body.group_by_time {
         insert(clause.durations_at.start, format!("[{start}, {end}), "));

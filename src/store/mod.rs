@@ -20,7 +20,7 @@ pub use etcd_options::EtcdOptions;
 #[cfg(not(feature = "etcd"))]
 pub use etcd_options::without_etcd::open_etcd;
 pub use lock::{DataDirLock, LockError};
+pub use log::{Adjustments, Log, LogBatch, LogQuery, LogUsage, Trimmed};
 #[cfg(feature = "testing")]
 pub use log::{Column, Commit, LOG_BYTES_MAX, LogStorage, MemoryLog};
-pub use log::{Log, LogBatch, LogQuery, LogUsage, Trimmed};
 pub use sqlite::{SqliteBackend, read_log_offline, read_offline};

@@ -278,6 +278,7 @@ fn definition_of(
         boundary_explicit: fields.boundary_explicit,
         grouping: None,
         crosses_grid: false,
+        time_of_use: None,
         earlier: Vec::new(),
     })
 }

@@ -16,7 +16,7 @@ const MONTHS: [&str; 4] = ["2024-01-01", "2024-02-01", "2024-03-01", "2024-04-01
 
 /// Standard output and standard error of a command that must end with `status`.
 #[track_caller]
-fn run(deployment: &Deployment, args: &[&str], status: i32) -> (String, String) {
+pub fn run(deployment: &Deployment, args: &[&str], status: i32) -> (String, String) {
     let login = deployment.cluster.root(UTC);
     let password = tempfile::NamedTempFile::new().unwrap();
     fs::write(&password, format!("{}\r\n", login.password)).unwrap();

@@ -6,6 +6,7 @@ use crate::fixture::{Numbers, hour, ok};
 use crate::operator::Rewound;
 use crate::readings::{await_rows, firsts, hours};
 use crate::recipe_page::{BERLIN, Recipe};
+use crate::site::Site;
 use crate::support::stand_in::HOUR_MS;
 
 const ROLLS_OVER_AT: i64 = 100_000;
@@ -121,5 +122,34 @@ fn counters_that_roll_over_or_are_exchanged() {
         await_rows(&deployment, &meter.result(), &meter.used(13));
     }
     deployment.await_all_well();
+
+    // A corrected reading moves use from one month to the next, also before a meter's first carry.
+    let (meter, april) = (&meters()[2], midnight("2024-04-01"));
+    let (time, raised) = (april * HOUR_MS, meter.counter(april) + 100);
+    ok(session.insert(&format!("root.plant.meters.{EXCHANGED}"), [(time, raised)]));
+    deployment.cli(&["verify", "meter_closing", "--repair"]);
+    let mut used = meter.used(13);
+    (used[2].1[0], used[3].1[0]) = (used[2].1[0] + 100.0, used[3].1[0] - 100.0);
+    await_rows(&deployment, &meter.result(), &used);
+    deployment.await_all_well();
     deployment.require_no_finding();
+}
+
+#[test]
+fn a_load_that_is_longer_than_the_range_has_each_difference() {
+    let site = Site::at("2024-09-10", "long_load");
+    site.load("a", "2024-01-01", "2024-09-01");
+    site.execute(&site.statement("month", "1mo", None));
+    site.execute(
+        "CREATE CQ growth RESAMPLE EVERY 1mo RANGE 3mo BEGIN SELECT diff(s) \
+         INTO root.out.long_load.growth.${4}(s) FROM root.out.long_load.month.* ALIGN BY DEVICE END",
+    );
+    site.backfill("month", "2024-01-01", "2024-09-01");
+    let months = &firsts(2024, 1, 7)[1..];
+    let hours = [-48.0, 48.0, -24.0, 24.0, -24.0, 24.0, 0.0];
+    site.has(
+        "growth",
+        "a",
+        &Vec::from_iter(months.iter().map(String::as_str).zip(hours)),
+    );
 }

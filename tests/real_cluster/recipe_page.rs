@@ -26,10 +26,16 @@ impl Recipe {
         }
     }
 
+    /// The arguments of each.
+    pub fn commands(&self) -> Vec<Vec<&'static str>> {
+        let lines = self.blocks("sh").flat_map(str::lines);
+        let args = lines.map(|line| line.strip_prefix("cq-shim ").expect("a command of ours"));
+        args.map(|args| args.split(' ').collect()).collect()
+    }
+
     pub fn run_commands(&self, deployment: &Deployment) {
-        for line in self.blocks("sh").flat_map(str::lines) {
-            let args = line.strip_prefix("cq-shim ").expect("a command of ours");
-            ok(deployment.shim.run(&args.split(' ').collect::<Vec<_>>()));
+        for args in self.commands() {
+            ok(deployment.shim.run(&args));
         }
     }
 
@@ -70,6 +76,7 @@ fn sections() -> impl Iterator<Item = &'static str> {
 fn every_recipe_has_a_test() {
     let tests = [
         include_str!("recipes.rs"),
+        include_str!("recipe_billing.rs"),
         include_str!("recipe_counters.rs"),
         include_str!("recipe_readings.rs"),
     ]

@@ -105,6 +105,16 @@ impl Site {
         log.iter().map(change_of).collect()
     }
 
+    /// The adjustments that stand.
+    #[track_caller]
+    pub fn adjustments(&self, id: &str) -> Vec<Change> {
+        let log: Vec<Value> =
+            serde_json::from_str(&self.cli(&["changes", id, "--adjustments", "--json"])).unwrap();
+        let mut all = Vec::from_iter(log.iter().map(change_of));
+        all.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+        all
+    }
+
     #[track_caller]
     pub fn held(&self, id: &str) -> Vec<Change> {
         let mut log = self.log(id);

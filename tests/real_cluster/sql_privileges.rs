@@ -116,7 +116,10 @@ fn without_the_privilege_or_an_open_session_nothing_is_changed_or_seen() {
     assert_eq!(other.log_in(&wrong, "tree"), None);
     other.is_refused(roots_ids, &all, 802, "log in");
     let own_ids = other.log_in(&visitor, "tree").unwrap();
-    other.is_refused(own_ids, &all, 803, deployment.cq_privilege());
+    // Whoever may read a CQ's targets may see its details and its history.
+    let mut forbidden = all.clone();
+    forbidden.retain(|sql| !sql.ends_with("HISTORY") && !sql.ends_with("DETAILS"));
+    other.is_refused(own_ids, &forbidden, 803, deployment.cq_privilege());
     other.is_refused(roots_ids, &all, 802, "log in");
 
     // A later login on the same connection takes the place of root's.
@@ -124,7 +127,7 @@ fn without_the_privilege_or_an_open_session_nothing_is_changed_or_seen() {
     let first_ids = twice.log_in(&root_login, "tree").unwrap();
     let second_ids = twice.log_in(&visitor, "tree").unwrap();
     twice.is_refused(first_ids, &all, 802, "log in");
-    twice.is_refused(second_ids, &all, 803, "");
+    twice.is_refused(second_ids, &forbidden, 803, "");
 
     roots.is_refused(own_ids, &all, 802, "log in");
     assert!(

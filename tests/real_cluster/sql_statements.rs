@@ -94,7 +94,7 @@ pub fn check_client(deployment: &Deployment, id: &str, client: impl FnOnce(&[&st
                 "null|".repeat(13)
             ),
             "|2024-01-01 00:00:00 -05:00|2024-02-01 00:00:00 -05:00|backfill|succeeded|1|",
-            "700: line 1, column 17: expected delay, refresh, recheck, after or since",
+            "700: line 1, column 17: expected delay, refresh, recheck, after, since or close_after",
             &format!("|{plain}|{plain_create}|ACTIVE|"),
         ],
     );
@@ -188,7 +188,7 @@ fn a_fixed_cq_takes_a_zone_and_loads_its_history() {
     assert_eq!(deployment.rows_of("fixed_options")[..2], expected);
 
     // The definition, sent as it is listed, gives the same CQ.
-    let definition = |row: String| row.rsplit('|').nth(1).unwrap().to_owned();
+    let definition = |row: String| row.split('|').nth(17).unwrap().to_owned();
     let listed = definition(details(&mut session, "fixed_options"));
     assert_has(&listed, &["since = '2024-01-01 00:00:00 +08:00'"]);
     ok(session.execute(&listed.replacen("CREATE", "CREATE OR REPLACE", 1)));

@@ -249,7 +249,8 @@ fn verify_finds_exactly_the_changed_periods_and_a_repair_or_a_recheck_puts_every
             "differs",
             "root.out.nyc.m7.per_day",
             &stored,
-            &right
+            &right,
+            "nyc_day"
         ]
     );
 

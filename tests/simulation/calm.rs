@@ -158,8 +158,7 @@ impl Story {
         if !cq.gaps.is_empty() || !cq.gone.is_empty() {
             requests.push(Request::Acknowledge(Acknowledge {
                 id: id(),
-                from: None,
-                to: None,
+                ..Acknowledge::default()
             }));
         }
         let moved_from = self.world.lock().moved_from;

@@ -20,7 +20,8 @@ macro_rules! requests {
             match request {
                 $(Request::$variant { .. } => stringify!($variant),)*
                 Request::Rename(..) => "a rename",
-                Request::NoteStock(_) => "a list of the ConfigNode's CQs",
+                Request::NoteStock(_) => "a list of the ConfigNode's CQs", Request::PlanVerify(_) => "verified down to the points", Request::Close(_) => "closed", Request::Reopen(_) => "reopened", Request::Finality(_) => "asked whether final",
+Request::Find(_) | Request::DueClosings(_) | Request::NoteClosings(_) => "another listing",
             }
         }
     };
@@ -122,6 +123,9 @@ impl World {
                 cq.was_backfilled |= set.recheck.is_some();
             }),
             Request::HandBack(id, _) => self.namesakes(id).for_each(|cq| cq.was_handed_back = true),
+            Request::Close(close) => {
+                (self.namesakes(&close.id)).for_each(|cq| cq.was_acknowledged |= close.force)
+            }
             Request::TrimLog(_) => self.log.was_trimmed = true,
             Request::Verify(verify) => {
                 (self.namesakes(&verify.id)).for_each(|cq| cq.was_backfilled |= verify.repair)

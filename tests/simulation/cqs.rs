@@ -1,5 +1,6 @@
 //! What clients have asked and been told, and the checks of each write to the store against that.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use iotdb_cq_shim::calendar::{Index, Precision, Schedule, Timestamp};
@@ -21,6 +22,9 @@ pub struct Cq {
     pub retargeted_at: Option<i64>,
     /// Each price that its formula has had, with the latest time at which it may have been in force.
     pub prices: Vec<(i64, i64)>,
+    /// By price, the earliest first period that it was given, and the latest of any.
+    pub first_periods: BTreeMap<i64, i64>,
+    pub first_period: i64,
     /// Its live runs owe the rows from this time on.
     pub live_from: i64,
     pub owner: Option<i64>,
@@ -82,6 +86,8 @@ impl Cq {
             target: series(&new.definition.id),
             retargeted_at: None,
             prices: vec![(1, i64::MAX)],
+            first_periods: BTreeMap::new(),
+            first_period: i64::MIN,
             live_from,
             stored_at: i64::MAX,
             was_adopted: false,
@@ -380,7 +386,11 @@ impl World {
         let ends = Vec::from_iter((old.next.0..next).map(|index| cq.end(index)));
         let unrun = Vec::from_iter(ends.iter().filter(|end| !ran(end)));
         let counted = skipped.wrapping_sub(old.skipped);
-        let is_counted = counted >= unrun.len() as u64 || self.ttls_changed.is_some();
+        let is_counted = counted >= unrun.len() as u64
+            || self.ttls_changed.is_some()
+            || unrun
+                .iter()
+                .all(|end| **end <= self.closed_until(cq.target).max(cq.first_period));
         let may_skip = cq.discards() && cq.end(old.next.0 + 1) <= self.latest_wall();
         let were_due = ends.last().is_none_or(|end| *end <= self.latest_wall());
         let step = format!("{id} went from {} to {next}", old.next.0);

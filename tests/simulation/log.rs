@@ -113,7 +113,15 @@ impl World {
         self.log.entries.push(entry.clone());
         self.note(format_args!("logged {entry:?}"));
         let (at, is_calm) = (self.now(), self.hostility == 0.0);
-        if entry.series.is_empty() {
+        if entry.series.is_empty()
+            && (entry.is_adjustment
+                || matches!(
+                    entry.cause,
+                    Cause::Close | Cause::Reopen | Cause::Acknowledge
+                ))
+        {
+            return self.log_closing(&entry);
+        } else if entry.series.is_empty() {
             let times = entry.periods.start.0..entry.periods.end.0;
             let run = (series(&entry.cq), times, is_calm);
             let repeats = self.log.plain_runs.iter().filter(|one| **one == run);
@@ -136,6 +144,10 @@ impl World {
                     at,
                     is_calm,
                 };
+                if entry.is_adjustment {
+                    self.log_adjustment(target, change.time.0, logged);
+                    continue;
+                }
                 self.log_change(target, change.time.0, logged);
                 let revision = (entry.cq.clone(), logged.revision);
                 if !logged.is_held && !self.log.revisions.contains(&revision) {

@@ -1,13 +1,16 @@
 //! The real engine under a virtual clock, among seeded faults.
 //!
-//! `CQ_SHIM_TEST_SEEDS=N` runs N seeds from 0 and N from 1,000,000, or N from `CQ_SHIM_TEST_FIRST_SEED`.
+//! `CQ_SHIM_TEST_SEEDS=N` runs N seeds from 0 and half as many of each later kind, or N from
+//! `CQ_SHIM_TEST_FIRST_SEED`.
 //! `CQ_SHIM_TEST_SEED=S` replays one and prints its trace.
 
 mod calls;
 mod calm;
 mod chains;
 mod client;
+mod closing;
 mod cqs;
+mod effective;
 mod excuses;
 mod kinds;
 mod log;
@@ -37,6 +40,8 @@ use world::Verdict;
 const SEEDS_DEFAULT: u64 = 500;
 /// The stories from this seed on have a second pass, and half of them have replicas.
 const LIVE_SEEDS: u64 = 1_000_000;
+/// Those from this one on have no replicas, and close periods and name the first of a formula.
+const CLOSING_SEEDS: u64 = 2_000_000;
 const VIOLATIONS_SHOWN: usize = 200;
 /// What must happen in some seed, besides every request.
 const EVENTS: &[&str] = &[
@@ -130,6 +135,17 @@ const LIVE_EVENTS: &[&str] = &[
     "row from a loss",
 ];
 
+const CLOSING_EVENTS: &[&str] = &[
+    "verified down to the points",
+    "closed by force",
+    "closed when final",
+    "reopened",
+    "adjustment",
+    "closed row",
+    "effective in the past",
+    "effective in the future",
+];
+
 fn number(variable: &str) -> Option<u64> {
     Some(env::var(variable).ok()?.parse().expect("a number"))
 }
@@ -152,8 +168,19 @@ fn no_seed_breaks_a_promise() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let totals = Mutex::new((BTreeMap::<_, u64>::new(), BTreeMap::new()));
     // Not in fixed shares, since the seeds with months take longer.
-    let firsts = number("CQ_SHIM_TEST_FIRST_SEED").map_or(vec![0, LIVE_SEEDS], |first| vec![first]);
-    let all = Mutex::new(firsts.iter().flat_map(|first| *first..first + seeds));
+    let ranges = match number("CQ_SHIM_TEST_FIRST_SEED") {
+        Some(first) => vec![(first, seeds)],
+        None => vec![
+            (0, seeds),
+            (LIVE_SEEDS, seeds / 2),
+            (CLOSING_SEEDS, seeds / 2),
+        ],
+    };
+    let all = Mutex::new(
+        ranges
+            .iter()
+            .flat_map(|(first, count)| *first..first + count),
+    );
     let run_share = || {
         for seed in std::iter::from_fn(|| all.lock().unwrap().next()) {
             let verdict = simulate(seed, false);
@@ -180,10 +207,19 @@ fn no_seed_breaks_a_promise() {
         violations.len()
     );
     // A simulation in which nothing happens would pass too.
-    let live = LIVE_EVENTS
+    let has = |kind: u64| {
+        ranges
+            .iter()
+            .any(|(first, _)| first / LIVE_SEEDS == kind / LIVE_SEEDS)
+    };
+    let live = LIVE_EVENTS.iter().filter(|_| has(LIVE_SEEDS));
+    let closing = CLOSING_EVENTS.iter().filter(|_| has(CLOSING_SEEDS));
+    for event in EVENTS
         .iter()
-        .filter(|_| firsts.iter().any(|first| *first >= LIVE_SEEDS));
-    for event in EVENTS.iter().chain(client::REQUESTS).chain(live) {
+        .chain(client::REQUESTS)
+        .chain(live)
+        .chain(closing)
+    {
         assert!(seen.contains_key(event), "no seed had: {event}");
     }
 }

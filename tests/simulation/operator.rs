@@ -16,12 +16,12 @@ use crate::kinds::{RAW, SERIES, define, series};
 const LOOKS_MAX: usize = 60;
 
 impl Client {
-    fn one_in(&self, count: usize) -> bool {
+    pub fn one_in(&self, count: usize) -> bool {
         self.world.below(count) == 0
     }
 
     /// A time up to so many units back, as an operator types it.
-    fn ago(&self, units: i64) -> i64 {
+    pub fn ago(&self, units: i64) -> i64 {
         let mut world = self.world.lock();
         let ms_max = units * world.unit_ms;
         world.wall() - world.rng.i64(0..ms_max)
@@ -144,13 +144,14 @@ impl Client {
             }),
             17 => Request::Acknowledge(Acknowledge {
                 id,
-                from: None,
-                to: None,
+                ..Acknowledge::default()
             }),
             18 => Request::Acknowledge(Acknowledge {
                 id,
                 from: time(20),
                 to: time(4),
+                reason: self.world.lock().closes.then(|| "seen".to_owned()),
+                user: None,
             }),
             _ => Request::CancelBackfills(OneCq { id }),
         };

@@ -59,6 +59,11 @@ impl World {
             }
             let first_point = self.beginning(self.kinds[cq.series].source);
             for (period, promise) in self.owed(cq, horizon) {
+                if period.time < self.closed_until(cq.target) {
+                    standings[cq.target].insert(period.time, Standing::Sound);
+                    met.push("closed row");
+                    continue;
+                }
                 let judged = self.judge(cq, status, (&period, &promise), first_point);
                 let (mut standing, event) = match judged {
                     Err(_) if is_held => (Standing::Overdue, "row of a CQ that is held"),
@@ -174,7 +179,7 @@ impl World {
                 && self.has_ever_expired(needs.start)
             {
                 (Standing::Sound, Excuse::ExpiredPoint.event())
-            } else if cell.row.value.is_none()
+            } else if (cell.row.value.is_none() || cell.row.is_removed)
                 && is_purged
                 && self.has_login
                 && self.rows.visible(RAW, &period.times, self.now()).is_empty()
@@ -195,9 +200,16 @@ impl World {
                 && (self.restores > 0 || cell.row.cq != Some(number(cq.new.token)))
             {
                 (Standing::Sound, Excuse::Forgotten.event())
-            } else if kind.source != RAW && is_kept && !self.knows_of_correction(cq, period) {
+            } else if kind.source != RAW
+                && is_kept
+                && (cell.row.is_removed || !self.knows_of_correction(cq, period))
+            {
                 (Standing::Sound, "row kept")
-            } else if kind.source == RAW && self.copies.has_lost_any(&needs) {
+            } else if kind.source == RAW
+                && self
+                    .copies
+                    .has_lost_any(&(needs.start..needs.end.max(cell.row.until)))
+            {
                 // No better row was spoilt, which each write has been checked for.
                 (Standing::Sound, Excuse::LostPoints.event())
             } else if kind.source != RAW && self.reads_gap(kind.source, &period.times) {
@@ -337,7 +349,12 @@ impl World {
         let (is_heir, timeline) = (self.is_heir(cq), &self.stored[&status.id].progress.timeline);
         let has_cause = |state| match state {
             PeriodState::Written | PeriodState::Done => true,
-            PeriodState::Skipped => cq.discards() || cq.was_moved || is_heir,
+            PeriodState::Skipped => {
+                // FILL can't leave out another formula's rows while the login fails.
+                let is_fenced =
+                    cq.first_period > i64::MIN && self.kinds[cq.series].body == Body::Fill;
+                is_fenced || self.closed.has_happened || cq.discards() || cq.was_moved || is_heir
+            }
             PeriodState::Expired => self.ttls_changed.is_some(),
             PeriodState::Failed => cq.was_backfilled,
             PeriodState::Partial => {
@@ -349,9 +366,12 @@ impl World {
             PeriodState::Discarded => {
                 cq.discards() && (!status.calendar || self.has_moved(cq.target))
             }
-            PeriodState::Acknowledged => cq.was_acknowledged,
+            PeriodState::Acknowledged => cq.was_acknowledged || self.closed.has_happened,
             PeriodState::Wrong => self.has_login,
-            PeriodState::Held => self.has_login || self.may_be_doubted(),
+            // A period before `effective` may have no query.
+            PeriodState::Held => {
+                self.has_login || self.may_be_doubted() || cq.first_period > i64::MIN
+            }
         };
         match timeline
             .states()

@@ -20,7 +20,23 @@ impl World {
         self.note(format_args!("CQ {number} owes {promise:?}"));
         // What was under way may have gone to the old target.
         if self.cqs[number].retargeted_at < Some(began) {
-            self.cqs[number].promises.push(promise);
+            // A closed period is not written, and one before `effective` keeps its formula.
+            let (closed, first) = (
+                self.closed_until(self.cqs[number].target),
+                self.cqs[number].first_period,
+            );
+            let Times { start, end } = promise.times;
+            let (open, repriced) = (
+                closed.clamp(start, end),
+                first.max(closed).clamp(start, end),
+            );
+            let parts = [(open..repriced, false), (repriced..end, promise.reprices)];
+            let parts = parts.map(|(times, reprices)| Promise {
+                times,
+                reprices,
+                ..promise
+            });
+            self.cqs[number].promises.extend(parts);
         }
     }
 

@@ -17,7 +17,7 @@ const REPAIRS_MAX: usize = 40;
 
 impl Client {
     /// Every step of one `verify`, unless one is refused.
-    async fn verify_all(&self, mut request: Verify) -> Option<Vec<Verified>> {
+    pub async fn verify_all(&self, mut request: Verify) -> Option<Vec<Verified>> {
         let mut steps = Vec::new();
         loop {
             let (began, token, restores) = {

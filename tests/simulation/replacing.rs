@@ -2,7 +2,7 @@
 
 use iotdb_cq_shim::calendar::{Precision, Timestamp};
 use iotdb_cq_shim::internals::cq::{Entry, PeriodState, TimeRange, Token};
-use iotdb_cq_shim::internals::engine::{CqStatus, IfExists, NewCq, Request};
+use iotdb_cq_shim::internals::engine::{CqStatus, IfExists, NewCq, Request, Set};
 use uuid::Uuid;
 
 use crate::client::Client;
@@ -75,8 +75,15 @@ impl Client {
             world.cqs[number].was_resumed = true;
             // It has the number of the CQ, and is no repeat of its CREATE.
             let token = Uuid::from_u64_pair(world.rng.u64(1..), number as u64);
+            let effective = world.choose_effective(&id).filter(|_| {
+                what == Replacing::Targets && query::price(&sql) > world.cqs[number].price()
+            });
             NewCq {
                 if_exists: IfExists::Replace,
+                options: Set {
+                    effective,
+                    ..Set::default()
+                },
                 ..NewCq::new(definition, Token(token), Timestamp(world.wall()))
             }
         };
@@ -89,6 +96,7 @@ impl World {
         let (was, is) = (&old.definition, &new.definition);
         let series = series(&is.id);
         self.note_formula(number(old.token), new);
+        self.note_effective(old, new);
         if (was.every, was.boundary, was.start_offset) == (is.every, is.boundary, is.start_offset) {
             return self.count(if was.sql == is.sql {
                 "steered"
@@ -164,6 +172,11 @@ impl World {
             .punctual(&owed)
             .filter(|time| !source.was_edited(*time))
         {
+            // By a fast clock, a period can be closed before its points have come.
+            let is_closed_early = self.was_clock_wrong && time < self.closed_until(series);
+            if is_closed_early || self.copies.has_lost_any(&(time..time + 1)) {
+                continue;
+            }
             let mut near = self.rows.targets[series].range(time - 3 * longest..=time);
             let may_hold = |row: &Row| row.until > time || source.is_removed(time);
             if near.any(|(_, cell)| may_hold(&cell.row) && cell.row.excuse.is_some()) {

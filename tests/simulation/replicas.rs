@@ -94,6 +94,9 @@ impl World {
             .or(self.writer_of(target))
             .is_some_and(|cq| self.is_forced(cq, time));
         let is_known = old.row.cq == new.cq && self.was_recorded(target, time);
+        // A sum that late points have raised is nearer to the truth than it was.
+        let has_grown = is_loss && self.has_login && new.value > stored;
+        let is_unheard = writer.is_late || writer.decision.term != self.term;
         self.count(if is_loss {
             "row from a loss"
         } else {
@@ -102,12 +105,17 @@ impl World {
         self.require(
             !(spoils && is_whole && is_known)
                 || is_forced
+                || has_grown
+                || (is_unheard && writer.is_plain)
                 || (is_loss && (writes_window || self.was_clock_wrong)),
             format_args!(
                 "a row was spoilt by a replica: {} {time} from {old:?} to {new:?}",
                 SERIES[target]
             ),
         );
-        is_loss.then_some(Excuse::LostPoints)
+        match spoils && is_whole && is_unheard {
+            true => Some(Excuse::LateWindow),
+            false => is_loss.then_some(Excuse::LostPoints),
+        }
     }
 }

@@ -44,6 +44,9 @@ pub async fn tell(seed: u64, traced: bool) -> Verdict {
             .get(world.below(6))
             .copied(),
     };
+    if world.lock().closes && world.below(3) == 0 {
+        story.replaces = Some(Replacing::Targets);
+    }
     // Each story leaves out some kinds of event, so that those can't hide what the others do.
     let mut left_out = [(); 12].map(|()| world.below(3) == 0);
     // A CQ that is dropped or restored after it was replaced would lay other rows.
@@ -94,6 +97,9 @@ impl Story {
         let backup = Arc::clone(&self.backup);
         let has_login = self.world.lock().has_login;
         let is_damaged = self.world.lock().damaged.contains_key(&id);
+        if self.world.lock().closes && self.world.below(4) == 0 {
+            return self.spawn(|client| client.close_or_reopen(id));
+        }
         match self.world.below(42) {
             choice if is_damaged && choice < 10 && !left_out[0] => {
                 self.spawn(|client| client.drop_cq(id))

@@ -5,6 +5,7 @@ use std::fmt::Arguments;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use crate::closing::Closed;
 use iotdb_cq_shim::internals::cq::{Entry, History};
 use iotdb_cq_shim::internals::engine::Clock;
 use iotdb_cq_shim::internals::iotdb::Replicas;
@@ -75,6 +76,9 @@ pub struct World {
     pub copies: Copies,
     /// The time that points are given to arrive, or 0 for no second pass.
     pub grace_ms: i64,
+    /// Whether its operators close periods, and give replacements a first period.
+    pub closes: bool,
+    pub closed: Closed,
     pub calls_sent: u64,
     /// How fast the shims' clock is.
     pub skew_ms: i64,
@@ -91,7 +95,7 @@ pub struct Shared(Arc<Mutex<World>>);
 impl Shared {
     pub fn new(seed: u64, traced: bool) -> Self {
         let (mut rng, is_monthly) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
-        let is_live = seed >= crate::LIVE_SEEDS;
+        let (is_live, closes) = (seed >= crate::LIVE_SEEDS, seed >= crate::CLOSING_SEEDS);
         let unit_ms = if is_monthly { 30 * DAY_MS } else { 1_000 };
         let user = |(id, name): (i64, &str)| User {
             name: name.to_owned(),
@@ -129,12 +133,14 @@ impl Shared {
             login_sees_source: true,
             lacks_a_node: false,
             restarts: 0,
-            copies: Copies::new(if is_live && seed % 8 < 4 {
+            copies: Copies::new(if is_live && !closes && seed % 8 < 4 {
                 Replicas::Whole
             } else {
                 Replicas::Single
             }),
             grace_ms: if is_live { 1_500 } else { 0 },
+            closes,
+            closed: Closed::default(),
             calls_sent: 0,
             skew_ms: 0,
             verdict: Verdict::default(),

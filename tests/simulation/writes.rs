@@ -44,6 +44,14 @@ impl World {
         if writer.is_rogue {
             excuse = Some(Excuse::SecondLeader).filter(|_| changes).or(excuse);
         } else if changes {
+            if writer.is_plain
+                && writer.decision.term < self.closed.term
+                && time < self.closed_until(target)
+            {
+                self.closed.overtaken.insert((target, time));
+            }
+            self.check_open(target, time, new.value);
+            self.check_effective(target, time, &new);
             self.check_logged(writer, time, new.value, is_overtaken);
             self.check_price(writer, time, &new);
             self.check_not_worse(writer, time, &new, is_overtaken);
@@ -79,6 +87,7 @@ impl World {
                 .or(excuse.filter(|_| {
                     old.row.until < new.until
                         || old.row.is_early()
+                        || old.row.lack == Some(Lack::Lag)
                         || self.kind(target).source != RAW
                 }));
             new = old.row;
@@ -220,7 +229,11 @@ impl World {
             return;
         }
         let mut backfills = cq.backfills.iter();
-        let is_asked = backfills.any(|one| one.price == new.price && one.reach.contains(&time));
+        let is_asked = backfills.any(|one| one.price == new.price && one.reach.contains(&time))
+            || cq
+                .first_periods
+                .get(&new.price)
+                .is_some_and(|first| *first <= time);
         // A filled value comes from the window before, which may have had another formula.
         let is_final = self.is_final(writer, time)
             && !self.was_skipped(writer.target, time)
@@ -315,7 +328,7 @@ impl World {
     pub fn lose_rows(&mut self) {
         let now = self.now();
         for (target, name) in SERIES.into_iter().enumerate() {
-            let (writer, mut lost) = (self.writer_of(target), Vec::new());
+            let (writer, mut lost, mut changed) = (self.writer_of(target), Vec::new(), Vec::new());
             for (time, cell) in &mut self.rows.targets[target] {
                 if cell.row.write != cell.flushed.write && self.rng.u8(..4) > 0 {
                     // A refresh may have come before the first period that is owed.
@@ -323,12 +336,19 @@ impl World {
                         .is_some_and(|cq| cq.refreshes && *time < cq.live_from);
                     let is_orphan =
                         writer.is_none() || cell.row.cq.is_some_and(|cq| Some(cq) != writer);
+                    changed.extend(
+                        (cell.row.value != cell.flushed.value && !is_orphan)
+                            .then_some((*time, cell.flushed.value)),
+                    );
                     (cell.row, cell.disturbed_at) = (cell.flushed, Some(now));
                     if is_orphan {
                         cell.row.excuse = Some((Excuse::NoWriter, now));
                     }
                     lost.push((*time, is_orphan || was_refreshed));
                 }
+            }
+            for (time, value) in changed {
+                self.check_open(target, time, value);
             }
             for (time, _) in lost.iter().filter(|(_, is_orphan)| *is_orphan) {
                 self.excuse_readers(target, *time, Excuse::NoWriter);

@@ -206,6 +206,8 @@ fn add_log(backup: &Backup, entries: u64) -> Vec<Vec<u8>> {
         periods: Timestamp(0)..Timestamp(1),
         undoes: None,
         earlier_query: None,
+        is_adjustment: false,
+        closing: None,
         row_periods: Vec::new(),
         series: vec![SeriesChanges {
             series: "root.db.d.image".into(),

@@ -35,6 +35,8 @@ fn lowering(revision: u64, logged: &str, hours: i64) -> LogEntry {
         periods: time(0)..time(hours),
         undoes: None,
         earlier_query: None,
+        is_adjustment: false,
+        closing: None,
         row_periods: Vec::from_iter((0..hours).map(|hour| time(hour)..time(hour + 1))),
         series: vec![SeriesChanges {
             series: SERIES.to_owned(),

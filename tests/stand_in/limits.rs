@@ -166,7 +166,7 @@ fn large_calls_that_never_end_take_no_more_than_their_budget() {
 
 #[test]
 fn a_full_catalog_takes_no_cq_until_one_is_dropped() {
-    let (_rig, shim) = capped_shim(1_280);
+    let (_rig, shim) = capped_shim(1_536);
     shim.admin().import(&snapshot_of(CQS_MAX - 1, "")).unwrap();
     shim.create(monthly("last"));
     let refusal = shim.try_create(monthly("more")).unwrap();
@@ -179,7 +179,7 @@ fn a_full_catalog_takes_no_cq_until_one_is_dropped() {
 
 #[test]
 fn an_import_past_a_limit_is_refused_whole() {
-    let (_rig, shim) = capped_shim(1_280);
+    let (_rig, shim) = capped_shim(1_536);
     let longest = " ".repeat(STATEMENT_BYTES_MAX);
     for (file, cause) in [
         (snapshot_of(CQS_MAX + 1, ""), "the limit is 250000"),

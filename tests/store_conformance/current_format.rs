@@ -4,6 +4,7 @@
 
 use std::fs;
 
+use iotdb_cq_shim::calendar::{Span, TimeOfUse, Timestamp};
 use iotdb_cq_shim::internals::cq::{EarlierQuery, Token};
 use iotdb_cq_shim::internals::snapshot::{self, Decoder, Format, LogWriter};
 use iotdb_cq_shim::internals::store::{Contents, LogBatch};
@@ -28,21 +29,26 @@ pub fn format_3_contents() -> Contents {
         definition: replaced.definition.clone(),
     };
     replaced.steering.earlier_queries.push(earlier);
+    let (steering, holidays) = (&mut replaced.steering, ["2024-12-25".to_owned()]);
+    (steering.close_after, steering.effective) = (Some(Span::new(0, 10, 0)), Some(Timestamp(20)));
+    let times = TimeOfUse::parse(Some("Nov-Mar Mon-Fri 22:00-06:00"), true, &holidays);
+    replaced.definition.time_of_use = Some(Box::new(times.unwrap()));
     let timeline = r#"{"periods": [[0, 10, "wrong"], [10, 20, "held"], [20, 30, "discarded"]],
-        "to_do": [[0, 10, ["revision", "correction", "deletion", "upstream"]]],
+        "to_do": [[0, 10, ["revision", "correction", "deletion", "upstream", "some_devices"]]],
         "final_until": 30, "by_earlier_query": [[0, 10, 3], [10, 20, null]],
         "backfills": [{"from": 0, "to": 30, "at": 10, "total": 3, "done": 1, "force": true,
-            "state": "running", "revision": {"undoes": 7,
+            "state": "running", "revision": {"undoes": 7, "only": ["root.a.b"],
                 "origin": {"revision": 8, "user": "ann", "reason": "a wrong price"},
-                "tally": {"changed": 4, "deleted": 3, "kept": 2, "held": 1}}}],
+                "tally": {"changed": 4, "deleted": 3, "kept": 2, "held": 1, "adjusted": 5}}}],
         "dropped": [{"id": "daily", "owed": [[50, 60, "skipped"]], "targets": ["root.a.b.c"]}],
         "context": {"doubts": [[0, 10, "lost_points"], [10, 20, "restored"]],
             "asked": [{"periods": {"start": 0, "end": 10}, "cause": "upstream", "origin": {"revision": 6}}],
             "cuts": [[3, {"ttl_ms": 1000, "before": 5}]], "writers": ["hourly"],
+            "effective": 20, "adjusted": [{"periods": {"start": 0, "end": 10}, "values": 2}],
             "fault": {"cause": "a wrong type", "fails_runs": true, "has_no_rows": false}}}"#;
     replaced.progress.timeline = serde_json::from_str(timeline).unwrap();
     contents.entries.insert(3, replaced);
-    contents.last_revision = 8;
+    contents.last_revision = 13;
     contents
 }
 

@@ -94,6 +94,7 @@ pub async fn a_search_finds_a_cq_a_revision_and_periods(place: &impl Place) {
             revision,
             periods,
             after: None,
+            adjustments: false,
         };
         assert_eq!(revisions(&*store, query).await, expected);
     }

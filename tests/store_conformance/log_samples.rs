@@ -2,7 +2,7 @@
 
 use iotdb_cq_shim::calendar::Timestamp;
 use iotdb_cq_shim::internals::cq::{
-    Cause, LogEntry, Origin, SeriesChanges, TimeRange, Value, ValueChange,
+    Cause, Closing, LogEntry, Origin, SeriesChanges, TimeRange, Value, ValueChange,
 };
 use iotdb_cq_shim::internals::store::{LogQuery, Store};
 
@@ -27,6 +27,8 @@ pub fn plain_run(cq: &str, revision: u64, periods: TimeRange) -> LogEntry {
         periods,
         undoes: None,
         earlier_query: None,
+        is_adjustment: false,
+        closing: None,
         row_periods: Vec::new(),
         series: Vec::new(),
     }
@@ -59,7 +61,7 @@ pub fn restatement(cq: &str, revision: u64, meters: u64, span: std::ops::Range<i
 
 /// What the samples of format 3 hold: every cause, field and kind of value, and a dropped CQ.
 pub fn sample_log() -> Vec<LogEntry> {
-    use Cause::{Backfill, CatchUp, Recheck, Recovery, Repair, Undo, Upstream};
+    use Cause::*;
     let values = [
         Value::Null,
         Value::Bool(false),
@@ -94,7 +96,33 @@ pub fn sample_log() -> Vec<LogEntry> {
         cause,
         ..plain_run("dropped", revision, hours(0, 24))
     });
-    [every_kind].into_iter().chain(plain_runs).collect()
+    let closing = |to: i64, is_forced| {
+        Some(Closing {
+            targets: vec!["root.bills.*.cost".into()],
+            to: Timestamp(to * HOUR),
+            is_forced,
+        })
+    };
+    let decisions = [
+        (Effective, None),
+        (Acknowledge, None),
+        (Close, closing(24, true)),
+        (Upstream, None),
+        (Reopen, closing(12, false)),
+    ];
+    let decisions = (9..)
+        .zip(decisions)
+        .map(|(revision, (cause, closing))| LogEntry {
+            cause,
+            closing,
+            is_adjustment: cause == Upstream,
+            ..plain_run("billed", revision, hours(12, 24))
+        });
+    [every_kind]
+        .into_iter()
+        .chain(plain_runs)
+        .chain(decisions)
+        .collect()
 }
 
 /// Follows the cursor to the end, and expects no damage.

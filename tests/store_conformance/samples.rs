@@ -43,6 +43,7 @@ pub fn entry(id: &str) -> Entry {
                 one_call: false,
             }),
             crosses_grid: false,
+            time_of_use: None,
             earlier: Vec::new(),
         },
         token: Token::fresh(),

@@ -63,7 +63,9 @@ impl Wanted {
         let statement = self.statement();
         let checked = statement.check_id().and_then(|()| statement.check_body());
         checked.map_err(|error| self.located(&self.placed.locate(error)))?;
-        match statement.is_calendar() && self.options.zone.is_none() {
+        match (statement.is_calendar() || self.options.time_of_use.is_some())
+            && self.options.zone.is_none()
+        {
             true => Err(self.mistake(
                 "its months or days need a time zone: add WITH (zone = 'Europe/Berlin') or the \
                  like, or give --zone",

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::Running;
 use super::files::{Files, Wanted};
 use crate::cq::{Pattern, pairs_around};
-use crate::sql::{Clash, Creation, Loaded, Statement, is_same_query};
+use crate::sql::{Clash, Creation, Loaded, Statement};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -124,10 +124,7 @@ pub(super) fn members<'a>(
 }
 
 pub(super) fn has_same_query(old: &Loaded, new: &Loaded) -> bool {
-    is_same_query(
-        &old.cq.definition().query_body,
-        &new.cq.definition().query_body,
-    )
+    old.cq.definition().has_query_of(new.cq.definition())
 }
 
 fn has_same_target(old: &Loaded, new: &Loaded) -> bool {

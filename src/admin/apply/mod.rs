@@ -13,12 +13,16 @@ pub use self::files::{Files, Mistake};
 pub use self::plan::{Action, Step};
 use self::plan::{Plan, plan};
 use crate::calendar::Precision;
+use crate::engine::{Obstacle, Outlook};
 use crate::iotdb::{Login, Row, Session, SessionError};
 use crate::sql::{Clash, Creation, IfExists, Options, quote_id, wrapper};
 use crate::wire::{Endpoint, WireError, code};
 
 /// A statement may wait for an election, and a listing may be long.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(120);
+
+/// Of SHOW CQS DETAILS, whose later columns are newer.
+const DEFINITION_COLUMN: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApplyError {
@@ -62,7 +66,7 @@ impl SqlPort {
                 id: text(0)?,
                 is_stock: text(1)? == "ConfigNode",
                 is_calendar: text(2)? == "calendar",
-                definition: text(row.values.len() - 1)?,
+                definition: text(DEFINITION_COLUMN)?,
             })
         };
         let all = Option::<Vec<_>>::from_iter(rows.iter().map(running));
@@ -70,6 +74,35 @@ impl SqlPort {
         // They never run, and are no CQ of anyone's.
         all.retain(|cq| !wrapper::is_wrapped_id(&cq.id));
         Ok(all)
+    }
+
+    /// The end of the periods that end by `to`, and what keeps them from being final.
+    pub async fn finality(
+        &mut self,
+        id: &str,
+        to: &str,
+    ) -> Result<(String, Option<Obstacle>), ApplyError> {
+        let sql = format!(
+            "SHOW CQ {} FINAL TO '{}'",
+            quote_id(id),
+            to.replace('\'', "''")
+        );
+        let rows = match in_time(self.0.execute(&sql)).await {
+            Err(SessionError::Refused {
+                code: code::SQL_PARSE_ERROR,
+                message,
+            }) if !message.contains(", column ") => return Err(ApplyError::NoSqlPort),
+            rows => rows?,
+        };
+        let text = |column: usize| Some(rows.first()?.values.get(column)?.text()?.to_owned());
+        let outlook = match text(1).ok_or(ApplyError::NoSqlPort)?.as_str() {
+            "stuck" => Outlook::Never,
+            _ => Outlook::Later,
+        };
+        Ok((
+            text(0).unwrap_or_default(),
+            text(2).map(|cause| Obstacle { outlook, cause }),
+        ))
     }
 
     /// The steps that make `running` equal to the files, or all that is wrong with those, in
@@ -162,6 +195,8 @@ fn statement(step: &Step<'_>) -> Option<String> {
             let options = Options {
                 zone: options.zone.clone(),
                 crosses_grid: true,
+                time_of_use: options.time_of_use.clone(),
+                effective: options.effective.clone(),
                 ..Options::default()
             };
             sql.rewritten(IfExists::Replace, &options)

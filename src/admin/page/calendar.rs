@@ -56,6 +56,8 @@ impl Scale {
 fn word_and_class(outcome: Outcome) -> (&'static str, &'static str) {
     match outcome {
         Outcome::Filled => ("filled", "good"),
+        Outcome::Closed => ("closed", "good"),
+        Outcome::Adjusted => ("adjusted", "info"),
         Outcome::Empty => ("no rows", "bad"),
         Outcome::Failed => ("failed", "bad"),
         Outcome::Expired => ("expired", "bad"),

@@ -7,7 +7,7 @@ use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::OneCq;
-use super::revision::{self, Reason};
+use super::revision::{self, Only, Reason};
 use crate::admin::words::LocalTime;
 use crate::admin::{self, ClientError};
 use crate::cli::output::{self, one_line};
@@ -60,7 +60,8 @@ pub struct Backfill {
     /// Start with the first window, even if an interrupted backfill has run it
     #[arg(long)]
     restart: bool,
-
+    #[command(flatten)]
+    only: Only,
     #[command(flatten)]
     reason: Reason,
 }
@@ -92,6 +93,7 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
         touching: args.touching,
         force: args.force,
         restart: args.restart,
+        only: args.only.paths,
         undo: None,
         user: Some(revision::user()),
         reason: args.reason.text,
@@ -124,6 +126,11 @@ pub fn backfill(args: Backfill) -> anyhow::Result<()> {
     if not_ended > 0 {
         output::line(format_args!(
             "Left out {not_ended} that have not ended yet."
+        ))?;
+    }
+    if let Some(end) = &last.closed_to {
+        output::line(format_args!(
+            "Its rows before {end} are closed, and have not changed."
         ))?;
     }
     if let Some(tally) = last.tally {

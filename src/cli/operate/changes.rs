@@ -33,6 +33,9 @@ pub struct Changes {
     /// Only the changes of this revision
     #[arg(long, value_name = "N")]
     revision: Option<u64>,
+    /// Only the adjustments that stand: each billed value that differs, with the right one
+    #[arg(long, conflicts_with = "revision")]
+    adjustments: bool,
 }
 
 #[derive(clap::Args)]
@@ -57,6 +60,7 @@ pub fn changes(args: Changes) -> anyhow::Result<()> {
         from: args.from,
         to: args.to,
         revision: args.revision,
+        adjustments: args.adjustments,
         ..ChangesQuery::default()
     };
     let (mut is_first, mut damaged, mut of_earlier_cq) = (true, 0, BTreeSet::new());
@@ -141,7 +145,7 @@ fn heading(change: &LoggedChange, local: &LocalTime) -> String {
 fn row(change: &LoggedChange, local: &LocalTime) -> [String; 5] {
     let (start, end) = (change.period_start, change.period_end);
     let Some((time, series)) = change.time.zip(change.series.clone()) else {
-        let note = "ran again; without a login, its values are unknown";
+        let note = change.note().unwrap_or_default();
         return [&local.window(start, end), "-", "-", "-", note].map(str::to_owned);
     };
     let [old, new] = [&change.old, &change.new].map(|value| match value {
@@ -150,7 +154,7 @@ fn row(change: &LoggedChange, local: &LocalTime) -> [String; 5] {
     });
     let note = match change.outcome {
         ChangeOutcome::Made => "",
-        ChangeOutcome::Held => "held",
+        ChangeOutcome::Held => change.note().unwrap_or("held"),
     };
     let period = local.row(start..end, time);
     [period, series, old, new, note.to_owned()]

@@ -6,7 +6,7 @@ use crate::admin::words::LocalTime;
 use crate::engine::{ChangeOutcome, LoggedChange};
 
 /// The keys of the JSON.
-pub const HEADER: [&str; 13] = [
+pub const HEADER: [&str; 15] = [
     "revision",
     "period_start",
     "period_end",
@@ -20,6 +20,8 @@ pub const HEADER: [&str; 13] = [
     "reason",
     "at",
     "undoes",
+    "adjustment",
+    "forced",
 ];
 
 /// Without the last line's end.
@@ -58,6 +60,8 @@ fn record(change: &LoggedChange, local: &LocalTime) -> [String; HEADER.len()] {
         optional(&change.reason),
         local.full(change.at),
         change.undoes.map(|one| one.to_string()).unwrap_or_default(),
+        change.adjustment.to_string(),
+        change.forced.to_string(),
     ]
 }
 
@@ -80,6 +84,8 @@ mod tests {
 
     fn line(old: Value, new: Value, reason: &str) -> String {
         let change = LoggedChange {
+            adjustment: false,
+            forced: false,
             of_earlier_cq: false,
             revision: 7,
             period_start: Timestamp(0),
@@ -103,7 +109,7 @@ mod tests {
         assert_eq!(
             line(json!(-1.5), json!("-1.5"), "late, \"again\"\n"),
             "7,1970-01-01 08:00:00 +08:00,1970-01-01 08:00:01 +08:00,1970-01-01 08:00:00 +08:00,\
-             root.a.s,-1.5,'-1.5,held,catch_up,,\"late, \"\"again\"\"\n\",1970-01-01 08:00:02 +08:00,"
+             root.a.s,-1.5,'-1.5,held,catch_up,,\"late, \"\"again\"\"\n\",1970-01-01 08:00:02 +08:00,,false,false"
         );
         assert!(line(Value::Null, json!(""), "迟到").contains(",,',held,catch_up,,迟到,"));
         assert!(line(json!(true), json!("TRUE"), "x").contains(",true,'TRUE,"));

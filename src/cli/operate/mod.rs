@@ -3,18 +3,22 @@
 mod backfill;
 mod changes;
 mod changes_csv;
+mod close;
 mod revision;
 mod show;
 mod steer;
 mod verify;
+mod wait;
 
 use std::path::PathBuf;
 
 pub use self::backfill::{Backfill, Undo, backfill, undo};
 pub use self::changes::{Changes, TrimChanges, changes, trim_changes};
-pub use self::show::{History, history, list};
+pub use self::close::{Close, Reopen, close, reopen};
+pub use self::show::{History, List, history, list};
 pub use self::steer::{Acknowledge, Resume, Set, acknowledge, pause, resume, set};
 pub use self::verify::{Verify, verify};
+pub use self::wait::{Wait, wait};
 use crate::admin::{Client, ClientError};
 
 /// Finds a running shim.

@@ -6,9 +6,16 @@ use crate::cq::{Tally, check_reason};
 
 #[derive(clap::Args)]
 pub struct Reason {
-    /// Why the figures are changed. It is stored in the change log
+    /// Why this is done. It is stored in the change log
     #[arg(long = "reason", id = "reason", value_name = "TEXT", value_parser = read_reason)]
     pub text: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Only {
+    /// Only this source device, such as root.grid.meter7. Repeat it for several, or use a wildcard
+    #[arg(long = "only", id = "only", value_name = "PATH")]
+    pub paths: Vec<String>,
 }
 
 fn read_reason(text: &str) -> Result<String, String> {
@@ -45,6 +52,9 @@ pub fn describe(revision: Option<u64>, tally: Tally) -> Vec<String> {
              the stored ones with `cq-shim acknowledge`."
                 .to_owned(),
         );
+    }
+    if tally.adjusted > 0 {
+        lines.push("Closed periods stay as they were billed. `cq-shim changes --adjustments` lists the differences.".to_owned());
     }
     lines
 }

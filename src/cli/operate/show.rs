@@ -6,7 +6,7 @@ use super::Listing;
 use crate::admin::words::{self, LocalTime, Tone};
 use crate::cli::output::{self, cell, one_line};
 use crate::cq::{Run, State};
-use crate::engine::{CqHistory, CqStatus};
+use crate::engine::{CqHistory, CqStatus, Filter, Health};
 
 #[derive(clap::Args)]
 pub struct History {
@@ -17,12 +17,32 @@ pub struct History {
     listing: Listing,
 }
 
-pub fn list(args: Listing) -> anyhow::Result<()> {
-    let cqs = args.shim.client()?.list()?;
-    if args.json {
+#[derive(clap::Args)]
+pub struct List {
+    /// Only the CQs whose id matches this, in any letter case. `*` is any text
+    pattern: Option<String>,
+    /// Only those in this state, such as ok or incomplete
+    #[arg(long, value_name = "STATE", value_parser = Health::parse)]
+    health: Option<Health>,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+pub fn list(
+    List {
+        pattern: like,
+        health,
+        listing,
+    }: List,
+) -> anyhow::Result<()> {
+    let is_narrowed = like.is_some() || health.is_some();
+    let cqs = listing.shim.client()?.find(&Filter { like, health })?;
+    if listing.json {
         return output::json(&cqs);
     }
-    if cqs.is_empty() {
+    if cqs.is_empty() && is_narrowed {
+        return output::line("No CQ matches.");
+    } else if cqs.is_empty() {
         return output::line("The shim owns no CQ. SHOW CQS also lists the ConfigNode's.");
     }
     show(&cqs)

@@ -6,6 +6,7 @@ use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::OneCq;
+use super::revision::{self, Reason};
 use crate::admin::words::{self, LocalTime};
 use crate::cli::output::{self, one_line};
 use crate::cli::serve::positive_duration;
@@ -72,6 +73,13 @@ pub struct Set {
     #[arg(long)]
     #[arg(group = "options", conflicts_with = "recheck")]
     no_recheck: bool,
+    /// Close each period this long after its end, such as 10day, once it is final and right
+    #[arg(long, value_name = "D", group = "options", value_parser = NonEmptyStringValueParser::new())]
+    close_after: Option<String>,
+    /// Close periods only when asked
+    #[arg(long)]
+    #[arg(group = "options", conflicts_with = "close_after")]
+    no_close_after: bool,
 }
 
 #[derive(clap::Args)]
@@ -86,6 +94,8 @@ pub struct Acknowledge {
     /// Only the gaps before this time
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     to: Option<String>,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 pub fn pause(cq: OneCq) -> anyhow::Result<()> {
@@ -121,10 +131,23 @@ pub fn resume(Resume { cq, from, force }: Resume) -> anyhow::Result<()> {
     })
 }
 
-pub fn acknowledge(Acknowledge { cq, from, to }: Acknowledge) -> anyhow::Result<()> {
+pub fn acknowledge(
+    Acknowledge {
+        cq,
+        from,
+        to,
+        reason,
+    }: Acknowledge,
+) -> anyhow::Result<()> {
     let (client, id) = (cq.shim.client()?, cq.id);
     let before = client.history(&id)?.cq;
-    let after = client.acknowledge(&engine::Acknowledge { id, from, to })?;
+    let after = client.acknowledge(&engine::Acknowledge {
+        id,
+        from,
+        to,
+        user: Some(revision::user()),
+        reason: reason.text,
+    })?;
     let gaps = before.gaps.iter().filter(|gap| !after.gaps.contains(gap));
     // A range can leave a part of a gap at each end.
     let gaps = gaps.map(|gap| {
@@ -168,6 +191,8 @@ pub fn set(args: Set) -> anyhow::Result<()> {
         delay_ms: args.delay.map(ms).or(args.no_delay.then_some(0)),
         since: None,
         recheck: args.recheck.or(args.no_recheck.then(String::new)),
+        close_after: args.close_after.or(args.no_close_after.then(String::new)),
+        effective: None,
     })?;
     let options = match Vec::from_iter(words::options(&status)).join(", and ") {
         none if none.is_empty() => "runs by its schedule alone".to_owned(),

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::Listing;
-use super::revision::{self, Reason};
+use super::revision::{self, Only, Reason};
 use crate::admin::words::LocalTime;
 use crate::admin::{Client, ClientError};
 use crate::cli::output::{self, one_line};
@@ -43,7 +43,14 @@ pub struct Verify {
     /// Change the wrong values, delete the extra ones, and wait for the CQs that read them
     #[arg(long)]
     repair: bool,
-
+    /// List what a repair would change, and write nothing
+    #[arg(long, requires = "repair")]
+    dry_run: bool,
+    /// Leave out the CQs that these read from. By default those go first, down to the raw points
+    #[arg(long)]
+    shallow: bool,
+    #[command(flatten)]
+    only: Only,
     #[command(flatten)]
     reason: Reason,
 }
@@ -56,6 +63,10 @@ struct Report {
     checked: Option<TimeRange>,
     wrong_rows: u64,
     wrong_periods: u64,
+    /// The values of closed periods that differ.
+    adjustments: u64,
+    /// The CQs below it whose rows are not right, so that its own are not either.
+    wrong_below: Vec<String>,
     left_out: Vec<LeftOut>,
     /// The first target with differences that another CQ may write too.
     shared: Option<String>,
@@ -98,6 +109,7 @@ impl Report {
         self.tally += step.tally;
         self.revision = step.revision;
         self.wrong_rows += step.findings.len() as u64;
+        self.adjustments += step.adjustments.len() as u64;
         self.wrong_periods +=
             BTreeSet::from_iter(step.findings.iter().map(|one| one.start)).len() as u64;
         self.shared = self.shared.take().or(step.shared.first().cloned());
@@ -114,7 +126,7 @@ impl Report {
         Ok(self.unrepaired.unwrap_or(self.wrong_rows) == 0 && !is_held)
     }
 
-    fn lines(&self, repairs: bool) -> Vec<String> {
+    fn lines(&self, args: &Verify) -> Vec<String> {
         let (findings, periods) = (self.wrong_rows, self.wrong_periods);
         let range = (self.local.as_ref().zip(self.checked.as_ref()))
             .map(|(local, checked)| local.window(checked.start, checked.end));
@@ -124,6 +136,14 @@ impl Report {
                 Some("has no finished period to compare.".to_owned())
             }
             (None, _) => Some("no period could be compared.".to_owned()),
+            (Some(range), 0) if !self.wrong_below.is_empty() => Some(format!(
+                "the rows of {range} are what its query gives, from rows of {} that are not right.",
+                self.wrong_below.join(", ")
+            )),
+            (Some(range), 0) if self.adjustments > 0 => Some(format!(
+                "the rows of {range} are right, or closed: {} value(s) have an adjustment.",
+                self.adjustments
+            )),
             (Some(range), 0) if self.nan.is_some() => {
                 Some(format!("the rows of {range} are what its query gives."))
             }
@@ -150,7 +170,21 @@ impl Report {
                 "another CQ may write {series} too, so no row there counts as extra or is deleted."
             )
         }));
-        if repairs && self.tally != Tally::default() {
+        if args.dry_run && self.tally != Tally::default() {
+            let Tally {
+                changed,
+                deleted,
+                kept,
+                held,
+                ..
+            } = self.tally;
+            lines.push(format!("a repair would change {changed} value(s), delete {deleted}, keep {kept} and hold {held}, and the CQs that read them would follow."));
+        } else if self.unrepaired.is_some_and(|rows| rows > self.tally.held) {
+            lines.extend(
+                self.revision
+                    .map(|number| format!("Revision {number} has not made all its changes.")),
+            );
+        } else if args.repair && self.tally != Tally::default() {
             lines.extend(revision::describe(self.revision, self.tally));
         }
         lines.extend(
@@ -177,10 +211,8 @@ impl Report {
 
 pub fn verify(args: Verify) -> anyhow::Result<()> {
     let client = args.listing.shim.client()?;
-    let ids = match args.ids.is_empty() {
-        true => in_order(&client)?,
-        false => args.ids.clone(),
-    };
+    let plan = plan(&client, &args)?;
+    let ids = Vec::from_iter(plan.iter().map(|(one, _)| &one.id));
     if ids.is_empty() {
         return output::line(if args.listing.json {
             "[]"
@@ -188,8 +220,9 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
             "The shim owns no CQ."
         });
     }
-    let (mut reports, mut failed) = (Vec::new(), 0);
-    for (number, id) in ids.iter().enumerate() {
+    let (mut reports, mut failed) = (Vec::<Report>::new(), 0);
+    for (number, (request, below)) in plan.iter().enumerate() {
+        let id = &request.id;
         // The findings are printed as they come, since there may be millions.
         if args.listing.json {
             output::raw(&format!(
@@ -197,11 +230,20 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
                 if number == 0 { '[' } else { ',' }
             ))?;
         }
+        let is_wrong =
+            |one: &&Report| below.contains(&one.cq) && one.unrepaired.unwrap_or(one.wrong_rows) > 0;
         let mut report = Report {
             cq: id.clone(),
+            wrong_below: reports
+                .iter()
+                .filter(is_wrong)
+                .map(|one| one.cq.clone())
+                .collect(),
             ..Report::default()
         };
-        match verify_one(&client, &args, &mut report).map_err(anyhow::Error::downcast) {
+        match verify_one(&client, &args, request.clone(), &mut report)
+            .map_err(anyhow::Error::downcast)
+        {
             Ok(()) => {}
             Err(Ok(ClientError::Refused(cause))) => report.error = Some(cause),
             Err(Ok(error)) => return Err(error.into()),
@@ -214,7 +256,7 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
                 &serde_json::to_string(&report)?[1..]
             ))?;
         } else {
-            (report.lines(args.repair).iter())
+            (report.lines(&args).iter())
                 .try_for_each(|line| output::line(one_line(&format!("{id}: {line}"))))?;
         }
         match report.error.take() {
@@ -229,13 +271,14 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
     let (mut wrong, mut not_compared) = (0, 0);
     for report in reports {
         wrong += usize::from(!report.is_right(&client)?);
-        not_compared += usize::from(report.checked.is_none());
+        let is_asked = args.ids.is_empty() || args.ids.contains(&report.cq);
+        not_compared += usize::from(is_asked && report.checked.is_none());
     }
     ensure!(
         failed == 0,
         "{failed} CQ(s) could not be verified, and {wrong} have rows that are not right"
     );
-    let advice = if args.repair {
+    let advice = if args.repair && !args.dry_run {
         ""
     } else {
         "; --repair corrects them"
@@ -255,6 +298,62 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
         "no period in that range could be compared for {not_compared} CQ(s)"
     );
     Ok(())
+}
+
+/// The request for each CQ, with the ids of those below it.
+fn plan(client: &Client, args: &Verify) -> anyhow::Result<Vec<(engine::Verify, BTreeSet<String>)>> {
+    let ids = match args.ids.is_empty() {
+        true => in_order(client)?,
+        false => args.ids.clone(),
+    };
+    ensure!(
+        args.only.paths.is_empty() || !args.ids.is_empty(),
+        "--only needs a CQ's id"
+    );
+    let mut all = Vec::<(engine::Verify, BTreeSet<String>)>::new();
+    for id in ids {
+        let whole = engine::Verify {
+            id,
+            from: args.from.clone(),
+            to: args.to.clone(),
+            repair: args.repair,
+            dry_run: args.dry_run,
+            only: args.only.paths.clone(),
+            shallow: args.shallow,
+            user: Some(revision::user()),
+            reason: args.reason.text.clone(),
+            ..engine::Verify::default()
+        };
+        // The request itself is refused with the same cause, and the others go on.
+        let chain = match args.ids.is_empty() {
+            true => vec![whole],
+            false => match client.plan_verify(&whole) {
+                Err(ClientError::Refused(_)) if whole.only.is_empty() => vec![whole],
+                chain => chain?,
+            },
+        };
+        let mut below = BTreeSet::new();
+        for request in chain {
+            let is_asked = args.ids.contains(&request.id);
+            let is_same = |(one, _): &(engine::Verify, _)| {
+                (&one.id, &one.from, &one.to, &one.only)
+                    == (&request.id, &request.from, &request.to, &request.only)
+            };
+            let (id, is_new) = (request.id.clone(), !all.iter().any(is_same));
+            if is_new {
+                all.push((
+                    request,
+                    if is_asked {
+                        below.clone()
+                    } else {
+                        BTreeSet::new()
+                    },
+                ));
+            }
+            below.insert(id);
+        }
+    }
+    Ok(all)
 }
 
 /// Every CQ, after those that it reads, whose repair may be all that it needs.
@@ -277,28 +376,36 @@ fn in_order(client: &Client) -> Result<Vec<String>, ClientError> {
     Ok(ids)
 }
 
-fn verify_one(client: &Client, args: &Verify, report: &mut Report) -> anyhow::Result<()> {
+fn verify_one(
+    client: &Client,
+    args: &Verify,
+    mut request: engine::Verify,
+    report: &mut Report,
+) -> anyhow::Result<()> {
     let id = report.cq.clone();
-    let mut request = engine::Verify {
-        id: id.clone(),
-        from: args.from.clone(),
-        to: args.to.clone(),
-        repair: args.repair,
-        user: Some(revision::user()),
-        reason: args.reason.text.clone(),
-        ..engine::Verify::default()
-    };
     compare(client, &request, |step| {
         let local = LocalTime::new(&step.zone, step.precision)?;
         match args.listing.json {
-            true => print_json(step, report.wrong_rows)?,
+            true => print_json(step, report.wrong_rows + report.adjustments)?,
             false => print_text(&id, step, &local)?,
         }
         report.add(step);
         report.local = Some(local);
         Ok(())
     })?;
-    let Some(wrong) = report.wrong.clone().filter(|_| args.repair) else {
+    let Some(wrong) = report
+        .wrong
+        .clone()
+        .filter(|_| args.repair && !args.dry_run)
+    else {
+        // `changes` is to have the adjustments when this returns.
+        if let Some(checked) = report
+            .checked
+            .as_ref()
+            .filter(|_| report.revision.is_some())
+        {
+            settle(client, &id, checked)?;
+        }
         return Ok(());
     };
     let settled = settle(client, &id, &wrong)?;
@@ -362,7 +469,7 @@ fn compare(
 
 fn print_json(step: &Verified, printed: u64) -> anyhow::Result<()> {
     (printed..)
-        .zip(&step.findings)
+        .zip(step.findings.iter().chain(&step.adjustments))
         .try_for_each(|(number, finding)| {
             let comma = if number == 0 { "" } else { "," };
             output::raw(&format!("{comma}{}", serde_json::to_string(finding)?))
@@ -377,12 +484,26 @@ fn print_text(cq: &str, step: &Verified, local: &LocalTime) -> anyhow::Result<()
             one.reason.cause()
         )
     });
-    let findings = step.findings.iter().map(|one| {
+    let findings = (step.findings.iter()).map(|one| {
+        (
+            one,
+            if one.is_held {
+                "; a repair holds it"
+            } else {
+                ""
+            },
+        )
+    });
+    let adjustments = step
+        .adjustments
+        .iter()
+        .map(|one| (one, "; closed, so an adjustment"));
+    let findings = findings.chain(adjustments).map(|(one, note)| {
         let period = local.row(one.start..one.end, one.time);
         let [stored, right] = [&one.stored, &one.right]
             .map(|value| value.as_ref().map_or("no row".to_owned(), show_value));
         format!(
-            "{period}  {:7}  {}  stored {stored}, right {right}",
+            "{period}  {:7}  {}  stored {stored}, right {right}{note}",
             one.kind.name(),
             one.series
         )

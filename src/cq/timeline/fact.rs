@@ -2,11 +2,11 @@
 
 use super::reasons::{Reason, Reasons};
 use super::state::{
-    Asked, Context, Cut, Doubt, PeriodState, Query, SchemaFault, StoppedWriter, Timeline,
+    Adjusted, Asked, Context, Cut, Doubt, PeriodState, Query, SchemaFault, StoppedWriter, Timeline,
     WRITERS_MAX,
 };
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Backfill, BackfillState, Ranges, TimeRange, overlap};
+use crate::cq::{ALL_TIME, Backfill, BackfillState, TimeRange, overlap};
 
 /// The most ranges of each kind in a timeline.
 pub(super) const RANGES_MAX: usize = 128;
@@ -20,6 +20,12 @@ pub enum Fact {
     Ran(TimeRange, Timestamp, Query),
     /// A revision has compared these periods, and flushed what it wrote.
     Revised(TimeRange, Query),
+    /// The same for only some of their series, or for none.
+    Amended(TimeRange),
+    /// The periods before this are closed, and the others are not.
+    Closed(Timestamp),
+    /// These closed periods have those adjustments.
+    Adjusted(TimeRange, Vec<Adjusted>),
     /// Their rows were compared, and are right.
     Confirmed(TimeRange),
     /// Their rows were compared, and are wrong.
@@ -58,6 +64,10 @@ pub enum Fact {
     QueriesKept(Vec<u32>),
     /// They get the current query, without having run.
     QueryApplied(TimeRange),
+    /// They get the earlier query with this number, or none, without having run.
+    QueryAssigned(TimeRange, Option<u32>),
+    /// The periods before this keep their query for good.
+    Effective(Timestamp),
     /// The CQ writes to other series, where it has never run.
     Retargeted,
     /// A CQ whose place it takes has run before.
@@ -97,6 +107,11 @@ impl Timeline {
                 self.periods.change(&periods, safe);
                 self.computed(&periods, query);
             }
+            Fact::Amended(periods) => self
+                .to_do
+                .change(&periods, |old| old?.without(Reason::Revision)),
+            Fact::Closed(until) => self.close(until),
+            Fact::Adjusted(periods, found) => self.adjust(&periods, found),
             Fact::Confirmed(periods) => {
                 self.replace_state(&periods, |old| matches!(old, Wrong | Held), Done);
                 self.dispel(&periods, Doubt::Chosen);
@@ -183,7 +198,8 @@ impl Timeline {
                 let ahead = time..ALL_TIME.end;
                 self.periods.clear(&ahead);
                 self.to_do.clear(&ahead);
-                self.by_earlier_query.clear(&ahead);
+                self.by_earlier_query
+                    .clear(&(time.max(self.effective())..ALL_TIME.end));
                 (self.final_until, self.reach) = (self.final_until.min(Some(time)), None);
             }
             Fact::QueryReplaced(periods, number) => {
@@ -200,10 +216,13 @@ impl Timeline {
                     .retain(|(number, _)| numbers.contains(number));
             }
             Fact::QueryApplied(periods) => self.by_earlier_query.clear(&periods),
+            Fact::QueryAssigned(periods, number) => self.by_earlier_query.set(&periods, number),
+            Fact::Effective(time) => self.context().effective = Some(time),
             Fact::Retargeted => {
                 (self.periods, self.to_do, self.by_earlier_query) = Default::default();
                 (self.is_complete, self.reach) = (true, None);
-                self.context().doubts = Ranges::default();
+                let context = self.context();
+                (context.doubts, context.adjusted, context.effective) = Default::default();
             }
             Fact::Inherited => self.is_complete = false,
             Fact::Cut(Query::Earlier(number), cut) => {

@@ -6,6 +6,7 @@
 //! [`Timeline::apply`] is the only way to change it, [`Timeline::trust`] says whether rows are
 //! right, and [`Timeline::permit`] how they may be written.
 
+mod closed;
 mod fact;
 mod reasons;
 mod state;
@@ -16,6 +17,7 @@ mod trust;
 pub use self::fact::Fact;
 pub use self::reasons::{Reason, Reasons};
 pub use self::state::{
-    Asked, Cut, Doubt, PeriodState, Query, SchemaFault, StoppedWriter, Timeline, WRITERS_MAX,
+    Adjusted, Asked, Cut, Doubt, PeriodState, Query, SchemaFault, StoppedWriter, Timeline,
+    WRITERS_MAX,
 };
 pub use self::trust::{Owed, Permit, Rows, Why};

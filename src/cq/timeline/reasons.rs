@@ -24,6 +24,8 @@ pub enum Reason {
     Deletion,
     /// A CQ that it reads has written rows again.
     Upstream,
+    /// The rows of the devices that were asked for differ from what the query gives now.
+    SomeDevices,
     /// Their rows differ from what the query gives now.
     Repair,
     /// They ran by a clock that was fast.
@@ -34,9 +36,20 @@ pub enum Reason {
 
 use Reason::*;
 
-const ALL: [Reason; 12] = [
-    SecondPass, LateCall, Replica, Resume, Crash, Revision, Correction, Deletion, Upstream, Repair,
-    Clock, Replace,
+const ALL: [Reason; 13] = [
+    SecondPass,
+    LateCall,
+    Replica,
+    Resume,
+    Crash,
+    Revision,
+    Correction,
+    Deletion,
+    Upstream,
+    SomeDevices,
+    Repair,
+    Clock,
+    Replace,
 ];
 
 /// A set that is never empty. In JSON it is a list, or its only member.
@@ -95,7 +108,12 @@ impl Reasons {
     /// Whether even provisional rows are to be compared first.
     pub fn need_revision(self) -> bool {
         self.iter()
-            .any(|one| matches!(one, Resume | Revision | Correction | Repair))
+            .any(|one| matches!(one, Resume | Revision | Correction | SomeDevices | Repair))
+    }
+
+    /// Whether nothing needs to run but the devices that were asked for.
+    pub fn may_be_restricted(self) -> bool {
+        self.iter().all(|one| matches!(one, Revision | SomeDevices))
     }
 }
 

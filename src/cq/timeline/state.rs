@@ -90,6 +90,18 @@ pub struct Asked {
     pub periods: TimeRange,
     pub cause: Cause,
     pub origin: Origin,
+    /// If there are any, only these devices were asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub only: Vec<String>,
+}
+
+/// Closed periods whose billed values differ from the right ones.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Adjusted {
+    pub periods: TimeRange,
+    /// 0 if they could not be compared.
+    pub values: u64,
 }
 
 /// A CQ that this one read from, and that was dropped, damaged or given another target.
@@ -174,6 +186,12 @@ pub(super) struct Context {
     pub writers: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub fault: Option<SchemaFault>,
+    /// The periods before this keep their query, even in a backfill.
+    #[serde(skip_serializing_if = "is_default")]
+    pub effective: Option<Timestamp>,
+    /// By time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub adjusted: Vec<Adjusted>,
 }
 
 impl Timeline {
@@ -324,6 +342,22 @@ impl Timeline {
 
     pub fn fault(&self) -> Option<&SchemaFault> {
         self.context.as_ref()?.fault.as_ref()
+    }
+
+    /// The periods before this keep their query for good.
+    pub fn effective(&self) -> Timestamp {
+        (self.context.as_ref().and_then(|context| context.effective)).unwrap_or(ALL_TIME.start)
+    }
+
+    pub fn adjusted(&self) -> &[Adjusted] {
+        self.context
+            .as_ref()
+            .map_or(&[], |context| &context.adjusted)
+    }
+
+    /// A range that could not be compared counts as one.
+    pub fn adjustments(&self) -> u64 {
+        self.adjusted().iter().map(|one| one.values.max(1)).sum()
     }
 
     pub fn reach(&self) -> Option<Timestamp> {

@@ -148,6 +148,7 @@ impl Timeline {
     /// All that is owed. The ranges may overlap.
     pub fn owing(&self) -> impl Iterator<Item = (TimeRange, Owed)> {
         let backfills = self.backfills.iter().filter_map(|one| match one.state {
+            _ if one.is_void() => None,
             BackfillState::Running => Some((one.rest(), Owed::Backfill)),
             BackfillState::Interrupted | BackfillState::GaveUp(_) => {
                 Some((one.rest(), Owed::Stopped))

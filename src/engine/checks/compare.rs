@@ -39,24 +39,23 @@ struct Rows {
 }
 
 impl Rows {
-    fn add(
+    /// Returns whether the table has any column that INTO writes.
+    fn add<'a>(
         &mut self,
         table: Table,
         mapping: &Mapping<'_>,
-        listed: Option<&BTreeMap<String, bool>>,
+        listed: impl Iterator<Item = &'a String>,
         (times, query): (&TimeRange, &CheckQuery),
-    ) -> Result<(), CheckError> {
+    ) -> Result<bool, CheckError> {
         let columns = written_columns(&table, mapping).into_iter();
         let columns = Vec::from_iter(
             columns.map(|(place, name, data_type)| (place, name.to_owned(), data_type.to_owned())),
         );
         let names = Vec::from_iter(columns.iter().map(|(_, name, _)| name.as_str()));
         if names.is_empty() {
-            return Err(CheckError::Unmatched(first_source(&query.call.query_body)));
+            return Ok(false);
         }
-        let listed = listed.into_iter().flatten();
-        let mut by_device =
-            BTreeMap::from_iter(listed.map(|(device, _)| (device.clone(), Vec::new())));
+        let mut by_device = BTreeMap::from_iter(listed.map(|device| (device.clone(), Vec::new())));
         if mapping.aligns_by_device() {
             for row in table.rows {
                 let device = row.values[0].text().unwrap_or_default();
@@ -94,7 +93,7 @@ impl Rows {
         }
         match self.cells > CELLS_MAX {
             true => Err(ReadError::TooLarge.into()),
-            false => Ok(()),
+            false => Ok(true),
         }
     }
 }
@@ -171,7 +170,7 @@ fn differences(
 
 impl Checker {
     pub(super) async fn compare(&self, compare: &Compare) -> Result<Found, CheckError> {
-        let footprint = sql::footprint(&compare.cq.definition().query_body);
+        let footprint = sql::footprint(&compare.query_body());
         if let Some(viewer) = &compare.viewer {
             let series = Vec::from_iter(footprint.sources.iter().chain(&footprint.targets));
             let lack = self.lack(viewer, Privilege::ReadData, series).await?;
@@ -224,16 +223,15 @@ impl Checker {
         compare: &Compare,
         footprint: &Footprint,
     ) -> Result<Comparison, CheckError> {
-        let (mapping, shape) = (
-            Mapping::read(&compare.cq.definition().query_body)?,
-            compare.cq.shape(),
-        );
+        let query_body = compare.query_body();
+        let (mapping, shape) = (Mapping::read(&query_body)?, compare.cq.shape());
         let devices = match mapping.needs_devices() {
             true => Some(mapping.devices(&self.schema(&footprint.sources).await?.names())),
             false => None,
         };
         let (times, mut found) = (&compare.check.rows, Comparison::default());
-        let compute = |select| self.compute(compare, &mapping, devices.as_ref(), select);
+        let groups = self.device_groups(&query_body, footprint).await?;
+        let compute = |select| self.compute(compare, &mapping, (devices.as_ref(), &groups), select);
         let began = Instant::now();
         let mut rows = compute(sql::select_of).await?;
         if let Some((target, _)) = rows.targets.iter().find(|(_, one)| one.has_nan())
@@ -244,7 +242,11 @@ impl Checker {
             found.nan = self.explain_nan(target, &sources).await?;
         }
         let mut stored = self
-            .stored(rows.targets.keys().collect(), times, compare.timeout)
+            .stored(
+                (rows.targets.keys().collect(), rows.cells),
+                times,
+                compare.timeout,
+            )
             .await?;
         found.read_time = began.elapsed();
         let stored_cells = stored.values().map(|one| one.points.len()).sum();
@@ -288,11 +290,22 @@ impl Checker {
             if !compare.ignores_purges && *shape != Shape::Total {
                 let starts = compare.check.queries.iter().map(|query| query.call.start);
                 let start = starts.fold(times.start, Timestamp::min);
-                let series = with_sources(&mut found, &rows, footprint, &schema);
+                let series = with_sources(
+                    &mut found,
+                    &rows,
+                    (footprint, &sql::optional_sources(&query_body)),
+                    &schema,
+                );
                 self.find_purges(compare, start, series).await?;
                 found.series.retain(|one| !one.differences.is_empty());
             }
         }
+        if compare.is_closed {
+            let is_compared = |series: &Pattern| rows.targets.contains_key(series);
+            self.find_adjustments(compare, &mut found, is_compared)
+                .await?;
+        }
+        found.device_groups = groups;
         Ok(found)
     }
 
@@ -301,19 +314,43 @@ impl Checker {
         &self,
         compare: &Compare,
         mapping: &Mapping<'_>,
-        devices: Option<&BTreeMap<String, bool>>,
+        (devices, groups): (Option<&BTreeMap<String, bool>>, &[Vec<Pattern>]),
         select: fn(&str, &TimeRange) -> Option<String>,
     ) -> Result<Rows, CheckError> {
         let mut rows = Rows::default();
+        let parts = if groups.is_empty() {
+            std::slice::from_ref(&compare.only)
+        } else {
+            groups
+        };
         for query in &compare.check.queries {
-            let select = select(&query.call.query_body, &(query.call.start..query.call.end));
-            let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
-            let mut table = self.read(&select, &query.zone, compare.timeout).await?;
-            rows.largest_result = rows.largest_result.max(table.cells());
-            if *compare.cq.shape() == Shape::Total {
-                table.rows.iter_mut().for_each(|row| row.time = 0);
+            let mut has_columns = false;
+            for only in parts {
+                let call = query.call.clone().restricted_to(only);
+                let select = select(&call.query_body, &(call.start..call.end));
+                let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
+                let mut table = self.read(&select, &query.zone, compare.timeout).await?;
+                rows.largest_result = rows.largest_result.max(table.cells());
+                if *compare.cq.shape() == Shape::Total {
+                    table.rows.iter_mut().for_each(|row| row.time = 0);
+                }
+                let listed = devices.into_iter().flatten().map(|(device, _)| device);
+                let is_in_group = |device: &&String| {
+                    groups.is_empty()
+                        || only
+                            .binary_search_by(|one| one.as_str().cmp(device))
+                            .is_ok()
+                };
+                has_columns |= rows.add(
+                    table,
+                    mapping,
+                    listed.filter(is_in_group),
+                    (&compare.check.rows, query),
+                )?;
             }
-            rows.add(table, mapping, devices, (&compare.check.rows, query))?;
+            if !has_columns {
+                return Err(CheckError::Unmatched(first_source(&compare.query_body())));
+            }
         }
         if mapping.aligns_by_device() && mapping.is_by_position() {
             let pairs = (rows.targets.iter())
@@ -412,7 +449,7 @@ fn explain(
 fn with_sources<'a>(
     found: &'a mut Comparison,
     rows: &Rows,
-    footprint: &Footprint,
+    (footprint, optional): (&Footprint, &[Pattern]),
     schema: &Schema,
 ) -> Vec<(&'a mut SeriesDifferences, Sources)> {
     let matching = |path: Pattern| {
@@ -427,7 +464,12 @@ fn with_sources<'a>(
     };
     let existing = found.series.iter_mut().filter(|one| one.exists);
     let with_sources = existing.map(|one| {
-        let paths = rows.targets[&one.name].paths(footprint);
+        let mut paths = rows.targets[&one.name].paths(footprint);
+        // Where such a path begins says nothing of a purge, as long as another can tell.
+        let is_optional = |path: &Pattern| optional.iter().any(|one| one.covers(path));
+        if !paths.iter().all(is_optional) {
+            paths.retain(|path| !is_optional(path));
+        }
         (one, paths.into_iter().filter_map(matching).collect())
     });
     with_sources.collect()

@@ -5,13 +5,17 @@ use std::time::Duration;
 use crate::calendar::Timestamp;
 use crate::cq::{Check, Cq, Pattern, Ranges, TimeRange, Ttl, Value, Verdict};
 use crate::iotdb::Table;
-use crate::sql::Mapping;
+use crate::sql::{self, Mapping};
+use crate::store::Adjustments;
 
 #[derive(Debug)]
 pub struct Compare {
     /// With the query that is in force for these periods.
     pub cq: Cq,
     pub check: Check,
+    /// If there are any, only these devices are compared.
+    pub only: Vec<Pattern>,
+    pub is_closed: bool,
     pub timeout: Duration,
     pub owner: String,
     /// A user who is going to see the values.
@@ -26,6 +30,14 @@ pub struct Compare {
     pub deleted_by: Option<u64>,
     /// A CQ that writes its source gives a period without points a row of 0.
     pub reads_zeros: bool,
+}
+
+impl Compare {
+    /// The CQ's query, for the devices that are compared.
+    pub(super) fn query_body(&self) -> String {
+        let whole = &self.cq.definition().query_body;
+        sql::restricted(whole, &self.only).unwrap_or_else(|_| whole.clone())
+    }
 }
 
 #[derive(Debug)]
@@ -57,6 +69,11 @@ pub struct Comparison {
     pub source: Option<Pattern>,
     /// For an undo, the queries that periods had before.
     pub earlier_queries: Ranges<u32>,
+    /// For closed periods, the adjustments that the log has, and those whose rows are right by now.
+    pub adjustments: Adjustments,
+    pub withdrawn: Adjustments,
+    /// The devices of each query, if there are too many for one.
+    pub device_groups: Vec<Vec<Pattern>>,
 }
 
 #[derive(Debug)]

@@ -96,6 +96,8 @@ mod tests {
             periods: Timestamp(0)..Timestamp(10),
             undoes: None,
             earlier_query: None,
+            is_adjustment: false,
+            closing: None,
             row_periods: Vec::from_iter((0..10).map(|time| Timestamp(time)..Timestamp(time + 1))),
             series: vec![SeriesChanges {
                 series: "root.a.d.s".to_owned(),

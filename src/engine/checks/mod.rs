@@ -2,9 +2,11 @@
 //!
 //! These only find things out or carry them out. The core decides what follows.
 
+mod adjustments;
 mod amend;
 mod compare;
 mod comparison;
+mod devices;
 mod examine;
 mod heads;
 mod line_up;

@@ -3,22 +3,52 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::devices::DEVICES_MAX;
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Pattern, TimeRange, Value};
-use crate::iotdb::{Read, ReadError, Table};
+use crate::iotdb::{Read, ReadError, Row, Table};
 use crate::sql::{self, MappingError};
+use crate::wire::code;
 
-/// The most devices in one SELECT.
-const DEVICES_MAX: usize = 1_000;
-/// A DataNode reserves about 70 KB for each series of a SELECT without an aggregate, and a query
-/// that finds too little of that memory can leave some reserved for good.
+/// A DataNode reserves about 70 KB for each series of a SELECT without an aggregate or ALIGN BY
+/// DEVICE, and frees it a second late. A query that finds too little can leave some reserved for good.
 const RAW_SERIES_MAX: usize = 64;
 
 /// The points of one series.
 pub(super) struct Stored {
     pub data_type: String,
     pub points: Vec<(Timestamp, Value)>,
+}
+
+impl Stored {
+    fn take(rows: &mut [Row], column: usize, data_type: String) -> Self {
+        let points = rows.iter_mut().filter_map(|row| {
+            let value = std::mem::replace(&mut row.values[column], Value::Null);
+            (value != Value::Null).then_some((Timestamp(row.time), value))
+        });
+        Self {
+            data_type,
+            points: points.collect(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Points {
+    series: BTreeMap<Pattern, Stored>,
+    count: usize,
+}
+
+impl Points {
+    fn add(&mut self, found: Vec<(Pattern, Stored)>) -> Result<(), ReadError> {
+        self.count += found.iter().map(|(_, one)| one.points.len()).sum::<usize>();
+        self.series.extend(found);
+        match self.count > CELLS_MAX {
+            true => Err(ReadError::TooLarge),
+            false => Ok(()),
+        }
+    }
 }
 
 /// Some measurements of some devices, in back quotes.
@@ -110,14 +140,33 @@ pub(super) fn series_of(column: &str) -> Result<Pattern, CheckError> {
 pub(super) fn by_series(mut table: Table) -> Result<Vec<(Pattern, Stored)>, CheckError> {
     let columns = std::mem::take(&mut table.columns).into_iter().enumerate();
     let all = columns.map(|(place, column)| {
-        let points = table.rows.iter_mut().filter_map(|row| {
-            let value = std::mem::replace(&mut row.values[place], Value::Null);
-            (value != Value::Null).then_some((Timestamp(row.time), value))
-        });
-        let (data_type, points) = (column.data_type, points.collect());
-        Ok((series_of(&column.name)?, Stored { data_type, points }))
+        let stored = Stored::take(&mut table.rows, place, column.data_type);
+        Ok((series_of(&column.name)?, stored))
     });
     all.collect()
+}
+
+/// The same for ALIGN BY DEVICE, which has only the series with points.
+fn by_device(mut table: Table) -> Result<Vec<(Pattern, Stored)>, CheckError> {
+    let mut all = Vec::new();
+    for rows in table
+        .rows
+        .chunk_by_mut(|a, b| a.values.first() == b.values.first())
+    {
+        let device = rows[0]
+            .values
+            .first()
+            .and_then(Value::text)
+            .unwrap_or_default()
+            .to_owned();
+        for (place, column) in table.columns.iter().enumerate().skip(1) {
+            let stored = Stored::take(rows, place, column.data_type.clone());
+            if !stored.points.is_empty() {
+                all.push((series_of(&format!("{device}.{}", column.name))?, stored));
+            }
+        }
+    }
+    Ok(all)
 }
 
 impl Checker {
@@ -137,24 +186,35 @@ impl Checker {
             .await
     }
 
-    /// The points in `times` of those series that exist.
+    /// The points in `times` of those series that exist, of which `expected` are likely to be there.
     pub(super) async fn stored(
         &self,
-        series: Vec<&Pattern>,
+        (mut series, expected): (Vec<&Pattern>, usize),
         times: &TimeRange,
         timeout: Duration,
     ) -> Result<BTreeMap<Pattern, Stored>, CheckError> {
-        let (mut all, mut count) = (BTreeMap::new(), 0);
+        let mut all = Points::default();
+        // By time, a result is smaller. By device, it takes little of the DataNode's memory.
+        if series.len() > RAW_SERIES_MAX.max(expected / series.len().max(1)) {
+            for selection in Selection::of(series.iter().copied()) {
+                let select = format!("{} ALIGN BY DEVICE", selection.select("", times));
+                match self.read(&select, "UTC", timeout).await {
+                    // Their types differ.
+                    Err(ReadError::Refused {
+                        code: code::SEMANTIC_ERROR,
+                        ..
+                    }) => {}
+                    table => all.add(by_device(table?)?)?,
+                }
+            }
+            // That doesn't tell whether a series without points exists.
+            series.retain(|name| !all.series.contains_key(name));
+        }
         for selection in Selection::raw(series) {
             let select = selection.select("", times);
-            let found = by_series(self.read(&select, "UTC", timeout).await?)?;
-            count += found.iter().map(|(_, one)| one.points.len()).sum::<usize>();
-            if count > CELLS_MAX {
-                return Err(ReadError::TooLarge.into());
-            }
-            all.extend(found);
+            all.add(by_series(self.read(&select, "UTC", timeout).await?)?)?;
         }
-        Ok(all)
+        Ok(all.series)
     }
 
     /// `count` or `min_time` of each series that has points in `times`. A DataNode takes both from

@@ -30,7 +30,7 @@ impl Checker {
             cq: Some(compare.cq.id().to_owned()),
             revision: Some(revision),
             periods: times.clone(),
-            after: None,
+            ..LogQuery::default()
         };
         let add = |entry: LogEntry| {
             entry
@@ -57,8 +57,9 @@ impl Checker {
         logged.retain(|name, values| {
             !values.is_empty() && targets.iter().any(|target| target.overlaps(name))
         });
+        let expected = logged.values().map(|values| values.len()).sum();
         let mut stored = self
-            .stored(logged.keys().collect(), times, compare.timeout)
+            .stored((logged.keys().collect(), expected), times, compare.timeout)
             .await?;
         found.cells = found
             .cells

@@ -1,12 +1,12 @@
 //! Tells each part of the CQs that come, change and go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tracing::{error, info};
 
 use super::Core;
-use crate::cq::{Footprint, Reason, Renaming, RunKind, TimeRange};
+use crate::cq::{Footprint, LoggedClosing, Reason, Renaming, RunKind, TimeRange};
 use crate::engine::catalog::{Broken, text_bytes};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job, Replacement, WRITE_LIMIT};
@@ -75,7 +75,7 @@ impl Core {
             .timeline()
             .owed()
             .iter()
-            .filter(|(_, why)| why.has(Reason::Revision));
+            .filter(|(_, why)| why.has(Reason::Revision) || why.has(Reason::LateCall));
         let begun = begun.map(|(periods, _)| (periods, now.uptime + WRITE_LIMIT));
         for (rows, until) in Vec::from_iter(begun.chain(self.late_calls.remove(job.id()))) {
             job.expect_late_call(&rows, until);
@@ -122,10 +122,22 @@ impl Core {
         Some(())
     }
 
+    pub(super) fn note_closing(&mut self, logged: &LoggedClosing) {
+        self.revisions.note_number(logged.revision);
+        self.catalog.closings.add(logged);
+        let targets = Vec::from_iter(logged.closing.patterns());
+        let replaced = (self.catalog.jobs.iter())
+            .filter(|(_, job)| !job.timeline().earlier_queries().is_empty());
+        let writers = self.dependencies.graph.writers(&targets);
+        for key in BTreeSet::from_iter(writers.chain(replaced.map(|(key, _)| *key))) {
+            self.catalog.follow_closings(key);
+        }
+    }
+
     /// Stops a CQ while its removal or replacement is being written, or starts it again.
-    pub(super) fn set_leaving(&mut self, key: JobKey, is_leaving: bool, now: Now) {
+    pub(super) fn set_halted(&mut self, key: JobKey, is_halted: bool, now: Now) {
         if let Some(job) = self.catalog.get_mut(key) {
-            job.is_leaving = is_leaving;
+            job.is_halted = is_halted;
             self.scheduler.abandon(job.stop());
             self.catalog.to_review.insert(key);
             self.dependencies.follow_unanswered(&mut self.catalog, key);
@@ -186,7 +198,7 @@ impl Core {
     }
 
     fn replace(&mut self, key: JobKey, new: &Replacement, now: Now) -> Option<()> {
-        self.set_leaving(key, false, now);
+        self.set_halted(key, false, now);
         let job = self.catalog.get(key)?;
         let (old, old_bytes) = (job.footprint(), text_bytes(job.cq.definition()));
         let footprint = crate::sql::footprint(&new.cq.definition().query_body);
@@ -205,6 +217,7 @@ impl Core {
         job.take_statement(new);
         job.may_read_own_rows = footprint.reads(&footprint);
         self.checks.want_examination(key, job, true, now);
+        self.catalog.follow_closings(key);
         self.dependencies.insert(&self.catalog, key, &footprint);
         self.dependencies.stop(&mut self.catalog, stops);
         self.dependencies.release(&mut self.catalog);

@@ -23,6 +23,7 @@ use super::revisions::{CheckId, Checks, Context, Revisions};
 use super::scheduler::Scheduler;
 use super::{Caller, Request};
 use crate::calendar::Precision;
+use crate::cq::{LogEntry, LoggedClosing};
 use crate::iotdb::{DataNodes, Outcome, Owner, Survey};
 use crate::store::{Contents, Write};
 use crate::wire::{Endpoint, TExecuteCQ};
@@ -53,7 +54,7 @@ pub enum Event {
     Stop,
 }
 
-/// Of the last three kinds, one each is under way at a time, and its event reports its end.
+/// Of writes, surveys and flushes, one each is under way at a time, and its event reports its end.
 #[derive(Debug)]
 pub enum Action {
     Send(Ticket, Endpoint, TExecuteCQ),
@@ -62,6 +63,8 @@ pub enum Action {
     /// Stop it, whether or not it was sent yet.
     Abandon(WorkId),
     Write(Write),
+    /// It takes the turn of a write, after a flush of the databases that hold these paths.
+    Log(Box<LogEntry>, Vec<String>),
     Survey(Vec<Owner>),
     /// Flush the databases that hold these paths.
     Flush(Vec<String>),
@@ -90,7 +93,7 @@ impl Core {
         settings: Settings,
         precision: Precision,
         seed: u64,
-        contents: Contents,
+        (contents, closings): (Contents, &[LoggedClosing]),
         has_login: bool,
         now: Now,
     ) -> Self {
@@ -110,6 +113,9 @@ impl Core {
             has_more: false,
             actions: Vec::new(),
         };
+        closings
+            .iter()
+            .for_each(|one| core.catalog.closings.add(one));
         core.load(contents, now);
         core
     }

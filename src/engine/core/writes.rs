@@ -1,13 +1,13 @@
 //! Routes requests through the writer, and applies them once the store has them.
 
 use super::{Action, Core};
-use crate::cq::Fact;
+use crate::cq::{Cause, Fact, LoggedClosing};
 use crate::engine::clock::Now;
-use crate::engine::durability::{AfterSaving, Waiting, Writer, Writing};
+use crate::engine::durability::{AfterSaving, Waiting, Writer, Writing, flushed_paths};
 use crate::engine::job::{Change, NewJobs};
 use crate::engine::key::JobKey;
 use crate::engine::requests::{Decision, PendingCreates, Requests};
-use crate::engine::{Caller, Needs, Refusal, Request};
+use crate::engine::{Caller, Needs, Refusal, Reply, Request};
 use crate::store::Write;
 
 impl Core {
@@ -35,23 +35,26 @@ impl Core {
         }
         let is_stopping = self.stopping_since.is_some();
         let is_rested = self.writer.is_rested(is_stopping, now);
+        let own = |(write, writing)| (Action::Write(write), writing);
         let next = (is_rested
-            .then(|| self.writer.progress(&mut self.catalog))
+            .then(|| self.writer.progress(&mut self.catalog).map(own))
             .flatten())
         .or_else(|| self.write_request(now))
         .or_else(|| {
             is_rested
-                .then(|| Writer::entry(&mut self.catalog))
+                .then(|| Writer::entry(&mut self.catalog).map(own))
                 .flatten()
         })
-        .or_else(|| Writer::histories(&mut self.catalog, is_stopping, now));
-        if let Some((write, writing)) = next {
-            self.writer.writing = Some(writing);
-            self.actions.push(Action::Write(write));
-        }
+        .or_else(|| Writer::histories(&mut self.catalog, is_stopping, now).map(own));
+        next.into_iter().for_each(|next| self.write(next));
     }
 
-    fn write_request(&mut self, now: Now) -> Option<(Write, Writing)> {
+    fn write(&mut self, (action, writing): (Action, Writing)) {
+        self.writer.writing = Some(writing);
+        self.actions.push(action);
+    }
+
+    fn write_request(&mut self, now: Now) -> Option<(Action, Writing)> {
         loop {
             let position = self
                 .writer
@@ -95,7 +98,7 @@ impl Core {
     }
 
     /// Answers a request, or gives the write that must come first.
-    fn begin(&mut self, waiting: Waiting, now: Now) -> Option<(Write, Writing)> {
+    fn begin(&mut self, waiting: Waiting, now: Now) -> Option<(Action, Writing)> {
         let (waiting, decision) = self.decide(waiting, now)?;
         match decision {
             Decision::Reply(reply) => {
@@ -117,26 +120,52 @@ impl Core {
                 if !waiting.was_put_back && self.has_unsaved_readers(key) =>
             {
                 self.writer.put_back(waiting);
-                self.writer.progress(&mut self.catalog)
+                let (write, writing) = self.writer.progress(&mut self.catalog)?;
+                Some((Action::Write(write), writing))
             }
             Decision::Change(key, change, reply) => {
                 if let Change::Replace(_) = change {
                     (self.catalog.get_mut(key)?).expect_live_call(self.settings.min_timeout, now);
-                    self.set_leaving(key, true, now);
+                    self.set_halted(key, true, now);
                 }
-                let job = self.catalog.get(key)?;
-                let (mut record, cq) = (job.record.clone(), change.cq().unwrap_or(&job.cq));
-                record.apply(cq, &change);
-                let write = Write::Update(Box::new(record.into_entry(cq, job.token)));
-                Some((write, Writing::Change(waiting.caller, key, change, reply)))
+                self.change(waiting.caller, key, change, reply)
+            }
+            Decision::Log(key, entry, change) => {
+                // No call may begin in periods that are about to be closed.
+                let job = self.catalog.get_mut(key)?;
+                job.is_halted = true;
+                // The timeline doesn't know of every write, such as that of a call without an answer.
+                let unflushed = match entry.cause {
+                    Cause::Close => flushed_paths(&job.footprint()).collect(),
+                    _ => Vec::new(),
+                };
+                let closing =
+                    LoggedClosing::of(&entry.origin, entry.cause, entry.at, entry.closing.clone());
+                Some((
+                    Action::Log(entry, unflushed),
+                    Writing::Log(waiting.caller, key, closing, change),
+                ))
+            }
+            Decision::NoteClosings(closings) => {
+                closings.iter().for_each(|one| self.note_closing(one));
+                waiting.caller.send(Ok(().into())).ok();
+                None
+            }
+            Decision::DueClosings(errors, reply) => {
+                self.catalog.closing_errors = errors.into_iter().collect();
+                waiting.caller.send(Ok(reply)).ok();
+                None
             }
             Decision::Rename(key, renaming) => {
                 let write = Writer::renaming(&self.catalog, key, &renaming)?;
-                Some((write, Writing::Rename(waiting.caller, key, renaming)))
+                Some((
+                    Action::Write(write),
+                    Writing::Rename(waiting.caller, key, renaming),
+                ))
             }
             Decision::Remove(id, readers_wait) => {
                 let key = self.catalog.keys.get(&id).copied();
-                key.inspect(|key| self.set_leaving(*key, true, now));
+                key.inspect(|key| self.set_halted(*key, true, now));
                 let stops = key
                     .filter(|_| readers_wait)
                     .map(|key| self.dependencies.stops(&self.catalog, key, None));
@@ -153,9 +182,48 @@ impl Core {
                     id: id.clone(),
                     dependants: dependants.collect(),
                 };
-                Some((write, Writing::Remove(waiting.caller, id, stops)))
+                Some((
+                    Action::Write(write),
+                    Writing::Remove(waiting.caller, id, stops),
+                ))
             }
         }
+    }
+
+    fn change(
+        &self,
+        caller: Caller,
+        key: JobKey,
+        change: Change,
+        reply: Option<Reply>,
+    ) -> Option<(Action, Writing)> {
+        let job = self.catalog.get(key)?;
+        let (mut record, cq) = (job.record.clone(), change.cq().unwrap_or(&job.cq));
+        record.apply(cq, &change);
+        let write = Write::Update(Box::new(record.into_entry(cq, job.token)));
+        Some((
+            Action::Write(write),
+            Writing::Change(caller, key, change, reply),
+        ))
+    }
+
+    fn logged(
+        &mut self,
+        caller: Caller,
+        key: JobKey,
+        change: Option<Change>,
+        now: Now,
+    ) -> Option<()> {
+        match change {
+            Some(change) => self.write(self.change(caller, key, change, None)?),
+            None => drop(
+                caller.send(Ok(self
+                    .reports()
+                    .status(key, self.catalog.get(key)?, now)
+                    .into())),
+            ),
+        }
+        Some(())
     }
 
     fn has_unsaved_readers(&self, key: JobKey) -> bool {
@@ -169,7 +237,7 @@ impl Core {
         mut first: Waiting,
         jobs: NewJobs,
         now: Now,
-    ) -> Option<(Write, Writing)> {
+    ) -> Option<(Action, Writing)> {
         // An import is never decided again, and may be very large.
         if let Request::Insert(entries) = &mut first.request {
             *entries = Vec::new();
@@ -199,7 +267,10 @@ impl Core {
             .iter()
             .flat_map(|(_, jobs)| jobs)
             .map(|job| job.entry());
-        Some((Write::Insert(entries.collect()), Writing::Insert(group)))
+        Some((
+            Action::Write(Write::Insert(entries.collect())),
+            Writing::Insert(group),
+        ))
     }
 
     pub(super) fn written(&mut self, result: Result<(), String>, now: Now) {
@@ -234,7 +305,7 @@ impl Core {
                 reply.or_else(status).map(|reply| caller.send(Ok(reply)));
             }
             (Some(Writing::Change(caller, key, change, _)), Err(cause)) => {
-                change.cq().inspect(|_| self.set_leaving(key, false, now));
+                change.cq().inspect(|_| self.set_halted(key, false, now));
                 refuse(caller, cause);
             }
             (Some(Writing::Remove(caller, id, stops)), Ok(())) => {
@@ -245,7 +316,7 @@ impl Core {
             }
             (Some(Writing::Remove(caller, id, _)), Err(cause)) => {
                 (self.catalog.keys.get(&id).copied())
-                    .inspect(|key| self.set_leaving(*key, false, now));
+                    .inspect(|key| self.set_halted(*key, false, now));
                 refuse(caller, cause);
             }
             (Some(Writing::Rename(caller, key, renaming)), Ok(())) => {
@@ -253,6 +324,32 @@ impl Core {
                 caller.send(Ok(().into())).ok();
             }
             (Some(Writing::Rename(caller, ..)), Err(cause)) => refuse(caller, cause),
+            (Some(Writing::Log(caller, key, closing, change)), result) => {
+                self.catalog
+                    .get_mut(key)
+                    .into_iter()
+                    .for_each(|job| job.is_halted = false);
+                self.catalog.to_review.insert(key);
+                match result {
+                    Ok(()) => {
+                        closing.inspect(|closing| self.note_closing(closing));
+                        self.logged(caller, key, change, now);
+                    }
+                    Err(cause) => match self.catalog.get(key).zip(closing) {
+                        Some((
+                            job,
+                            LoggedClosing {
+                                reopened_at: None, ..
+                            },
+                        )) => {
+                            caller
+                                .send(Err(Refusal::NotYetClosable(job.id().to_owned(), cause)))
+                                .ok();
+                        }
+                        _ => refuse(caller, cause),
+                    },
+                }
+            }
             (Some(Writing::Progress(keys)), result) => {
                 for then in
                     self.writer

@@ -92,6 +92,7 @@ impl Dependencies {
                         periods,
                         cause: Cause::Upstream,
                         origin,
+                        only: Vec::new(),
                     }));
                 }
                 catalog.changed(reader);

@@ -8,7 +8,6 @@ use crate::cq::{Fact, Footprint, WRITERS_MAX};
 use crate::engine::catalog::Catalog;
 use crate::engine::job::Job;
 use crate::engine::key::JobKey;
-use crate::sql;
 
 /// Any number of CQs may share a target, and a CREATE must stay quick.
 const WRITERS_COMPARED: usize = 8;
@@ -75,7 +74,7 @@ impl Dependencies {
     }
 
     fn find_rivals(&mut self, catalog: &Catalog, key: JobKey, footprint: &Footprint) {
-        let query = |key| catalog.get(key).map(|job| &job.cq.definition().query_body);
+        let query = |key| catalog.get(key).map(|job| job.cq.definition());
         let others = self
             .graph
             .writers(&footprint.targets)
@@ -83,7 +82,7 @@ impl Dependencies {
         for other in others.take(WRITERS_COMPARED) {
             if query(key)
                 .zip(query(other))
-                .is_some_and(|(a, b)| a != b && !sql::is_same_query(a, b))
+                .is_some_and(|(a, b)| !a.has_query_of(b))
             {
                 self.rivals.insert(key, other);
                 self.rivals.entry(other).or_insert(key);

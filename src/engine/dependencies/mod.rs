@@ -1,6 +1,7 @@
 //! CQs that read what others write: when they wait, when they run again, and how far they can be
 //! trusted.
 
+mod finality;
 mod following;
 mod graph;
 mod links;

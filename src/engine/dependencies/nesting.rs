@@ -178,7 +178,8 @@ fn clash(
     known: &mut Vec<[Timing; 2]>,
 ) -> Option<Clash> {
     let timings = [reader, source].map(Cq::timing);
-    if known.contains(&timings) {
+    let has_all_times = reader.definition().time_of_use.is_none();
+    if has_all_times && known.contains(&timings) {
         return None;
     }
     let found = Clash::of_periods(reader, source, now);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::links::Dependencies;
 use crate::calendar::{Occurrence, Timestamp};
-use crate::cq::{Owed, Ranges, Rows, TimeRange, overlap};
+use crate::cq::{ALL_TIME, Owed, Ranges, Rows, TimeRange, overlap};
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
 use crate::engine::job::{Blocker, Hold, Job, SLACK_MS};
@@ -90,11 +90,15 @@ impl Dependencies {
             with_rows.reduce(|first, last| first.start..last.end)
         };
         let ancestors = BTreeMap::from_iter(self.ancestors(catalog, key));
+        let open_from = self.open_from(catalog, key);
         for (&from, other) in &ancestors {
             let overdue = self
                 .overdue(catalog, from, now)
                 .map(|times| (times, Fault::Outdated));
             for (times, fault) in faults(other, now).into_iter().chain(overdue) {
+                let Some(times) = overlap(&times, &(open_from[&from]..ALL_TIME.end)) else {
+                    continue;
+                };
                 let times = self.first_row_with(&ancestors, from, &times)..times.end;
                 match (with_rows(&times), fault) {
                     (Some(TimeRange { start, end }), Fault::Outdated) => {
@@ -170,7 +174,7 @@ fn faults(job: &Job, now: Now) -> Vec<(TimeRange, Fault)> {
             all.push((times, Fault::Accepted));
         }
     }
-    if !job.record.state.runs() {
+    if !job.record.state.runs() || job.error(None, now).is_some() {
         let unpassed = timeline
             .owed()
             .iter()

@@ -80,7 +80,7 @@ impl Flushes {
             .as_ref()
             .is_some_and(|all| all.contains_key(&key));
         if self.written.contains(&key) || is_flushing {
-            self.orphans.extend(prefixes(footprint));
+            self.orphans.extend(flushed_paths(footprint));
             self.want_soon(now);
         }
     }
@@ -96,7 +96,7 @@ impl Flushes {
     }
 }
 
-fn prefixes(footprint: &Footprint) -> impl Iterator<Item = String> {
+pub fn flushed_paths(footprint: &Footprint) -> impl Iterator<Item = String> {
     (footprint.targets.iter()).map(|target| target.literal_prefix().to_owned())
 }
 
@@ -134,7 +134,7 @@ impl Flushes {
             let mut periods = Ranges::default();
             (job.timeline().ranges(PeriodState::Written)).for_each(|range| periods.set(&range, ()));
             for query in job.queries() {
-                targets.extend(prefixes(&sql::footprint(
+                targets.extend(flushed_paths(&sql::footprint(
                     &job.cq_for(query).definition().query_body,
                 )));
             }

@@ -3,5 +3,5 @@
 mod flushes;
 mod writer;
 
-pub use self::flushes::Flushes;
+pub use self::flushes::{Flushes, flushed_paths};
 pub use self::writer::{AfterSaving, Waiting, Writer, Writing};

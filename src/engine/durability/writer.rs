@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::{error, info};
 
-use crate::cq::Renaming;
+use crate::cq::{LoggedClosing, Renaming};
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
 use crate::engine::dependencies::Stops;
@@ -36,6 +36,8 @@ pub enum Writing {
     Rename(Caller, JobKey, Box<Renaming>),
     Progress(BTreeSet<JobKey>),
     Entry(JobKey),
+    /// An entry of the change log, and the change that is to follow it.
+    Log(Caller, JobKey, Option<LoggedClosing>, Option<Change>),
     Histories(BTreeSet<JobKey>),
 }
 

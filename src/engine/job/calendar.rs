@@ -107,6 +107,17 @@ impl Job {
         match parts().min().unwrap_or(Outcome::Unknown) {
             Outcome::Filled if self.has_no_rows() => Outcome::Empty,
             Outcome::Filled if parts().any(|part| part != Outcome::Filled) => Outcome::Partial,
+            Outcome::Filled | Outcome::EarlierQuery if times.start < self.closed_until() => {
+                match self
+                    .timeline()
+                    .adjusted()
+                    .iter()
+                    .any(|one| overlap(&one.periods, &times).is_some())
+                {
+                    true => Outcome::Adjusted,
+                    false => Outcome::Closed,
+                }
+            }
             Outcome::Coming => self.live_outcome(status, window, now),
             outcome => outcome,
         }

@@ -40,7 +40,7 @@ impl Job {
             uptime: self.second_pass_at(),
         };
         let is_calling = |kind| self.flight(kind).is_some();
-        if self.is_leaving || self.standing().denial.is_some() || is_calling(RunKind::Scheduled) {
+        if self.is_halted || self.standing().denial.is_some() || is_calling(RunKind::Scheduled) {
             return Next::Wait(alarm);
         }
         if let Some(pending) = self.pending().filter(|_| self.record.state.runs()) {
@@ -65,8 +65,9 @@ impl Job {
                 let is_behind = following().is_some_and(|at| at <= now.wall);
                 let is_begun = self.attempt(RunKind::Scheduled).is_some();
                 let merged = (is_behind && !is_begun && !self.discards()).then(|| {
-                    let first =
-                        Attempt::new(Task::Scheduled, Query::Current, self.cq.scheduled(pending));
+                    let work = self.cq.scheduled(pending);
+                    let (query, _) = self.query_for(&Task::Scheduled, work.periods.start);
+                    let first = Attempt::new(Task::Scheduled, query, work);
                     self.merged(&first, now, &must_wait).map(Box::new)
                 });
                 let class = self.class(is_retry || is_behind);
@@ -160,8 +161,11 @@ impl Job {
         let backfills = timeline
             .running_backfills()
             .filter(move |_| kind == RunKind::Backfill);
-        let backfills =
-            backfills.map(|one| (Task::Backfill(one.range()), Query::Current, one.rest()));
+        let backfills = backfills.map(|one| {
+            let task = Task::Backfill(one.range());
+            let (query, end) = self.query_for(&task, one.at);
+            (task, query, one.at..one.to.min(end))
+        });
         owed.chain(backfills)
             .filter_map(move |(task, query, periods)| {
                 let work = |query| {

@@ -90,11 +90,17 @@ impl Job {
         self.pace.succeeded(flight.span_ticks, ending.took);
         let wrote = self.wrote(&attempt.task, flight.periods.clone(), flight.rows.clone());
         self.narrow_clearances(&attempt.task, &flight.rows);
+        let is_whole = attempt.only.is_empty();
         // A refresh, and FILL in a window's first bucket, write rows that other runs answer for.
-        if attempt.query == Query::Current && !self.timeline().earlier_queries().is_empty() {
+        if attempt.query == Query::Current
+            && is_whole
+            && !self.timeline().earlier_queries().is_empty()
+        {
             self.apply(Fact::QueryApplied(flight.rows.start..flight.periods.end));
         }
-        if kind != RunKind::Refresh {
+        if !is_whole {
+            self.apply(Fact::Unflushed(flight.periods.clone()));
+        } else if kind != RunKind::Refresh {
             self.record_rows(kind, attempt.query, &flight);
             self.doubt_first_fill(&attempt);
             self.overtake_refresh();
@@ -102,7 +108,7 @@ impl Job {
         attempt.node = Some(ending.node.1);
         let settled = attempt.work.settles.end;
         let ended = self.advance(kind, attempt, flight.periods.end, now);
-        if kind != RunKind::Refresh {
+        if kind != RunKind::Refresh && is_whole {
             self.expect_second_pass(&flight.periods, settled, flight.unsure);
         }
         if flight.may_be_undone {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::second_pass::Unsure;
 use crate::calendar::Timestamp;
-use crate::cq::{Query, Reasons, Run, RunKind, RunResult, TimeRange, Work};
+use crate::cq::{Pattern, Query, Reasons, Run, RunKind, RunResult, TimeRange, Work};
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
 use crate::iotdb::Replicas;
@@ -49,6 +49,8 @@ pub struct Lane {
 pub struct Attempt {
     pub task: Task,
     pub query: Query,
+    /// If there are any, its step reads only these devices.
+    pub only: Vec<Pattern>,
     pub work: Work,
     /// The periods that it began with.
     pub periods: TimeRange,
@@ -93,6 +95,7 @@ impl Attempt {
         Self {
             task,
             query,
+            only: Vec::new(),
             periods: work.periods.start.max(work.window.start)..work.periods.end,
             work,
             flight: None,

@@ -86,6 +86,15 @@ impl Job {
         }
     }
 
+    /// The periods that will count as written when a call under way has answered.
+    pub fn being_written(&self) -> impl Iterator<Item = TimeRange> {
+        let attempts = self
+            .attempts()
+            .filter(|(kind, _)| *kind != RunKind::Refresh);
+        let flights = attempts.filter_map(|(_, one)| one.flight.as_ref());
+        (flights.filter(|one| one.phase == Phase::Calling)).map(|one| one.periods.clone())
+    }
+
     pub fn take_unreported(&mut self) -> Option<TimeRange> {
         self.unreported.take().map(|rows| *rows)
     }

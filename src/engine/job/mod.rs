@@ -2,12 +2,15 @@
 
 mod calendar;
 mod choice;
+mod closed;
+mod effective;
 mod ending;
 mod health;
 mod lane;
 mod late_calls;
 mod pace;
 mod periods;
+mod planning;
 mod record;
 mod replacement;
 mod revising;
@@ -18,6 +21,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use self::choice::Next;
+pub use self::effective::Effective;
 pub use self::ending::{Ending, Progressed, Wrote};
 pub use self::health::{Blocker, Circumstances, Condition, Hold, SLACK_MS};
 pub use self::lane::Task;
@@ -32,8 +36,8 @@ pub use self::run::Order;
 use self::second_pass::SecondPass;
 use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{
-    ALL_TIME, Cq, Entry, Fact, Footprint, History, Invalid, Query, Renaming, RunKind, TimeRange,
-    Timeline, Token, Ttls,
+    ALL_TIME, Closed, Cq, Entry, Fact, Footprint, History, Invalid, Query, Renaming, RunKind,
+    TimeRange, Timeline, Token, Ttls,
 };
 use crate::engine::Refusal;
 use crate::iotdb::Replicas;
@@ -63,8 +67,10 @@ pub struct Job {
     pub history: History,
     /// `None` while it is queued.
     pub alarm: Option<Alarm>,
-    /// It is being dropped or replaced, and sends nothing meanwhile.
-    pub is_leaving: bool,
+    /// It is being dropped, replaced or closed, and sends nothing meanwhile.
+    pub is_halted: bool,
+    /// What the change log says of its targets.
+    closed: Closed,
     pub replicas: Replicas,
     second_pass: SecondPass,
     /// It would count them in a second pass.
@@ -121,7 +127,8 @@ impl Job {
             record,
             history,
             alarm: Some(Alarm::default()),
-            is_leaving: false,
+            is_halted: false,
+            closed: Closed::NOTHING,
             replicas: Replicas::Single,
 
             may_read_own_rows: false,
@@ -279,10 +286,10 @@ impl Job {
     pub fn refusal_of(&self, cause: Invalid) -> Refusal {
         let schedule = self.cq.schedule();
         match cause {
-            Invalid::Closed => Refusal::OtherPeriods(
+            Invalid::Unrunnable => Refusal::OtherPeriods(
                 schedule
                     .zone()
-                    .format(self.cq.closed().end, schedule.precision()),
+                    .format(self.cq.unrunnable().end, schedule.precision()),
             ),
             cause => Refusal::invalid(cause),
         }

@@ -63,8 +63,9 @@ impl Job {
         }
         let (until, due) = (self.until(task, now), self.due_until(now)?);
         let mut span_ticks = self.pace.span_ticks;
+        let (_, query_end) = self.query_for(task, from);
         loop {
-            let bound = Timestamp(from.0.saturating_add(span_ticks));
+            let bound = Timestamp(from.0.saturating_add(span_ticks)).min(query_end);
             let merged = match task {
                 Task::Scheduled => cq.merge_scheduled(work, bound.min(due)),
                 Task::Backfill(range) => cq.merge_again(work, range.end, bound, until),

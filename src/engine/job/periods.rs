@@ -44,14 +44,25 @@ impl Job {
         let (timeline, mut unknown) = (self.timeline(), Ranges::default());
         unknown.set(&(start..self.open_from().min(self.covered_until())), ());
         (timeline.states().iter()).for_each(|(periods, _)| unknown.clear(&periods));
-        (timeline.owed().iter()).for_each(|(periods, _)| unknown.clear(&periods));
-        (self.attempts()).for_each(|(_, attempt)| unknown.clear(&attempt.work.settles));
+        let owed = timeline.owed().iter().map(|(periods, _)| periods);
+        let begun = self
+            .attempts()
+            .map(|(_, attempt)| attempt.work.settles.clone());
+        // Closed periods get no rows, even if they are owed.
+        let coming = owed
+            .chain(begun)
+            .filter_map(|one| overlap(&one, &(self.closed_until()..ALL_TIME.end)));
+        coming.for_each(|periods| unknown.clear(&periods));
         unknown
     }
 
     /// The start of the first period that holds `time`. All before it have ended by then.
     pub fn period_at(&self, time: Timestamp) -> Timestamp {
-        let time = time.max(self.cq.first_period());
+        self.first_holding(time.max(self.cq.first_period()))
+    }
+
+    /// The same, as if it had always existed.
+    pub(super) fn first_holding(&self, time: Timestamp) -> Timestamp {
         let open = (self.cq).periods_holding(&(time..Timestamp(time.0.saturating_add(1))));
         open.map_or(time, |open| open.start.min(time))
     }
@@ -67,7 +78,8 @@ impl Job {
             .fold(self.covered_until(), Timestamp::max);
         let times = overlap(times, &(ALL_TIME.start..finished))?;
         let periods = self.cq.periods_holding(&times)?;
-        Some(periods.start..periods.end.min(finished))
+        let end = periods.end.max(self.cq.looked_back_until(times.end));
+        Some(periods.start..end.min(finished))
     }
 
     /// The periods whose rows no live run or refresh is going to add to.
@@ -149,7 +161,12 @@ impl Job {
         if self.reads_own_rows() && !reasons.has(Reason::Resume) {
             return;
         }
-        let periods = self.cq.with_neighbours(periods);
+        let mut periods = self.cq.with_neighbours(periods);
+        // A row of such a window comes from earlier points, but none from before the CQ's first.
+        if *self.cq.shape() == Shape::Window && self.cq.looks_back() {
+            let first = self.first_holding(periods.start).max(self.known_from());
+            periods.start = periods.start.min(first);
+        }
         self.record.mark(&self.cq, periods.clone(), reasons);
         // It may have read the points already.
         let rerun = self.lanes[RunKind::Rerun as usize].as_mut();
@@ -230,6 +247,11 @@ impl Job {
         use PeriodState::{Expired, Failed, Held, Skipped};
         let range = overlap(range, &self.settled())?;
         let (query, query_end) = self.query_at(range.start);
+        // No comparison has both closed and open periods.
+        let query_end = match range.start < self.closed_until() {
+            true => query_end.min(self.first_open()),
+            false => query_end,
+        };
         let (timeline, mut all) = (self.timeline(), Ranges::default());
         for (periods, trust) in timeline.trusts().iter() {
             let unchecked = match trust.rows {
@@ -246,8 +268,13 @@ impl Job {
         let expired = ALL_TIME.start..self.intact_from(query, self.expiry(query, false, now));
         let unknown = match query {
             Query::Unknown => ALL_TIME,
-            _ => self.cq.closed(),
+            _ => self.cq.unrunnable(),
         };
+        // What was accepted has been billed, and can have an adjustment like any other figure.
+        let closed = ALL_TIME.start..self.closed_until();
+        all.change(&closed, |old| {
+            old.map(|old| old.filter(|why| *why != Unchecked::Acknowledged))
+        });
         for (periods, cause) in [
             (unknown, Unchecked::EarlierStatement),
             (expired, Unchecked::Expired),

@@ -61,6 +61,7 @@ impl Change {
                     delay_ms,
                     since,
                     recheck,
+                    close_after,
                     ..
                 } = &**new;
                 let since = since.map(|time| time.0);
@@ -72,6 +73,7 @@ impl Change {
                     delay_ms,
                     since,
                     ?recheck,
+                    ?close_after,
                     "set"
                 )
             }
@@ -114,14 +116,14 @@ impl Record {
 
     /// Periods that can't run again become a gap instead.
     pub(super) fn mark(&mut self, cq: &Cq, periods: TimeRange, reasons: Reasons) {
-        let (timeline, closed) = (&mut self.progress.timeline, cq.closed());
-        if let Some(lost) = overlap(&periods, &closed)
+        let (timeline, unrunnable) = (&mut self.progress.timeline, cq.unrunnable());
+        if let Some(lost) = overlap(&periods, &unrunnable)
             .filter(|_| !reasons.is_precaution() || reasons.has(Reason::Replica))
         {
             timeline.apply(Fact::Became(lost, PeriodState::Skipped));
         }
         timeline.apply(Fact::Owed(
-            periods.start.max(closed.end)..periods.end,
+            periods.start.max(unrunnable.end)..periods.end,
             reasons,
         ));
     }

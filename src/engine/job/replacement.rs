@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Job, Record};
+use super::{Effective, Job, Record};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{
     ALL_TIME, Backfill, BackfillState, Cq, Cut, Entry, Fact, PeriodState, Query, Reason, RunKind,
@@ -18,6 +18,8 @@ pub struct Replacement {
     pub steering: Steering,
     pub has_new_query: bool,
     pub past: Past,
+    /// Only if it changes which periods have the current query.
+    pub effective: Option<Effective>,
     /// The end of the windows that the old statement has run.
     pub covered_until: Timestamp,
     /// It reads nothing that the old query read, so no TTL of that one has cut its source.
@@ -76,7 +78,15 @@ impl Record {
                     .written_until()
                     .map_or(new.covered_until, |end| end.max(new.covered_until));
                 let start = timeline.start().map_or(*start, |first| first.min(*start));
-                timeline.apply(Fact::QueryReplaced(start..end, *number));
+                let periods = match &new.effective {
+                    Some(effective) => ALL_TIME.start..end.max(effective.from),
+                    // A call with FILL also writes rows before the periods that it is made for.
+                    None if start > ALL_TIME.start && start < end => {
+                        new.cq.with_neighbours(start..end)
+                    }
+                    None => start..end,
+                };
+                timeline.apply(Fact::QueryReplaced(periods, *number));
             }
             Past::Owed => {
                 let ran = timeline
@@ -91,6 +101,12 @@ impl Record {
             Past::Elsewhere => timeline.apply(Fact::Retargeted),
             Past::Current(periods) => timeline.apply(Fact::QueryApplied(periods.clone())),
         }
+        match &new.effective {
+            Some(effective) => self.take_effect(&new.cq, effective),
+            None if new.steering.effective.is_none() => self.take_effect_at_once(new.covered_until),
+            None => {}
+        }
+        let timeline = &mut self.progress.timeline;
         let kept = new.steering.earlier_queries.iter().map(|one| one.number);
         timeline.apply(Fact::QueriesKept(kept.collect()));
         timeline.apply(Fact::Examined(None));
@@ -98,9 +114,9 @@ impl Record {
         if new.has_new_source {
             timeline.apply(Fact::Cut(Query::Current, Cut::default()));
         }
-        let closed = new.cq.closed();
-        let lost = Vec::from_iter(timeline.owed().within(&closed));
-        timeline.apply(Fact::Settled(closed));
+        let unrunnable = new.cq.unrunnable();
+        let lost = Vec::from_iter(timeline.owed().within(&unrunnable));
+        timeline.apply(Fact::Settled(unrunnable));
         for (periods, reasons) in lost {
             self.mark(&new.cq, periods, reasons);
         }
@@ -129,10 +145,10 @@ impl Record {
     }
 
     fn restart_backfills(&mut self, new: &Replacement) {
-        let (timeline, closed) = (&mut self.progress.timeline, new.cq.closed());
+        let (timeline, unrunnable) = (&mut self.progress.timeline, new.cq.unrunnable());
         let unfinished = timeline.backfills().iter().filter(|one| !one.is_finished());
         for mut backfill in Vec::from_iter(unfinished.cloned()) {
-            if overlap(&backfill.range(), &closed).is_some() {
+            if overlap(&backfill.range(), &unrunnable).is_some() {
                 backfill.state = BackfillState::GaveUp("the CQ got other periods".to_owned());
             } else if new.has_new_query && backfill.revision.undoes.is_none() {
                 // It would leave its first periods to the old query.

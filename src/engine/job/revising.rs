@@ -7,8 +7,8 @@ use super::ending::{Ending, Progressed, Wrote};
 use super::lane::{Attempt, Phase, Task};
 use crate::calendar::{Occurrence, Timestamp};
 use crate::cq::{
-    ALL_TIME, Backfill, BackfillState, Fact, PeriodState, Permit, Query, Ranges, Reason, RunKind,
-    Shape, Tally, TimeRange, Why, overlap,
+    ALL_TIME, Adjusted, Backfill, BackfillState, Fact, Pattern, PeriodState, Permit, Query, Ranges,
+    Reason, RunKind, Shape, Tally, TimeRange, Why, overlap,
 };
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
@@ -24,6 +24,8 @@ pub struct Clearance {
     times: TimeRange,
     /// An uptime.
     until: Duration,
+    /// The rows can't be compared.
+    is_blind: bool,
 }
 
 pub(super) enum Passage {
@@ -48,6 +50,10 @@ pub struct Revise {
     pub timeout: Duration,
     /// A replica may give the periods with fewer points than their rows have.
     pub may_copy_a_loss: bool,
+    /// A plain call would write rows that must be left alone.
+    pub is_fenced: bool,
+    /// If there are any, only these devices are compared.
+    pub only: Vec<Pattern>,
 }
 
 pub enum RevisionEnd {
@@ -75,6 +81,8 @@ pub struct Revised {
     pub expired: Ranges<()>,
     /// After an undo, the queries that periods had before.
     pub earlier_queries: Ranges<u32>,
+    /// All the adjustments of its periods, if those are closed and were compared.
+    pub adjusted: Option<Vec<Adjusted>>,
     pub tally: Tally,
     pub read_time: Duration,
 }
@@ -99,6 +107,15 @@ impl Job {
         rows: &TimeRange,
         now: Now,
     ) -> Passage {
+        let (task, end) = (&attempt.task, attempt.work.settles.end);
+        if start < self.closed_until() {
+            return Passage::Revise(start..end.min(self.first_open()));
+        }
+        // Only a revision can write a part of what such a call does.
+        let is_blind = (self.clearances.iter()).any(|one| one.is_blind && one.task == *task);
+        if self.is_fenced(attempt, start, rows) && !is_blind && *task != Task::Refresh {
+            return Passage::Revise(start..end);
+        }
         match (
             self.may_copy_a_loss(attempt, start),
             self.permitted(attempt, start, rows, now),
@@ -112,7 +129,13 @@ impl Job {
         }
     }
 
-    /// The same, as far as it depends on which rows are final.
+    /// Whether a call for the periods from `start` on would write `rows` that it must leave alone.
+    pub(super) fn is_fenced(&self, attempt: &Attempt, start: Timestamp, rows: &TimeRange) -> bool {
+        let cq = self.cq_for(attempt.query);
+        rows.start < self.fence(start) && !cq.has_separate_periods() && *cq.shape() != Shape::Total
+    }
+
+    /// How they may be written, as far as that depends on which rows are final.
     fn permitted(
         &self,
         attempt: &Attempt,
@@ -190,6 +213,9 @@ impl Job {
             query: attempt.query,
             rest: periods.start..end.max(periods.end),
             first_rows: self.first_rows(attempt, periods.start, rows),
+            is_fenced: periods.start < self.closed_until()
+                || self.is_fenced(attempt, periods.start, rows),
+            only: attempt.only.clone(),
             may_copy_a_loss: self
                 .may_copy_a_loss(attempt, periods.start)
                 .is_some_and(|lost| lost.start <= periods.start),
@@ -246,6 +272,7 @@ impl Job {
     ) -> Option<Progressed> {
         let (kind, mut attempt, flight) = self.land(ticket, &ending)?;
         let (task, start) = (attempt.task.clone(), flight.periods.start);
+        let is_blind = matches!(end, RevisionEnd::Blind);
         let clearance = match end {
             RevisionEnd::Revised(revised) => {
                 let span = revised.periods.end.0.saturating_sub(start.0);
@@ -256,10 +283,19 @@ impl Job {
                     false => revised.periods.end,
                 };
                 attempt.node = Some(ending.node.1);
+                let is_whole = attempt.only.is_empty();
                 let ended = self.advance(kind, attempt, end, now);
-                self.revise_on_from(revised.periods.end, kind);
-                if self.undoes(&task).is_none() {
-                    self.expect_second_pass(&revised.periods, revised.periods.end, flight.unsure);
+                if is_whole {
+                    self.revise_on_from(revised.periods.end, kind);
+                }
+                if self.undoes(&task).is_none() && start >= self.closed_until() {
+                    if is_whole {
+                        self.expect_second_pass(
+                            &revised.periods,
+                            revised.periods.end,
+                            flight.unsure,
+                        );
+                    }
                     if flight.may_be_undone {
                         self.mark(revised.periods, Reason::LateCall);
                     }
@@ -296,6 +332,7 @@ impl Job {
                 task,
                 times: start..end,
                 until,
+                is_blind,
             });
         }
         self.lane_mut(kind).attempt = Some(attempt);
@@ -332,6 +369,13 @@ impl Job {
                 }
             }
             return None;
+        } else if periods.start < self.closed_until() {
+            return self.record_adjustments(attempt, revised);
+        } else if !attempt.only.is_empty() {
+            // It says nothing of the other devices' rows.
+            self.apply(Fact::Amended(periods.clone()));
+            (revised.held.iter()).for_each(|(held, ())| self.apply(Fact::Held(held)));
+            return Some(self.wrote(task, periods.clone(), periods.start..periods.start));
         }
         // The readers know of the changes already, but not of periods that count only now.
         let mut new = Ranges::default();
@@ -411,6 +455,13 @@ impl Job {
     }
 }
 
+impl Revise {
+    /// `only`, as a timeline keeps it.
+    pub fn devices(&self) -> Vec<String> {
+        self.only.iter().map(Pattern::to_string).collect()
+    }
+}
+
 impl Revised {
     pub fn unchanged(periods: TimeRange) -> Self {
         Self {
@@ -420,6 +471,7 @@ impl Revised {
             kept: Ranges::default(),
             expired: Ranges::default(),
             earlier_queries: Ranges::default(),
+            adjusted: None,
             tally: Tally::default(),
             read_time: Duration::ZERO,
         }

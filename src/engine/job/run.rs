@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use tracing::warn;
-
 use super::Job;
 use super::ending::Progressed;
 use super::lane::{Attempt, Flight, Phase, Task};
 use super::revising::{Passage, Revise};
 use crate::calendar::{Index, Timestamp};
-use crate::cq::{
-    Call, Expiry, Fact, PeriodState, Query, Rows, Run, RunKind, RunResult, TimeRange, overlap,
-};
+use crate::cq::{Call, Fact, Query, Rows, RunKind, TimeRange};
 use crate::engine::Settings;
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
@@ -56,30 +52,12 @@ impl Job {
             return (progressed, None);
         };
         self.spare_earlier_rows(&mut attempt);
+        if let Some(end) = self.leave_out(&attempt) {
+            progressed.ended = self.advance(kind, attempt, end, now);
+            return (progressed, None);
+        }
         let reach = self.reach_of(&attempt, now);
-        let mut until = reach;
-        // A call with FILL writes its whole window, but not over the periods of another query.
-        if kind == RunKind::Rerun && self.cq_for(attempt.query).needs_neighbours() {
-            let (work, (_, query_end)) = (&mut attempt.work, self.query_at(attempt.periods.start));
-            (work.periods.end, until) = (work.periods.end.min(query_end), until.min(query_end));
-        }
-        let expiry = self.expiry(attempt.query, self.is_forced(&attempt.task), now);
-        attempt.work.span_ticks_max = self.pace.span_in_window();
-        let mut step = self
-            .cq_for(attempt.query)
-            .plan(&attempt.work, until, expiry);
-        if step.expired_until > attempt.work.periods.start {
-            progressed.expired = self.expire(&mut attempt, step.expired_until, expiry, now);
-        }
-        let passage = (step.call.as_ref())
-            .map(|call| self.passage(&attempt, step.expired_until, &call.rows, now));
-        if let (Some(Passage::Run(limit)), Some(call)) = (&passage, &step.call)
-            && *limit < call.rows.end
-        {
-            let (cq, mut work) = (self.cq_for(attempt.query), attempt.work.clone());
-            work.periods.end = cq.period_of(*limit).start;
-            step = cq.plan(&work, until, expiry);
-        }
+        let (step, passage, until) = self.plan(&mut attempt, reach, &mut progressed, now);
         let (Some(call), Some(passage)) = (step.call, passage) else {
             progressed.ended = self.advance(kind, attempt, step.end, now);
             return (progressed, None);
@@ -161,7 +139,11 @@ impl Job {
             self.apply(Fact::Reached(self.timeline().reach().max(Some(call.end))));
         }
         self.sent_until = self.sent_until.max(call.end);
-        self.execute_cq(call, attempt.work.zone().wire_id(), timeout)
+        self.execute_cq(
+            call.restricted_to(&attempt.only),
+            attempt.work.zone().wire_id(),
+            timeout,
+        )
     }
 
     pub fn execute_cq(&self, call: Call, zone: &str, timeout: Duration) -> TExecuteCQ {
@@ -193,89 +175,5 @@ impl Job {
                 self.cq.scheduled(self.pending()?),
             ),
         })
-    }
-    /// Records the periods before `until` as expired, where that leaves them without a right row.
-    fn expire(
-        &mut self,
-        attempt: &mut Attempt,
-        mut until: Timestamp,
-        expiry: Expiry,
-        now: Now,
-    ) -> Option<Run> {
-        let (work, oldest) = (&mut attempt.work, self.cq_for(attempt.query).oldest(expiry));
-        let (from, covered) = (work.periods.start, self.covered_until());
-        let is_all = until >= work.periods.end && work.window.end <= oldest;
-        // The periods whose rows are known to be out of date, and those that may have no row.
-        let (outdated, owed) = match attempt.task.clone() {
-            Task::Refresh => return None,
-            task if self.undoes(&task).is_some() => return None,
-            Task::Scheduled => {
-                let first = self.cq.first_new_period(&work.window);
-                // Years of windows may have expired, and all go at once.
-                let intact = self
-                    .cq
-                    .schedule()
-                    .first_ending_after(oldest)
-                    .filter(|_| is_all);
-                if let Some(next) = intact
-                    .zip(self.first_after(now.wall))
-                    .map(|(a, b)| a.min(b))
-                {
-                    self.record.progress.next =
-                        Index(next.0.saturating_sub(1)).max(work.window.index);
-                    until = self.pending().map_or(until, |last| last.end.max(until));
-                }
-                // Even a backfill has only begun the buckets that slide.
-                let begun_until = match self.cq.has_sliding_buckets() {
-                    true => until,
-                    false => covered.min(until),
-                };
-                (first.max(from)..begun_until, covered.max(from)..until)
-            }
-            // Whoever asked for it doubts the rows that are there.
-            Task::Backfill(range) => {
-                let periods = from.max(range.start)..until.min(range.end);
-                (periods.clone(), periods)
-            }
-            Task::Rerun(reasons, end) => {
-                if let Some(intact) = self
-                    .cq_for(attempt.query)
-                    .first_intact_start(oldest)
-                    .filter(|_| is_all)
-                {
-                    work.settles.end = work.settles.end.max(intact.min(end));
-                    until = until.max(work.settles.end);
-                }
-                let periods = from..until.min(end);
-                match reasons.doubt_rows() {
-                    true => (periods.clone(), periods),
-                    false => (from..from, periods),
-                }
-            }
-        };
-        // Or each refresh of its source would take the acknowledgement back.
-        let accepted = self.timeline().ranges(PeriodState::Acknowledged);
-        let accepted = Vec::from_iter(accepted.filter(|_| attempt.task.kind() == RunKind::Rerun));
-        self.apply(Fact::Became(outdated.clone(), PeriodState::Expired));
-        for periods in accepted {
-            self.apply(Fact::Became(periods, PeriodState::Acknowledged));
-        }
-        self.apply(Fact::Missed(owed.clone(), PeriodState::Expired));
-        let both = if outdated.is_empty() {
-            owed.start
-        } else {
-            outdated.start
-        }..owed.end.max(outdated.end);
-        let lost = self
-            .timeline()
-            .ranges(PeriodState::Expired)
-            .find_map(|one| overlap(&one, &both))?;
-        warn!(cq = ?self.id(), periods = %self.describe(&lost), "not run, because a TTL has removed points");
-        Some(Run::without_call(
-            attempt.task.kind(),
-            RunResult::Expired,
-            &lost,
-            now.wall,
-        ))
     }
 }

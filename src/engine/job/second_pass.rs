@@ -87,7 +87,7 @@ impl Job {
             ));
         }
 
-        let owed = overlap(periods, &(from.max(self.cq.closed().end)..ALL_TIME.end));
+        let owed = overlap(periods, &(from.max(self.cq.unrunnable().end)..ALL_TIME.end));
         if let Some(owed) = owed.filter(|_| !self.may_read_own_rows) {
             self.second_pass.until = self.second_pass.until.min(owed.start);
             self.apply(Fact::Owed(owed, reason.into()));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::calendar::Span;
+use crate::calendar::{Span, Timestamp};
 use crate::cq::{ALL_TIME, Entry, Policy, Ranges, Reason, RunKind, State};
 use crate::engine::catalog::{Broken, Catalog};
 use crate::engine::clock::Now;
@@ -13,7 +13,8 @@ use crate::engine::job::{Circumstances, Condition, Hold, Job};
 use crate::engine::key::JobKey;
 use crate::engine::revisions::Checks;
 use crate::engine::{
-    BackfillStatus, CqHistory, CqStatus, Gap, Health, Listed, Refusal, Summary, ToDo, Window,
+    BackfillStatus, CqHistory, CqStatus, Filter, Gap, Health, Listed, Refusal, Summary, ToDo,
+    Window,
 };
 
 const COMING_WINDOWS: i64 = 6;
@@ -31,6 +32,10 @@ pub fn show_bytes<'a>(rows: impl Iterator<Item = [&'a str; 2]>) -> Result<usize,
     Some(SHOW_ENVELOPE_BYTES + entries.sum::<usize>())
         .filter(|bytes| *bytes <= SHOW_BYTES_MAX)
         .ok_or(Refusal::TooLongToShow(SHOW_BYTES_MAX >> 20))
+}
+
+fn known(time: Timestamp) -> Option<Timestamp> {
+    Some(time).filter(|time| *time != ALL_TIME.start)
 }
 
 pub struct Reports<'a> {
@@ -76,10 +81,13 @@ impl Reports<'_> {
             .collect())
     }
 
-    pub fn list(&self, now: Now) -> Vec<CqStatus> {
+    pub fn list(&self, filter: &Filter, now: Now) -> Vec<CqStatus> {
         let ids = BTreeSet::from_iter(self.catalog.keys.keys().chain(self.catalog.broken.keys()));
-        ids.into_iter()
-            .filter_map(|id| self.status_of(id, now))
+        let all = ids
+            .into_iter()
+            .filter(|id| filter.matches_id(id))
+            .filter_map(|id| self.status_of(id, now));
+        all.filter(|cq| filter.health.is_none_or(|health| health == cq.health))
             .collect()
     }
 
@@ -126,6 +134,9 @@ impl Reports<'_> {
             upstream_gone: running
                 .filter_map(|job| Dependencies::gone(self.catalog, job).next())
                 .count(),
+            adjustments: (self.catalog.jobs.values())
+                .map(|job| job.timeline().adjustments())
+                .sum(),
             totals: self.catalog.journal.totals,
             lag_ms_max,
             log: Default::default(),
@@ -186,26 +197,34 @@ impl Reports<'_> {
         )
     }
 
-    /// Why a CQ's coming rows will be missing or wrong.
-    fn risk(&self, key: JobKey, job: &Job) -> Option<String> {
+    /// Why a CQ's rows are missing or wrong although its runs succeed, or will be.
+    pub fn fault(&self, key: JobKey, job: &Job) -> Option<String> {
         let rival = || {
             let other = self.catalog.get(self.dependencies.rival(key)?)?.id();
             Some(format!(
                 "CQ {other} may write its target with another query, and one would overwrite the other's rows; give one of them another series"
             ))
         };
-        let unchecked = || {
-            let cause = self
-                .checks
-                .error(key, job)
-                .filter(|_| job.record.steering.recheck.is_some())?;
-            Some(format!("its recheck has stopped: {cause}"))
-        };
         job.risk()
             .map(str::to_owned)
             .or_else(|| Some(self.dependencies.nesting.cut(key)?.to_string()))
             .or_else(rival)
-            .or_else(unchecked)
+    }
+
+    /// The same, or why an option can't do its work.
+    fn risk(&self, key: JobKey, job: &Job) -> Option<String> {
+        let steering = &job.record.steering;
+        let unchecked = || {
+            let cause = steering.recheck.and_then(|_| self.checks.error(key, job))?;
+            Some(format!("its recheck has stopped: {cause}"))
+        };
+        let unclosed = || {
+            let cause = steering
+                .close_after
+                .and(self.catalog.closing_errors.get(job.id()))?;
+            Some(format!("close_after can't close its periods: {cause}"))
+        };
+        self.fault(key, job).or_else(unchecked).or_else(unclosed)
     }
 
     fn condition(&self, key: JobKey, job: &Job, now: Now) -> Condition {
@@ -269,6 +288,9 @@ impl Reports<'_> {
             source_without_refresh: (job.record.steering.refresh_ms)
                 .and_then(|ms| without_refresh(self.catalog, &links.upstream, ms)),
             outdated: inherited.outdated,
+            final_to: self.dependencies.final_to(self.catalog, key),
+            closed_to: known(job.closed_until()),
+            no_query_to: known(job.without_query_until()),
             over_accepted_gaps: inherited
                 .over_accepted_gaps
                 .iter()
@@ -320,6 +342,14 @@ impl Reports<'_> {
             outdated: Vec::new(),
             over_accepted_gaps: Vec::new(),
             final_to: None,
+            closed_to: None,
+            adjustments: 0,
+            adjusted_without_values: Vec::new(),
+            close_after: None,
+            effective: None,
+            keeps_queries_to: None,
+            no_query_to: None,
+            time_of_use: None,
             check_error: None,
             pause_cause: None,
             backfill: None,
@@ -352,13 +382,23 @@ impl Reports<'_> {
             // Each CQ has a second pass to come, and `final_to` shows how far those are.
             let to_do =
                 (timeline.owed().iter()).filter(|(_, why)| !why.is_only(Reason::SecondPass));
-            let unfinished = timeline.backfills().iter().filter(|one| !one.is_finished());
+            let unfinished = timeline
+                .backfills()
+                .iter()
+                .filter(|one| !one.is_finished() && !one.is_void());
             status = CqStatus {
                 calendar: cq.is_calendar(),
                 boundary: cq.boundary_explicit.then_some(cq.boundary),
                 schedule_from: cq.earlier.last().map(|earlier| earlier.until),
                 by_earlier_query: (by_earlier_query.iter()).map(|(range, ())| range).collect(),
-                final_to: Some(timeline.final_until()).filter(|time| *time != ALL_TIME.start),
+                adjustments: timeline.adjustments(),
+                adjusted_without_values: (timeline.adjusted().iter())
+                    .filter(|one| one.values == 0)
+                    .map(|one| one.periods.clone())
+                    .collect(),
+                keeps_queries_to: known(timeline.effective()),
+                close_after: steering.close_after,
+                effective: steering.effective,
                 sql: cq.sql,
                 zone: cq.zone,
                 user: cq.user,
@@ -372,6 +412,7 @@ impl Reports<'_> {
                 after: steering.after,
                 infer: !steering.no_inferred,
                 cross_grid: cq.crosses_grid,
+                time_of_use: cq.time_of_use,
                 refresh_ms: steering.refresh_ms,
                 delay_ms: steering.delay_ms,
                 since: steering.since,

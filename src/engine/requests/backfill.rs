@@ -2,18 +2,20 @@
 
 use uuid::Uuid;
 
+use super::close::require_open;
 use super::decision::{Decision, Requests};
 use crate::calendar::Occurrence;
 use crate::cq::{
-    BACKFILLS_MAX, Backfill, BackfillRevision, BackfillState, Invalid, TimeRange, WINDOWS_MAX,
-    Windows,
+    ALL_TIME, BACKFILLS_MAX, Backfill, BackfillRevision, BackfillState, Invalid, Pattern,
+    TimeRange, WINDOWS_MAX, Windows,
 };
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job, Replacement};
+use crate::engine::revisions::read_only;
 use crate::engine::{BackfillEvent, BackfillPlan, BackfillRequest, Refusal, Watch, Window};
 
 impl Requests<'_> {
-    /// With the statement that the CQ gets first, if the backfill is forced over closed periods.
+    /// With the statement that the CQ gets first, if the backfill is forced over periods that can't run.
     fn plan_backfill(
         &self,
         request: &BackfillRequest,
@@ -23,22 +25,38 @@ impl Requests<'_> {
         if request.undo.is_some() && !self.checks.has_login {
             return Err(Refusal::NoLogin);
         }
-        let (mut found, mut reopened) = (windows(job, request, now), None);
+        let (mut found, mut regridded) = (windows(job, request, now), None);
         if request.force && request.undo.is_none() && matches!(found, Err(Refusal::OtherPeriods(_)))
         {
-            let (replacement, job) = self.reopen(job)?;
-            (found, reopened) = (windows(&job, request, now), Some((replacement, job)));
+            let (replacement, job) = self.without_unrunnable(job)?;
+            (found, regridded) = (windows(&job, request, now), Some((replacement, job)));
         }
-        let ((windows, not_ended), (replacement, reopened)) = (found?, reopened.unzip());
+        let ((windows, not_ended), (replacement, regridded)) = (found?, regridded.unzip());
         self.cluster.require_owner(job, false)?;
-        let job = reopened.as_ref().unwrap_or(job);
+        let job = regridded.as_ref().unwrap_or(job);
         // Force that was asked for to replace old periods must not also write partial figures.
         // An undo reads no source.
-        let force = (request.force && reopened.is_none()) || request.undo.is_some();
+        let force = (request.force && regridded.is_none()) || request.undo.is_some();
+        let times = windows.times().unwrap_or(ALL_TIME);
+        if request.undo.is_some() {
+            require_open(job, times.start)?;
+        } else if times.start < job.without_query_until() {
+            return Err(Refusal::Invalid(format!(
+                "CQ {} has no query for {}, which is before its `effective`; begin later, or give it an earlier one",
+                request.id,
+                job.describe(&(times.start..job.without_query_until()))
+            )));
+        }
+        let only = read_only(job, &request.only, &times)?;
+        let revision = BackfillRevision {
+            undoes: request.undo,
+            only: only.iter().map(Pattern::to_string).collect(),
+            ..BackfillRevision::default()
+        };
         let backfill = match self.backfill_of(
             job,
             windows.clone(),
-            (force, request.undo),
+            (force, revision),
             request.restart,
             now,
         ) {
@@ -64,7 +82,7 @@ impl Requests<'_> {
         &self,
         job: &Job,
         windows: Windows,
-        (force, undoes): (bool, Option<u64>),
+        (force, revision): (bool, BackfillRevision),
         restart: bool,
         now: Now,
     ) -> Result<Backfill, Refusal> {
@@ -77,7 +95,7 @@ impl Requests<'_> {
         // The same request may reach further by now, as one that ends at `now` does.
         let continued = (job.timeline().backfills().iter())
             .filter(|old| old.from == from && old.to <= to && old.done < total)
-            .rfind(|old| !old.is_finished() && !restart && old.revision.undoes == undoes);
+            .rfind(|old| !old.is_finished() && !restart && old.revision.is_like(&revision));
         let first = job.cq.with_neighbours(from..to).start;
         let (at, done) = continued.map_or((first, 0), |old| (old.at, old.done));
         // CREATE has looked only ahead. A CQ that is wrong there too says so already.
@@ -112,13 +130,7 @@ impl Requests<'_> {
             force,
             state: BackfillState::Running,
             is_detached: false,
-            revision: continued.map_or_else(
-                || BackfillRevision {
-                    undoes,
-                    ..Default::default()
-                },
-                |old| old.revision.clone(),
-            ),
+            revision: continued.map_or(revision, |old| old.revision.clone()),
         })
     }
 
@@ -140,15 +152,28 @@ impl Requests<'_> {
         watcher: Option<Uuid>,
         now: Now,
     ) -> Result<Decision, Refusal> {
-        let (mut new, plan, _, reopened) = self.plan_backfill(request, now)?;
+        let (mut new, plan, _, regridded) = self.plan_backfill(request, now)?;
         new.is_detached = watcher.is_none();
         let (key, job) = self.catalog.find(&request.id)?;
         let (range, backfills) = (new.range(), job.timeline().backfills());
         let is_watched = |old: &Backfill| self.is_watched(key, &old.range());
         let is_replaced = |old: &&Backfill| {
             let is_continued = old.from == new.from && old.to <= new.to && !old.is_running();
-            old.range() == range || is_continued || (old.is_finished() && !is_watched(old))
+            old.range() == range
+                || is_continued
+                || ((old.is_finished() || old.is_void()) && !is_watched(old))
         };
+        let is_lost = |old: &Backfill| {
+            !old.is_finished()
+                && !old.is_void()
+                && !new.revision.only.is_empty()
+                && old.revision.only != new.revision.only
+        };
+        if backfills.iter().filter(is_replaced).any(is_lost) {
+            return Err(Refusal::invalid(
+                "a backfill of other devices is unfinished in that range; let it finish, or cancel it",
+            ));
+        }
         let replaced = Vec::from_iter(backfills.iter().filter(is_replaced).map(Backfill::range));
         if backfills.len() - replaced.len() >= BACKFILLS_MAX {
             return Err(Refusal::TooManyBackfills(request.id.clone(), BACKFILLS_MAX));
@@ -157,7 +182,7 @@ impl Requests<'_> {
         let same = job.timeline().backfill(&range);
         let joins = same.is_some_and(|old| {
             old.is_running()
-                && old.revision.undoes == new.revision.undoes
+                && old.revision.is_like(&new.revision)
                 && old.force >= new.force
                 && old.is_detached >= new.is_detached
         }) && !request.restart;
@@ -188,10 +213,10 @@ impl Requests<'_> {
             }
             None => event.into(),
         };
-        let change = match reopened {
-            Some(reopened) => Change::Replace(Box::new(Replacement {
+        let change = match regridded {
+            Some(regridded) => Change::Replace(Box::new(Replacement {
                 backfill: Some(new),
-                ..reopened
+                ..regridded
             })),
             None if joins => return Ok(Decision::Reply(reply)),
             None => Change::StartBackfill(new, replaced),
@@ -221,8 +246,8 @@ fn windows(job: &Job, request: &BackfillRequest, now: Now) -> Result<(Windows, u
     if request.undo.is_some() {
         let latest = cq.latest_windows(1, now.wall).map_err(refuse)?.last();
         let window = latest
-            .filter(|_| from >= cq.closed().end)
-            .ok_or_else(|| refuse(Invalid::Closed))?;
+            .filter(|_| from >= cq.unrunnable().end)
+            .ok_or_else(|| refuse(Invalid::Unrunnable))?;
         return Ok((
             Windows::Listed(vec![Occurrence {
                 start: from,
@@ -254,8 +279,8 @@ fn windows(job: &Job, request: &BackfillRequest, now: Now) -> Result<(Windows, u
 /// The periods that hold a time, a day or a month, as if they were one window.
 fn touching(job: &Job, date: &str, now: Now) -> Result<(Windows, u64), Refusal> {
     let (cq, start) = (&job.cq, job.read_time(date, now.wall)?);
-    if cq.closed().contains(&start) {
-        return Err(job.refusal_of(Invalid::Closed));
+    if cq.unrunnable().contains(&start) {
+        return Err(job.refusal_of(Invalid::Unrunnable));
     }
     let times = start
         ..cq.schedule()

@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::decision::{Decision, Requests, reply};
 use super::options::refuse_cycle;
 use crate::calendar::Index;
-use crate::cq::{Definition, Entry, Footprint, History, Named, Pattern, Progress, State, Steering};
+use crate::cq::{
+    ALL_TIME, Definition, Entry, Fact, Footprint, History, Named, Pattern, Progress, State,
+    Steering,
+};
 use crate::engine::catalog::{Catalog, text_bytes};
 use crate::engine::clock::Now;
 use crate::engine::dependencies::Nesting;
-use crate::engine::job::{Change, Job};
+use crate::engine::job::{Change, Effective, Job};
 use crate::engine::{IfExists, NewCq, Refusal};
 use crate::sql::{self, Clash};
 
@@ -33,7 +36,8 @@ impl PendingCreates {
         let is_linked = |other: &Footprint| footprint.reads(other) || other.reads(&footprint);
         let is_taken = |target| {
             self.targets.get(target).is_some_and(|other| {
-                other.query_body != new.query_body && (other.is_calendar() || new.is_calendar())
+                (other.query_body != new.query_body || !other.has_times_of(new))
+                    && (other.is_calendar() || new.is_calendar())
             })
         };
         self.bytes += text_bytes(new);
@@ -123,6 +127,16 @@ impl Requests<'_> {
                 let next = cq.schedule().first_not_before(new.created);
                 entry.progress.next = next.map_err(Refusal::invalid)?;
                 let mut job = self.draft(&entry)?;
+                if let Some(from) = entry.steering.effective {
+                    job.record.take_effect(
+                        &cq,
+                        &Effective {
+                            from,
+                            closed_until: job.closed_until(),
+                            origin: None,
+                        },
+                    );
+                }
                 self.catalog
                     .require_room(1, text_bytes(&entry.definition))?;
                 self.cluster.vet(&job)?;
@@ -137,6 +151,9 @@ impl Requests<'_> {
             (job.record.state, job.record.steering.is_taking_over) = (State::Adopting, true);
         }
         job.record.steering.named = Named::new(now.wall, self.revisions.last_number());
+        if job.closed_until() > ALL_TIME.start {
+            job.apply(Fact::Inherited);
+        }
         job.arrive(false, now);
         self.dependencies.take_over_stopped(self.catalog, &mut job);
         Ok(job)

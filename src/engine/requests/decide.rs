@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::close::require_open;
 use super::decision::{Decision, Requests, STEADY, reply, require_state};
 use crate::calendar::{Index, Timestamp};
 use crate::cq::{ALL_TIME, Policy, State, WINDOWS_MAX, Windows};
@@ -9,14 +10,24 @@ use crate::engine::clock::Now;
 use crate::engine::dependencies::without_refresh;
 use crate::engine::job::Change;
 use crate::engine::key::JobKey;
-use crate::engine::{Acknowledge, Neighbours, Query, Refusal, Request, Resume};
+use crate::engine::revisions::plan_verify;
+use crate::engine::{Filter, Neighbours, Query, Refusal, Request, Resume};
 use crate::sql;
 
 impl Requests<'_> {
     pub fn decide(&mut self, request: &Request, now: Now) -> Result<Decision, Refusal> {
         let change = |key, change| Decision::Change(key, change, None);
         Ok(match request {
-            Request::Create(new) => self.create(new, now)?,
+            Request::Create(new) => {
+                let mut decision = self.create(new, now)?;
+                if let Decision::Change(_, Change::Replace(replacement), _) = &mut decision
+                    && let Some(effective) = &mut replacement.effective
+                {
+                    let user = Some(new.definition.user.clone());
+                    effective.origin = Some(self.revisions.new_origin(user, None));
+                }
+                decision
+            }
             Request::Insert(entries) => self.insert(entries, now)?,
             Request::Drop(id) if self.catalog.broken.contains_key(id) => {
                 Decision::Remove(id.clone(), true)
@@ -31,10 +42,12 @@ impl Requests<'_> {
                     State::HandingBack => [State::Active, State::HandingBack],
                     _ => [State::Adopting, *to],
                 };
-                change(
-                    require_state(self.catalog.find_exact(id, *token)?, &from)?.0,
-                    Change::State(*to),
-                )
+                let (key, job) = require_state(self.catalog.find_exact(id, *token)?, &from)?;
+                // A ConfigNode knows nothing of closed periods.
+                if let Some(window) = job.pending().filter(|_| *to == State::HandingBack) {
+                    require_open(job, window.start)?;
+                }
+                change(key, Change::State(*to))
             }
             Request::HandBack(id, token) => {
                 self.catalog.find_exact(id, *token)?;
@@ -69,9 +82,21 @@ impl Requests<'_> {
                     Err(verified) => reply(verified),
                 }
             }
+            Request::PlanVerify(_) if !self.checks.has_login => return Err(Refusal::NoLogin),
+            Request::PlanVerify(verify) => {
+                reply(plan_verify(self.catalog, self.dependencies, verify, now)?)
+            }
+            Request::Close(close) => self.close(close, now)?,
+            Request::Reopen(reopen) => self.reopen(reopen, now)?,
+            Request::Finality(query) => reply(self.finality(query, now)?),
+            Request::DueClosings(errors) => {
+                Decision::DueClosings(errors.clone(), self.due_closings(now).into())
+            }
+            Request::NoteClosings(closings) => Decision::NoteClosings(closings.clone()),
             Request::Settle(settle) => reply(self.settling(settle, now)?),
             Request::Show => reply(self.reports().show()?),
-            Request::List => reply(self.reports().list(now)),
+            Request::List => reply(self.reports().list(&Filter::default(), now)),
+            Request::Find(filter) => reply(self.reports().list(filter, now)),
             Request::Status(id) => reply(self.reports().history(id, now)?.cq),
             Request::History(cq) => reply(self.reports().history(&cq.id, now)?),
             Request::Overview(query) => reply(self.reports().overview(query, now)),
@@ -109,6 +134,7 @@ impl Requests<'_> {
         let sources = graph.writers(&footprint.sources);
         let sources = Vec::from_iter(sources.filter(|key| Some(key) != own));
         Ok(Neighbours {
+            has_closed_targets: self.catalog.closings.of(&footprint.targets).until > ALL_TIME.start,
             source_without_refresh: (query.refresh_ms.filter(|ms| *ms > 0))
                 .and_then(|ms| without_refresh(self.catalog, &sources, ms)),
             reads_from: others(sources.into_iter().collect()),
@@ -146,22 +172,6 @@ impl Requests<'_> {
             Change::Resume { user_id, from },
             None,
         ))
-    }
-
-    fn acknowledge(&self, request: &Acknowledge, now: Now) -> Result<Decision, Refusal> {
-        let (key, job) = self.catalog.find(&request.id)?;
-        let read = |text: &Option<String>, or| {
-            text.as_ref()
-                .map_or(Ok(or), |text| job.read_time(text, now.wall))
-        };
-        let range = read(&request.from, ALL_TIME.start)?..read(&request.to, ALL_TIME.end)?;
-        if range.is_empty() {
-            return Err(Refusal::Invalid(format!(
-                "the range {} is empty",
-                job.describe(&range)
-            )));
-        }
-        Ok(Decision::Change(key, Change::Acknowledge(range), None))
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::cq::{Renaming, State, TimeRange};
+use crate::cq::{LogEntry, LoggedClosing, Renaming, State, TimeRange};
 use crate::engine::catalog::Catalog;
 use crate::engine::cluster::ClusterState;
 use crate::engine::dependencies::Dependencies;
@@ -56,6 +56,10 @@ pub enum Decision {
     Rename(JobKey, Box<Renaming>),
     Verify(Box<Verification>),
     NoteStock(Vec<(String, String)>),
+    /// It is logged, and then carried out.
+    Log(JobKey, Box<LogEntry>, Option<Change>),
+    NoteClosings(Vec<LoggedClosing>),
+    DueClosings(Vec<(String, String)>, Reply),
 }
 
 impl Requests<'_> {

@@ -1,9 +1,11 @@
 //! What each request comes to. Deciding one changes no CQ.
 
 mod backfill;
+mod close;
 mod create;
 mod decide;
 mod decision;
+mod effective;
 mod options;
 mod rename;
 mod replace;

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use super::decision::{Decision, Requests, STEADY, require_state};
 use crate::calendar::{Span, Timestamp};
-use crate::cq::{AFTER_MAX, BACKFILLS_MAX, Backfill, DELAY_MS_MAX, Entry, Steering, find_cycle};
+use crate::cq::{
+    AFTER_MAX, BACKFILLS_MAX, Backfill, BackfillRevision, DELAY_MS_MAX, Entry, Shape, Steering,
+    find_cycle,
+};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job};
 use crate::engine::{Refusal, Set};
@@ -13,6 +16,11 @@ use crate::engine::{Refusal, Set};
 impl Requests<'_> {
     pub(super) fn set(&self, request: &Set, now: Now) -> Result<Decision, Refusal> {
         let (key, job) = require_state(self.catalog.find(&request.id)?, STEADY)?;
+        if request.effective.is_some() {
+            return Err(Refusal::invalid(
+                "effective is a part of the statement: change it with CREATE OR REPLACE CQ",
+            ));
+        }
         let (old, steering) = (&job.record.steering, self.steering(job, request, now)?);
         let draft = self.draft(&Entry {
             steering: steering.clone(),
@@ -56,7 +64,27 @@ impl Requests<'_> {
             recheck: match request.recheck.as_deref().map(str::trim) {
                 None => old.recheck,
                 Some("") => None,
+                Some(text) => match self.horizon(job, text, now)? {
+                    new @ Some(_) if !self.checks.has_login && new != old.recheck => {
+                        return Err(Refusal::NoLogin);
+                    }
+                    new => new,
+                },
+            },
+            close_after: match request.close_after.as_deref().map(str::trim) {
+                None => old.close_after,
+                Some("") => None,
+                Some(_) if *job.cq.shape() == Shape::Total => {
+                    return Err(Refusal::invalid(
+                        "close_after needs a query with periods; give it GROUP BY time",
+                    ));
+                }
                 Some(text) => self.horizon(job, text, now)?,
+            },
+            effective: match request.effective.as_deref() {
+                None => old.effective,
+                Some("") => None,
+                Some(text) => Some(self.read_effective(job, text, now)?),
             },
             ..old.clone()
         })
@@ -66,12 +94,7 @@ impl Requests<'_> {
         let horizon = Span::parse(text, self.catalog.precision).map_err(Refusal::invalid)?;
         let zone = job.cq.schedule().zone();
         (zone.apply(now.wall, horizon, -1, self.catalog.precision)).map_err(Refusal::invalid)?;
-        match Some(horizon).filter(|horizon| *horizon != Span::ZERO) {
-            new @ Some(_) if !self.checks.has_login && new != job.record.steering.recheck => {
-                Err(Refusal::NoLogin)
-            }
-            new => Ok(new),
-        }
+        Ok(Some(horizon).filter(|horizon| *horizon != Span::ZERO))
     }
 
     /// The backfill that a new `since` asks for. It ends with the last period that has never run.
@@ -85,6 +108,7 @@ impl Requests<'_> {
         else {
             return Ok(None);
         };
+        let since = since.max(job.without_query_until());
         let Some((never_run, ())) = job.unknown_past(since).iter().next_back() else {
             return Ok(None);
         };
@@ -101,7 +125,13 @@ impl Requests<'_> {
                 BACKFILLS_MAX,
             ));
         }
-        match self.backfill_of(job, windows, (false, None), true, now) {
+        match self.backfill_of(
+            job,
+            windows,
+            (false, BackfillRevision::default()),
+            true,
+            now,
+        ) {
             Ok(backfill) => Ok(Some(Backfill {
                 is_detached: true,
                 ..backfill

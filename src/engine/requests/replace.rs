@@ -1,5 +1,6 @@
 //! CREATE OR REPLACE: how a new statement goes on from the rows of the old one.
 
+use super::close::require_open;
 use super::decision::{Requests, STEADY};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Definition, Earlier, EarlierQuery, Entry, Pattern, Shape, Steering};
@@ -37,6 +38,12 @@ impl Requests<'_> {
             return Err(Refusal::WrongState(old.id().to_owned(), old.record.state));
         }
         let (was, definition) = (old.cq.definition(), &new.definition);
+        let has_spans = |one: &Definition| Some(one.time_of_use.as_ref()?.spans().is_some());
+        if (has_spans(was), has_spans(definition)) == (Some(true), Some(false)) {
+            return Err(Refusal::invalid(
+                "the CQ has during or outside, and this statement has only except; name both again, or write during = 'Mon-Sun' for all hours",
+            ));
+        }
         let is_new = !self.catalog.has(old.id());
         let freed = if is_new { 0 } else { text_bytes(was) };
         self.catalog
@@ -52,7 +59,14 @@ impl Requests<'_> {
             ..old.record.steering.clone()
         };
         let plain = self.draft(&entry_with(definition.clone(), kept))?;
-        let steering = self.steering(&plain, &new.options, now)?;
+        let has_new_query = !was.has_times_of(definition)
+            || (!was.has_query_of(definition)
+                && (old.cq.has_schedule_of(&plain.cq) || !is_regrouped(old, &plain)));
+        let mut steering = self.steering(&plain, &new.options, now)?;
+        // The date was the old query's.
+        steering
+            .effective
+            .take_if(|_| has_new_query && new.options.effective.is_none());
 
         let (old_paths, new_paths) = (old.footprint(), plain.footprint());
         let overlap = |old: &[Pattern], new: &[Pattern]| {
@@ -80,15 +94,18 @@ impl Requests<'_> {
         }
         let next = self.draft(&entry_with(definition, steering))?;
         let moved = rows.map(|_| moved(old, &next, now)).transpose()?;
-        let has_new_query = !sql::is_same_query(&was.query_body, &new.definition.query_body)
-            && (has_same_schedule || !is_regrouped(old, &next));
+        let effective = self.effective(old, &next, has_new_query)?;
+        let keeps_past = effective.is_some() && has_new_query;
         let mut steering = next.record.steering;
-        let past = if old.has_no_rows() {
+        let past = if keeps_past {
+            keep_query(old, &mut steering)
+        } else if old.has_no_rows() {
             Past::Owed
         } else if !shares_target {
             Past::Elsewhere
         } else if !has_new_query
-            || sql::only_adds_columns(&was.query_body, &new.definition.query_body)
+            || (was.has_times_of(&new.definition)
+                && sql::only_adds_columns(&was.query_body, &new.definition.query_body))
         {
             // The old query would give the same rows, and leave the new targets unverified.
             Past::Same
@@ -103,6 +120,7 @@ impl Requests<'_> {
             steering,
             has_new_query,
             past,
+            effective,
             covered_until: old.covered_until(),
             has_new_source: !overlap(&old_paths.sources, &new_paths.sources),
             moved,
@@ -118,31 +136,33 @@ impl Requests<'_> {
     }
 
     /// Forgets the periods that can't run again, whose rows somebody has deleted.
-    pub(super) fn reopen(&self, job: &Job) -> Result<(Replacement, Job), Refusal> {
-        let (mut entry, end) = (job.entry(), job.cq.closed().end);
+    pub(super) fn without_unrunnable(&self, job: &Job) -> Result<(Replacement, Job), Refusal> {
+        require_open(job, ALL_TIME.start)?;
+        let (mut entry, end) = (job.entry(), job.cq.unrunnable().end);
         entry
             .definition
             .earlier
             .retain(|earlier| earlier.until > end);
-        let reopened = self.draft(&entry)?;
+        let regridded = self.draft(&entry)?;
         // The short period after them gives way to a whole one.
-        let bridge = (reopened.cq).periods_holding(&(end..Timestamp(end.0.saturating_add(1))));
+        let bridge = (regridded.cq).periods_holding(&(end..Timestamp(end.0.saturating_add(1))));
         let replacement = Replacement {
-            cq: reopened.cq.clone(),
+            cq: regridded.cq.clone(),
             flaw: job.flaw.as_deref().cloned(),
             steering: entry.steering,
             has_new_query: false,
-            past: Past::Current(job.cq.closed()),
+            past: Past::Current(job.cq.unrunnable()),
+            effective: None,
             covered_until: job.covered_until(),
             has_new_source: false,
             moved: Some(Move {
                 next: entry.progress.next,
-                owed: bridge.filter(|bridge| bridge.end <= reopened.covered_until()),
+                owed: bridge.filter(|bridge| bridge.end <= regridded.covered_until()),
             }),
             backfill: None,
             inherited: Vec::new(),
         };
-        Ok((replacement, reopened))
+        Ok((replacement, regridded))
     }
 }
 

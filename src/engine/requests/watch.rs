@@ -49,6 +49,8 @@ impl<'a> Requests<'a> {
                 .as_ref()
                 .map_or(0, |origin| origin.revision),
             tally: self.checks.has_login.then_some(backfill.revision.tally),
+            closed_to: (watch.range.start < job.closed_until())
+                .then(|| (job.cq.schedule().zone()).format(job.closed_until(), job.cq.precision())),
             ..BackfillEvent::default()
         };
         match backfill.state {

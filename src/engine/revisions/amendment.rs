@@ -28,6 +28,7 @@ pub fn amendment(
             && query.call.rows.end <= check.rows.end
     };
     let may_run = tally.kept + tally.held == 0
+        && !step.is_fenced
         && job.undoes(&step.task).is_none()
         && queries.clone().all(stays_inside);
     let is_large =
@@ -42,8 +43,16 @@ pub fn amendment(
         return Err(format!("its rows can't be changed: {cause}"));
     }
     let (calls, writes) = if by_query {
-        let calls =
-            queries.map(|(_, query)| job.execute_cq(query.call.clone(), &query.zone, step.timeout));
+        let parts = match &found.device_groups[..] {
+            [] => std::slice::from_ref(&step.only),
+            groups => groups,
+        };
+        let calls = queries.flat_map(|(_, query)| {
+            let calls = parts
+                .iter()
+                .map(|only| query.call.clone().restricted_to(only));
+            calls.map(|call| job.execute_cq(call, &query.zone, step.timeout))
+        });
         (calls.collect(), Writes::deleting(found))
     } else {
         let is_aligned = body

@@ -134,6 +134,8 @@ impl Checks {
         let compare = Compare {
             cq: cq.clone(),
             check: check.clone(),
+            only: Vec::new(),
+            is_closed: check.periods.start < job.closed_until(),
             timeout: job.timeout(RunKind::Rerun, window_ms, self.min_timeout),
             owner: job.cq.definition().user.clone(),
             viewer: None,
@@ -147,6 +149,7 @@ impl Checks {
             compare,
             Scope {
                 check,
+                only: Vec::new(),
                 query,
                 ran_from: segment.from,
                 untouched,

@@ -6,8 +6,8 @@ use super::judge::{Judge, Judged, cover, name_series, periods_of};
 use super::reviser::Revisions;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Check, Fact, Origin, Query, Ranges, Reason, Run, RunKind, RunResult, Shape,
-    Verdict, overlap,
+    Adjusted, Asked, Cause, Check, Fact, Origin, Query, Ranges, Reason, Run, RunKind, RunResult,
+    Shape, TimeRange, Verdict, overlap,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{Comparison, Difference};
@@ -15,6 +15,7 @@ use crate::engine::clock::Now;
 use crate::engine::cluster::ClusterState;
 use crate::engine::dependencies::Dependencies;
 use crate::engine::durability::Writer;
+use crate::engine::job::Job;
 use crate::engine::key::JobKey;
 
 /// A comparison ends with the row time at which it has found so many differences.
@@ -33,6 +34,8 @@ pub struct Context<'a> {
 #[derive(Clone, Debug)]
 pub(super) struct Scope {
     pub check: Check,
+    /// If there are any, only these devices are compared.
+    pub only: Vec<String>,
     pub query: Query,
     pub ran_from: Timestamp,
     /// The periods that no run has written since the comparison began.
@@ -94,11 +97,34 @@ pub(super) fn findings(
 
 impl Findings {
     pub fn is_finding(one: &Difference) -> bool {
-        one.verdict != Verdict::Keep
+        matches!(one.verdict, Verdict::Change | Verdict::Hold)
+    }
+
+    /// The closed periods whose adjustments the log or the timeline has yet to learn of.
+    pub fn unlogged(&self, job: &Job) -> Option<TimeRange> {
+        let checked = &self.scope.check.periods;
+        let mut counted = job
+            .timeline()
+            .adjusted()
+            .iter()
+            .filter(|one| overlap(&one.periods, checked).is_some());
+        let known = counted.try_fold(0, |sum, one| (one.values > 0).then_some(sum + one.values));
+        let is_inside = |one: &Adjusted| {
+            overlap(&one.periods, checked).is_none_or(|shared| shared == one.periods)
+        };
+        let standing = self
+            .found
+            .adjusted_times()
+            .into_iter()
+            .filter(|time| checked.contains(time));
+        let is_miscounted = job.timeline().adjusted().iter().all(is_inside)
+            && known != Some(standing.count() as u64);
+        let is_unlogged = is_miscounted || !self.found.new_adjustments(checked).is_empty();
+        (checked.start < job.closed_until() && is_unlogged).then(|| checked.clone())
     }
 
     /// Tells the timeline which periods are right and which are wrong. With `repair`, the wrong
-    /// ones become owed.
+    /// ones become owed, and so do closed ones with new adjustments.
     pub fn enter(
         &self,
         catalog: &mut Catalog,
@@ -119,7 +145,7 @@ impl Findings {
         let mut right = Ranges::default();
         (self.scope.untouched.within(&intact)).for_each(|(periods, ())| right.set(&periods, ()));
         // A value that is kept, or left to another CQ, has not been shown to be right.
-        if !self.judged.shared.is_empty() {
+        if !self.judged.shared.is_empty() || !self.scope.only.is_empty() {
             right.clear(checked);
         }
         let differing = cover(&periods_of(cq, &self.found, |_| true));
@@ -127,24 +153,45 @@ impl Findings {
         right
             .iter()
             .for_each(|(periods, ())| job.apply(Fact::Confirmed(periods)));
-        let mut runs = Vec::new();
+        let (only, mut runs) = (&self.scope.only, Vec::new());
+        let reason = if only.is_empty() {
+            Reason::Repair
+        } else {
+            Reason::SomeDevices
+        };
+        let ask = |job: &mut Job, periods: TimeRange, (cause, origin)| {
+            job.mark(periods.clone(), reason);
+            job.apply(Fact::Asked(Asked {
+                periods,
+                cause,
+                origin,
+                only: only.clone(),
+            }));
+        };
+        if let Some((periods, repair)) = self.unlogged(job).zip(repair.clone()) {
+            ask(job, periods, repair);
+        }
         for (periods, ()) in wrong.iter() {
             // Those that are owed will be right soon. A backfill may be cancelled, or be an undo.
             let mut at_rest = Ranges::default();
             at_rest.set(&periods, ());
 
             for owed in Vec::from_iter(
-                job.timeline()
-                    .out_of_date()
+                (job.timeline().out_of_date())
+                    // Its answer would take the finding back, though it may have written long ago.
+                    .chain(job.being_written())
                     .filter_map(|owed| overlap(&owed, &periods)),
             ) {
                 at_rest.clear(&owed);
                 // Only a revision can delete.
-                job.mark(owed, Reason::Repair);
+                job.mark(owed, reason);
             }
-            at_rest
-                .iter()
-                .for_each(|(periods, ())| job.apply(Fact::Refuted(periods)));
+            // A repair of some devices could not take that back.
+            if only.is_empty() || repair.is_none() {
+                at_rest
+                    .iter()
+                    .for_each(|(periods, ())| job.apply(Fact::Refuted(periods)));
+            }
             let Some((cause, origin)) = repair.clone() else {
                 continue;
             };
@@ -161,12 +208,7 @@ impl Findings {
                 ..run
             });
             let periods = overlap(&periods, &(self.scope.ran_from..job.settled().end))?;
-            job.mark(periods.clone(), Reason::Repair);
-            job.apply(Fact::Asked(Asked {
-                periods,
-                cause,
-                origin,
-            }));
+            ask(job, periods, (cause, origin));
         }
         if *job.timeline() != before {
             catalog.changed(key);

@@ -129,10 +129,12 @@ impl Judge<'_> {
                         || is_owed_for(Reason::Clock)
                         || is_owed_for(Reason::Crash),
                     is_forced: self.is_forced,
+                    is_closed: time < job.closed_until(),
                 };
                 one.verdict = case.verdict();
                 if one.verdict == Verdict::Keep
                     && case.is_cut
+                    && !case.is_closed
                     && (case.is_outdated || !case.is_stored)
                 {
                     expired.insert(one.time);
@@ -165,6 +167,7 @@ pub fn tally(found: &Comparison) -> Tally {
         *match one.verdict {
             Verdict::Keep => &mut tally.kept,
             Verdict::Hold => &mut tally.held,
+            Verdict::Adjust => &mut tally.adjusted,
             Verdict::Change if one.is_extra() => &mut tally.deleted,
             Verdict::Change => &mut tally.changed,
         } += 1;

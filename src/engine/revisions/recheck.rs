@@ -95,7 +95,8 @@ impl Checks {
             // Two CQs would write over each other for ever.
             let shared = &findings.judged.shared;
             findings.found.retain(|series, _| !shared.contains(series));
-            let has_findings = findings.found.differences().any(Findings::is_finding);
+            let has_findings = findings.found.differences().any(Findings::is_finding)
+                || findings.unlogged(job).is_some();
             if !has_findings {
                 context.revisions.repeats.confirm(key, periods);
             }

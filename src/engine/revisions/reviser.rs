@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use tracing::{info, warn};
 
 use super::amendment::{amendment, logged};
+use super::blind::go_on_live;
 use super::judge::{Judge, cover, name_series, periods_of, reads_zeros, tally};
 use super::repeats::{FirstChange, Repeats};
 use super::sizes::Sizes;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Origin, Permit, Query, Reason, Reasons, Run,
-    RunKind, RunResult, TimeRange, Verdict, Why,
+    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Origin, Query, Reason, Reasons, Run, RunKind,
+    RunResult, TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{
@@ -44,10 +45,10 @@ pub struct Revisions {
     pub(super) repeats: Repeats,
 }
 
-struct Revision {
-    key: JobKey,
+pub(super) struct Revision {
+    pub key: JobKey,
     node: Endpoint,
-    step: Revise,
+    pub step: Revise,
     check: Option<Check>,
 
     amendment: Option<Box<Amendment>>,
@@ -155,10 +156,15 @@ impl Revisions {
         let before = Timestamp(step.periods.start.0.saturating_sub(1));
         let is_first_load = never_run_until(job, step) >= step.first_rows.end
             && !step.may_copy_a_loss
-            && !(cq.needs_neighbours() && job.timeline().states().contains(before));
+            && !step.is_fenced
+            && step.only.is_empty()
+            && !((cq.needs_neighbours() || cq.looks_back())
+                && job.timeline().states().contains(before));
         let compare = Compare {
             cq: cq.clone(),
             check: check.clone(),
+            only: step.only.clone(),
+            is_closed: step.periods.start < job.closed_until(),
             timeout: step.timeout,
             owner: job.cq.definition().user.clone(),
             viewer: None,
@@ -168,7 +174,7 @@ impl Revisions {
                 needs_source: backfill.is_some_and(|one| one.revision.origin.is_some()),
             }),
             undoes,
-            ignores_purges: job.is_forced(&step.task),
+            ignores_purges: job.is_forced(&step.task) && step.periods.start >= job.closed_until(),
             deleted_by: job
                 .origin_of(&step.task, &step.periods)
                 .filter(|_| has_reason(&step.task, Reason::Deletion))
@@ -180,50 +186,13 @@ impl Revisions {
         Next::Do(Errand::Compare(Box::new(compare)))
     }
 
-    /// Without values, all that can be done is to log that the periods run.
-    fn go_blind(
+    pub(super) fn only_log(
         &mut self,
-        catalog: &mut Catalog,
         ticket: Ticket,
         mut revision: Revision,
-        now: Now,
+        entry: LogEntry,
+        end: RevisionEnd,
     ) -> Next {
-        let (job, step) = (&catalog.jobs[&revision.key], &revision.step);
-        // A call with FILL writes its whole window.
-        let last = Timestamp(step.rest.end.0.saturating_sub(1))..step.rest.end;
-        let last = job.cq_for(step.query).again(&last, step.until);
-        let end = last.map_or(step.rest.end, |work| work.periods.end.max(step.rest.end));
-        let written = step.rest.start.min(step.first_rows.start)..end;
-        // Whatever runs again may meet rows that the timeline doesn't know of.
-        let is_first = is_optional(job, step) && !job.timeline().may_have_rows(&written);
-        if job.undoes(&step.task).is_some() {
-            return Next::End(RevisionEnd::Hopeless(
-                "the shim can't read its rows".to_owned(),
-            ));
-        } else if step.may_copy_a_loss {
-            // The stored rows stay. Unless the run was a precaution, they may not be right.
-            let mut left = Revised::unchanged(step.periods.clone());
-            match step.task {
-                Task::Rerun(reasons, _) if reasons.is_precaution() => {
-                    left.kept.set(&step.periods, ())
-                }
-                _ => left.held.set(&step.periods, ()),
-            }
-            return Next::End(RevisionEnd::Revised(Box::new(left)));
-        } else if (step.query != Query::Unknown && is_first) || is_provisional(job, step) {
-            return Next::End(RevisionEnd::Blind);
-        }
-        let (entry, end) = match step.query {
-            Query::Unknown => {
-                let mut held = Revised::unchanged(step.periods.clone());
-                held.held.set(&step.periods, ());
-                return Next::End(RevisionEnd::Revised(Box::new(held)));
-            }
-            _ => (
-                self.entry(catalog, &revision, written, now),
-                RevisionEnd::Blind,
-            ),
-        };
         let amendment = Amendment {
             entry: Some(entry),
             is_retry: false,
@@ -238,7 +207,7 @@ impl Revisions {
     }
 
     /// An entry without values.
-    fn entry(
+    pub(super) fn entry(
         &mut self,
         catalog: &mut Catalog,
         revision: &Revision,
@@ -267,6 +236,7 @@ impl Revisions {
                         periods: revision.step.rest.clone(),
                         cause,
                         origin: origin.clone(),
+                        only: revision.step.devices(),
                     }),
                 });
             }
@@ -281,6 +251,8 @@ impl Revisions {
             periods,
             undoes,
             earlier_query,
+            is_adjustment: false,
+            closing: None,
             row_periods: Vec::new(),
             series: Vec::new(),
         }
@@ -372,6 +344,9 @@ impl Revisions {
         }
         let is_made = |one: &Difference| one.verdict == Verdict::Change;
         (revised.tally, revised.read_time) = (tally(&found), found.read_time);
+        if periods.start < job.closed_until() {
+            return self.adjust(catalog, (ticket, revision), &found, revised, now);
+        }
         revised.held = cover(&periods_of(cq, &found, |one| one.verdict == Verdict::Hold));
         revised.kept = cover(&periods_of(cq, &found, |one| one.verdict == Verdict::Keep));
         revised.changed = cover(&periods_of(cq, &found, is_made));
@@ -435,6 +410,7 @@ impl Revisions {
                 periods,
                 cause: entry.cause,
                 origin,
+                only: step.devices(),
             }));
         }
         for (rows, ()) in revised.changed.iter() {
@@ -479,41 +455,6 @@ impl Revisions {
     }
 }
 
-/// A live run doesn't wait for the login where nothing says that there are rows to lose.
-fn is_optional(job: &Job, step: &Revise) -> bool {
-    // A refresh may have written its window, and before a restore a final run too.
-    let is_refreshed = job.record.steering.refresh_ms.is_some();
-    step.task == Task::Scheduled && !is_refreshed && !job.timeline().is_doubted(&step.rest)
-}
-
-/// Provisional periods that run again are compared only to find the rows that must go.
-fn is_provisional(job: &Job, step: &Revise) -> bool {
-    let written = step.periods.start.min(step.first_rows.start)..step.periods.end;
-    matches!(step.task, Task::Rerun(reasons, _) if job.timeline().permit(&written, Why::Owed(reasons)) == Permit::Run)
-        && step.query != Query::Unknown
-        && !step.may_copy_a_loss
-}
-
-/// How a live run goes on whose rows can't be compared now. It leaves its own final rows for later.
-fn go_on_live(catalog: &mut Catalog, key: JobKey, step: &Revise) -> Option<RevisionEnd> {
-    if is_provisional(catalog.get(key)?, step) {
-        return Some(RevisionEnd::Blind);
-    }
-    let job = catalog.get_mut(key).filter(|job| is_optional(job, step))?;
-    let first = (job.timeline().states().within(&step.periods)).find(|(_, state)| state.has_rows());
-    let Some((own, _)) = first else {
-        return Some(RevisionEnd::Blind);
-    };
-    if own.start > step.periods.start {
-        return Some(RevisionEnd::Vacant(own.start)).filter(|_| own.start >= step.first_rows.end);
-    } else if !job.cq.has_separate_periods() || job.cq.has_sliding_buckets() {
-        return None;
-    }
-
-    job.mark(own.clone(), Reason::LateCall);
-    Some(RevisionEnd::Revised(Box::new(Revised::unchanged(own))))
-}
-
 /// Only a first load goes unlogged. A period that has run and got no row is changed by getting one.
 fn never_run_until(job: &Job, step: &Revise) -> Timestamp {
     let later = step.first_rows.start..ALL_TIME.end;
@@ -534,7 +475,7 @@ fn cause_of(job: &Job, task: &Task, periods: &TimeRange) -> Cause {
         (_, Some(asked)) if asked.cause != Cause::Undo => asked.cause,
         (Task::Rerun(reasons, _), _) => match reasons.gravest() {
             Reason::Upstream => Cause::Upstream,
-            Reason::Repair => Cause::Repair,
+            Reason::Repair | Reason::SomeDevices => Cause::Repair,
             Reason::Resume | Reason::Replace => Cause::CatchUp,
             _ => Cause::Recovery,
         },

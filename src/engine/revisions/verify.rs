@@ -1,7 +1,8 @@
 //! `verify`. Each request compares the next few periods, so no state is kept between them.
 
 use super::checker::{Checks, Purpose, Verification};
-use crate::cq::{ALL_TIME, Tally, overlap};
+use super::plan::read_only;
+use crate::cq::{ALL_TIME, Pattern, Tally, overlap};
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::Errand;
 use crate::engine::clock::Now;
@@ -53,6 +54,7 @@ impl Checks {
                 job.describe(&(from..to))
             )));
         }
+        let only = read_only(job, &request.only, &(from..to))?;
         let start = job.cq.period_of(from).start;
         let range = overlap(&(start..to), &job.settled()).unwrap_or(start..start);
         let mut reply = Verified {
@@ -62,6 +64,7 @@ impl Checks {
             range,
             checked: None,
             findings: Vec::new(),
+            adjustments: Vec::new(),
             left_out: Vec::new(),
             shared: Vec::new(),
             newer_targets: Vec::new(),
@@ -76,9 +79,10 @@ impl Checks {
             if let Err(reason) = segment.query {
                 let (start, end) = (segment.periods.start, segment.periods.end);
                 reply.left_out.push(LeftOut { start, end, reason });
-            } else if let Some((mut compare, scope)) =
+            } else if let Some((mut compare, mut scope)) =
                 self.comparison((catalog, dependencies), key, job, &segment)
             {
+                (scope.only, compare.only) = (only.iter().map(Pattern::to_string).collect(), only);
                 (compare.viewer, reply.next) = (request.viewer.clone(), Some(at));
                 return Ok(Ok(Verification {
                     key,

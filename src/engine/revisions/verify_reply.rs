@@ -33,7 +33,13 @@ pub(super) fn send(
         Err(cause) => return drop(caller.send(Err(unverifiable(cause.to_string())))),
     };
     report(context.catalog, key, &findings, &mut reply);
-    let repair = (request.repair && !reply.findings.is_empty()).then(|| {
+    if request.dry_run {
+        return drop(caller.send(Ok(reply.into())));
+    }
+    // An adjustment changes no row, so it is logged without being asked for.
+    let has_adjustments = findings.unlogged(&context.catalog.jobs[&key]).is_some();
+    let is_owed = (request.repair && !reply.findings.is_empty()) || has_adjustments;
+    let repair = is_owed.then(|| {
         let (user, reason) = (request.user, request.reason);
         match request
             .revision
@@ -58,7 +64,7 @@ pub(super) fn send(
         now,
     );
     // What it has found must outlast a restart.
-    match reply.findings.is_empty() {
+    match reply.findings.is_empty() && !has_adjustments {
         true => drop(caller.send(Ok(reply.into()))),
         false => context
             .writer
@@ -74,13 +80,17 @@ fn report(catalog: &Catalog, key: JobKey, findings: &Findings, reply: &mut Verif
         for one in series
             .differences
             .iter()
-            .filter(|one| Findings::is_finding(one))
+            .filter(|one| one.verdict != Verdict::Keep)
         {
             let period = match cq.shape() {
                 Shape::Total => checked.clone(),
                 _ => cq.period_of(one.time),
             };
-            reply.findings.push(Finding {
+            let list = match one.verdict {
+                Verdict::Adjust => &mut reply.adjustments,
+                _ => &mut reply.findings,
+            };
+            list.push(Finding {
                 start: period.start,
                 end: period.end,
                 time: one.time,
@@ -92,10 +102,13 @@ fn report(catalog: &Catalog, key: JobKey, findings: &Findings, reply: &mut Verif
                 },
                 stored: json(&one.stored),
                 right: json(&one.right),
+                is_held: one.verdict != Verdict::Change,
+                is_adjustment: one.verdict == Verdict::Adjust,
             });
         }
     }
     reply.findings.sort_by_key(|one| one.time);
+    reply.adjustments.sort_by_key(|one| one.time);
     let intact_from = findings
         .judged
         .intact_from

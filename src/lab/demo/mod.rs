@@ -98,7 +98,7 @@ impl Demo {
 
         step(
             6,
-            "Deleting the readings before March 16, adding a late one to June, and repairing",
+            "Closing January to April, deleting old readings, adding late ones, and repairing",
         );
         let correction = correct(&examples[0], &shim, &mut session)?;
         Ok(Self {

@@ -33,16 +33,8 @@ pub(super) fn add(rows: &mut ResultSet, part: &Changes) -> bool {
     let local = |time| text(zone.format(time, part.precision));
     let value = |value: &serde_json::Value| text(show_value(value)).filter(|_| !value.is_null());
     let changes = part.changes.iter().map(|change| {
-        let plain_run = "it ran again; without a login, its values are unknown";
-        let notes = [
-            (change.of_earlier_cq, LoggedChange::EARLIER_CQ),
-            (change.series.is_none(), plain_run),
-        ];
-        let notes = Vec::from_iter(
-            notes
-                .into_iter()
-                .filter_map(|(holds, note)| holds.then_some(note)),
-        );
+        let notes = (change.of_earlier_cq.then_some(LoggedChange::EARLIER_CQ)).into_iter();
+        let notes = Vec::from_iter(notes.chain(change.note()));
         [
             number(change.revision),
             local(change.period_start),

@@ -1,18 +1,19 @@
-//! The rows of SHOW CQS DETAILS, SHOW CQ HISTORY, VERIFY CQ and EXPLAIN CREATE CQ.
+//! The rows of SHOW CQS DETAILS, SHOW CQ HISTORY, SHOW CQ FINAL and EXPLAIN CREATE CQ.
 
 use crate::calendar::{Timestamp, Zone};
-use crate::cq::{Pattern, Policy, RunKind, RunResult, State, Tally};
+use crate::cq::{Pattern, Policy, RunKind, RunResult, State};
 use crate::engine::{
-    CqHistory, CqStatus, Edge, Health, Neighbours, Refusal, Verified, describe_past, show_value,
+    CqHistory, CqStatus, Edge, Finality, Health, Neighbours, Outlook, Refusal, describe_past,
+    time_of_use,
 };
-use crate::sql::{self, Explanation, Options, quote_id, wrapper};
+use crate::sql::{self, Explanation, quote_id, wrapper};
 use crate::wire::ColumnType::{Int64, Text};
 use crate::wire::{Cell, ColumnType, ResultSet, TCQEntry};
 
 /// A listing is one frame, and IoTDB's Java clients take 64 MiB by default.
 const BYTES_MAX: usize = 60 << 20;
 
-const DETAILS: [(&str, ColumnType); 17] = [
+const DETAILS: [(&str, ColumnType); 23] = [
     ("CQId", Text),
     ("RunBy", Text),
     ("Kind", Text),
@@ -30,6 +31,12 @@ const DETAILS: [(&str, ColumnType); 17] = [
     ("After", Text),
     ("Since", Text),
     ("Definition", Text),
+    ("FinalTo", Text),
+    ("ClosedTo", Text),
+    ("Adjustments", Int64),
+    ("CloseAfter", Text),
+    ("Effective", Text),
+    ("TimeOfUse", Text),
 ];
 
 const HISTORY: [(&str, ColumnType); 11] = [
@@ -46,15 +53,6 @@ const HISTORY: [(&str, ColumnType); 11] = [
     ("Note", Text),
 ];
 
-const FINDINGS: [(&str, ColumnType); 7] = [
-    ("PeriodStart", Text),
-    ("PeriodEnd", Text),
-    ("Finding", Text),
-    ("Series", Text),
-    ("Stored", Text),
-    ("Right", Text),
-    ("Note", Text),
-];
 /// For findings and changes. Beyond this, a last row says that there are more.
 pub(super) const VALUES_BYTES_MAX: usize = 8 << 20;
 
@@ -91,18 +89,7 @@ pub(super) fn details(ours: &[CqStatus], stock: &[TCQEntry]) -> Result<ResultSet
 
 fn shim_details(cq: &CqStatus) -> Details {
     let local = local_time(cq);
-    let options = Options {
-        zone: Some(cq.zone.clone()),
-        delay_ms: cq.delay_ms,
-        refresh_ms: cq.refresh_ms,
-        recheck: cq
-            .recheck
-            .map(|horizon| horizon.display(cq.precision).to_string()),
-        after: Some(cq.after.clone()),
-        infer: Some(cq.infer),
-        since: cq.since.map(&local),
-        crosses_grid: cq.cross_grid,
-    };
+    let options = cq.options();
     let written = options.written();
     let option = |name| text(&written.iter().find(|(one, _)| *one == name)?.1);
     [
@@ -127,6 +114,12 @@ fn shim_details(cq: &CqStatus) -> Details {
             &options,
             cq.boundary.map(|time| (time, cq.precision)),
         )),
+        cq.final_to.map(&local).and_then(text),
+        cq.closed_to.map(&local).and_then(text),
+        number(cq.adjustments),
+        option("close_after"),
+        options.effective.as_ref().and_then(text),
+        time_of_use(cq).and_then(text),
     ]
 }
 
@@ -213,105 +206,21 @@ pub(super) fn history(history: &CqHistory) -> ResultSet {
     rows
 }
 
-/// The rows of VERIFY CQ. It has none where every period is right.
-pub(super) struct Findings {
-    rows: ResultSet,
-    is_cut: bool,
-    nan: Option<String>,
-    tally: Tally,
-}
-
-impl Default for Findings {
-    fn default() -> Self {
-        Self {
-            rows: ResultSet::new(FINDINGS),
-            is_cut: false,
-            nan: None,
-            tally: Tally::default(),
-        }
-    }
-}
-
-impl Findings {
-    pub fn is_full(&self) -> bool {
-        self.is_cut
-    }
-
-    pub fn add(&mut self, step: &Verified, repairs: bool) {
-        self.tally += step.tally;
-        self.nan = self.nan.take().or(step.nan.clone());
-        let zone = Zone::load(&step.zone).unwrap_or_else(|_| Zone::utc());
-        let local = |time| text(zone.format(time, step.precision));
-        let left_out = step.left_out.iter().map(|one| {
-            [
-                local(one.start),
-                local(one.end),
-                text("not_compared"),
-                None,
-                None,
-                None,
-                text(one.reason.cause()),
-            ]
-        });
-        let newer = step.checked.iter().flat_map(|periods| {
-            step.newer_targets.iter().map(|series| {
-                let (start, end) = (local(periods.start), local(periods.end));
-                let note = text("an earlier query that doesn't write there is in force");
-                [
-                    start,
-                    end,
-                    text("not_compared"),
-                    text(series),
-                    None,
-                    None,
-                    note,
-                ]
-            })
-        });
-        let findings = step.findings.iter().map(|one| {
-            let value = |value: &Option<_>| value.as_ref().map(show_value).and_then(text);
-            let is_shared = step.shared.contains(&one.series);
-            let note = is_shared
-                .then_some("another CQ may write this series too")
-                .or(repairs.then_some("it is being repaired"))
-                .and_then(text);
-            [
-                local(one.start),
-                local(one.end),
-                text(one.kind.name()),
-                text(&one.series),
-                value(&one.stored),
-                value(&one.right),
-                note,
-            ]
-        });
-        for row in left_out.chain(newer).chain(findings) {
-            self.is_cut = self.rows.bytes() > VALUES_BYTES_MAX;
-            if self.is_cut {
-                return;
-            }
-            self.rows.push(row);
-        }
-    }
-
-    /// A repair that has found something ends with what it does.
-    pub fn finish(mut self, revision: Option<u64>) -> ResultSet {
-        if self.is_cut {
-            let note = text("there are more findings than one result holds; give a later FROM");
-            self.rows
-                .push([None, None, text("more"), None, None, None, note]);
-        }
-        if let Some(nan) = self.nan {
-            self.rows
-                .push([None, None, text("nan"), None, None, None, text(nan)]);
-        }
-        if let Some(revision) = revision {
-            let note = text(format!("revision {revision} {}", self.tally));
-            self.rows
-                .push([None, None, text("revision"), None, None, None, note]);
-        }
-        self.rows
-    }
+pub(super) fn finality(finality: &Finality) -> ResultSet {
+    let zone = Zone::load(&finality.zone).unwrap_or_else(|_| Zone::utc());
+    let mut rows = ResultSet::new([("To", Text), ("State", Text), ("Cause", Text)]);
+    let state = match finality.obstacle.as_ref().map(|one| one.outlook) {
+        None => "final",
+        Some(Outlook::Never) => "stuck",
+        Some(Outlook::Later | Outlook::Soon) => "pending",
+    };
+    let cause = finality.obstacle.as_ref().and_then(|one| text(&one.cause));
+    rows.push([
+        text(zone.format(finality.to, finality.precision)),
+        text(state),
+        cause,
+    ]);
+    rows
 }
 
 pub(super) fn explanation(explained: &Explanation, neighbours: &Neighbours) -> ResultSet {

@@ -1,8 +1,10 @@
 //! The port for SQL clients: a DataNode's client port that also takes the shim's statements.
 
 mod changes;
+mod findings;
 mod listings;
 mod login;
+mod readers;
 mod replies;
 mod tasks;
 
@@ -21,7 +23,7 @@ pub use self::tasks::Task;
 use super::listener;
 use super::port::{Port, Verdict};
 use super::side::Side;
-use crate::engine::{ChangesQuery, Verify};
+
 use crate::sql::{Command, STATEMENT_BYTES_MAX, Statement, quote_id, wrapper};
 use crate::wire::{
     Dialer, Endpoint, LegacyCalendar, Message, ResultSet, SqlExecuteBatchStatementArgs,
@@ -162,50 +164,28 @@ impl SqlPort {
                 let sql = format!("DROP CQ {}", quote_id(&id));
                 return execute.send(&sql, Rewording::Drop { if_exists });
             }
-            Command::Alter { id, options } => Task::alter(id, options),
-            Command::Rename { id, to } => Task::Rename { id, to },
-            Command::Pause { id } => Task::pause(id),
-            Command::Resume { id, from, force } => Task::resume(id, from, force),
-            Command::Backfill {
-                id,
-                periods,
-                force,
-                reason,
-            } => Task::backfill(id, periods, force, login.user, reason),
-            Command::Verify {
-                id,
-                from,
-                to,
-                repair,
-                reason,
-            } => Task::Verify(Verify {
-                id,
-                from,
-                to,
-                repair,
-                viewer: Some(login.user.clone()),
-                user: Some(login.user),
-                reason,
-                ..Verify::default()
-            }),
-            Command::ShowDetails => Task::Details,
-            Command::ShowHistory { id } => Task::History(id),
-            Command::ShowChanges { id, from, to } => Task::Changes(ChangesQuery {
-                id,
-                from,
-                to,
-                viewer: Some(login.user),
-                ..ChangesQuery::default()
-            }),
             Command::Explain(statement) => Task::Explain {
                 statement,
                 zone: login.zone(call, data_node).await?,
-                user: login.user,
+                user: login.user.clone(),
+            },
+            command => match Task::of(command, &login.user) {
+                Ok(task) => task,
+                Err(cause) => return execute.answer(TSStatus::of(code::SEMANTIC_ERROR, cause)),
             },
         };
-        if let Some(refusal) = login::check_privilege(&execute.statement, data_node).await? {
-            return execute.answer(refusal);
-        }
+        let task = match login::check_privilege(&execute.statement, data_node).await? {
+            None => task,
+            Some(refusal) if refusal.code == code::NO_PERMISSION && task.only_shows() => {
+                let denial = refusal.message.unwrap_or_default();
+                Task::AsReader {
+                    task: Box::new(task),
+                    user: login.user,
+                    denial,
+                }
+            }
+            Some(refusal) => return execute.answer(refusal),
+        };
         if let Task::Explain { statement, .. } = &task
             && let Some(refusal) = self.try_create(&execute, statement, data_node).await?
         {

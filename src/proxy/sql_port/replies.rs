@@ -65,11 +65,20 @@ impl Audit {
             Command::Pause { id } => ("PAUSE CQ", Some(&**id), true),
             Command::Resume { id, .. } => ("RESUME CQ", Some(&**id), true),
             Command::Backfill { id, .. } => ("BACKFILL CQ", Some(&**id), true),
-            Command::Verify { id, repair, .. } => ("VERIFY CQ", Some(&**id), *repair),
+            Command::Verify {
+                id,
+                repair,
+                dry_run,
+                ..
+            } => ("VERIFY CQ", Some(&**id), *repair && !dry_run),
+            Command::Close { id, .. } => ("CLOSE CQ", Some(&**id), true),
+            Command::Reopen { id, .. } => ("REOPEN CQ", Some(&**id), true),
+            Command::Acknowledge { id, .. } => ("ACKNOWLEDGE CQ", Some(&**id), true),
+            Command::ShowFinal { id, .. } => ("SHOW CQ FINAL", Some(&**id), false),
             Command::Explain(create) => ("EXPLAIN CREATE CQ", Some(create.id()), false),
             Command::ShowHistory { id } => ("SHOW CQ HISTORY", Some(&**id), false),
             Command::ShowChanges { id, .. } => ("SHOW CQ CHANGES", Some(&**id), false),
-            Command::Show { .. } | Command::ShowDetails => ("SHOW CQS", None, false),
+            Command::Show { .. } | Command::ShowDetails { .. } => ("SHOW CQS", None, false),
         };
         Self {
             user: user.map(str::to_owned),

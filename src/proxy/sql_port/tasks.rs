@@ -1,21 +1,27 @@
 //! The statements that the shim carries out itself, since no DataNode has a part in them.
 
 use std::panic::resume_unwind;
+use std::time::Duration;
 
 use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
+use super::findings::Findings;
+use super::readers::Reader;
 use super::{changes, listings};
 use crate::engine::{
-    BackfillRequest, Changes, ChangesQuery, CqStatus, OneCq, Query, Refusal, Reply, Request,
-    Resume, Set, Verified, Verify,
+    Acknowledge, BackfillRequest, Changes, ChangesQuery, Close, CqStatus, Filter, FinalityQuery,
+    Health, OneCq, Query, Refusal, Reopen, Reply, Request, Resume, Set, Settle, Settling, Verified,
+    Verify,
 };
 use crate::iotdb::StockCall;
 use crate::proxy::Cqs;
-use crate::sql::{Creation, Explanation, Options, Periods, Statement};
+use crate::sql::{Command, Creation, Explanation, Periods, Statement};
 use crate::wire::ResultSet;
 
 /// How many runs EXPLAIN shows.
 const RUNS_SHOWN: usize = 6;
+const SETTLE_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub enum Task {
@@ -25,8 +31,16 @@ pub enum Task {
         id: String,
         to: String,
     },
-    Details,
+    Close(Close),
+    Details(Filter),
     History(String),
+    Final(FinalityQuery),
+    /// For a user who may not manage CQs, as `denial` says.
+    AsReader {
+        task: Box<Task>,
+        user: String,
+        denial: String,
+    },
     Changes(ChangesQuery),
     Verify(Verify),
     Explain {
@@ -38,54 +52,172 @@ pub enum Task {
 }
 
 impl Task {
-    pub(super) fn alter(id: String, options: Options) -> Self {
-        Self::Steer(id.clone(), Request::Set(Set::of(id, options)))
+    /// The error is for a statement that a DataNode has a part in, or that names no health.
+    pub(super) fn of(command: Command, user: &str) -> Result<Self, String> {
+        let user = Some(user.to_owned());
+        Ok(match command {
+            Command::Alter { id, options } => {
+                Self::Steer(id.clone(), Request::Set(Set::of(id, options)))
+            }
+            Command::Rename { id, to } => Self::Rename { id, to },
+            Command::Pause { id } => Self::Steer(id.clone(), Request::Pause(OneCq { id })),
+            Command::Resume { id, from, force } => {
+                Self::Steer(id.clone(), Request::Resume(Resume { id, from, force }))
+            }
+            Command::Backfill {
+                id,
+                periods,
+                only,
+                force,
+                reason,
+            } => {
+                let mut request = BackfillRequest {
+                    id: id.clone(),
+                    only,
+                    force,
+                    user,
+                    reason,
+                    ..BackfillRequest::default()
+                };
+                match periods {
+                    Periods::Between { from, to } => {
+                        (request.from, request.to) = (Some(from), Some(to))
+                    }
+                    Periods::Last(count) => request.last = Some(count),
+                    Periods::Touching(time) => request.touching = Some(time),
+                }
+                Self::Steer(id, Request::StartBackfill(request))
+            }
+            Command::Verify {
+                id,
+                from,
+                to,
+                only,
+                shallow,
+                repair,
+                dry_run,
+                reason,
+            } => Self::Verify(Verify {
+                id,
+                from,
+                to,
+                only,
+                shallow,
+                repair,
+                dry_run,
+                viewer: user.clone(),
+                user,
+                reason,
+                ..Verify::default()
+            }),
+            Command::Close {
+                id,
+                to,
+                force,
+                reason,
+            } => Self::Close(Close {
+                id,
+                to,
+                force,
+                user,
+                reason,
+            }),
+            Command::Reopen { id, from, reason } => Self::Steer(
+                id.clone(),
+                Request::Reopen(Reopen {
+                    id,
+                    from,
+                    user,
+                    reason,
+                }),
+            ),
+            Command::Acknowledge {
+                id,
+                from,
+                to,
+                reason,
+            } => Self::Steer(
+                id.clone(),
+                Request::Acknowledge(Acknowledge {
+                    id,
+                    from,
+                    to,
+                    user,
+                    reason,
+                }),
+            ),
+            Command::ShowDetails { like, health } => Self::Details(Filter {
+                like,
+                health: health.as_deref().map(Health::parse).transpose()?,
+            }),
+            Command::ShowHistory { id } => Self::History(id),
+            Command::ShowFinal { id, to } => Self::Final(FinalityQuery { id, to }),
+            Command::ShowChanges {
+                id,
+                from,
+                to,
+                adjustments,
+            } => Self::Changes(ChangesQuery {
+                id,
+                from,
+                to,
+                adjustments,
+                viewer: user,
+                ..ChangesQuery::default()
+            }),
+            Command::Create(_)
+            | Command::Explain(_)
+            | Command::Drop { .. }
+            | Command::Show { .. } => return Err("a DataNode must check this statement".to_owned()),
+        })
     }
 
-    pub(super) fn pause(id: String) -> Self {
-        Self::Steer(id.clone(), Request::Pause(OneCq { id }))
+    pub(super) fn only_shows(&self) -> bool {
+        matches!(self, Self::Details(_)) || self.shown_cq().is_some()
     }
 
-    pub(super) fn resume(id: String, from: Option<String>, force: bool) -> Self {
-        Self::Steer(id.clone(), Request::Resume(Resume { id, from, force }))
-    }
-
-    pub(super) fn backfill(
-        id: String,
-        periods: Periods,
-        force: bool,
-        user: String,
-        reason: Option<String>,
-    ) -> Self {
-        let mut request = BackfillRequest {
-            id: id.clone(),
-            force,
-            user: Some(user),
-            reason,
-            ..BackfillRequest::default()
-        };
-        match periods {
-            Periods::Between { from, to } => (request.from, request.to) = (Some(from), Some(to)),
-            Periods::Last(count) => request.last = Some(count),
-            Periods::Touching(time) => request.touching = Some(time),
+    fn shown_cq(&self) -> Option<&str> {
+        match self {
+            Self::History(id)
+            | Self::Final(FinalityQuery { id, .. })
+            | Self::Changes(ChangesQuery { id, .. }) => Some(id),
+            _ => None,
         }
-        Self::Steer(id, Request::StartBackfill(request))
     }
 }
 
 impl Cqs {
     /// The caller has checked that the user may. A listing gives rows.
     pub async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, Refusal> {
+        let (task, reader) = match task {
+            Task::AsReader { task, user, denial } => {
+                (*task, Some(self.reader(&user, denial).await?))
+            }
+            task => (task, None),
+        };
+        if let Some((reader, id)) = reader.as_ref().zip(task.shown_cq()) {
+            self.require_visible(reader, id).await?;
+        }
         Ok(Some(match task {
             Task::Steer(id, request) => {
                 return self.ask_about::<Reply>(&id, request).await.map(|_| None);
             }
             Task::Rename { id, to } => return self.rename(id, to).await.map(|()| None),
-            Task::Details => self.details().await?,
+            Task::Close(request) => {
+                self.ask_about::<CqStatus>(&request.id, Request::Status(request.id.clone()))
+                    .await?;
+                return self.close(request).await.map(|_| None);
+            }
+            Task::Details(filter) => self.details(filter, reader).await?,
             Task::History(id) => {
                 let request = Request::History(OneCq { id: id.clone() });
                 listings::history(&self.ask_about(&id, request).await?)
             }
+            Task::Final(query) => listings::finality(
+                &self
+                    .ask_about(&query.id, Request::Finality(query.clone()))
+                    .await?,
+            ),
             Task::Changes(query) => self.changes(query).await?,
             Task::Verify(request) => self.verify(request).await?,
             Task::Explain {
@@ -93,6 +225,7 @@ impl Cqs {
                 zone,
                 user,
             } => self.explain(*statement, zone, &user).await?,
+            Task::AsReader { denial, .. } => return Err(Refusal::Denied(denial)),
         }))
     }
 
@@ -119,12 +252,21 @@ impl Cqs {
         self.ask_about(&id, Request::Rename(id.clone(), to)).await
     }
 
-    async fn details(&self) -> Result<ResultSet, Refusal> {
-        let stock = self.cluster.ask_stock(StockCall::Show).await?;
-        let ours: Vec<CqStatus> = self.leader.submit(Request::List).await?;
+    async fn details(&self, filter: Filter, reader: Option<Reader>) -> Result<ResultSet, Refusal> {
+        let mut stock = self.cluster.ask_stock(StockCall::Show).await?;
+        // The ConfigNode's CQs have no health.
+        stock.retain(|cq| filter.health.is_none() && filter.matches_id(&cq.cq_id));
+        let mut ours: Vec<CqStatus> = self.leader.submit(Request::Find(filter)).await?;
         // Each statement is read again, which takes long in a large catalog.
-        let rows = spawn_blocking(move || listings::details(&ours, &stock)).await;
-        rows.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+        let rows = spawn_blocking(move || {
+            if let Some(reader) = reader {
+                ours.retain(|cq| reader.may_see(&cq.sql));
+                stock.retain(|cq| reader.may_see(&cq.sql));
+            }
+            listings::details(&ours, &stock)
+        });
+        rows.await
+            .unwrap_or_else(|error| resume_unwind(error.into_panic()))
     }
 
     async fn changes(&self, mut query: ChangesQuery) -> Result<ResultSet, Refusal> {
@@ -139,19 +281,44 @@ impl Cqs {
         }
     }
 
-    async fn verify(&self, mut request: Verify) -> Result<ResultSet, Refusal> {
-        let mut rows = listings::Findings::default();
-        loop {
-            let step: Verified = self
-                .ask_about(&request.id, Request::Verify(request.clone()))
-                .await?;
-            rows.add(&step, request.repair);
-            // A repair goes on, however much of it can be listed.
-            request.at = step.next.filter(|_| request.repair || !rows.is_full());
-            request.revision = step.revision;
-            if request.at.is_none() {
-                return Ok(rows.finish(request.revision));
+    async fn verify(&self, whole: Verify) -> Result<ResultSet, Refusal> {
+        let plan: Vec<Verify> = self
+            .ask_about(&whole.id, Request::PlanVerify(whole.clone()))
+            .await?;
+        let (mut rows, repairs) = (Findings::default(), whole.repair && !whole.dry_run);
+        for mut request in plan {
+            let mut owed_until = None;
+            loop {
+                let step: Verified = self.leader.submit(Request::Verify(request.clone())).await?;
+                rows.add(&request.id, &step, repairs);
+                // A repair goes on, however much of it can be listed.
+                request.at = step.next.filter(|_| repairs || !rows.is_full());
+                request.revision = step.revision;
+                owed_until = step.revision.map(|_| step.range.end).or(owed_until);
+                if request.at.is_none() {
+                    break;
+                }
             }
+            rows.end_cq(&request.id, request.revision.filter(|_| repairs));
+            // The next one is to be compared with repaired rows.
+            if let Some(until) = owed_until.filter(|_| request.id != whole.id) {
+                self.settle(Settle {
+                    id: request.id,
+                    until,
+                })
+                .await?;
+            }
+        }
+        Ok(rows.finish())
+    }
+
+    async fn settle(&self, request: Settle) -> Result<(), Refusal> {
+        loop {
+            let settling: Settling = self.leader.submit(Request::Settle(request.clone())).await?;
+            if settling.running.is_empty() {
+                return Ok(());
+            }
+            sleep(SETTLE_INTERVAL).await;
         }
     }
 

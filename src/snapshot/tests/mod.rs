@@ -283,7 +283,7 @@ prop_compose! {
                 boundary: Timestamp(boundary),
                 boundary_explicit: boundary != 0,
                 grouping: None,
-crosses_grid: false,
+crosses_grid: false, time_of_use: None,
 earlier: Vec::new(),
             },
             token: Token(Uuid::nil()),

@@ -43,7 +43,13 @@ fn each_statement_is_read() {
         ("show cqs;", "Show { has_comments: false }", false),
         ("SHOW CONTINUOUS QUERIES", "Show { has_comments: false }", false),
         ("\u{feff}-- all\r\nSHOW/**/CQS", "Show { has_comments: true }", true),
-        ("SHOW CONTINUOUS QUERIES DETAILS", "ShowDetails", true),
+        ("SHOW CONTINUOUS QUERIES DETAILS", "ShowDetails { like: None, health: None }", true),
+        ("show cqs details like 'kwh%' health = at_risk", r#"ShowDetails { like: Some("kwh%"), health: Some("at_risk") }"#, true),
+        ("SHOW CQ c FINAL TO 2024-04", r#"ShowFinal { id: "c", to: "2024-04" }"#, true),
+        ("close cq c to 2024-04 reason 'billed' force", r#"Close { id: "c", to: "2024-04", force: true, reason: Some("billed") }"#, true),
+        ("REOPEN CQ c FROM 2024-03 REASON 'credit'", r#"Reopen { id: "c", from: "2024-03", reason: "credit" }"#, true),
+        ("ACKNOWLEDGE CQ c TO now", r#"Acknowledge { id: "c", from: None, to: Some("now"), reason: None }"#, true),
+        ("VERIFY CQ c SHALLOW ONLY root.a.d REPAIR DRY RUN", r#"Verify { id: "c", from: None, to: None, only: ["root.a.d"], shallow: true, repair: true, dry_run: true, reason: None }"#, true),
         ("SHOW CQ details HISTORY", r#"ShowHistory { id: "details" }"#, true),
         ("DROP CQ if;", r#"Drop { id: "if", if_exists: false, has_comments: false }"#, false),
         ("DROP CQ IF EXISTS `a--b`", r#"Drop { id: "a--b", if_exists: true, has_comments: false }"#, true),
@@ -51,17 +57,17 @@ fn each_statement_is_read() {
         ("RESUME CQ c", r#"Resume { id: "c", from: None, force: false }"#, true),
         ("RESUME CQ c FROM now ( ) FORCE", r#"Resume { id: "c", from: Some("now()"), force: true }"#, true),
         ("RESUME CQ c FROM -5;", r#"Resume { id: "c", from: Some("-5"), force: false }"#, true),
-        ("verify cq c", r#"Verify { id: "c", from: None, to: None, repair: false, reason: None }"#, true),
-        ("VERIFY CQ c FROM 2024-01 TO now REPAIR;", r#"Verify { id: "c", from: Some("2024-01"), to: Some("now"), repair: true, reason: None }"#, true),
-        ("VERIFY CQ c REPAIR REASON 'it''s -- /* late */'", r#"Verify { id: "c", from: None, to: None, repair: true, reason: Some("it's -- /* late */") }"#, true),
-        ("SHOW CQ changes CHANGES", r#"ShowChanges { id: "changes", from: None, to: None }"#, true),
-        ("show cq c changes from 2024-01 to now;", r#"ShowChanges { id: "c", from: Some("2024-01"), to: Some("now") }"#, true),
-        ("BACKFILL CQ c TOUCHING 2024-03 REASON \"迟到\"", r#"Backfill { id: "c", periods: Touching("2024-03"), force: false, reason: Some("迟到") }"#, true),
-        ("BACKFILL CQ c LAST 3", r#"Backfill { id: "c", periods: Last(3), force: false, reason: None }"#, true),
-        ("BACKFILL CQ c TOUCHING '2024-03' force reason 'x'", r#"Backfill { id: "c", periods: Touching("2024-03"), force: true, reason: Some("x") }"#, true),
+        ("verify cq c", r#"Verify { id: "c", from: None, to: None, only: [], shallow: false, repair: false, dry_run: false, reason: None }"#, true),
+        ("VERIFY CQ c FROM 2024-01 TO now REPAIR;", r#"Verify { id: "c", from: Some("2024-01"), to: Some("now"), only: [], shallow: false, repair: true, dry_run: false, reason: None }"#, true),
+        ("VERIFY CQ c REPAIR REASON 'it''s -- /* late */'", r#"Verify { id: "c", from: None, to: None, only: [], shallow: false, repair: true, dry_run: false, reason: Some("it's -- /* late */") }"#, true),
+        ("SHOW CQ changes CHANGES", r#"ShowChanges { id: "changes", from: None, to: None, adjustments: false }"#, true),
+        ("show cq c changes from 2024-01 to now;", r#"ShowChanges { id: "c", from: Some("2024-01"), to: Some("now"), adjustments: false }"#, true),
+        ("BACKFILL CQ c TOUCHING 2024-03 REASON \"迟到\"", r#"Backfill { id: "c", periods: Touching("2024-03"), only: [], force: false, reason: Some("迟到") }"#, true),
+        ("BACKFILL CQ c LAST 3", r#"Backfill { id: "c", periods: Last(3), only: [], force: false, reason: None }"#, true),
+        ("BACKFILL CQ c TOUCHING '2024-03' force reason 'x'", r#"Backfill { id: "c", periods: Touching("2024-03"), only: [], force: true, reason: Some("x") }"#, true),
         (
             "BACKFILL CQ c FROM 2024/3/1\n 06:00 +08:00 TO 2024-04-01T00:00:00.5Z",
-            r#"Backfill { id: "c", periods: Between { from: "2024/3/1 06:00 +08:00", to: "2024-04-01T00:00:00.5Z" }, force: false, reason: None }"#,
+            r#"Backfill { id: "c", periods: Between { from: "2024/3/1 06:00 +08:00", to: "2024-04-01T00:00:00.5Z" }, only: [], force: false, reason: None }"#,
             true,
         ),
     ];
@@ -80,7 +86,6 @@ fn options_are_set_and_unset() {
     let written = "WITH (delay = 6h, refresh = 1m30s, recheck = 1y, after = (a, `b c`, d), since = '2024-01')";
     assert_eq!((&*set.to_string(), set.infer), (written, Some(true)));
     let unset = Options {
-        crosses_grid: false,
         zone: None,
         delay_ms: Some(0),
         refresh_ms: Some(0),
@@ -88,6 +93,7 @@ fn options_are_set_and_unset() {
         after: Some(Vec::new()),
         infer: Some(true),
         since: Some(String::new()),
+        ..Options::default()
     };
     for list in [
         "SET (delay = 0, refresh = NULL, recheck = 0, after = DEFAULT, since = default)",
@@ -112,7 +118,8 @@ fn mistakes_have_their_place() {
         ("PAUSE CQS", 7, "CQ or CONTINUOUS QUERY"),
         ("PAUSE CQ c NOW", 12, "nothing after"),
         ("SHOW CQS DETAIL", 10, "DETAILS"),
-        ("SHOW CQ c", 10, "HISTORY or CHANGES"),
+        ("SHOW CQ c", 10, "HISTORY, CHANGES"),
+        ("REOPEN CQ c FROM 2024-03", 25, "expected REASON"),
         ("VERIFY CQ c TO now REASON 'x'", 20, "REPAIR in front of REASON"),
         ("BACKFILL CQ c LAST 1 REASON late", 29, "in quotes"),
         ("ALTER CQ c RESAMPLE EVERY 1d", 12, "CREATE OR REPLACE"),

@@ -5,6 +5,7 @@ mod flaws;
 mod footprint;
 mod nesting;
 mod one_grid;
+mod only;
 mod patterns;
 mod reader;
 mod select;

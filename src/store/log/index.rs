@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::page::{Head, head_of};
 use super::storage::{Column, LogStorage, Totals};
 use crate::calendar::Timestamp;
-use crate::cq::TimeRange;
+use crate::cq::{Cause, TimeRange};
 use crate::store::StoreError;
 
 /// What a store adds to a page and its head: keys, and their places in its tree.
@@ -36,6 +36,10 @@ pub(super) struct About {
     pub periods: TimeRange,
     pub made: u32,
     pub held: u32,
+    pub cause: Cause,
+    pub is_adjustment: bool,
+    /// For a closing or a reopening, the digest of its targets.
+    pub closes: Option<u64>,
 }
 
 impl About {
@@ -76,6 +80,9 @@ impl Slot {
                 periods: head.periods,
                 made: head.made,
                 held: head.held,
+                cause: head.cause,
+                is_adjustment: head.is_adjustment,
+                closes: head.closing.map(|closing| digest(&closing.targets)),
             }),
         }
     }

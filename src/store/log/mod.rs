@@ -1,6 +1,7 @@
 //! The change log, the same in every store: numbered pages that are only added, or trimmed.
 
 mod backup;
+mod closings;
 mod columns;
 mod index;
 #[cfg(any(test, feature = "testing"))]
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
 
 pub use self::backup::LogBatch;
+pub use self::closings::Adjustments;
 use self::index::Index;
 #[cfg(any(test, feature = "testing"))]
 pub use self::memory::MemoryLog;

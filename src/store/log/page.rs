@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::columns;
 use crate::calendar::Timestamp;
-use crate::cq::{Cause, LogEntry, Origin, TimeRange, ValueChange};
+use crate::cq::{Cause, Closing, LogEntry, Origin, TimeRange, ValueChange};
 use crate::store::{StoreError, checksum};
 
 /// With its head twice, a page fits one of etcd's requests.
@@ -32,6 +32,10 @@ pub(super) struct Head {
     pub undoes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_query: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_adjustment: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closing: Option<Closing>,
     /// How many values were changed, and how many held.
     pub made: u32,
     pub held: u32,
@@ -69,6 +73,8 @@ impl Draft<'_> {
             at,
             undoes,
             earlier_query,
+            is_adjustment,
+            closing,
             periods: _,
             row_periods: _,
             series: _,
@@ -83,6 +89,8 @@ impl Draft<'_> {
             periods: self.periods.clone(),
             undoes: *undoes,
             earlier_query: *earlier_query,
+            is_adjustment: *is_adjustment,
+            closing: closing.clone(),
             made: (changes().count() - held) as u32,
             held: held as u32,
             bytes: values.len() as u32,
@@ -132,6 +140,8 @@ impl Head {
             periods: self.periods,
             undoes: self.undoes,
             earlier_query: self.earlier_query,
+            is_adjustment: self.is_adjustment,
+            closing: self.closing,
             row_periods,
             series,
         })

@@ -5,7 +5,7 @@ use super::index::{About, Slot, one};
 use super::page::{Head, head_of};
 use super::storage::Column;
 use super::{Log, compute};
-use crate::cq::{ALL_TIME, LogEntry, TimeRange, overlap};
+use crate::cq::{ALL_TIME, Cause, LogEntry, TimeRange, overlap};
 use crate::store::StoreError;
 
 const READ_PAGES_MAX: usize = 200;
@@ -17,6 +17,8 @@ pub struct LogQuery {
     pub revision: Option<u64>,
     /// Entries whose periods overlap these.
     pub periods: TimeRange,
+    /// Only adjustments, and the reopenings that end them.
+    pub adjustments: bool,
     /// The `next` of the page before.
     pub after: Option<u64>,
 }
@@ -27,6 +29,7 @@ impl Default for LogQuery {
             cq: None,
             revision: None,
             periods: ALL_TIME,
+            adjustments: false,
             after: None,
         }
     }
@@ -58,6 +61,7 @@ impl Log {
         let is_wanted = |about: &About| {
             cq.as_ref().is_none_or(|cq| cq.have(about))
                 && (query.revision).is_none_or(|revision| revision == about.revision)
+                && (!query.adjustments || about.is_adjustment || about.cause == Cause::Reopen)
                 && (query.periods == ALL_TIME || overlap(&query.periods, &about.periods).is_some())
         };
         // Held throughout, so that a page that a trim removes isn't taken for a damaged one.
@@ -97,7 +101,7 @@ impl Log {
     }
 
     /// Reads `line`, or if that is damaged the copy in the `other` column.
-    async fn head(
+    pub(super) async fn head(
         &self,
         slot: &Slot,
         line: &[u8],

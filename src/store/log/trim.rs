@@ -1,6 +1,6 @@
 //! Removes old entries, which only a user's command does.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,7 @@ use super::renames::Ids;
 use super::storage::{Commit, Totals};
 use super::{Log, State, to_the_end};
 use crate::calendar::Timestamp;
+use crate::cq::Cause;
 use crate::store::StoreError;
 
 /// Each has two keys in etcd, whose transactions take 128 operations.
@@ -72,15 +73,48 @@ impl Log {
 fn select(index: &Index, cq: Option<&Ids>, before: Timestamp) -> Vec<u64> {
     let recent = index.readable().filter(|(_, about)| about.at >= before);
     let recent: HashSet<_> = (recent.map(|(_, about)| (about.cq, about.revision))).collect();
+    // Nothing but the latest closing of some targets says how far they are closed.
+    let mut latest = HashMap::new();
+    for (_, about) in index.readable() {
+        if let Some(targets) = about.closes {
+            let revision = latest.entry(targets).or_insert(0);
+            *revision = about.revision.max(*revision);
+        }
+    }
+    let standing = standing_adjustments(index);
     // A page that can't be read has no time and no CQ. It goes with the one before it.
     let mut goes = false;
     let old = index.0.iter().filter(|slot| match &slot.about {
         Some(about) => {
             goes =
                 cq.is_none_or(|cq| cq.have(about)) && !recent.contains(&(about.cq, about.revision));
-            goes
+            goes && !standing.contains(&slot.number)
+                && about
+                    .closes
+                    .is_none_or(|targets| about.revision < latest[&targets])
         }
         None => cq.is_none() && (goes || recent.is_empty()),
     });
     old.map(|slot| slot.number).collect()
+}
+
+/// The adjustments whose periods have not all been reopened since, and the reopenings of the rest.
+fn standing_adjustments(index: &Index) -> HashSet<u64> {
+    let (mut standing, mut reopenings) =
+        (HashSet::new(), HashMap::<_, Vec<(u64, Timestamp)>>::new());
+    for (slot, about) in Vec::from_iter(index.readable()).into_iter().rev() {
+        if about.cause == Cause::Reopen {
+            reopenings
+                .entry(about.cq)
+                .or_default()
+                .push((slot.number, about.periods.start));
+        } else if about.is_adjustment {
+            let later = reopenings.get(&about.cq).into_iter().flatten();
+            let later = later.filter(|(_, from)| *from < about.periods.end);
+            if later.clone().all(|(_, from)| *from > about.periods.start) {
+                standing.extend(later.map(|(number, _)| *number).chain([slot.number]));
+            }
+        }
+    }
+    standing
 }

@@ -1,5 +1,6 @@
 //! The core's rules, one at a time. Crashes and races are in tests/simulation.
 
+mod closing;
 mod dependencies;
 mod merging;
 mod policies;
@@ -63,7 +64,14 @@ impl Bench {
             readable: Some(Readable::All),
         };
         let mut bench = Self {
-            core: Core::new(settings, Precision::Ms, 1, Contents::default(), false, now),
+            core: Core::new(
+                settings,
+                Precision::Ms,
+                1,
+                (Contents::default(), &[]),
+                false,
+                now,
+            ),
             now,
             survey: Survey {
                 users: Some(vec![root]),
@@ -155,6 +163,10 @@ impl Bench {
                 };
                 self.log.extend(amendment.entry);
                 return Some(Event::Done(id, Box::new(Ok(Found::Amended))));
+            }
+            Action::Log(entry, _) => {
+                self.log.push(*entry);
+                return Some(Event::Written(Ok(())));
             }
             Action::Survey(_) => return Some(Event::Surveyed(Ok(self.survey.clone()))),
             Action::Flush(targets) => {

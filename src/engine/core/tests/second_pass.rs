@@ -47,7 +47,7 @@ fn a_month_runs_on_time_and_once_more_a_minute_later() {
     let january = [range("2024-01-01", "2024-02-01")];
     assert_eq!(bench.run("m"), january);
     assert_eq!(bench.tick("m", 58), []);
-    assert_eq!(bench.status("m").final_to, Some(at("2024-01-01")));
+    assert_eq!(bench.status("m").final_to, None);
     bench.pass(3);
     assert_eq!(bench.run("m"), january);
     assert_eq!(bench.tick("m", 400), []);

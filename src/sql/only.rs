@@ -1,0 +1,207 @@
+//! A query for only some of its devices.
+
+use super::into::Target;
+use super::path::pattern;
+use super::query::Query;
+use crate::calendar::excerpt;
+use crate::cq::{ANY_LEVELS, Call, Pattern, is_wildcard};
+
+/// The most paths after ONLY.
+pub(super) const ONLY_MAX: usize = 1_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OnlyError {
+    #[error("{0} is not the full path of a device, such as root.db.meter1")]
+    Path(String),
+    #[error("ONLY takes {ONLY_MAX} paths at most; a wildcard can stand for more")]
+    TooMany,
+    #[error("it reads none of those devices, but {0}")]
+    NoMatch(String),
+    #[error("cq-shim can't tell which of the devices in {0} it reads; name each level")]
+    Unclear(Pattern),
+    #[error(
+        "its devices can't be taken one by one: that needs ALIGN BY DEVICE or a plain copy, and a \
+         placeholder such as ${{2}} in INTO"
+    )]
+    Inseparable,
+}
+
+/// The paths as a user has typed them.
+pub fn read_only(paths: &[String]) -> Result<Vec<Pattern>, OnlyError> {
+    if paths.len() > ONLY_MAX {
+        return Err(OnlyError::TooMany);
+    }
+    let read = |path: &String| pattern(path.trim()).map_err(|_| OnlyError::Path(excerpt(path)));
+    paths.iter().map(read).collect()
+}
+
+/// Whether it has ALIGN BY DEVICE, and each device's rows are the same without the others.
+pub fn is_by_device(query_body: &str) -> bool {
+    Query::read(query_body).is_some_and(|query| query.aligns_by_device && query.is_separable())
+}
+
+/// What is left of FROM with only these devices.
+pub fn narrowed(query_body: &str, only: &[Pattern]) -> Result<Vec<Pattern>, OnlyError> {
+    (Query::read(query_body).ok_or(OnlyError::Inseparable)?).narrowed(only)
+}
+
+/// The query for only these devices, or for all if there are none.
+pub fn restricted(query_body: &str, only: &[Pattern]) -> Result<String, OnlyError> {
+    let mut text = query_body.to_owned();
+    if !only.is_empty() {
+        let query = Query::read(query_body).ok_or(OnlyError::Inseparable)?;
+        let devices = query.narrowed(only)?;
+        if query.is_separable() {
+            let list = Vec::from_iter(devices.iter().map(|one| Pattern::quoted(one.as_str())));
+            text.replace_range(query.from_at, &format!(" {} ", list.join(", ")));
+        }
+    }
+    Ok(text)
+}
+
+impl Call {
+    /// A request for some devices is refused if a query can't be restricted to them. So one that
+    /// can't be by now is a replacement, which needs all of its devices anyway.
+    pub fn restricted_to(mut self, only: &[Pattern]) -> Self {
+        if !only.is_empty()
+            && let Ok(query_body) = restricted(&self.query_body, only)
+        {
+            self.query_body = query_body;
+        }
+        self
+    }
+}
+
+/// The devices from which a query writes `device`, or more where INTO doesn't tell.
+pub fn devices_behind(query_body: &str, device: &Pattern) -> Vec<Pattern> {
+    let Some(query) = Query::read(query_body) else {
+        return Vec::new();
+    };
+    let is_it = |target: Pattern| Pattern::of(&[target.split_last().0]).overlaps(device);
+    let behind = |prefix: Pattern| match query.is_separable() {
+        true => fill_in(&prefix, &query.targets[0], device),
+        false => Some(prefix),
+    };
+    match query.written().any(is_it) {
+        true => query.devices().filter_map(behind).collect(),
+        false => Vec::new(),
+    }
+}
+
+/// `prefix` with the levels that the placeholders of `target` must have had to give `device`.
+fn fill_in(prefix: &Pattern, target: &Target<'_>, device: &Pattern) -> Option<Pattern> {
+    let (mut levels, given) = (
+        Vec::from_iter(prefix.levels()),
+        Vec::from_iter(device.levels()),
+    );
+    if given.contains(&ANY_LEVELS) {
+        return Some(prefix.clone());
+    } else if let Some(same) = target.device.iter().position(|name| *name == "::") {
+        let head = levels
+            .iter()
+            .take(same)
+            .take_while(|one| **one != ANY_LEVELS);
+        let all = Vec::from_iter(head.chain(given.iter().skip(same)));
+        return Some(if all.len() == given.len() {
+            Pattern::of(&all)
+        } else {
+            prefix.clone()
+        });
+    }
+    let known = levels.iter().take_while(|one| **one != ANY_LEVELS).count();
+    for (name, level) in target.device.iter().zip(given) {
+        let number =
+            (name.strip_prefix("${")).and_then(|rest| rest.strip_suffix('}')?.parse().ok());
+        if let Some(number) = number.filter(|number: &usize| *number < known) {
+            levels[number] = narrower(levels[number], level)?;
+        }
+    }
+    Some(Pattern::of(&levels))
+}
+
+/// Of two levels, the one that the other covers.
+fn narrower<'a>(a: &'a str, b: &'a str) -> Option<&'a str> {
+    let covers = |wide: &str, narrow: &str| Pattern::of(&[wide]).covers(&Pattern::of(&[narrow]));
+    (covers(a, b).then_some(b)).or(covers(b, a).then_some(a))
+}
+
+/// The devices that two overlapping patterns share, if one pattern can say that.
+fn shared(a: &Pattern, b: &Pattern) -> Option<Pattern> {
+    if let Some((_, narrow)) = [(a, b), (b, a)].into_iter().find(|(a, b)| a.covers(b)) {
+        return Some(narrow.clone());
+    }
+    let (mut a, mut b) = (Vec::from_iter(a.levels()), Vec::from_iter(b.levels()));
+    let length = a.len().max(b.len());
+    for levels in [&mut a, &mut b] {
+        if levels.last() == Some(&ANY_LEVELS) {
+            levels.pop();
+            levels.resize(length, "*");
+        }
+    }
+    let is_rigid = a.len() == b.len() && !a.contains(&ANY_LEVELS) && !b.contains(&ANY_LEVELS);
+    let levels: Option<Vec<_>> = a.iter().zip(b).map(|(a, b)| narrower(a, b)).collect();
+    levels
+        .filter(|_| is_rigid)
+        .map(|levels| Pattern::of(&levels))
+}
+
+impl Query<'_> {
+    fn devices(&self) -> impl Iterator<Item = Pattern> {
+        self.prefixes.iter().map(|one| Pattern::of(&one.levels))
+    }
+
+    fn is_separable(&self) -> bool {
+        let expressions = &self.expressions;
+        let names_measurements = expressions.full.is_empty()
+            && (expressions.relative.iter())
+                .all(|path| matches!(&path.levels[..], [only] if only != ANY_LEVELS));
+        // Aligned by time, one device's points decide on the rows of all.
+        let are_apart = match self.aligns_by_device {
+            true => !self.fills_from_neighbours,
+            false => self.only_copies && self.conditions.is_empty() && !self.has_fill,
+        };
+        matches!(&self.targets[..], [only] if only.has_device_placeholder())
+            && names_measurements
+            && are_apart
+            && self.prefixes.iter().all(|prefix| prefix.is_exact)
+            && !(expressions.is_ambiguous || self.limits_rows || self.limits_series)
+    }
+
+    fn narrowed(&self, only: &[Pattern]) -> Result<Vec<Pattern>, OnlyError> {
+        let (all, mut left) = (Vec::from_iter(self.devices()), Vec::new());
+        for prefix in &all {
+            for path in only {
+                // A series stands for its device.
+                let device = Pattern::of(&[path.split_last().0]);
+                let is_series = !is_wildcard(path.split_last().1)
+                    && !prefix.overlaps(path)
+                    && (self.selected_paths().iter()).any(|one| {
+                        Pattern::of(&one.levels).overlaps(&Pattern::of(&[path.split_last().1]))
+                    });
+                let path = if is_series { &device } else { path };
+                if prefix.overlaps(path) {
+                    left.push(
+                        shared(prefix, path).ok_or_else(|| OnlyError::Unclear(path.clone()))?,
+                    );
+                }
+            }
+        }
+        left.sort();
+        left.dedup();
+        // A DataNode would give a device twice.
+        let wide = Vec::from_iter(left.iter().filter(|one| !one.is_literal()).cloned());
+        left.retain(|one| !wide.iter().any(|other| other != one && other.covers(one)));
+        let is_whole = || {
+            all.iter()
+                .all(|one| left.iter().any(|other| other.covers(one)))
+        };
+        if left.is_empty() {
+            let list = Vec::from_iter(all.iter().map(Pattern::as_str)).join(", ");
+            Err(OnlyError::NoMatch(excerpt(&list)))
+        } else if self.is_separable() || is_whole() {
+            Ok(left)
+        } else {
+            Err(OnlyError::Inseparable)
+        }
+    }
+}
