@@ -3,10 +3,15 @@
 use maud::html;
 
 use crate::figures::{Figures, Target, round};
-use crate::{chains, scale, schedule};
+use crate::{chains, scale, schedule, time_of_use};
 
 /// These peers are the shim itself.
-const OWN_PEERS: [&str; 3] = [scale::PEER, chains::PEER, schedule::FIRST_RUNS];
+const OWN_PEERS: [&str; 4] = [
+    time_of_use::PEER,
+    scale::PEER,
+    chains::PEER,
+    schedule::FIRST_RUNS,
+];
 
 const WIDTH: f64 = 1000.0;
 const ROW: f64 = 26.0;

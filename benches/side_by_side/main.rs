@@ -22,6 +22,7 @@ mod restate;
 mod scale;
 mod schedule;
 mod stage;
+mod time_of_use;
 mod usage;
 mod verify;
 mod year;
@@ -35,7 +36,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 17] = [
+const PARTS: [(&str, Part); 18] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -43,6 +44,7 @@ const PARTS: [(&str, Part); 17] = [
     ("months", backfill::months),
     ("live", live::run),
     ("minutes", backfill::minutes),
+    ("time_of_use", time_of_use::run),
     ("verify", verify::run),
     ("restate", restate::run),
     ("relay", relay::beside_haproxy),

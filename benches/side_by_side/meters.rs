@@ -60,19 +60,44 @@ impl Meters {
 
     /// Asserts that `target` has the right row for each period between two edges, and no other.
     pub fn check(&self, session: &mut Session, target: &str, edges: &[i64]) {
+        self.check_times(session, target, edges, |_| true);
+    }
+
+    /// The same if only some times count. A period without any has no row.
+    pub fn check_times(
+        &self,
+        session: &mut Session,
+        target: &str,
+        edges: &[i64],
+        counts: impl Fn(i64) -> bool,
+    ) {
         let series = list((0..self.count).map(|meter| format!("m{meter}.total")));
         let (from, to) = (edges[0], edges[edges.len() - 1]);
         let query = format!("SELECT {series} FROM {target} WHERE time >= {from} AND time < {to}");
         let rows = session.execute(&query).unwrap();
-        assert_eq!(rows.len(), edges.len() - 1, "rows in {target}");
-        for (row, period) in rows.iter().zip(edges.windows(2)) {
+        let periods = edges.windows(2).map(|period| {
+            (
+                period[0],
+                Vec::from_iter(
+                    self.times(period[0]..period[1])
+                        .filter(|time| counts(*time)),
+                ),
+            )
+        });
+        let periods = Vec::from_iter(periods.filter(|(_, times)| !times.is_empty()));
+        assert_eq!(rows.len(), periods.len(), "rows in {target}");
+        for (row, (start, times)) in rows.iter().zip(periods) {
             let sum = |meter| {
-                let times = self.times(period[0]..period[1]);
-                Some(times.map(|time| self.reading(meter, time)).sum::<i64>() as f64)
+                Some(
+                    times
+                        .iter()
+                        .map(|time| self.reading(meter, *time))
+                        .sum::<i64>() as f64,
+                )
             };
             let found = Vec::from_iter(row.values.iter().map(|value| value.number()));
             let expected = Vec::from_iter((0..self.count).map(sum));
-            assert_eq!((row.time, found), (period[0], expected), "in {target}");
+            assert_eq!((row.time, found), (start, expected), "in {target}");
         }
     }
 }
