@@ -304,6 +304,17 @@ impl Timeline {
         doubts.find_map(|(periods, doubt)| (doubt == Doubt::LostPoints).then_some(periods))
     }
 
+    /// The end of the last periods whose source may have lost points.
+    pub fn lost_points_until(&self) -> Timestamp {
+        let doubts = self
+            .context
+            .iter()
+            .flat_map(|context| context.doubts.iter());
+        let mut lost = doubts.filter(|(_, doubt)| *doubt == Doubt::LostPoints);
+        lost.next_back()
+            .map_or(ALL_TIME.start, |(periods, _)| periods.end)
+    }
+
     /// Whether nothing but a backfill may change a stored value there.
     pub fn needs_backfill(&self, periods: &TimeRange) -> bool {
         self.doubts(periods).any(|doubt| doubt == Doubt::Chosen)

@@ -15,6 +15,8 @@ use crate::iotdb::{DataNodes, Outcome, Replicas};
 const STEPS_PER_POLL_MAX: usize = 1_000;
 /// A DataNode that crashes loses the points of up to about 20 s.
 const LOST_POINTS_S: i64 = 60;
+/// A replica can lose all that it had not flushed, which IoTDB does about every ten minutes.
+const REPLICA_LOST_POINTS_S: i64 = 720;
 
 impl Core {
     pub(super) fn start_runs(&mut self, now: Now) {
@@ -152,6 +154,14 @@ impl Core {
         if upset.has_crashed {
             self.doubt_last_points(now);
         }
+        if upset.has_new_replicas && nodes.replicas != Replicas::NodeDown {
+            self.catalog
+                .jobs
+                .values_mut()
+                .for_each(|job| job.note_returned_replica());
+            // Or the next outage would have them written again, maybe from the replica that is back.
+            self.flushes.hurry_all(now);
+        }
         if upset.may_be_full {
             self.flushes.distrust_latest(&mut self.catalog, now);
         }
@@ -171,7 +181,11 @@ impl Core {
     }
 
     fn doubt_last_points(&mut self, now: Now) {
-        let ticks = LOST_POINTS_S * self.catalog.precision.ticks_per_second();
+        let seconds = match self.cluster.replicas {
+            Replicas::Single => LOST_POINTS_S,
+            _ => REPLICA_LOST_POINTS_S,
+        };
+        let ticks = seconds * self.catalog.precision.ticks_per_second();
         let since = Timestamp(now.wall.0.saturating_sub(ticks));
         let earlier = self.cluster.lost_times.take();
         self.cluster.lost_times =

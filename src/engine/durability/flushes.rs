@@ -67,6 +67,12 @@ impl Flushes {
         }
     }
 
+    pub fn hurry_all(&mut self, now: Now) {
+        if !self.written.is_empty() {
+            self.want(Duration::ZERO, now);
+        }
+    }
+
     /// Nothing would write a dropped CQ's rows again.
     pub fn adopt_rows(&mut self, key: JobKey, footprint: &Footprint, now: Now) {
         self.keep_targets(key, footprint, now);

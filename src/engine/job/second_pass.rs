@@ -21,6 +21,8 @@ pub(super) struct SecondPass {
     at: Option<Duration>,
     /// The one under way has the periods before this.
     until: Timestamp,
+    /// A replica that is running may lack points before this.
+    doubted_until: Timestamp,
 }
 
 impl SecondPass {
@@ -29,6 +31,7 @@ impl SecondPass {
         Self {
             at: (!timeline.owed().is_empty()).then_some(Duration::ZERO),
             until: ALL_TIME.start,
+            doubted_until: timeline.lost_points_until(),
         }
     }
 }
@@ -196,10 +199,14 @@ impl Job {
         let (task, work, cq) = (&attempt.task, &attempt.work, self.cq_for(attempt.query));
         let is_repeat =
             matches!(task, Task::Rerun(..) | Task::Backfill(_)) && !self.is_forced(task);
-        if !is_repeat || self.replicas != Replicas::Whole || *cq.shape() == Shape::Total {
-            return None;
-        }
-        let lost = self.timeline().lost_points(&(start..work.periods.end))?;
+        // While a node is down, the others have what it has lost, but not what they lost earlier.
+        let end = match self.replicas {
+            _ if !is_repeat || *cq.shape() == Shape::Total => return None,
+            Replicas::Whole => work.periods.end,
+            Replicas::NodeDown => work.periods.end.min(self.second_pass.doubted_until),
+            Replicas::Single | Replicas::Behind => return None,
+        };
+        let lost = self.timeline().lost_points(&(start..end.max(start)))?;
         Some(match cq.has_separate_periods() {
             true => {
                 // The doubt may be from another schedule, and begin inside a period.
@@ -214,6 +221,10 @@ impl Job {
             }
             false => start..work.settles.end,
         })
+    }
+
+    pub fn note_returned_replica(&mut self) {
+        self.second_pass.doubted_until = self.timeline().lost_points_until();
     }
 
     /// Has the rows that a crash may have cost compared, and not written over.

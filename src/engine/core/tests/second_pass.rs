@@ -94,8 +94,29 @@ fn while_a_replica_is_behind_only_new_periods_run_and_they_run_again_afterwards(
     bench.set_replicas(Replicas::Whole);
     let calls = bench.tick("s", 130);
     assert!(!times_run(&calls, 100..300).contains(&0));
-    // The node may be back without the points of its last minute.
+    // The node may be back without the points of its last minutes.
     assert_eq!(times_run(&calls, 40..100), [0; 60]);
+    assert_eq!(bench.status("s").health, Health::Ok);
+}
+
+#[test]
+fn no_row_is_written_again_from_a_replica_that_was_killed_minutes_after_it() {
+    let mut bench = Bench::new(1);
+    bench.set_replicas(Replicas::Whole);
+    bench.create("s", "EVERY 1s", SUM).unwrap();
+    bench.tick("s", 200);
+    bench.set_replicas(Replicas::NodeDown);
+    assert!(
+        !times_run(&bench.tick("s", 10), 0..200).contains(&0),
+        "from the other replica"
+    );
+
+    bench.set_replicas(Replicas::Whole);
+    let mut calls = bench.tick("s", 100);
+    // Now only the one that was killed is left.
+    bench.set_replicas(Replicas::NodeDown);
+    calls.extend(bench.tick("s", 10));
+    assert_eq!(times_run(&calls, 0..200), [0; 200]);
     assert_eq!(bench.status("s").health, Health::Ok);
 }
 
