@@ -257,7 +257,7 @@ fn who_reads_the_figures_sees_their_cqs_waits_for_them_and_changes_nothing() {
 
 #[test]
 fn an_accepted_figure_gets_its_adjustment_which_outlasts_a_trim() {
-    let site = Site::at("2024-04-10", "accepted");
+    let site = Site::at("2024-04-10", "billed_gap");
     site.load("a", "2024-01-01", "2024-04-01");
     site.execute(&site.statement("month", "1mo", None));
     site.backfill("month", "2024-01-01", "2024-04-01");
