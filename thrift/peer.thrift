@@ -1,4 +1,4 @@
-// What shims say to each other, on a ConfigNode's registered endpoint.
+// What shims say to each other, on a ConfigNode's registered endpoint or a port of their own.
 // A stock ConfigNode answers these methods with UNKNOWN_METHOD.
 
 include "common.thrift"
@@ -26,7 +26,8 @@ service Peer {
   TShimGreeting cqShimGreet()
 
   // A request for the leading shim's engine, as JSON. A long one comes in parts, in order.
-  TShimSubmitResp cqShimSubmit(1: string catalogId, 2: string requestId, 3: i64 totalBytes, 4: binary part)
+  // The pass is the catalog's id, followed by the leader's secret if it has left one in etcd.
+  TShimSubmitResp cqShimSubmit(1: string pass, 2: string requestId, 3: i64 totalBytes, 4: binary part)
 
   // Passed to the shim's own ConfigNode as createCQ, dropCQ and showCQ.
   common.TSStatus cqShimStockCreate(1: cq.TCreateCQReq req)

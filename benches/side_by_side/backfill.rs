@@ -165,6 +165,22 @@ pub fn months(stage: &mut Stage, figures: &mut Figures) {
     over_a_year(stage, figures, Period::Month, "months");
 }
 
+pub fn through_a_login(stage: &mut Stage, figures: &mut Figures) {
+    for (period, name) in [(Period::Hour, "hours"), (Period::Month, "months")] {
+        if stage.round == 1 {
+            period.warm_up(stage);
+        }
+        let trial = |stage: &mut Stage| period.trial(stage, Side::Shim, YEAR).seconds;
+        let seconds = stage.both(|stage, side| match side {
+            Side::Shim => stage.through_a_login(trial),
+            Side::Stock => trial(stage),
+        });
+        let meters = period.meters().count;
+        let work = format!("Backfill of a year with --connect, {meters} meters, {name}: seconds");
+        figures.add(&work, "executeCQ", Target::RatioAtMost(1.2), seconds);
+    }
+}
+
 pub fn minutes(stage: &mut Stage, figures: &mut Figures) {
     if stage.round == 1 {
         Period::Minute.warm_up(stage);

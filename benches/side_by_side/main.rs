@@ -36,12 +36,13 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 18] = [
+const PARTS: [(&str, Part); 19] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
     ("days", backfill::days),
     ("months", backfill::months),
+    ("connect", backfill::through_a_login),
     ("live", live::run),
     ("minutes", backfill::minutes),
     ("time_of_use", time_of_use::run),

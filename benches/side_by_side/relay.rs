@@ -2,18 +2,17 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use iotdb_cq_shim::internals::lab::{Process, Scratch, free_endpoint};
+use iotdb_cq_shim::internals::lab::{Process, Scratch};
 use iotdb_cq_shim::internals::wire::{Endpoint, Fields, LENGTH_BYTES, Protocol};
 
 use crate::cqs::{self, SECOND, now_ms};
 use crate::figures::{Figures, Target, quantile};
 use crate::schedule::CQS;
 use crate::stage::{Side, Stage};
-use crate::support::wait_until;
+use crate::support::haproxy;
 use crate::usage::{cpu_us, wake_ups};
 
 const CONNECTIONS: [(usize, &str); 2] = [(1, "1 connection"), (16, "16 connections")];
@@ -79,16 +78,8 @@ fn call_for(
 }
 
 fn start_haproxy(scratch: &Scratch, upstream: &Endpoint) -> (Process, Endpoint) {
-    let (listen, file) = (free_endpoint().unwrap(), scratch.path().join("haproxy.cfg"));
-    let settings = format!(
-        "listen relay\n mode tcp\n bind {listen}\n server node {upstream}\n \
-         timeout connect 5s\n timeout client 1h\n timeout server 1h\n"
-    );
-    fs::write(&file, settings).unwrap();
-    let process = Process::spawn(Command::new("haproxy").args(["-db", "-f"]).arg(file));
-    let process = process.expect("haproxy is installed");
-    wait_until("haproxy", || TcpStream::connect(listen.to_string()).is_ok());
-    (process, listen)
+    let timeouts = "timeout connect 5s\n timeout client 1h\n timeout server 1h";
+    haproxy::start(scratch, &format!("server node {upstream}\n {timeouts}"))
 }
 
 pub fn beside_haproxy(stage: &mut Stage, figures: &mut Figures) {

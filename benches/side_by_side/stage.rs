@@ -151,6 +151,26 @@ impl Stage {
         }
     }
 
+    /// Has a new shim with `--connect` do the work. The one in front stays, for the cluster.
+    pub fn through_a_login<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (ports, root) = (
+            [self.cluster.data_nodes[0].endpoint().clone()],
+            self.cluster.root("UTC"),
+        );
+        let mut client = Shim::connect(
+            self.shim_options.clone(),
+            &ports,
+            &root.user,
+            &root.password,
+        )
+        .unwrap();
+        client.wait_for_open_gate().unwrap();
+        let in_front = self.shim.replace(client);
+        let result = work(self);
+        self.shim = in_front;
+        result
+    }
+
     /// Returns when the new process was started.
     pub fn restart_shim(&mut self) -> Instant {
         self.shim().stop().unwrap();

@@ -13,8 +13,9 @@ use ureq::{Agent, AsSendBody, Body, BodyReader, RequestBuilder};
 
 use super::backfill::Undo;
 use super::contact::{Contact, read_token};
+use super::login::LoginStatus;
 use super::problem::Problem;
-use super::routes::{Imported, LoginStatus};
+use super::routes::Imported;
 use crate::engine::{
     Acknowledge, BackfillEvent, BackfillPlan, BackfillRequest, Changes, ChangesQuery, Close,
     CqHistory, CqStatus, Filter, Finality, FinalityQuery, Neighbours, OneCq, Query, Reopen, Resume,

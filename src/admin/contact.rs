@@ -18,7 +18,7 @@ const TOKEN_FILE: &str = "admin.token";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Contact {
     pub pid: u32,
-    pub listen: SocketAddr,
+    pub listen: Option<SocketAddr>,
     pub sql_listen: Option<SocketAddr>,
     pub admin: SocketAddr,
 }

@@ -7,6 +7,7 @@ mod client;
 mod contact;
 mod doctor;
 mod listener;
+mod login;
 mod metrics;
 mod monitoring;
 mod origin;

@@ -28,7 +28,7 @@ async fn readiness(State(shim): State<Arc<Cqs>>) -> (StatusCode, &'static str) {
             intercept_error: Some(_),
             ..
         } => "the ConfigNode's address is not intercepted\n",
-        _ if !metrics::reaches_cluster(&status) => "no ConfigNode answers\n",
+        _ if !metrics::reaches_cluster(&status) => "the cluster doesn't answer\n",
         Status { cq_count: None, .. } => "no shim leads\n",
         Status {
             catalog_error: Some(_),

@@ -14,13 +14,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 
+use super::login::LoginStatus;
 use super::problem::Problem;
 use super::{backfill, listener, monitoring, origin};
 use crate::engine::{
     Acknowledge, BackfillPlan, Changes, Close, CqHistory, CqStatus, Edge, Finality, Neighbours,
     Refusal, Reopen, Reply, Request, Settling, Summary, Verified, Verify,
 };
-use crate::iotdb::Reader;
 use crate::proxy::{Cqs, status_of};
 use crate::snapshot::{self, Format, SnapshotError};
 use crate::store::{LogUsage, Trimmed};
@@ -29,13 +29,6 @@ use crate::wire::code;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Imported {
     pub imported: usize,
-}
-
-/// This shim's login, and why it doesn't work.
-#[derive(Serialize, Deserialize)]
-pub struct LoginStatus {
-    pub user: Option<String>,
-    pub error: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -48,12 +41,7 @@ type Shim = State<Arc<Cqs>>;
 type Ids = Query<Vec<(String, String)>>;
 
 /// Serves until it is dropped.
-pub async fn serve(
-    listener: TcpListener,
-    shim: Arc<Cqs>,
-    reader: Option<Arc<Reader>>,
-    token: String,
-) {
+pub async fn serve(listener: TcpListener, shim: Arc<Cqs>, token: String) {
     let takes_snapshot = (
         middleware::from_fn(refuse_oversized_snapshot),
         DefaultBodyLimit::max(snapshot::FILE_BYTES_MAX),
@@ -92,7 +80,10 @@ pub async fn serve(
             command::<_, Vec<Verify>>(Request::PlanVerify),
         )
         .route("/v1/settle", command::<_, Settling>(Request::Settle))
-        .route("/v1/login", get(move || try_login(reader.clone())))
+        .route(
+            "/v1/login",
+            get(async |State(shim): Shim| Json(LoginStatus::of(&shim).await)),
+        )
         .route("/v1/backfill", post(backfill::start))
         .route(
             "/v1/backfill/plan",
@@ -148,15 +139,6 @@ async fn reopen(shim: Shim, Json(request): Json<Reopen>) -> Result<Json<CqStatus
 async fn log_usage(State(shim): Shim) -> Result<Json<LogUsage>, Refusal> {
     let summary: Summary = shim.leader.submit(Request::Summary).await?;
     Ok(Json(summary.log))
-}
-
-async fn try_login(reader: Option<Arc<Reader>>) -> Json<LoginStatus> {
-    let mut error = None;
-    if let Some(reader) = &reader {
-        error = reader.log_in("UTC").await.err();
-    }
-    let user = reader.map(|reader| reader.user.clone());
-    Json(LoginStatus { user, error })
 }
 
 /// A route that takes a request's arguments, and gives its reply `T`.

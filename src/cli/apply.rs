@@ -1,18 +1,17 @@
 //! `apply` and `dump`.
 
-use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
+use super::access::Access;
 use super::output::{self, one_line};
 use super::statement_files::{find_files, read_file};
 use crate::admin::apply::{Action, Files, Mistake, SqlPort, Step};
 use crate::calendar::Zone;
-use crate::iotdb::Login;
 use crate::sql::{IfExists, Statement, quote_id};
-use crate::wire::{Endpoint, Protocol};
+use crate::wire::Endpoint;
 
 /// The exit status of a dry run that would change something.
 const DIFFERS: u8 = 3;
@@ -29,13 +28,8 @@ pub struct Connection {
     #[arg(long, value_name = "U")]
     user: String,
 
-    /// A file whose first line is the password [default: ask, or read a line of standard input]
-    #[arg(long, value_name = "F")]
-    password_file: Option<PathBuf>,
-
-    /// For a cluster with dn_rpc_thrift_compression_enable=true
-    #[arg(long)]
-    compact: bool,
+    #[command(flatten)]
+    access: Access,
 }
 
 #[derive(clap::Args)]
@@ -65,36 +59,9 @@ pub struct Apply {
     prune: bool,
 }
 
-/// Asks for the password, unless a file has it.
-pub fn login(user: &str, password_file: Option<&Path>, is_compact: bool) -> anyhow::Result<Login> {
-    let text = match password_file {
-        Some(path) => read_file(path)?,
-        None if io::stdin().is_terminal() => {
-            eprint!("Password for {}: ", one_line(user));
-            console::Term::stderr().read_secure_line()?
-        }
-        None => io::stdin().lines().next().transpose()?.unwrap_or_default(),
-    };
-    let password = text.lines().next().unwrap_or_default();
-    ensure!(
-        !password.is_empty(),
-        "the password is empty; give it with --password-file"
-    );
-    Ok(Login {
-        user: user.to_owned(),
-        password: password.to_owned(),
-        zone: Zone::utc().id().to_owned(),
-        protocol: if is_compact {
-            Protocol::Compact
-        } else {
-            Protocol::Binary
-        },
-    })
-}
-
 impl Connection {
     async fn open(&self) -> anyhow::Result<SqlPort> {
-        let login = login(&self.user, self.password_file.as_deref(), self.compact)?;
+        let login = self.access.login(&self.user)?;
         let port = SqlPort::connect(&self.connect, &login).await;
         port.with_context(|| format!("can't log in at {}", self.connect))
     }

@@ -193,6 +193,8 @@ fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
         cq.is_calendar(),
         explained.statement.obstacles(explained.precision()),
     ) {
+        (true, _) if explained.statement.is_by_name() => "calendar; needs the SQL port and a login",
+        (false, _) if explained.statement.is_by_name() => "fixed; needs the SQL port and a login",
         (false, _) if explained.statement.has_extensions() => "fixed; needs the SQL port",
         (false, _) => "fixed",
         (true, obstacles) if obstacles.is_empty() && !explained.statement.is_extended() => {

@@ -1,5 +1,6 @@
 //! Arguments and output.
 
+mod access;
 mod apply;
 mod demo;
 mod doctor;

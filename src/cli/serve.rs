@@ -12,19 +12,35 @@ use crate::calendar::parse_fixed_duration;
 use crate::engine::Settings;
 use crate::leader::Mode;
 use crate::proxy::{Manage, Options};
-use crate::server::{self, Addresses, Config};
+use crate::server::{self, Addresses, Config, Upstream};
 use crate::store::EtcdOptions;
-use crate::wire::{Endpoint, LegacyCalendar};
+use crate::wire::{Endpoint, Identity, LegacyCalendar, Trust};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where DataNodes reach the shim: the ConfigNode's registered endpoint, or with --intercept any free loopback port
-    #[arg(long, env = "CQ_SHIM_LISTEN", value_name = "ADDR")]
-    listen: Endpoint,
+    /// Run as an ordinary client of these SQL ports: of DataNodes, or of a load balancer
+    #[arg(
+        long,
+        env = "CQ_SHIM_CONNECT",
+        value_name = "ADDR,…",
+        value_delimiter = ','
+    )]
+    #[arg(requires = "iotdb_user", conflicts_with_all = ["upstream", "intercept", "owner", "manage", "legacy_calendar"])]
+    connect: Vec<Endpoint>,
 
-    /// Where the ConfigNode really listens; with --intercept, that is its registered endpoint
-    #[arg(long, env = "CQ_SHIM_UPSTREAM", value_name = "ADDR")]
-    upstream: Endpoint,
+    /// Stand in front of the ConfigNode that really listens here; with --intercept, that is its registered endpoint
+    #[arg(
+        long,
+        env = "CQ_SHIM_UPSTREAM",
+        value_name = "ADDR",
+        requires = "listen",
+        required_unless_present = "connect"
+    )]
+    upstream: Option<Endpoint>,
+
+    /// Where DataNodes reach the shim: the ConfigNode's registered endpoint, or with --intercept any free loopback port. With --connect and --etcd, where other shims reach it
+    #[arg(long, env = "CQ_SHIM_LISTEN", value_name = "ADDR")]
+    listen: Option<Endpoint>,
 
     /// Where the shim keeps its CQs; created if missing
     #[arg(long, env = "CQ_SHIM_DATA_DIR", value_name = "DIR")]
@@ -60,7 +76,19 @@ pub struct Args {
     #[arg(long, env = "CQ_SHIM_SQL_ALLOW_REMOTE", value_parser = FalseyValueParser::new())]
     sql_allow_remote: bool,
 
-    /// An IoTDB user with which the shim reads and deletes rows, for `verify` and `recheck`
+    /// The certificates, in PEM, with which the SQL port takes only TLS; its own comes first
+    #[arg(long, env = "CQ_SHIM_SQL_CERT", value_name = "F", requires_all = ["sql_key", "sql_listen"])]
+    sql_cert: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long, env = "CQ_SHIM_SQL_KEY", value_name = "F", requires = "sql_cert")]
+    sql_key: Option<PathBuf>,
+
+    /// For DataNodes with enable_thrift_ssl: their authority's certificate or their own, in PEM
+    #[arg(long, env = "CQ_SHIM_IOTDB_CA", value_name = "F")]
+    iotdb_ca: Option<PathBuf>,
+
+    /// The shim's own IoTDB user: for --connect, `verify`, `recheck` and targets by name
     #[arg(
         long,
         env = "CQ_SHIM_IOTDB_USER",
@@ -145,6 +173,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let upstream = match args.upstream {
+        Some(endpoint) => Upstream::ConfigNode {
+            endpoint,
+            intercept: args.intercept,
+        },
+        None if args.listen.is_some() == args.etcd.is_set() => Upstream::SqlPorts(args.connect),
+        None => anyhow::bail!(
+            "with --connect, --etcd and --listen go together: --listen is where other shims reach \
+             this one, and --sql-listen is for clients"
+        ),
+    };
+    let identity = args
+        .sql_cert
+        .zip(args.sql_key)
+        .map(|(chain, key)| Identity::load(&chain, &key));
     let _flush_on_drop = log::start(args.log_level, args.log_format);
     let (mode, manage) = match args.owner {
         // One disk is no place for CQs that the ConfigNodes would replicate.
@@ -155,8 +198,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(server::run(Config {
         addresses: Addresses {
             listen: args.listen,
-            upstream: args.upstream,
-            intercept: args.intercept,
+            upstream,
             sql_listen: args.sql_listen,
             sql_allow_remote: args.sql_allow_remote,
             admin: args.admin,
@@ -165,6 +207,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         mode,
         etcd: args.etcd,
         login: args.iotdb_user.zip(args.iotdb_password_file),
+        trust: args.iotdb_ca.as_deref().map(Trust::load).transpose()?,
+        identity: identity.transpose()?,
         statements: Options {
             legacy_calendar: args.legacy_calendar,
             manage: args.manage.unwrap_or(manage),

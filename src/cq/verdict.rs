@@ -16,6 +16,8 @@ pub struct Case {
     pub is_in_doubt: bool,
     /// The stored value is from before a correction upstream, a crash or a step of the clock.
     pub is_outdated: bool,
+    /// Its group goes by tags, which may have moved since, and nobody has asked for the change.
+    pub may_be_regrouped: bool,
     pub is_forced: bool,
     pub is_closed: bool,
 }
@@ -49,7 +51,7 @@ impl Case {
                 true => Verdict::Keep,
                 false => Verdict::Hold,
             }
-        } else if self.is_in_doubt && self.is_stored {
+        } else if self.may_be_regrouped || (self.is_in_doubt && self.is_stored) {
             Verdict::Hold
         } else {
             Verdict::Change
@@ -82,6 +84,7 @@ mod tests {
                 is_outdated,
                 is_forced,
                 is_closed: false,
+                may_be_regrouped: false,
             };
             let closed = Case {
                 is_closed: true,

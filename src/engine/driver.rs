@@ -270,12 +270,7 @@ impl Driver {
             Action::Send(ticket, node, request) => {
                 let (login, log) = (self.surroundings.sql.clone(), store.log().clone());
                 let checker = Checker { login, iotdb, log };
-                let call = async move {
-                    match checker.misplacement(&request).await {
-                        Some(cause) => Outcome::Failed(cause),
-                        None => checker.iotdb.execute(&node, request).await,
-                    }
-                };
+                let call = async move { checker.call(&node, request).await };
                 let call = while_leading(store, call, Outcome::Unreachable);
                 self.start(
                     WorkId::Run(ticket),

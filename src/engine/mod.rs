@@ -31,7 +31,7 @@ pub use self::closing::*;
 pub use self::driver::{Engine, Surroundings};
 #[cfg(feature = "testing")]
 pub use self::ports::Iotdb;
-pub use self::ports::Sql;
+pub use self::ports::{LoggedIn, Sql};
 pub use self::refusal::Refusal;
 pub use self::report::*;
 pub use self::reports::show_bytes;

@@ -1,14 +1,23 @@
 //! What the engine asks of IoTDB. The simulation stands in for both.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
 use async_trait::async_trait;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::cq::Pattern;
 use crate::iotdb::{
     Cluster, DEFAULT_FLOAT_PRECISION, Outcome, Owner, Privilege, Read, ReadError, Reader,
-    StockCall, Survey, Table,
+    StockCall, Survey, Table, Way,
 };
 use crate::sql::{self, Statement};
 use crate::wire::{Endpoint, TExecuteCQ};
+
+/// How long a user's privileges are taken to hold for further calls.
+const GRANTS_AGE_MAX: Duration = Duration::from_secs(1);
 
 /// Without a login.
 #[async_trait]
@@ -26,17 +35,17 @@ pub trait Iotdb: Send + Sync {
 }
 
 #[async_trait]
-impl Iotdb for Cluster {
+impl Iotdb for Arc<dyn Cluster> {
     async fn execute(&self, node: &Endpoint, request: TExecuteCQ) -> Outcome {
-        self.execute(node, request).await
+        self.as_ref().execute(node, request).await
     }
 
     async fn survey(&self, owners: &[Owner]) -> Result<Survey, String> {
-        self.survey(owners).await.map_err(|error| error.to_string())
+        (self.as_ref().survey(owners).await).map_err(|error| error.to_string())
     }
 
     async fn flush(&self, targets: &[String]) -> Result<(), String> {
-        self.flush(targets).await
+        self.as_ref().flush(targets).await
     }
 
     async fn readable(&self, user: &str) -> Result<Vec<String>, String> {
@@ -54,6 +63,20 @@ pub trait Sql: Send + Sync {
     /// The series on which a user has a privilege, as the ConfigNode knows them now.
     async fn grants(&self, user: &str, privilege: Privilege) -> Result<Vec<Pattern>, String>;
 
+    /// The same as they were a moment ago, which spares frequent calls the question.
+    async fn recent_grants(
+        &self,
+        user: &str,
+        privilege: Privilege,
+    ) -> Result<Vec<Pattern>, String> {
+        self.grants(user, privilege).await
+    }
+
+    /// Whether [`Iotdb::execute`] has this login's rights, and not those of the call's user.
+    fn sends_all_calls(&self) -> bool {
+        false
+    }
+
     /// How many decimals RLE and TS_2DIFF keep.
     async fn float_precision(&self) -> Result<u8, String> {
         Ok(DEFAULT_FLOAT_PRECISION)
@@ -63,14 +86,54 @@ pub trait Sql: Send + Sync {
     async fn stock_targets(&self) -> Result<Vec<Pattern>, String>;
 }
 
+/// A login, and the cluster that it is for.
+pub struct LoggedIn {
+    reader: Arc<Reader>,
+    cluster: Arc<dyn Cluster>,
+    recent: Mutex<BTreeMap<(String, Privilege), Granted>>,
+}
+
+/// When a user had a privilege, and on what.
+type Granted = (Instant, Vec<Pattern>);
+
+impl LoggedIn {
+    pub fn new(reader: Arc<Reader>, cluster: Arc<dyn Cluster>) -> Self {
+        Self {
+            reader,
+            cluster,
+            recent: Mutex::default(),
+        }
+    }
+}
+
 #[async_trait]
-impl Sql for Reader {
+impl Sql for LoggedIn {
     fn user(&self) -> &str {
-        &self.user
+        &self.reader.user
     }
 
     async fn read(&self, read: Read<'_>) -> Result<Table, ReadError> {
-        self.read(read).await
+        self.reader.read(read).await
+    }
+
+    async fn recent_grants(
+        &self,
+        user: &str,
+        privilege: Privilege,
+    ) -> Result<Vec<Pattern>, String> {
+        // Held while it asks, so that calls which begin together ask once.
+        let (mut recent, key) = (self.recent.lock().await, (user.to_owned(), privilege));
+        recent.retain(|_, (asked, _)| asked.elapsed() < GRANTS_AGE_MAX);
+        if let Some((_, grants)) = recent.get(&key) {
+            return Ok(grants.clone());
+        }
+        let (asked, grants) = (Instant::now(), self.grants(user, privilege).await?);
+        recent.insert(key, (asked, grants.clone()));
+        Ok(grants)
+    }
+
+    fn sends_all_calls(&self) -> bool {
+        self.cluster.way() == Way::Login
     }
 
     async fn grants(&self, user: &str, privilege: Privilege) -> Result<Vec<Pattern>, String> {

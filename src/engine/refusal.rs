@@ -46,7 +46,7 @@ pub enum Refusal {
     RefreshTooFrequent(u64),
     #[error("the list of CQs is longer than the limit of {0} MiB for SHOW CQS")]
     TooLongToShow(usize),
-    #[error("cq-shim has no IoTDB login, and can't read rows without one")]
+    #[error("cq-shim has no IoTDB login, and can't read rows or match targets by name without one")]
     NoLogin,
     #[error("can't verify CQ {0}: {1}")]
     Unverifiable(String, String),

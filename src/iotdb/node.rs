@@ -1,6 +1,7 @@
 //! The nodes of a cluster, as a ConfigNode lists them.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +63,14 @@ impl Node {
     /// Whether it takes queries and writes.
     pub fn is_running(&self) -> bool {
         self.status.is_running()
+    }
+
+    /// A DataNode reports the address that it listens on, which may be "any".
+    pub(super) fn reachable(mut client: Endpoint, internal: &Endpoint) -> Endpoint {
+        if (client.host.parse()).is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+            client.host.clone_from(&internal.host);
+        }
+        client
     }
 }
 

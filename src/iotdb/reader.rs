@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Cluster, Login, Session, SessionError, Table};
-use crate::wire::code;
+use super::{Directory, Login, Node, Session, SessionError, Table};
+use crate::wire::{Endpoint, Protocol, code, detect_protocol_with};
 
 const LOGIN_LIMIT: Duration = Duration::from_secs(10);
 /// How long after a statement's timeout its reply may still come.
@@ -17,7 +17,7 @@ const IDLE_MAX: Duration = Duration::from_secs(3);
 /// A DataNode frees a query's memory only some time after its last row, so a quick series of
 /// queries can find none left.
 const BUSY_PAUSES_MS: [u64; 5] = [100, 300, 600, 1_500, 3_000];
-const IDLE_SESSIONS_MAX: usize = 4;
+const IDLE_SESSIONS_MAX: usize = 32;
 /// IoTDB locks a user out after a few wrong passwords, so the same one is tried only this often.
 const REFUSED_PAUSE: Duration = Duration::from_secs(600);
 
@@ -60,7 +60,7 @@ pub struct Read<'a> {
 }
 
 pub struct Reader {
-    pub cluster: Arc<Cluster>,
+    directory: Arc<Directory>,
     pub user: String,
     /// Read for each login, so that a new password needs no restart.
     password_file: PathBuf,
@@ -78,9 +78,9 @@ struct State {
 }
 
 impl Reader {
-    pub fn new(cluster: Arc<Cluster>, user: String, password_file: PathBuf) -> Arc<Self> {
+    pub fn new(directory: Arc<Directory>, user: String, password_file: PathBuf) -> Arc<Self> {
         Arc::new(Self {
-            cluster,
+            directory,
             user,
             password_file,
             state: Mutex::default(),
@@ -108,7 +108,7 @@ impl Reader {
         self.read_once(read).await
     }
 
-    async fn read_once(&self, read: Read<'_>) -> Result<Table, ReadError> {
+    pub(super) async fn read_once(&self, read: Read<'_>) -> Result<Table, ReadError> {
         let mut session = match self.take_idle(read.zone) {
             Some(session) => session,
             None => self.log_in(read.zone).await.map_err(ReadError::Unusable)?,
@@ -143,7 +143,7 @@ impl Reader {
 
     fn take_idle(&self, zone: &str) -> Option<Session> {
         let idle = &mut self.state().idle;
-        idle.retain(|(.., used)| used.elapsed() < IDLE_MAX);
+        idle.retain(|(session, _, used)| used.elapsed() < IDLE_MAX && session.client.is_open());
         let place = idle.iter().rposition(|(_, own, _)| own == zone)?;
         Some(idle.remove(place).0)
     }
@@ -151,23 +151,29 @@ impl Reader {
     /// Opens a new session on the first DataNode that is Running and answers.
     pub async fn log_in(&self, zone: &str) -> Result<Session, String> {
         let _turn = self.logging_in.lock().await;
-        let login = Login {
-            user: self.user.clone(),
-            password: self.password().await?,
-            zone: zone.to_owned(),
-            protocol: self.cluster.protocol().map_err(|error| error.to_string())?,
-        };
-        if let Some((password, at, cause)) = &self.state().refused
-            && *password == login.password
+        let password = self.password().await?;
+        if let Some((refused, at, cause)) = &self.state().refused
+            && *refused == password
             && at.elapsed() < REFUSED_PAUSE
         {
             return Err(cause.clone());
         }
-        let nodes = self.cluster.data_nodes.borrow().nodes.clone();
-        let running = nodes.into_iter().filter(|node| node.is_running());
-        let mut cause = "no DataNode is Running".to_owned();
-        for endpoint in running.filter_map(|node| node.client) {
-            cause = match timeout(LOGIN_LIMIT, Session::open(&endpoint, &login)).await {
+        let mut cause = match self.directory.protocol() {
+            Ok(_) => "no DataNode is Running".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        for endpoint in self.directory.sql_ports_of(Node::is_running) {
+            let open = async {
+                let login = Login {
+                    user: self.user.clone(),
+                    password: password.clone(),
+                    zone: zone.to_owned(),
+                    protocol: self.protocol_at(&endpoint).await?,
+                    trust: self.directory.trust.clone(),
+                };
+                Session::open(&endpoint, &login).await
+            };
+            cause = match timeout(LOGIN_LIMIT, open).await {
                 Ok(Ok(session)) => {
                     self.state().refused = None;
                     return Ok(session);
@@ -175,8 +181,7 @@ impl Reader {
                 Ok(Err(refusal @ SessionError::Refused { code, .. })) => {
                     let cause = format!("IoTDB refuses the login of {}: {refusal}", self.user);
                     if code == code::WRONG_PASSWORD {
-                        self.state().refused =
-                            Some((login.password, Instant::now(), cause.clone()));
+                        self.state().refused = Some((password, Instant::now(), cause.clone()));
                     }
                     return Err(cause);
                 }
@@ -185,6 +190,14 @@ impl Reader {
             };
         }
         Err(cause)
+    }
+
+    /// With no ConfigNode to ask, the first login has to find it out.
+    async fn protocol_at(&self, endpoint: &Endpoint) -> Result<Protocol, SessionError> {
+        match self.directory.protocol() {
+            Ok(protocol) => Ok(protocol),
+            Err(_) => Ok(detect_protocol_with(|| self.directory.connect_sql(endpoint)).await?),
+        }
     }
 
     async fn password(&self) -> Result<String, String> {

@@ -30,6 +30,12 @@ impl Table {
         self.columns.iter().position(|column| column.name == name)
     }
 
+    /// The text in each row of a column. A row without any gives the empty one.
+    pub fn texts(&self, name: &str) -> Option<impl Iterator<Item = &str>> {
+        let position = self.position(name)?;
+        Some((self.rows.iter()).map(move |row| row.values[position].text().unwrap_or_default()))
+    }
+
     pub fn cells(&self) -> usize {
         self.rows.len() * self.columns.len()
     }

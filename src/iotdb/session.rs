@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::rows::{Column, Row, Table, decode};
 use crate::calendar::Precision;
 use crate::wire::{
-    Client, Dialer, Endpoint, Protocol, SqlExecuteStatementArgs, SqlExecuteStatementResult,
+    self, Client, Endpoint, Protocol, SqlExecuteStatementArgs, SqlExecuteStatementResult,
     SqlFetchResultsArgs, SqlFetchResultsResult, SqlOpenSessionArgs, SqlOpenSessionResult,
     SqlRequestStatementIdArgs, SqlRequestStatementIdResult, TSExecuteStatementReq,
     TSExecuteStatementResp, TSFetchResultsReq, TSFetchResultsResp, TSOpenSessionReq,
-    TSQueryDataSet, TSStatus, WireError, code,
+    TSQueryDataSet, TSStatus, Trust, WireError, code,
 };
 
 const CLIENT_PROTOCOL_V3: i32 = 2;
@@ -24,6 +24,8 @@ pub struct Login {
     /// The session's time zone, as Java spells it.
     pub zone: String,
     pub protocol: Protocol,
+    /// With one, the connection has TLS.
+    pub trust: Option<Trust>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +47,8 @@ pub enum SessionError {
 /// queries when the connection closes.
 #[derive(Debug)]
 pub struct Session {
-    client: Client,
+    pub(super) client: Client,
+    pub(super) protocol: Protocol,
     session_id: i64,
     statement_id: i64,
     /// The cluster's, if the DataNode has told it.
@@ -54,8 +57,8 @@ pub struct Session {
 
 impl Session {
     pub async fn open(endpoint: &Endpoint, login: &Login) -> Result<Self, SessionError> {
-        let stream = Dialer::default().connect(endpoint).await;
-        let mut client = Client::new(stream.map_err(WireError::from)?, login.protocol);
+        let stream = wire::connect(endpoint, login.trust.as_ref()).await;
+        let mut client = Client::over(stream.map_err(WireError::from)?, login.protocol);
 
         let Login {
             user,
@@ -74,6 +77,7 @@ impl Session {
         let result: SqlRequestStatementIdResult = client.call("requestStatementId", &args).await?;
         Ok(Self {
             client,
+            protocol: login.protocol,
             session_id,
             statement_id: required(result.result_value)?,
             precision: (opened.configuration)

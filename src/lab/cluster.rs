@@ -164,6 +164,7 @@ impl Cluster {
             password: self.root_password.clone(),
             zone: zone.into(),
             protocol: self.protocol,
+            trust: None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -22,6 +23,8 @@ pub struct ShimOptions {
     pub args: Vec<String>,
     /// Variables for `serve`. None of the caller's `CQ_SHIM_*` reaches it.
     pub env: Vec<(String, String)>,
+    /// The group that `serve` runs in, by which a firewall can tell it from other programs.
+    pub group: Option<u32>,
 }
 
 impl ShimOptions {
@@ -30,6 +33,7 @@ impl ShimOptions {
             binary: binary.into(),
             args: Vec::new(),
             env: Vec::new(),
+            group: None,
         }
     }
 }
@@ -39,8 +43,8 @@ impl ShimOptions {
 pub struct Shim {
     /// Changes take effect at the next [`Self::restart`].
     pub options: ShimOptions,
-    listen: Endpoint,
-    upstream: Endpoint,
+    /// The variables that lead it to its cluster. Flags in `options` go before them.
+    way: Vec<(&'static str, String)>,
     sql_endpoint: Endpoint,
     service: Service,
     // Last, so that it is dropped after the process that writes to it.
@@ -54,32 +58,64 @@ impl Shim {
         listen: &Endpoint,
         upstream: &Endpoint,
     ) -> Result<Self, LabError> {
-        let scratch = Scratch::new().map_err(LabError::io("make the shim's folder"))?;
-        let mut shim = Self {
-            options,
-            listen: listen.clone(),
-            upstream: upstream.clone(),
-            sql_endpoint: free_endpoint().map_err(LabError::io("find a port"))?,
-            service: Service::new(
-                format!("the shim at {listen}"),
-                scratch.path().join("serve.log"),
-            ),
-            scratch,
-        };
+        let mut shim = Self::new(options, format!("the shim at {listen}"))?;
+        shim.way = vec![
+            ("CQ_SHIM_LISTEN", listen.to_string()),
+            ("CQ_SHIM_UPSTREAM", upstream.to_string()),
+        ];
         shim.restart()?;
         Ok(shim)
+    }
+
+    /// The same for one that has only a login at these SQL ports.
+    #[cfg(feature = "testing")]
+    pub fn connect(
+        options: ShimOptions,
+        ports: &[Endpoint],
+        user: &str,
+        password: &str,
+    ) -> Result<Self, LabError> {
+        let ports = Vec::from_iter(ports.iter().map(Endpoint::to_string)).join(",");
+        let mut shim = Self::new(options, format!("the shim for {ports}"))?;
+        let file = shim.write_password("first.password", password)?;
+        shim.way = vec![
+            ("CQ_SHIM_CONNECT", ports),
+            ("CQ_SHIM_IOTDB_USER", user.to_owned()),
+            ("CQ_SHIM_IOTDB_PASSWORD_FILE", file.display().to_string()),
+        ];
+        shim.restart()?;
+        Ok(shim)
+    }
+
+    fn new(options: ShimOptions, name: String) -> Result<Self, LabError> {
+        let scratch = Scratch::new().map_err(LabError::io("make the shim's folder"))?;
+        Ok(Self {
+            options,
+            way: Vec::new(),
+            sql_endpoint: free_endpoint().map_err(LabError::io("find a port"))?,
+            service: Service::new(name, scratch.path().join("serve.log")),
+            scratch,
+        })
+    }
+
+    fn write_password(&self, name: &str, password: &str) -> Result<PathBuf, LabError> {
+        let file = self.scratch.path().join(name);
+        fs::write(&file, password).map_err(LabError::io("write the password"))?;
+        Ok(file)
     }
 
     /// Starts the shim again on the same ports and data, after killing it if it still runs.
     pub fn restart(&mut self) -> Result<(), LabError> {
         let mut command = self.command(&["serve"]);
         command
-            .args(["--listen", &self.listen.to_string()])
-            .args(["--upstream", &self.upstream.to_string()])
+            .envs(self.way.iter().cloned())
             .args(["--sql-listen", &self.sql_endpoint.to_string()])
             .args(["--admin", &format!("{HOST}:0")])
             .args(&self.options.args)
             .envs(self.options.env.iter().cloned());
+        if let Some(group) = self.options.group {
+            command.gid(group);
+        }
         let pid = self.service.spawn(&mut command)?;
         let data_dir = self.data_dir();
         // A killed shim leaves its file behind.
@@ -89,10 +125,9 @@ impl Shim {
 
     /// Gives the shim a login from its next start on, and returns the password's file.
     pub fn set_login(&mut self, user: &str, password: &str) -> Result<PathBuf, LabError> {
-        let file = self.scratch.path().join("iotdb.password");
-        fs::write(&file, password).map_err(LabError::io("write the password"))?;
+        let file = self.write_password("iotdb.password", password)?;
         let args = &mut self.options.args;
-        args.retain(|arg| !arg.starts_with("--iotdb-"));
+        args.retain(|arg| !arg.starts_with("--iotdb-user") && !arg.starts_with("--iotdb-password"));
         args.push(format!("--iotdb-user={user}"));
         args.push(format!("--iotdb-password-file={}", file.display()));
         Ok(file)

@@ -1,4 +1,4 @@
-//! Asks every ConfigNode's registered endpoint which shim stands there.
+//! Asks every ConfigNode's registered endpoint, and the leader's, which shim stands there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
@@ -55,7 +55,7 @@ impl Peers {
                 }
             });
             if let Some(own) = self.read(|view| view.own.clone()) {
-                self.cluster.set_own(own);
+                self.cluster.directory().set_own(own);
             }
 
             let gate = self.read(View::gate);
@@ -76,7 +76,10 @@ impl Peers {
 
     async fn greet(&self, endpoint: &Endpoint) -> Presence {
         let asked_ms = clock_ms();
-        let call = self.cluster.call(endpoint, |client| client.greet().boxed());
+        let call = self
+            .cluster
+            .directory()
+            .call(endpoint, |client| client.greet().boxed());
         match within(GREETING_LIMIT, call).await {
             Ok(greeting) if self.read(|view| view.instance == greeting.instance) => {
                 Presence::ThisShim
@@ -94,8 +97,8 @@ impl Peers {
 }
 
 fn endpoints_to_greet(view: &View) -> Option<BTreeSet<Endpoint>> {
-    let config_nodes = view.members.config_nodes.iter();
-    let mut endpoints: BTreeSet<_> = config_nodes.map(|node| node.internal.clone()).collect();
+    let elected = view.elected.iter().filter_map(|one| one.endpoint.as_ref());
+    let mut endpoints = BTreeSet::from_iter(view.fronts().chain(elected).cloned());
     if let Mode::Owner(owner) = &view.mode {
         endpoints.insert(owner.clone());
     }

@@ -1,5 +1,6 @@
 //! Who leads, the gate, and the one way to the engine from any shim.
 
+mod candidate;
 mod greeting;
 mod memory;
 mod peers;

@@ -3,32 +3,40 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
+use super::candidate::Candidate;
 use super::memory::Memory;
 use super::view::{Mode, View};
-use crate::iotdb::Cluster;
+use crate::iotdb::{Cluster, Way};
+use crate::store::Backend;
+
+const ELECTION_POLL: Duration = Duration::from_millis(500);
 
 /// This shim's knowledge of the other shims, kept fresh by [`Peers::run`].
 pub struct Peers {
-    pub(super) cluster: Arc<Cluster>,
+    pub(super) cluster: Arc<dyn Cluster>,
     pub(super) view: watch::Sender<View>,
     pub(super) greet_now: Notify,
     /// Grows whenever a CQ may have been added through this shim.
     pub(super) additions: AtomicU64,
+    /// See [`Candidate::secret`].
+    pub(super) secret: Option<String>,
     memory: Memory,
 }
 
 impl Peers {
     /// Call it before `cluster` runs, which then knows the ConfigNodes of the last process.
-    pub fn new(cluster: Arc<Cluster>, mode: Mode, data_dir: &Path) -> Arc<Self> {
+    pub fn new(cluster: Arc<dyn Cluster>, mode: Mode, data_dir: &Path) -> Arc<Self> {
         let memory = Memory::new(data_dir);
         let remembered = memory.recall();
         cluster.recall_config_nodes(remembered.config_nodes.clone());
-        let view = View::new(mode, Uuid::new_v4().to_string(), remembered);
+        let view = View::new(mode, cluster.way(), Uuid::new_v4().to_string(), remembered);
         Arc::new(Self {
+            secret: (cluster.way() == Way::Login).then(|| Uuid::new_v4().simple().to_string()),
             cluster,
             view: watch::Sender::new(view),
             greet_now: Notify::new(),
@@ -38,13 +46,34 @@ impl Peers {
     }
 
     /// Never returns. Greetings go on while a ConfigNode hangs, so it can't hide a new leader.
-    pub async fn run(&self) {
+    pub async fn run(&self, backend: &dyn Backend) {
         let remember = self.memory.keep(self.watch());
-        tokio::join!(self.follow_cluster(), self.keep_greeting(), remember);
+        tokio::join!(
+            self.follow_cluster(),
+            self.follow_election(backend),
+            self.keep_greeting(),
+            remember
+        );
+    }
+
+    /// In front of ConfigNodes, the greetings find the leader.
+    async fn follow_election(&self, backend: &dyn Backend) {
+        while self.read(|view| view.mode == Mode::Etcd && view.way == Way::Login) {
+            if let Ok(elected) = backend.elected().await {
+                let elected = elected.as_deref().and_then(Candidate::read);
+                let note = |view: &mut View| {
+                    std::mem::replace(&mut view.elected, elected.clone()) != elected
+                };
+                if self.view.send_if_modified(note) {
+                    self.greet_soon();
+                }
+            }
+            tokio::time::sleep(ELECTION_POLL).await;
+        }
     }
 
     async fn follow_cluster(&self) {
-        let mut topology = self.cluster.topology();
+        let mut topology = self.cluster.directory().topology();
         loop {
             let found = topology.borrow_and_update().clone();
             self.view.send_modify(|view| view.discovered(found));

@@ -5,13 +5,17 @@ use serde::{Deserialize, Serialize};
 use super::Leader;
 use super::view::{Presence, View};
 use crate::calendar::{self, Precision};
-use crate::iotdb::{Lag, Node, NodeState, Release};
+use crate::iotdb::{Lag, Node, NodeState, Release, Way};
 use crate::wire::Endpoint;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub release: String,
+    pub way: Way,
+    /// Its ConfigNode, or the first address of `--connect`.
     pub upstream: Endpoint,
+    /// Whether it speaks TLS to the DataNodes' SQL ports.
+    pub iotdb_tls: bool,
     /// `solo`, `owner HOST:PORT` or `etcd`.
     pub mode: String,
     pub protocol: Option<String>,
@@ -91,7 +95,7 @@ impl Leader {
             None if self.peers.read(|view| view.leading_peer().is_some()) => self.failure(),
             None => Some(self.why_no_leader()),
         };
-        let Lag { behind, error } = self.peers.cluster.lag();
+        let Lag { behind, error } = self.peers.cluster.directory().lag();
         let (behind, since) = behind.unzip();
         let zone_data = calendar::zone_data();
         let view = self.peers.read(View::clone);
@@ -100,6 +104,8 @@ impl Leader {
         Status {
             release: env!("CARGO_PKG_VERSION").to_owned(),
             upstream: self.peers.cluster.upstream().clone(),
+            way: view.way,
+            iotdb_tls: self.peers.cluster.directory().has_tls(),
             mode: view.mode.to_string(),
             protocol: view.facts.as_ref().map(|facts| facts.protocol.to_string()),
             precision: binding.map(|binding| binding.precision),

@@ -4,9 +4,11 @@ use std::sync::PoisonError;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use subtle::ConstantTimeEq;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use super::candidate::pass;
 use super::term::Standing;
 use super::{Leader, View};
 use crate::engine::{Needs, Refusal, Reply, Request};
@@ -69,10 +71,17 @@ impl Leader {
         if let Some(cause) = self.peers.read(View::mixed_releases) {
             return Err(Refusal::Unavailable(cause));
         }
-        let leader = (self.peers)
-            .read(|view| Some((view.leading_peer()?.clone(), view.catalog_id()?.to_owned())));
+        let leader = self.peers.read(|view| {
+            let leader = view.leading_peer()?;
+            let elected = view
+                .elected
+                .as_ref()
+                .filter(|one| one.endpoint.as_ref() == Some(leader));
+            let secret = elected.and_then(|one| one.secret.as_deref());
+            Some((leader.clone(), pass(view.catalog_id()?, secret)))
+        });
         let reply = match leader {
-            Some((leader, catalog_id)) => self.forward(request, &leader, catalog_id).await,
+            Some((leader, pass)) => self.forward(request, &leader, pass).await,
             None => Err(Refusal::NotLeading(self.why_no_leader())),
         };
         // While shims go in and come out, SHOW and DROP work as on stock.
@@ -95,7 +104,7 @@ impl Leader {
         &self,
         request: &Request,
         leader: &Endpoint,
-        catalog_id: String,
+        pass: String,
     ) -> Result<Reply, Refusal> {
         let note_addition = || {
             if matches!(request, Request::Create(_) | Request::Insert(_)) {
@@ -110,9 +119,9 @@ impl Leader {
             _ => COMMAND_LIMIT,
         };
         let json = serde_json::to_vec(request).map_err(Refusal::invalid)?;
-        let call = self.peers.cluster.call(leader, |client| {
+        let call = self.peers.cluster.directory().call(leader, |client| {
             let mut args = PeerCqShimSubmitArgs {
-                catalog_id,
+                pass,
                 request_id: Uuid::new_v4().to_string(),
                 total_bytes: json.len() as i64,
                 part: Vec::new(),
@@ -159,13 +168,14 @@ impl Leader {
     ///
     /// A peer's request is never forwarded, so it can't go round in circles.
     pub async fn serve_peer(&self, call: PeerCqShimSubmitArgs) -> Result<Option<String>, Refusal> {
-        let is_ours = self
+        let secret = self.peers.secret.as_deref();
+        let own = self
             .peers
-            .read(|view| view.catalog_id() == Some(&call.catalog_id));
+            .read(|view| Some(pass(view.catalog_id()?, secret)));
+        let is_ours = own.is_some_and(|own| own.as_bytes().ct_eq(call.pass.as_bytes()).into());
         let engine = self.engine().filter(|_| is_ours);
-        let engine = engine.ok_or_else(|| {
-            Refusal::NotLeading(format!("it doesn't lead catalog {}", call.catalog_id))
-        })?;
+        let engine =
+            engine.ok_or_else(|| Refusal::NotLeading("it doesn't lead that catalog".to_owned()))?;
         let Some(json) = self.join_parts(call)? else {
             return Ok(None);
         };

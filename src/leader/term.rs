@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
+use super::candidate::Candidate;
 use super::{Gate, Peers, View};
 use crate::engine::{Engine, Surroundings};
 use crate::store::{Backend, Binding, Store, StoreError};
@@ -100,11 +101,12 @@ impl Leader {
             return Err(cause);
         }
         self.standing.send_replace(Standing::Waiting);
-        let candidate = self.peers.read(|view| match &view.own {
-            Some(own) => format!("{own} {}", view.instance),
-            None => view.instance.clone(),
+        let candidate = self.peers.read(|view| Candidate {
+            endpoint: view.own.clone(),
+            instance: view.instance.clone(),
+            secret: self.peers.secret.clone(),
         });
-        let store = backend.lead(&candidate).await;
+        let store = backend.lead(&candidate.write()).await;
         Ok((store.map_err(|error| error.to_string())?, binding))
     }
 

@@ -5,12 +5,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::iotdb::{Facts, Members, Topology};
+use super::candidate::Candidate;
+use crate::iotdb::{Facts, Members, Topology, Way};
 use crate::store::Binding;
 use crate::wire::{Endpoint, TShimGreeting};
 
 /// The version of the peer methods that this shim speaks.
-pub const PEER_VERSION: i16 = 2;
+pub const PEER_VERSION: i16 = 3;
 
 /// How the leading shim is chosen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,16 +79,19 @@ pub struct Remembered {
 #[derive(Clone, Debug)]
 pub struct View {
     pub mode: Mode,
+    pub way: Way,
     /// Tells this process from every other shim.
     pub instance: String,
     pub facts: Option<Facts>,
     pub members: Members,
     /// Why the last round of discovery failed.
     pub discovery_error: Option<String>,
-    /// The registered endpoint of this shim's own ConfigNode.
+    /// Where its peers reach this shim: its ConfigNode's registered endpoint, if it has one.
     pub own: Option<Endpoint>,
     /// Empty until the first round of greetings is over.
     pub peers: BTreeMap<Endpoint, Presence>,
+    /// The shim that etcd last named as the leader.
+    pub(super) elected: Option<Candidate>,
     /// Whether `--owner` names this shim.
     pub(super) is_owner: bool,
     /// Whether something else was the last to answer at `own`.
@@ -98,11 +102,13 @@ pub struct View {
 }
 
 impl View {
-    pub(super) fn new(mode: Mode, instance: String, mut remembered: Remembered) -> Self {
+    pub(super) fn new(mode: Mode, way: Way, instance: String, mut remembered: Remembered) -> Self {
         // CQs may have been created while this shim was down.
         remembered.catalog_is_empty.take_if(|is_empty| *is_empty);
         Self {
             mode,
+            way,
+            elected: None,
             instance,
             facts: None,
             members: Members::default(),
@@ -118,7 +124,7 @@ impl View {
 
     /// Whether the cluster and the peers have been asked at least once.
     pub fn is_settled(&self) -> bool {
-        self.facts.is_some() && !self.peers.is_empty()
+        self.facts.is_some() && (self.way == Way::Login || !self.peers.is_empty())
     }
 
     /// The UUID of the catalog that this shim serves, its own or its owner's.
@@ -195,7 +201,17 @@ impl View {
                 Some(Presence::Stock) => format!("the owner {owner} has no shim in front of it"),
                 _ => format!("the shim at the owner {owner} isn't leading; see its log"),
             },
-            (Mode::Etcd, _) => "no shim holds the lease in etcd".to_owned(),
+            (Mode::Etcd, _) => {
+                let at = self.elected.as_ref().and_then(|one| one.endpoint.as_ref());
+                match at.and_then(|at| Some((at, self.peers.get(at)?))) {
+                    Some((at, Presence::Down(cause))) => {
+                        format!(
+                            "the shim at {at} holds the lease in etcd, and is unreachable: {cause}"
+                        )
+                    }
+                    _ => "no shim holds the lease in etcd".to_owned(),
+                }
+            }
             _ => "the shim is still starting".to_owned(),
         }
     }
@@ -209,10 +225,7 @@ impl View {
         if let Some(conflict) = self.mixed_releases().or(conflict) {
             return Gate::Conflict(conflict);
         }
-        let config_nodes = self.members.config_nodes.iter();
-        let missing: Vec<_> = config_nodes
-            .filter_map(|node| self.missing(&node.internal))
-            .collect();
+        let missing = Vec::from_iter(self.fronts().filter_map(|at| self.missing(at)));
         if missing.is_empty() {
             return Gate::Open;
         }
@@ -220,6 +233,12 @@ impl View {
             "not every ConfigNode is behind a cq-shim with this catalog: {}",
             missing.join(", ")
         ))
+    }
+
+    /// The endpoints at which a shim must stand. One with only a login sends nothing there.
+    pub(super) fn fronts(&self) -> impl Iterator<Item = &Endpoint> {
+        let config_nodes = self.members.config_nodes.iter();
+        (config_nodes.map(|node| &node.internal)).filter(|_| self.way == Way::ConfigNode)
     }
 
     fn missing(&self, endpoint: &Endpoint) -> Option<String> {

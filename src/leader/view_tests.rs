@@ -9,7 +9,7 @@ fn endpoint(host: &str) -> Endpoint {
 
 /// The shim at `b`, of ConfigNodes `a`, `b` and `c`.
 fn view(mode: Mode) -> View {
-    let mut view = View::new(mode, "b".to_owned(), Remembered::default());
+    let mut view = View::new(mode, Way::ConfigNode, "b".to_owned(), Remembered::default());
     let binding = Binding {
         cluster_id: "cluster".to_owned(),
         precision: Precision::Ms,
@@ -177,7 +177,7 @@ fn a_restarted_shim_remembers_cqs_but_not_their_absence() {
                 catalog_is_empty: Some(saved),
                 ..Remembered::default()
             };
-            let view = View::new(mode.clone(), "b".to_owned(), remembered);
+            let view = View::new(mode.clone(), Way::ConfigNode, "b".to_owned(), remembered);
             assert!(!view.catalog_is_empty());
             assert_eq!(view.remembered.catalog_is_empty, kept);
         }

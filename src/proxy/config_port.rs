@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +13,7 @@ use super::port::{Port, Verdict};
 use super::side::Side;
 use super::{Caller, listener};
 use crate::wire::{
-    Dialer, Endpoint, Message, Method, Request, Response, TSStatus, WireError, code,
+    Dialer, Endpoint, Message, Method, Request, Response, Stream, TSStatus, WireError, code,
 };
 
 /// Whoever answers the calls that the relay takes out of the stream.
@@ -34,10 +34,12 @@ pub trait Statements: Send + Sync {
 /// Relays `listener`'s connections to the ConfigNode at `upstream`. Returns after `stop`,
 /// once the calls under way are answered or a few seconds have passed.
 ///
+/// Without an `upstream` it only answers.
+///
 /// The `runtimes` take the connections in turn. With none, the caller's keeps them.
 pub async fn serve_config_port(
     listener: TcpListener,
-    upstream: Endpoint,
+    upstream: Option<Endpoint>,
     dialer: Dialer,
     statements: Arc<dyn Statements>,
     runtimes: Vec<Handle>,
@@ -53,7 +55,7 @@ pub async fn serve_config_port(
 }
 
 struct ConfigPort {
-    upstream: Endpoint,
+    upstream: Option<Endpoint>,
     dialer: Dialer,
     statements: Arc<dyn Statements>,
     runtimes: Vec<Handle>,
@@ -71,13 +73,19 @@ impl Port for ConfigPort {
         &self.runtimes
     }
 
-    async fn dial(&self) -> io::Result<TcpStream> {
-        let upstream = &self.upstream;
-        self.dialer.connect(upstream).await.map_err(|error| {
-            io::Error::other(format!(
-                "the ConfigNode at {upstream} is unreachable: {error}"
-            ))
-        })
+    async fn dial(&self) -> io::Result<Stream> {
+        let Some(upstream) = &self.upstream else {
+            return Err(io::Error::other("this port is only for other shims"));
+        };
+        self.dialer
+            .connect(upstream)
+            .await
+            .map(Stream::Left)
+            .map_err(|error| {
+                io::Error::other(format!(
+                    "the ConfigNode at {upstream} is unreachable: {error}"
+                ))
+            })
     }
 
     fn inspects(&self, method: &str, (): &()) -> bool {

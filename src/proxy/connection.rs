@@ -9,7 +9,6 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use tokio::net::TcpStream;
 use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::port::{Port, Restate, Verdict};
 use super::relay::Relay;
 use super::side::{Ended, SMALL_BYTES, Side};
-use crate::wire::{LENGTH_BYTES, Message, code};
+use crate::wire::{LENGTH_BYTES, Message, Stream, code};
 
 /// Enough of a frame for the header of any method that a port inspects.
 const HEAD_BYTES: usize = 64;
@@ -41,7 +40,7 @@ pub(super) struct Connection<'a, P: Port> {
 }
 
 impl<'a, P: Port> Connection<'a, P> {
-    pub(super) fn new(relay: &'a Relay<P>, client: TcpStream, accepted: Instant) -> Self {
+    pub(super) fn new(relay: &'a Relay<P>, client: Stream, accepted: Instant) -> Self {
         Self {
             relay,
             client: Side::new(client),

@@ -11,7 +11,7 @@ use tracing::warn;
 use super::failure::Failure;
 use crate::calendar::Timestamp;
 use crate::engine::{Clock, Refusal, SystemClock};
-use crate::iotdb::{Cluster, ClusterError, StockCall};
+use crate::iotdb::{Cluster, ClusterError, Reader, StockCall};
 use crate::leader::{Leader, View};
 use crate::store::Binding;
 use crate::wire::{LegacyCalendar, TCQEntry};
@@ -38,7 +38,8 @@ pub struct Options {
 /// All of a cluster's CQs, as one shim deals with them: the engine's, and the ConfigNode's own.
 pub struct Cqs {
     pub leader: Arc<Leader>,
-    pub(super) cluster: Arc<Cluster>,
+    pub cluster: Arc<dyn Cluster>,
+    pub login: Option<Arc<Reader>>,
     pub(super) options: Options,
     /// One adopt, handback or import at a time.
     pub(super) transfers: Mutex<()>,
@@ -47,10 +48,16 @@ pub struct Cqs {
 }
 
 impl Cqs {
-    pub fn new(cluster: Arc<Cluster>, leader: Arc<Leader>, options: Options) -> Arc<Self> {
+    pub fn new(
+        cluster: Arc<dyn Cluster>,
+        login: Option<Arc<Reader>>,
+        leader: Arc<Leader>,
+        options: Options,
+    ) -> Arc<Self> {
         Arc::new(Self {
             leader,
             cluster,
+            login,
             options,
             transfers: Mutex::new(()),
             stray_count: AtomicUsize::new(0),
@@ -98,7 +105,7 @@ impl Cqs {
     }
 
     pub(super) fn warn_of_last_run(&self, id: &str) {
-        if self.cluster.release().dropped_cqs_fire_again() {
+        if self.cluster.directory().release().dropped_cqs_fire_again() {
             warn!(
                 cq = ?id,
                 "dropped from the ConfigNode, which will still run it once more (with a wrong \

@@ -51,11 +51,21 @@ impl Cqs {
             request.zone_id = self.zone_for(typed, request.zone_id).await?;
         }
         let rules = self.rules()?;
-        let mut new = NewCq::new(
-            wire::normalize(&request, &rules)?,
-            Token::fresh(),
-            rules.now,
-        );
+        let definition = wire::normalize(&request, &rules)?;
+        self.store(definition, typed.as_ref(), &stock, (&gate, &rules))
+            .await?;
+        Ok(Taken::ByShim)
+    }
+
+    /// Makes it a CQ of the shim. `all_stock` has the ConfigNode's.
+    pub(super) async fn store(
+        &self,
+        definition: Definition,
+        typed: Option<&Statement>,
+        all_stock: &[TCQEntry],
+        (gate, rules): (&Gate, &Rules),
+    ) -> Result<(), Failure> {
+        let mut new = NewCq::new(definition, Token::fresh(), rules.now);
         let id = new.definition.id.clone();
         if let Some(typed) = typed {
             new.options = Set::of(id.clone(), typed.options().clone());
@@ -67,21 +77,21 @@ impl Cqs {
             };
         }
         let replaces = matches!(new.if_exists, IfExists::Replace) && !new.is_dry_run;
-        let (all_stock, stock) = (&stock, stock.iter().find(|entry| entry.cq_id == id));
+        let stock = all_stock.iter().find(|entry| entry.cq_id == id);
         match (stock, &new.if_exists) {
             (None, _) => {}
             (Some(_), IfExists::Refuse) => return Err(Refusal::Exists(id).into()),
-            (Some(_), IfExists::Keep) => return Ok(Taken::ByShim),
+            (Some(_), IfExists::Keep) => return Ok(()),
             (Some(stock), _) => {
                 let stock = Statement::read_stock(&stock.sql).ok();
-                let stock = stock.and_then(|one| stock_definition(&one, &new.definition, &rules));
+                let stock = stock.and_then(|one| stock_definition(&one, &new.definition, rules));
                 new.if_exists = IfExists::TakeOver(stock.map(Box::new));
             }
         }
         if let Some(cause) = gate.cause() {
             return Err(Refusal::Gate(cause.to_owned()).into());
         }
-        if let Err(clash) = require_nesting(&new.definition, all_stock, &rules) {
+        if let Err(clash) = require_nesting(&new.definition, all_stock, rules) {
             // IF NOT EXISTS makes no CQ where there is one.
             let exists = async || {
                 self.leader
@@ -107,17 +117,21 @@ impl Cqs {
                 self.finish_takeovers().await?;
             }
         }
-        Ok(Taken::ByShim)
+        Ok(())
     }
 
-    fn rules(&self) -> Result<Rules, Refusal> {
+    pub(super) fn rules(&self) -> Result<Rules, Refusal> {
         let (binding, now) = self.binding_and_time()?;
         Ok(Rules {
             legacy_calendar: self.options.legacy_calendar,
             precision: binding.precision,
             min_every: self.options.min_every,
             now,
-            counts_months_in_request_zone: self.cluster.release().counts_months_in_request_zone(),
+            counts_months_in_request_zone: self
+                .cluster
+                .directory()
+                .release()
+                .counts_months_in_request_zone(),
         })
     }
 

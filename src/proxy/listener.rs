@@ -15,7 +15,8 @@ use tracing::warn;
 use super::connection::Connection;
 use super::port::Port;
 use super::relay::Relay;
-use crate::wire;
+use super::side::Ended;
+use crate::wire::{self, Stream};
 
 /// A ConfigNode takes 3,000 by default, and a DataNode 1,000.
 const CONNECTIONS_MAX: usize = 10_000;
@@ -80,7 +81,23 @@ async fn attend<P: Port>(
     // This fails only on a connection that is already reset, which the first read reports.
     let _ = wire::tune(&client);
     let _open = relay.traffic.open();
-    if let Err(cause) = Connection::new(&relay, client, accepted).serve(stop).await {
+    let serve = async {
+        let client = match relay.port.identity() {
+            None => Stream::Left(client),
+            // A probe that only connects is no fault.
+            Some(_)
+                if !matches!(
+                    stop.run_until_cancelled(client.peek(&mut [0])).await,
+                    Some(Ok(1..))
+                ) =>
+            {
+                return Ok(());
+            }
+            Some(identity) => identity.accept(client).await.map_err(Ended::Handshake)?,
+        };
+        Connection::new(&relay, client, accepted).serve(stop).await
+    };
+    if let Err(cause) = serve.await {
         relay.report(&cause, peer);
     }
 }

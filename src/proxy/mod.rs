@@ -20,6 +20,7 @@ mod strays;
 mod throttle;
 mod traffic;
 mod transfer;
+mod typed;
 
 pub use caller::Caller;
 pub use config_port::{Statements, serve_config_port};

@@ -3,11 +3,10 @@
 use std::io;
 use std::time::Instant;
 
-use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
 use super::side::Side;
-use crate::wire::{Message, WireError};
+use crate::wire::{Identity, Message, Stream, WireError};
 
 /// Turns the upstream's reply into the client's. `None` leaves it as it is.
 pub(super) type Restate = Box<dyn FnOnce(&Message) -> Option<Vec<u8>> + Send>;
@@ -42,8 +41,13 @@ pub(super) trait Port: Send + Sync + 'static {
         &[]
     }
 
+    /// With one, the port takes only TLS.
+    fn identity(&self) -> Option<&Identity> {
+        None
+    }
+
     /// Opens the upstream connection for one client. The error names whom it tried.
-    fn dial(&self) -> impl Future<Output = io::Result<TcpStream>> + Send;
+    fn dial(&self) -> impl Future<Output = io::Result<Stream>> + Send;
 
     /// Whether calls of this method are judged. All others are streamed through unread.
     /// It is asked once for each call.

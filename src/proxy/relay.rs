@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::{info, warn};
 
@@ -12,6 +11,7 @@ use super::port::Port;
 use super::side::Ended;
 use super::throttle::Throttle;
 use super::traffic::Traffic;
+use crate::wire::Stream;
 
 /// Memory for the large calls that a port's connections hold at one time. More have to wait.
 const HELD_BYTES_MAX: usize = 64 << 20;
@@ -47,7 +47,7 @@ impl<P: Port> Relay<P> {
         }
     }
 
-    pub(super) async fn dial(&self) -> io::Result<TcpStream> {
+    pub(super) async fn dial(&self) -> io::Result<Stream> {
         let stream = self.port.dial().await?;
         if self.outage_is_logged.swap(false, Ordering::Relaxed) {
             info!(port = P::NAME, "the upstream is reachable again");
@@ -74,7 +74,7 @@ impl<P: Port> Relay<P> {
         let (throttle, count) = match cause {
             Ended::Closed => return,
             Ended::Unreachable(_) => (&self.unreachable, &self.traffic.unreachable),
-            Ended::Tls => (&self.tls_clients, &self.traffic.broken),
+            Ended::Tls | Ended::Handshake(_) => (&self.tls_clients, &self.traffic.broken),
             Ended::Abandoned | Ended::Stalled | Ended::Unread | Ended::Unasked | Ended::Wire(_) => {
                 (&self.faults, &self.traffic.broken)
             }

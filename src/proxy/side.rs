@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 
 use super::caller::{self, Caller};
-use crate::wire::{self, WireError};
+use crate::wire::{self, Stream, WireError, socket};
 
 /// The buffer between frames. Nearly every call and reply fits, and takes one read and one write.
 pub(super) const SMALL_BYTES: usize = 8 << 10;
@@ -32,6 +31,8 @@ pub(super) enum Ended {
     Unreachable(io::Error),
     #[error("the client began a TLS handshake, and this port speaks plain Thrift only")]
     Tls,
+    #[error(transparent)]
+    Handshake(io::Error),
     #[error("the client took too long to send a call")]
     Stalled,
     #[error("the client took too long to read an answer")]
@@ -51,13 +52,13 @@ impl From<io::Error> for Ended {
 }
 
 pub(super) struct Side {
-    stream: TcpStream,
+    stream: Stream,
     buffer: Vec<u8>,
     ended_at: Option<Instant>,
 }
 
 impl Side {
-    pub(super) fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: Stream) -> Self {
         Self {
             stream,
             buffer: Vec::new(),
@@ -83,18 +84,18 @@ impl Side {
 
     /// Whether the peer has stopped sending, as the kernel knows it now.
     pub(super) fn has_gone(&self) -> bool {
-        caller::has_ended(&SockRef::from(&self.stream))
+        caller::has_ended(&SockRef::from(socket(&self.stream)))
     }
 
     /// Waits for that, unless the peer sends more first. Cancel safe.
     pub(super) async fn gone(&self) {
-        if matches!(self.stream.peek(&mut [0]).await, Ok(1..)) {
+        if matches!(socket(&self.stream).peek(&mut [0]).await, Ok(1..)) {
             pending().await
         }
     }
 
     pub(super) fn caller(&self, accepted: std::time::Instant) -> io::Result<Caller> {
-        Caller::on(&self.stream, accepted)
+        Caller::on(socket(&self.stream), accepted)
     }
 
     /// Reads once, towards `wanted_bytes` in all, which must be more than it has. Cancel safe.
@@ -154,7 +155,8 @@ impl Side {
     }
 
     pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes).await
+        self.stream.write_all(bytes).await?;
+        self.stream.flush().await
     }
 
     /// Tells the peer that nothing more will be written.

@@ -6,7 +6,7 @@ use super::cqs::Cqs;
 use super::create::Taken;
 use super::failure::{Failure, status_of};
 use crate::engine::{self, Listed, Refusal, show_bytes};
-use crate::iotdb::StockCall;
+use crate::iotdb::{StockCall, Way};
 use crate::leader::Mode;
 use crate::wire::{Request, Response, TCQEntry, TSStatus, TShowCQResp, code};
 
@@ -17,7 +17,12 @@ impl Cqs {
     /// `None` means that the ConfigNode gets the call as it came. Safe to drop.
     pub async fn answer(&self, request: Request) -> Option<Response> {
         let has_peers = self.leader.peers.read(|view| view.mode != Mode::Solo);
+        let is_for_peers = matches!(request, Request::Greet | Request::Submit(_));
         Some(match request {
+            // No DataNode has checked who sends these.
+            _ if self.cluster.way() == Way::Login && !is_for_peers => Response::Status(
+                TSStatus::of(code::NO_PERMISSION, "this port is only for other shims"),
+            ),
             Request::CreateCq(request) => match self.create(&request).await {
                 Ok(Taken::ByConfigNode) => return None,
                 Ok(Taken::ByShim) => {
@@ -49,7 +54,7 @@ impl Cqs {
         })
     }
 
-    async fn drop_cq(&self, id: String) -> Result<(), Failure> {
+    pub(super) async fn drop_cq(&self, id: String) -> Result<(), Failure> {
         // That the DataNode has sent it is all that the SQL port wants to know.
         if crate::sql::wrapper::is_probe_id(&id) {
             return Ok(());
@@ -69,7 +74,7 @@ impl Cqs {
         Ok(())
     }
 
-    async fn show(&self) -> Result<Vec<TCQEntry>, Failure> {
+    pub(super) async fn show(&self) -> Result<Vec<TCQEntry>, Failure> {
         let mut all = self.stock_cqs().await?;
         let ours: Vec<Listed> = self.leader.submit(engine::Request::Show).await?;
         // A DataNode knows two states: 0 INACTIVE and 1 ACTIVE.
@@ -82,7 +87,7 @@ impl Cqs {
         all.dedup_by(|a, b| a.cq_id == b.cq_id && a.sql == b.sql);
         // The shim can't learn a DataNode's limit, so it warns of a list that only some can take.
         let bytes = show_bytes(all.iter().map(|entry| [&*entry.cq_id, &*entry.sql]))?;
-        if bytes > SMALL_HEAP_FRAME_BYTES_MAX {
+        if bytes > SMALL_HEAP_FRAME_BYTES_MAX && self.cluster.way() == Way::ConfigNode {
             warn!(
                 bytes,
                 "SHOW CQS has a long answer; if it fails, raise the DataNodes' \

@@ -101,7 +101,7 @@ impl Cqs {
             }
             if let Ok(strays) = found {
                 for Stray { id, kind } in strays.iter().filter(|stray| !reported.contains(*stray)) {
-                    warn!(cq = ?id, "stray: this CQ {kind}; {}", kind.remedy(self.cluster.release()));
+                    warn!(cq = ?id, "stray: this CQ {kind}; {}", kind.remedy(self.cluster.directory().release()));
                 }
                 reported = strays.into_iter().collect();
             }

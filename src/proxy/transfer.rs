@@ -209,6 +209,11 @@ impl Cqs {
                 "a calendar CQ, which a ConfigNode can't run; export it and drop it",
             ));
         }
+        if sql::parts_by_name(&entry.definition.query_body).is_some() {
+            return Err(Refusal::invalid(
+                "it has targets by name, which a ConfigNode can't write",
+            ));
+        }
         let is_namesake =
             |sql: &String| entry.state == State::Active || *sql != entry.definition.sql;
         if live_sql.is_some_and(is_namesake) {
@@ -245,9 +250,10 @@ impl Cqs {
                 "CQ {follower} runs after it; clear that with `cq-shim set --no-after`"
             )));
         }
+        let request = Box::new(wire::legacy_request(&entry.definition));
+        self.cluster.can_create(&request)?;
         self.move_to(entry, State::HandingBack).await?;
         crash_point("handback-marked");
-        let request = Box::new(wire::legacy_request(&entry.definition));
         self.ask_stock_once(StockCall::Create(request), code::CQ_ALREADY_EXIST)
             .await?;
         crash_point("handback-created");

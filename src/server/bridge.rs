@@ -3,38 +3,32 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::runtime::Handle;
-use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 
 use crate::deploy::Lease;
-use crate::iotdb::{Cluster, DataNodes};
+use crate::iotdb::{Directory, Way};
 use crate::proxy::{Caller, Cqs, SqlRoute, Statements, Task, status_of};
-use crate::wire::{Endpoint, Request, Response, ResultSet, TSStatus, code};
+use crate::wire::{Request, Response, ResultSet, TSStatus, code};
 
 pub struct Bridge {
     cqs: Arc<Cqs>,
     control: Handle,
-    data_nodes: watch::Receiver<DataNodes>,
     /// Only under `--intercept`.
     lease: Option<Lease>,
-    sql_clients: AtomicUsize,
 }
 
 impl Bridge {
     /// Call it on the control runtime.
-    pub fn new(cqs: Arc<Cqs>, cluster: &Cluster, lease: Option<Lease>) -> Self {
+    pub fn new(cqs: Arc<Cqs>, lease: Option<Lease>) -> Self {
         Self {
             cqs,
             control: Handle::current(),
             lease,
-            data_nodes: cluster.data_nodes(),
-            sql_clients: AtomicUsize::new(0),
         }
     }
 }
@@ -92,12 +86,12 @@ async fn unless<T>(has_gone: impl Fn() -> bool, work: impl Future<Output = T>) -
 
 #[async_trait]
 impl SqlRoute for Bridge {
-    fn data_nodes(&self) -> Vec<Endpoint> {
-        let mut nodes = self.data_nodes.borrow().nodes.clone();
-        let turn = self.sql_clients.fetch_add(1, Ordering::Relaxed) % nodes.len().max(1);
-        nodes.rotate_left(turn);
-        nodes.sort_by_key(|node| !node.is_running());
-        nodes.into_iter().filter_map(|node| node.client).collect()
+    fn way(&self) -> Way {
+        self.cqs.cluster.way()
+    }
+
+    fn directory(&self) -> &Directory {
+        self.cqs.cluster.directory()
     }
 
     async fn admit_wrapper(&self) -> Result<(), TSStatus> {
@@ -108,7 +102,6 @@ impl SqlRoute for Bridge {
     async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, TSStatus> {
         let cqs = Arc::clone(&self.cqs);
         let done = self.control.spawn(async move { cqs.carry_out(task).await });
-        let done = done.await.map_err(|error| panicked(&error))?;
-        done.map_err(|refusal| status_of(&refusal))
+        done.await.map_err(|error| panicked(&error))?
     }
 }

@@ -25,16 +25,16 @@ use tracing::{info, warn};
 
 use self::bridge::Bridge;
 use self::inherited::Inherited;
-pub use self::ports::Addresses;
 use self::ports::Ports;
+pub use self::ports::{Addresses, Upstream};
 use crate::admin::{self, Contact};
 use crate::deploy::{INTERCEPT_MARK, Intercept, InterceptError, wait_for_name};
-use crate::engine::{Settings, Sql, Surroundings, SystemClock};
-use crate::iotdb::{Cluster, Reader};
+use crate::engine::{LoggedIn, Settings, Sql, Surroundings, SystemClock};
+use crate::iotdb::{Cluster, Directory, InternalPorts, Reader, SqlLogin};
 use crate::leader::{Leader, Mode, Peers, catalog_was_in_use};
 use crate::proxy::{self, Cqs, Options};
 use crate::store::{self, Backend, DataDirLock, EtcdOptions, LockError, SqliteBackend, StoreError};
-use crate::wire::{Dialer, Endpoint};
+use crate::wire::{Dialer, Endpoint, Identity, Trust};
 
 /// The relay does little but copy bytes; more threads would only take cores from the ConfigNode.
 const RELAY_THREADS_MAX: usize = 4;
@@ -52,6 +52,10 @@ pub struct Config {
     pub engine: Settings,
     /// An IoTDB user, and the file with that user's password.
     pub login: Option<(String, PathBuf)>,
+    /// With one, the DataNodes' SQL ports are reached by TLS.
+    pub trust: Option<Trust>,
+    /// With one, the shim's SQL port takes only TLS.
+    pub identity: Option<Identity>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,8 +77,18 @@ pub enum StartError {
          host, and it trusts local clients more; add --sql-allow-remote to accept that"
     )]
     RemoteSql(Endpoint),
-    #[error("--upstream {0} is the shim's own --listen address, not the ConfigNode's")]
-    Loop(Endpoint),
+    #[error("{flag} {target} is the shim's own {own_flag} address, not IoTDB's")]
+    Loop {
+        flag: &'static str,
+        target: Endpoint,
+        own_flag: &'static str,
+    },
+    #[error(
+        "other shims can't find this one at --listen {0}: name this host's address, and a port"
+    )]
+    Unfindable(std::net::SocketAddr),
+    #[error("--connect needs --iotdb-user and --iotdb-password-file")]
+    NoLogin,
     #[error("can't use the sockets that LISTEN_FDS passes: {0}")]
     BadSocket(io::Error),
     #[error(
@@ -127,10 +141,12 @@ async fn serve(
     let mut interrupt = signal(SignalKind::interrupt())?;
     // Unheeded, it would end the process when a file reaches its size limit.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    tokio::select! {
-        _ = terminate.recv() => return Ok(()),
-        _ = interrupt.recv() => return Ok(()),
-        () = wait_for_name(config.addresses.registered()) => {}
+    if let Some(registered) = config.addresses.registered() {
+        tokio::select! {
+            _ = terminate.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+            () = wait_for_name(registered) => {}
+        }
     }
     let held_cqs = catalog_was_in_use(&config.data_dir);
     let backend: Arc<dyn Backend> = match config.mode {
@@ -143,19 +159,17 @@ async fn serve(
     let admin_port = ports::listen("--admin", &config.addresses.admin).await?;
     let contact = ports.contact(admin_port.local_addr()?)?;
 
-    let upstream = &config.addresses.upstream;
-    let mark = config.addresses.intercept.then_some(INTERCEPT_MARK);
+    let mark = config.addresses.intercepts().then_some(INTERCEPT_MARK);
     let dialer = Dialer { mark };
-    let cluster = Cluster::new(upstream.clone(), dialer);
+    let (cluster, reader) = reach(config, dialer)?;
     let peers = Peers::new(Arc::clone(&cluster), config.mode.clone(), &config.data_dir);
-    let reader =
-        (config.login.clone()).map(|(user, file)| Reader::new(Arc::clone(&cluster), user, file));
+    let logged_in = |reader| Arc::new(LoggedIn::new(reader, Arc::clone(&cluster))) as Arc<dyn Sql>;
     let surroundings = Surroundings {
-        sql: reader.clone().map(|reader| reader as Arc<dyn Sql>),
+        sql: reader.clone().map(logged_in),
         settings: config.engine,
         clock: Arc::new(SystemClock),
-        iotdb: cluster.clone(),
-        data_nodes: cluster.data_nodes(),
+        iotdb: Arc::new(Arc::clone(&cluster)),
+        data_nodes: cluster.directory().data_nodes(),
         seed: fastrand::u64(..),
     };
     let intercept_error = ports.intercept.as_ref().map(Intercept::error);
@@ -165,9 +179,14 @@ async fn serve(
         engine.clone(),
         intercept_error,
     );
-    let cqs = Cqs::new(Arc::clone(&cluster), Arc::clone(&leader), config.statements);
+    let cqs = Cqs::new(
+        Arc::clone(&cluster),
+        reader,
+        Arc::clone(&leader),
+        config.statements,
+    );
     let lease = ports.intercept.as_ref().map(Intercept::lease);
-    let bridge = Arc::new(Bridge::new(Arc::clone(&cqs), &cluster, lease));
+    let bridge = Arc::new(Bridge::new(Arc::clone(&cqs), lease));
 
     let stop_relay = CancellationToken::new();
     let mut relays = JoinSet::new();
@@ -175,14 +194,28 @@ async fn serve(
         let (statements, stop) = (bridge.clone(), stop_relay.clone());
         let runtimes = Vec::from_iter(config_relays.iter().map(|one| one.handle().clone()));
         relays.spawn_on(
-            proxy::serve_config_port(port, upstream.clone(), dialer, statements, runtimes, stop),
+            proxy::serve_config_port(
+                port,
+                config.addresses.config_node().cloned(),
+                dialer,
+                statements,
+                runtimes,
+                stop,
+            ),
             relay,
         );
     }
     if let Some(port) = ports.sql {
         let legacy_calendar = config.statements.legacy_calendar;
-        let discovered = inherited::discovered(cluster.data_nodes(), stop_relay.clone());
-        let serve = proxy::serve_sql_port(port, bridge, legacy_calendar, stop_relay.clone());
+        let discovered =
+            inherited::discovered(cluster.directory().data_nodes(), stop_relay.clone());
+        let serve = proxy::serve_sql_port(
+            port,
+            bridge,
+            legacy_calendar,
+            config.identity.clone(),
+            stop_relay.clone(),
+        );
         relays.spawn_on(discovered.then(|()| serve), relay);
     }
     let engaged = match ports.intercept {
@@ -190,22 +223,19 @@ async fn serve(
         None => None,
     };
 
+    let upstream = cluster.upstream().clone();
     let stop_cqs = CancellationToken::new();
     tokio::spawn(supervise("discovery", move || {
         let cluster = Arc::clone(&cluster);
         async move { cluster.run().await }
     }));
+    let store = Arc::clone(&backend);
     tokio::spawn(supervise("greeting", move || {
-        let peers = Arc::clone(&peers);
-        async move { peers.run().await }
+        let (peers, store) = (Arc::clone(&peers), Arc::clone(&store));
+        async move { peers.run(&*store).await }
     }));
     let token = admin::load_token(&config.data_dir);
-    tokio::spawn(admin::serve(
-        admin_port,
-        Arc::clone(&cqs),
-        reader,
-        token.clone(),
-    ));
+    tokio::spawn(admin::serve(admin_port, Arc::clone(&cqs), token.clone()));
     let closer = Arc::clone(&cqs);
     tokio::spawn(supervise("close_after", move || {
         let cqs = Arc::clone(&closer);
@@ -220,7 +250,7 @@ async fn serve(
         let (leader, backend, stop) = (Arc::clone(&leader), Arc::clone(&backend), stop.clone());
         async move { leader.run(&*backend, &stop).await }
     }));
-    announce(config, &contact);
+    announce(config, &contact, &upstream);
 
     tokio::select! {
         _ = terminate.recv() => {}
@@ -244,6 +274,32 @@ async fn serve(
     Ok(())
 }
 
+/// The way to the cluster, and the shim's login.
+type Reached = (Arc<dyn Cluster>, Option<Arc<Reader>>);
+
+fn reach(config: &Config, dialer: Dialer) -> Result<Reached, StartError> {
+    let reader_for = |directory: &Arc<Directory>| {
+        let (user, file) = config.login.clone()?;
+        Some(Reader::new(Arc::clone(directory), user, file))
+    };
+    Ok(match &config.addresses.upstream {
+        Upstream::ConfigNode { endpoint, .. } => {
+            let cluster = InternalPorts::new(endpoint.clone(), dialer, config.trust.clone());
+            let reader = reader_for(cluster.directory());
+            (Arc::new(cluster), reader)
+        }
+        Upstream::SqlPorts(ports) => {
+            let directory = Directory::new(ports.clone(), config.trust.clone());
+            let reader = reader_for(&directory).ok_or(StartError::NoLogin)?;
+            let own = config.addresses.listen.clone();
+            (
+                Arc::new(SqlLogin::new(directory, Arc::clone(&reader), own)),
+                Some(reader),
+            )
+        }
+    })
+}
+
 /// A disk that is full at the start must not lock the operating commands out for good.
 async fn leave_contact(data_dir: &Path, contact: &Contact, token: &str) -> Infallible {
     let written = contact.write(data_dir, token);
@@ -260,15 +316,15 @@ async fn leave_contact(data_dir: &Path, contact: &Contact, token: &str) -> Infal
     std::future::pending().await
 }
 
-fn announce(config: &Config, contact: &Contact) {
+fn announce(config: &Config, contact: &Contact, upstream: &Endpoint) {
     info!(
         release = env!("CARGO_PKG_VERSION"),
-        listen = %contact.listen,
-        upstream = %config.addresses.upstream,
+        listen = contact.listen.map(tracing::field::display),
+        %upstream,
         sql_listen = contact.sql_listen.map(tracing::field::display),
         admin = %contact.admin,
         mode = %config.mode,
-        intercept = config.addresses.intercept,
+        intercept = config.addresses.intercepts(),
         "relaying"
     );
 }

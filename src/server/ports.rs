@@ -12,22 +12,48 @@ use crate::deploy::Intercept;
 use crate::wire::Endpoint;
 
 #[derive(Clone)]
+pub enum Upstream {
+    ConfigNode {
+        endpoint: Endpoint,
+        intercept: bool,
+    },
+    /// At least one.
+    SqlPorts(Vec<Endpoint>),
+}
+
+#[derive(Clone)]
 pub struct Addresses {
-    pub listen: Endpoint,
-    pub upstream: Endpoint,
-    pub intercept: bool,
+    /// For DataNodes and other shims.
+    pub listen: Option<Endpoint>,
+    pub upstream: Upstream,
     pub sql_listen: Option<Endpoint>,
     pub sql_allow_remote: bool,
     pub admin: Endpoint,
 }
 
 impl Addresses {
-    /// The endpoint by which the cluster knows the ConfigNode.
-    pub(super) fn registered(&self) -> &Endpoint {
-        match self.intercept {
-            true => &self.upstream,
-            false => &self.listen,
+    /// The endpoint by which the cluster knows the ConfigNode, or else other shims this one.
+    pub(super) fn registered(&self) -> Option<&Endpoint> {
+        self.config_node()
+            .filter(|_| self.intercepts())
+            .or(self.listen.as_ref())
+    }
+
+    pub(super) fn config_node(&self) -> Option<&Endpoint> {
+        match &self.upstream {
+            Upstream::ConfigNode { endpoint, .. } => Some(endpoint),
+            Upstream::SqlPorts(_) => None,
         }
+    }
+
+    pub(super) fn intercepts(&self) -> bool {
+        matches!(
+            self.upstream,
+            Upstream::ConfigNode {
+                intercept: true,
+                ..
+            }
+        )
     }
 }
 
@@ -41,12 +67,20 @@ pub struct Ports {
 
 impl Ports {
     pub async fn bind(addresses: Addresses, mut inherited: Inherited) -> Result<Self, StartError> {
-        let own = resolve("--listen", &addresses.listen).await?;
+        let own = match &addresses.listen {
+            Some(address) => resolve("--listen", address).await?,
+            None => Vec::new(),
+        };
         let mut sql = None;
         if let Some(address) = &addresses.sql_listen {
             let resolved = resolve("--sql-listen", address).await?;
             if !addresses.sql_allow_remote && !resolved.iter().all(|at| at.ip().is_loopback()) {
                 return Err(StartError::RemoteSql(address.clone()));
+            }
+            if let Upstream::SqlPorts(ports) = &addresses.upstream {
+                for port in ports {
+                    refuse_loop(("--connect", port), ("--sql-listen", &resolved)).await?;
+                }
             }
             sql = Some(match inherited.take(&resolved)? {
                 Some(listener) => listener,
@@ -55,29 +89,27 @@ impl Ports {
         }
         let held = inherited.take(&own)?;
         inherited.ensure_all_taken()?;
-        let (config, intercept) = match own.first().filter(|_| addresses.intercept) {
-            Some(first) => {
-                let mut intercept = Intercept::bind(*first, &addresses.upstream).await?;
-                (intercept.take_listeners(), Some(intercept))
+        let (mut config, mut intercept) = (Vec::new(), None);
+        match (addresses.config_node(), own.first()) {
+            (Some(upstream), Some(first)) if addresses.intercepts() => {
+                config = intercept
+                    .insert(Intercept::bind(*first, upstream).await?)
+                    .take_listeners();
             }
-            None => {
-                // The ConfigNode's name may not resolve yet, and that must not stop the shim.
-                let upstream = resolve("--upstream", &addresses.upstream)
-                    .await
-                    .unwrap_or_default();
-                if upstream
-                    .iter()
-                    .any(|upstream| own.iter().any(|own| reaches(upstream, own)))
-                {
-                    return Err(StartError::Loop(addresses.upstream));
-                }
-                let listener = match held {
-                    Some(listener) => listener,
-                    None => listen("--listen", &addresses.listen).await?,
-                };
-                (vec![listener], None)
+            (Some(upstream), _) => {
+                refuse_loop(("--upstream", upstream), ("--listen", &own)).await?
             }
-        };
+            (None, Some(first)) if first.ip().is_unspecified() || first.port() == 0 => {
+                return Err(StartError::Unfindable(*first));
+            }
+            (None, _) => {}
+        }
+        if let Some(address) = addresses.listen.as_ref().filter(|_| intercept.is_none()) {
+            config.push(match held {
+                Some(listener) => listener,
+                None => listen("--listen", address).await?,
+            });
+        }
         Ok(Self {
             config,
             sql,
@@ -91,8 +123,8 @@ impl Ports {
             listen: self
                 .config
                 .first()
-                .ok_or(io::ErrorKind::AddrNotAvailable)?
-                .local_addr()?,
+                .map(TcpListener::local_addr)
+                .transpose()?,
             sql_listen: self.sql.as_ref().map(TcpListener::local_addr).transpose()?,
             admin,
         })
@@ -115,6 +147,25 @@ fn cannot_listen(flag: &'static str, address: &Endpoint) -> impl FnOnce(io::Erro
         flag,
         address,
         cause,
+    }
+}
+
+async fn refuse_loop(
+    (flag, target): (&'static str, &Endpoint),
+    (own_flag, own): (&'static str, &[SocketAddr]),
+) -> Result<(), StartError> {
+    // Its name may not resolve yet, and that must not stop the shim.
+    let resolved = resolve(flag, target).await.unwrap_or_default();
+    match resolved
+        .iter()
+        .any(|target| own.iter().any(|own| reaches(target, own)))
+    {
+        true => Err(StartError::Loop {
+            flag,
+            target: target.clone(),
+            own_flag,
+        }),
+        false => Ok(()),
     }
 }
 

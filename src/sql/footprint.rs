@@ -41,7 +41,7 @@ impl Query<'_> {
     /// The targets, of which there may be any number.
     pub(super) fn written(&self) -> impl Iterator<Item = Pattern> {
         // A placeholder takes an alias for the source's measurement, or for its whole path.
-        let sources = match (self.has_alias, self.aligns_by_device) {
+        let sources = match (self.has_alias && !self.is_by_name(), self.aligns_by_device) {
             (false, _) if self.expressions.full.iter().all(|path| path.is_exact) => {
                 joined(&self.prefixes, &self.expressions.relative[..self.selected])
             }

@@ -6,7 +6,7 @@ use super::tokens::Tokens;
 use crate::cq::{ANY_LEVELS, Pattern, is_wildcard};
 
 /// The source's levels from this one on, or its measurement.
-const SAME: &str = "::";
+pub(super) const SAME: &str = "::";
 
 /// A device and its measurements, as they were typed.
 #[derive(Debug)]

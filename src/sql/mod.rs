@@ -2,6 +2,7 @@
 
 mod body;
 mod boundary;
+mod by_name;
 mod characters;
 mod clash;
 mod columns;
@@ -41,6 +42,7 @@ mod warnings;
 pub mod wrapper;
 
 pub use body::{filters, groups_by_calendar};
+pub use by_name::{NO_TAG, groups_by_tags, parts_by_name};
 pub use clash::Clash;
 pub use columns::only_adds_columns;
 pub use command::{Command, Periods};
@@ -57,7 +59,7 @@ pub use load::{Flaw, Loaded};
 pub use only::{OnlyError, devices_behind, is_by_device, narrowed, read_only, restricted};
 pub use options::Options;
 pub use path::pattern;
-pub use select::{Mapping, MappingError, select_from_points, select_of};
+pub use select::{Mapping, MappingError, select_from_points, select_into, select_of};
 pub use spelling::full_statement;
 pub use statement::{IfExists, STATEMENT_BYTES_MAX, Statement};
 pub use stock::{Obstacle, flattened_months};

@@ -17,6 +17,9 @@ const COLUMNS_MAX: usize = 1_024;
 impl<'a> Query<'a> {
     /// Whether INTO has a list of targets for whatever a wildcard finds.
     pub(super) fn is_by_position(&self) -> bool {
+        if self.is_by_name() {
+            return false;
+        }
         let paths = self.selected_paths();
         let lists = |target: &Target<'_>| target.measurements.len() > self.columns.len();
         if self.aligns_by_device {
@@ -63,7 +66,9 @@ impl<'a> Query<'a> {
 
 /// A fixed CQ may have a list for a wildcard, as IoTDB's user guide has.
 pub(super) fn check(query: &Query<'_>, is_calendar: bool) -> Result<(), Error> {
-    if query.is_by_position() {
+    if query.is_by_name() {
+        return Ok(());
+    } else if query.is_by_position() {
         return match is_calendar {
             true => Err(Error::ByPosition(advice(query))),
             false => Ok(()),
@@ -188,7 +193,10 @@ fn advice(query: &Query<'_>) -> String {
     let example = example(query, takes_placeholder).map(|example| format!(": {example}"));
     let remedy = match takes_placeholder {
         true => "give INTO one target with a placeholder, or name each source",
-        false => "name each source, in the order of INTO",
+        false => {
+            "give INTO one target that names a level, such as root.out.${3}(total), which takes \
+             the SQL port and a login; or name each source, in the order of INTO"
+        }
     };
     format!("{remedy}{}", example.unwrap_or_default())
 }

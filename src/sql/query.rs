@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::expression::{Expressions, Need, accept_literal};
 use super::into::Target;
 use super::lexer::Kind;
-use super::path::Path;
+use super::path::{Path, unquoted};
 use super::tokens::Tokens;
 
 #[derive(Debug, Default)]
@@ -24,7 +24,8 @@ pub(super) struct Query<'a> {
     pub splits_window: bool,
     /// Those of GROUP BY LEVEL.
     pub levels: Vec<usize>,
-    pub groups_by_tags: bool,
+    /// The keys of GROUP BY TAGS.
+    pub tags: Vec<&'a str>,
     /// VARIATION, CONDITION, SESSION or COUNT: a GROUP BY key whose groups the points decide.
     pub key_by_data: Option<&'a str>,
     pub has_fill: bool,
@@ -130,6 +131,11 @@ impl<'a> Query<'a> {
             || self.limits_rows)
     }
 
+    /// Whether it is an aggregate over the whole window.
+    pub fn is_total(&self) -> bool {
+        !self.splits_window && (self.has_group_by || self.expressions.has_aggregate())
+    }
+
     fn list(
         &mut self,
         tokens: &mut Tokens<'a>,
@@ -224,13 +230,20 @@ impl<'a> Query<'a> {
             return Some(());
         }
         let key = tokens.peek(0);
-        self.groups_by_tags |= key.is("TAGS");
-        self.splits_window |= !key.is("TAGS");
+        if tokens.accept("TAGS") {
+            tokens.expect("(")?;
+            self.list(tokens, |query, tokens| {
+                query.tags.push(unquoted(tokens.take().text));
+                Some(())
+            })?;
+            return tokens.expect(")");
+        }
+        self.splits_window = true;
         if key.is_any(&["VARIATION", "CONDITION", "COUNT", "SESSION"]) {
             self.key_by_data = Some(key.text);
         }
         let has_expression = tokens.accept_any(&["VARIATION", "CONDITION", "COUNT"]);
-        tokens.accept_any(&["TIME", "TAGS", "SESSION"]);
+        tokens.accept_any(&["TIME", "SESSION"]);
         tokens.expect("(")?;
         if has_expression {
             self.expressions.read(tokens)?;

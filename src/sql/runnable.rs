@@ -14,9 +14,7 @@ pub(super) fn check(query: &Query<'_>) -> Result<(), Error> {
 }
 
 fn clause_fault(query: &Query<'_>) -> Option<&'static str> {
-    if query.groups_by_tags {
-        Some("INTO can't be combined with GROUP BY TAGS: write one CQ for each group of devices")
-    } else if query.limits_series {
+    if query.limits_series {
         Some("INTO can't be combined with SLIMIT or SOFFSET: name the series in SELECT")
     } else if query.aligns_by_device && !query.levels.is_empty() {
         Some("LEVEL can't be combined with ALIGN BY DEVICE: leave one of them out")
@@ -71,25 +69,22 @@ fn placeholder_fault(query: &Query<'_>) -> Option<&'static str> {
         .iter()
         .any(Target::has_measurement_placeholder);
     let is_computed = query.columns.iter().any(|column| column.is_computed);
-    if (in_device || in_measurement) && !query.levels.is_empty() {
-        Some(
-            "with LEVEL, INTO can have no placeholder: name each group in FROM, and its target at \
-             the same place in INTO",
-        )
-    } else if in_measurement && is_computed {
+    if query.is_by_name() {
+        return (query.naming_fault())
+            .or_else(|| missing_level(query).filter(|_| query.tags.is_empty()));
+    }
+    if in_measurement && is_computed {
         Some("a computed column can't give its name to a placeholder: name the measurement in INTO")
     } else if in_device && is_computed && !query.aligns_by_device {
         Some("with a computed column, a placeholder in INTO needs ALIGN BY DEVICE: add that")
     } else if in_device && query.targets.len() > 1 && (query.aligns_by_device || in_measurement) {
         Some("a target with these placeholders must be the only one in INTO")
-    } else if names_missing_level(query) {
-        Some("a placeholder names a level that the source lacks: ${1} is the one after root")
     } else {
-        None
+        missing_level(query)
     }
 }
 
-fn names_missing_level(query: &Query<'_>) -> bool {
+fn missing_level(query: &Query<'_>) -> Option<&'static str> {
     let depth = |paths: &[Path]| {
         let depth = |path: &Path| match path.levels.iter().any(|level| level == ANY_LEVELS) {
             true => usize::MAX,
@@ -105,9 +100,11 @@ fn names_missing_level(query: &Query<'_>) -> bool {
         numbers.any(|number| !(1..depth).contains(&number))
     };
     // An alias can stand for a whole path.
-    !query.has_alias
+    let is_missing = !query.has_alias
         && query.targets.iter().any(|target| {
             is_missing(&target.device, series_depth.saturating_sub(1))
                 || is_missing(&target.measurements, series_depth)
-        })
+        });
+    is_missing
+        .then_some("a placeholder names a level that the source lacks: ${1} is the one after root")
 }

@@ -1,6 +1,7 @@
 //! A CQ's query as a plain SELECT, and the series to which INTO sends each of its columns.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::body::Body;
 use super::into::Target;
@@ -18,6 +19,15 @@ pub fn select_of(query_body: &str, times: &TimeRange) -> Option<String> {
     select(query_body, &Query::read(query_body)?, times, "")
 }
 
+/// The statement that does what executeCQ does for `times`.
+pub fn select_into(query_body: &str, times: &TimeRange) -> Option<String> {
+    let query = Query::read(query_body)?;
+    Some(edited(
+        query_body,
+        restriction(query_body, &query, times, "")?,
+    ))
+}
+
 /// The same, computed from the points themselves and never from the statistics of their files.
 pub fn select_from_points(query_body: &str, times: &TimeRange) -> Option<String> {
     let query = Query::read(query_body)?;
@@ -31,14 +41,35 @@ pub fn select_from_points(query_body: &str, times: &TimeRange) -> Option<String>
 }
 
 fn select(query_body: &str, query: &Query<'_>, times: &TimeRange, more: &str) -> Option<String> {
-    let body = Body::read(query_body, 0..query_body.len()).ok()?;
-    let (start, end) = (times.start.0, times.end.0);
     let is_plain = |path: &Path| path.levels.len() == 1 && !path.has_wildcard();
     let may_take_shortcut = query.aligns_by_device
         && !query.expressions.has_aggregate()
         && !query.selected_paths().iter().all(is_plain);
     let into = if may_take_shortcut { NO_COLUMN } else { " " };
-    let mut edits = vec![(query.into_at.clone(), into.to_owned())];
+    let mut edits = restriction(query_body, query, times, more)?;
+    edits.push((query.into_at.clone(), into.to_owned()));
+    if let Some(order) = &query.order {
+        let kept = match query.reverses_devices() {
+            true => " ORDER BY DEVICE DESC ",
+            false => " ",
+        };
+        edits.push((order.at.clone(), kept.to_owned()));
+    }
+    Some(edited(query_body, edits))
+}
+
+/// Bytes of a query, and what takes their place.
+type Edits = Vec<(Range<usize>, String)>;
+
+/// Restricts a query to `times`, and to the points for which `more` holds.
+fn restriction(
+    query_body: &str,
+    query: &Query<'_>,
+    times: &TimeRange,
+    more: &str,
+) -> Option<Edits> {
+    let body = Body::read(query_body, 0..query_body.len()).ok()?;
+    let (start, end, mut edits) = (times.start.0, times.end.0, Vec::new());
     let mut insert = |at: usize, text: String| edits.push((at..at, text));
     let filter = format!("time >= {start} AND time < {end}{more}");
     match &query.filter_at {
@@ -51,20 +82,17 @@ fn select(query_body: &str, query: &Query<'_>, times: &TimeRange, more: &str) ->
     if let Some(clause) = body.group_by_time {
         insert(clause.durations_at.start, format!("[{start}, {end}), "));
     }
-    if let Some(order) = &query.order {
-        let kept = match query.reverses_devices() {
-            true => " ORDER BY DEVICE DESC ",
-            false => " ",
-        };
-        edits.push((order.at.clone(), kept.to_owned()));
-    }
+    Some(edits)
+}
+
+fn edited(query_body: &str, mut edits: Edits) -> String {
     // From the back, so that the positions hold.
     edits.sort_by_key(|(at, _)| (at.start, at.end));
     let mut sql = query_body.to_owned();
     for (at, text) in edits.into_iter().rev() {
         sql.replace_range(at, &text);
     }
-    Some(sql)
+    sql
 }
 
 /// What a query reads and writes, down to single series.
@@ -84,6 +112,12 @@ pub enum MappingError {
          such as ${{2}}"
     )]
     Misplaced(Misplaced),
+    #[error("INTO's placeholders give the column {0:.200} no name, or more than one")]
+    Unnamed(String),
+    #[error(
+        "two of its groups or columns would be written to {0}; give INTO a placeholder that tells them apart"
+    )]
+    Shared(Pattern),
     #[error("cq-shim can't tell which series it writes, because {0}")]
     Unknown(&'static str),
 }
@@ -92,13 +126,13 @@ impl<'a> Mapping<'a> {
     pub fn read(query_body: &'a str) -> Result<Self, MappingError> {
         let query = Query::read(query_body).filter(|query| !query.expressions.is_ambiguous);
         let query = query.ok_or(MappingError::Unknown("it can't read the query"))?;
-        let is_by_name = |one: &Target<'_>| {
+        let needs_source = |one: &Target<'_>| {
             one.has_measurement_placeholder()
                 || (one.has_device_placeholder() && !query.aligns_by_device)
         };
         if query.targets.is_empty() {
             Err(MappingError::Unknown("the query has no INTO"))
-        } else if query.has_alias && query.targets.iter().any(is_by_name) {
+        } else if query.has_alias && !query.is_by_name() && query.targets.iter().any(needs_source) {
             Err(MappingError::Unknown(
                 "INTO has placeholders for columns with AS",
             ))
@@ -109,6 +143,25 @@ impl<'a> Mapping<'a> {
 
     pub fn aligns_by_device(&self) -> bool {
         self.0.aligns_by_device
+    }
+
+    /// The keys of GROUP BY TAGS.
+    pub fn tags(&self) -> &[&str] {
+        &self.0.tags
+    }
+
+    /// How many columns come first in a result, and say which device or tags a row is for.
+    pub fn key_columns(&self) -> usize {
+        self.0.tags.len() + usize::from(self.0.aligns_by_device)
+    }
+
+    /// Whether its one row is at time 0, and a SELECT tells no time.
+    pub fn is_total(&self) -> bool {
+        self.0.is_total()
+    }
+
+    pub fn is_by_name(&self) -> bool {
+        self.0.is_by_name()
     }
 
     pub fn has_aggregate(&self) -> bool {
@@ -189,6 +242,27 @@ impl<'a> Mapping<'a> {
         (matched.into_iter())
             .map(|(device, paths)| (device, !paths.contains(&false)))
             .collect()
+    }
+
+    /// The target of each column that is written, in the rows that have these `keys`. Those are
+    /// number `place.0` of `place.1` in their order.
+    pub fn targets_for(
+        &self,
+        keys: &[&str],
+        place: (usize, usize),
+        columns: &[&str],
+    ) -> Result<Vec<Option<Pattern>>, MappingError> {
+        let targets = match keys {
+            _ if self.is_by_name() => {
+                return columns
+                    .iter()
+                    .map(|column| self.0.named_target(column, keys))
+                    .collect();
+            }
+            [device] if self.aligns_by_device() => self.targets_of_device(device, place, columns),
+            _ => self.targets(columns),
+        };
+        Ok(targets?.into_iter().map(Some).collect())
     }
 
     /// The target of each column of a result that is aligned by time.

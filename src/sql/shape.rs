@@ -28,7 +28,7 @@ pub(super) fn shape(
         Some(query) if query.splits_window => {
             fixed_buckets(&definition.query_body, query, precision).unwrap_or(Shape::Window)
         }
-        Some(query) if query.has_group_by || query.expressions.has_aggregate() => Shape::Total,
+        Some(query) if query.is_total() => Shape::Total,
         _ => Shape::Window,
     }
 }

@@ -97,6 +97,11 @@ impl Wrapped {
         &self.typed
     }
 
+    /// The query, in a form that a DataNode can check.
+    pub fn body(&self) -> &str {
+        &self.sql[self.body_start..self.sql.len() - TAIL.len()]
+    }
+
     /// What to send to the DataNode.
     pub fn sql(&self) -> &str {
         &self.sql

@@ -78,6 +78,11 @@ pub trait Backend: Send + Sync {
 
     /// Waits until this shim leads, and returns the store for that term. Cancel-safe.
     async fn lead(&self, candidate: &str) -> Result<Arc<dyn Store>, StoreError>;
+
+    /// The `candidate` that leads now, where several shims share the catalog.
+    async fn elected(&self) -> Result<Option<String>, StoreError> {
+        Ok(None)
+    }
 }
 
 /// The catalog during one term of leadership. Every write is durable once it returns.

@@ -4,6 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use socket2::SockRef;
 use thrift::protocol::TSerializable;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -11,7 +12,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::generated::{common::*, cq::*, peer::*};
-use super::{Dialer, Endpoint, Fields, Kind, Message, Method, Protocol, WireError, read_frame};
+use super::{
+    Dialer, Endpoint, Fields, Kind, Message, Method, Protocol, Stream, WireError, read_frame,
+    socket,
+};
 
 /// How long `detect_protocol` waits for each reply.
 const PROBE_TIME_MAX: Duration = Duration::from_secs(3);
@@ -20,7 +24,7 @@ const PROBE_TIME_MAX: Duration = Duration::from_secs(3);
 /// is dropped half-way spoils the connection, so its late reply is never taken for another's.
 #[derive(Debug)]
 pub struct Client {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Stream>,
     protocol: Protocol,
     seqid: i32,
     reply_owed: bool,
@@ -29,6 +33,11 @@ pub struct Client {
 impl Client {
     /// Takes over a connection.
     pub fn new(stream: TcpStream, protocol: Protocol) -> Self {
+        Self::over(Stream::Left(stream), protocol)
+    }
+
+    /// The same for one that may have TLS.
+    pub fn over(stream: Stream, protocol: Protocol) -> Self {
         Self {
             stream: BufReader::new(stream),
             protocol,
@@ -40,7 +49,8 @@ impl Client {
     /// Whether a call could succeed, as far as can be told without waiting.
     pub fn is_open(&self) -> bool {
         // Between calls a good connection has nothing to read: neither bytes nor its end.
-        let peeked = SockRef::from(self.stream.get_ref()).peek(&mut [MaybeUninit::uninit()]);
+        let peeked =
+            SockRef::from(socket(self.stream.get_ref())).peek(&mut [MaybeUninit::uninit()]);
         let quiet = peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         quiet && !self.reply_owed && self.stream.buffer().is_empty()
     }
@@ -71,6 +81,7 @@ impl Client {
         let call = self.protocol.call(method, self.seqid, args)?;
         self.reply_owed = true;
         self.stream.write_all(&call).await?;
+        self.stream.flush().await?;
         let frame = read_frame(&mut self.stream).await?;
         let reply = Message::read(&frame)?;
         if reply.kind == Kind::Call || reply.seqid != self.seqid || reply.method != method {
@@ -179,8 +190,15 @@ returned!(
 
 /// Finds the protocol that a ConfigNode speaks. It hangs up on the other one.
 pub async fn detect_protocol(dialer: Dialer, endpoint: &Endpoint) -> Result<Protocol, WireError> {
+    detect_protocol_with(|| dialer.connect(endpoint).map_ok(Stream::Left)).await
+}
+
+/// The same for any Thrift server that `connect` leads to.
+pub async fn detect_protocol_with<F: Future<Output = io::Result<Stream>>>(
+    connect: impl Fn() -> F,
+) -> Result<Protocol, WireError> {
     for protocol in [Protocol::Binary, Protocol::Compact] {
-        let mut client = Client::new(dialer.connect(endpoint).await?, protocol);
+        let mut client = Client::over(connect().await?, protocol);
         // A shim relays the probe, and a ConfigNode in any state refuses it at once.
         match timeout(PROBE_TIME_MAX, client.probe()).await {
             Ok(Ok(())) => return Ok(protocol),

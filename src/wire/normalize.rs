@@ -32,6 +32,18 @@ pub struct Rules {
     pub counts_months_in_request_zone: bool,
 }
 
+impl Rules {
+    pub fn creation<'a>(&self, zone: &'a str, user: &'a str) -> Creation<'a> {
+        Creation {
+            zone,
+            user,
+            precision: self.precision,
+            now: self.now,
+            min_every: Some(self.min_every),
+        }
+    }
+}
+
 /// Why a request makes no CQ. Asking again won't help.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -128,7 +140,22 @@ pub fn is_calendar(request: &TCreateCQReq, mode: LegacyCalendar) -> Result<bool,
 
 /// The valid CQ that a request asks for.
 pub fn normalize(request: &TCreateCQReq, rules: &Rules) -> Result<Definition, Refusal> {
-    let definition = define(request, rules)?;
+    require_release(define(request, rules)?, rules)
+}
+
+/// The same for a statement that no DataNode has seen.
+pub fn normalize_typed(
+    typed: &Statement,
+    (zone, user): (&str, &str),
+    rules: &Rules,
+) -> Result<Definition, Refusal> {
+    typed.check_id()?;
+    let definition = typed.define(&rules.creation(zone, user))?;
+    typed.check_body()?;
+    require_release(definition, rules)
+}
+
+fn require_release(definition: Definition, rules: &Rules) -> Result<Definition, Refusal> {
     let mut sent_whole = definition
         .grouping
         .iter()
@@ -141,13 +168,7 @@ pub fn normalize(request: &TCreateCQReq, rules: &Rules) -> Result<Definition, Re
 }
 
 fn define(request: &TCreateCQReq, rules: &Rules) -> Result<Definition, Refusal> {
-    let unchecked = Creation {
-        zone: &request.zone_id,
-        user: &request.username,
-        precision: rules.precision,
-        now: rules.now,
-        min_every: Some(rules.min_every),
-    };
+    let unchecked = rules.creation(&request.zone_id, &request.username);
     // The DataNode has applied its own minimum, which may be lower than ours.
     let checked = Creation {
         min_every: None,

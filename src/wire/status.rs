@@ -14,6 +14,8 @@ pub mod code {
     pub const INTERNAL_SERVER_ERROR: i32 = 305;
     /// Ask again, at `redirect_node` if that is set. A DataNode does so unseen by the user.
     pub const REDIRECT: i32 = 400;
+    /// No database has that name.
+    pub const DATABASE_NOT_EXIST: i32 = 500;
     /// The statement can't be read.
     pub const SQL_PARSE_ERROR: i32 = 700;
     /// The statement breaks a rule.

@@ -9,8 +9,8 @@ use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, Process, Scratch, Session, client_jars, iotdb_jars,
 };
 
-use crate::network::{Answer, isolated, who_answers};
-use crate::support::{BINARY, PATIENCE, wait_until};
+use crate::network::isolated;
+use crate::support::{BINARY, PATIENCE};
 
 const PAGE: &str = include_str!("../../docs/getting-started.md");
 /// What the page tells its reader to do after `serve`.
@@ -53,11 +53,10 @@ fn the_page_leads_to_verified_rows_and_back_to_stock() {
             Cluster::start(&ClusterOptions::default()).unwrap(),
             Scratch::new().unwrap(),
         );
-        let (registered, root) = (cluster.config_nodes[0].registered(), cluster.root("UTC"));
+        let (port, root) = (cluster.data_nodes[0].endpoint(), cluster.root("UTC"));
         let folder = scratch.path().display().to_string();
         let script = (script(&root.password).replace("PASSWORD", &root.password))
-            .replace("127.0.0.1:10710", &registered.to_string())
-            .replace("/var/lib", &folder);
+            .replace("127.0.0.1:6667", &port.to_string());
         let programs = Path::new(BINARY).parent().unwrap().display();
         let log = scratch.path().join("log");
         let output = File::create(&log).unwrap();
@@ -65,6 +64,7 @@ fn the_page_leads_to_verified_rows_and_back_to_stock() {
         shell
             .args(["-exc", &script])
             .env("PATH", format!("{programs}:{}", env::var("PATH").unwrap()))
+            .env("HOME", &folder)
             .env("CLASSPATH", clients.join("*"))
             .env("JAVA_TOOL_OPTIONS", format!("-Duser.home={folder}"))
             .current_dir(&folder)
@@ -74,9 +74,6 @@ fn the_page_leads_to_verified_rows_and_back_to_stock() {
         println!("{}", fs::read_to_string(log).unwrap());
         assert!(status.is_some_and(|status| status.success()));
 
-        wait_until("the ConfigNode to answer", || {
-            who_answers(registered) == Answer::ConfigNode
-        });
         let mut session = Session::open(cluster.data_nodes[0].endpoint(), &root).unwrap();
         assert!(session.execute("SHOW CQS").unwrap().is_empty());
     });

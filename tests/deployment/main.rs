@@ -3,10 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(feature = "etcd")]
+mod balancer;
 mod fixing;
 mod full_disk;
 mod getting_started;
 mod intercept;
+mod login;
+mod months;
 mod moved_port;
 mod names;
 mod network;
@@ -17,6 +21,7 @@ mod restarts;
 mod snapshot_files;
 mod sql_port;
 mod supervisor;
+mod tls;
 mod transfers;
 mod workload;
 

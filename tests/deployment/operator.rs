@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use iotdb_cq_shim::internals::admin::Client;
 use iotdb_cq_shim::internals::engine::CqStatus;
 use iotdb_cq_shim::internals::lab::{Cluster, Shim, poll};
+use iotdb_cq_shim::internals::leader::Status;
 use iotdb_cq_shim::internals::proxy::Transfer;
 use iotdb_cq_shim::internals::wire::{Endpoint, Protocol};
 use serde_json::Value as Json;
@@ -13,6 +15,10 @@ use crate::support::stand_in::Caller;
 
 pub fn shim_cqs(shim: &Shim) -> Vec<CqStatus> {
     serde_json::from_str(&shim.run(&["list", "--json"]).unwrap()).unwrap()
+}
+
+pub fn status(shim: &Shim) -> Status {
+    Client::open(&shim.data_dir()).unwrap().status().unwrap()
 }
 
 pub fn caller(endpoint: &Endpoint) -> Caller {

@@ -7,15 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, SystemTime};
 
-use iotdb_cq_shim::internals::admin::Client;
-use iotdb_cq_shim::internals::iotdb::Login;
+use iotdb_cq_shim::internals::iotdb::{Login, Way};
 use iotdb_cq_shim::internals::lab::{
     Cluster, ClusterOptions, Node, Session, Shim, ShimOptions, iotdb_jars, poll,
 };
 use iotdb_cq_shim::internals::wire::Endpoint;
 
 use crate::network::{Network, isolated};
-use crate::operator::{assert_doctor_passes, shim_cqs};
+use crate::operator::{assert_doctor_passes, shim_cqs, status};
 use crate::support::{BINARY, wait_for, wait_until};
 
 /// Each has a database, and so a region, of its own.
@@ -109,8 +108,7 @@ fn hold_up_replication(network: &Network, node: &Node) {
 
 fn await_lag(shim: &Shim, is_behind: bool) {
     wait_until(&format!("is_behind to be {is_behind}"), || {
-        let status = Client::open(&shim.data_dir()).unwrap().status().unwrap();
-        status.replica_lag().is_some() == is_behind
+        status(shim).replica_lag().is_some() == is_behind
     });
 }
 
@@ -131,6 +129,31 @@ fn end_lag(network: &Network, shim: &Shim) {
 #[test]
 #[ignore = "needs root, nft and ip"]
 fn rows_are_right_after_a_kill_a_rolling_restart_and_a_partition() {
+    under_a_writer(|cluster| {
+        cluster
+            .put_behind_shim(0, ShimOptions::new(BINARY))
+            .unwrap()
+    });
+}
+
+#[test]
+#[ignore = "needs root, nft and ip"]
+fn rows_are_right_after_a_kill_and_a_rolling_restart_with_only_a_login() {
+    under_a_writer(|cluster| {
+        let AnyNode {
+            endpoints, login, ..
+        } = AnyNode::of(cluster);
+        Shim::connect(
+            ShimOptions::new(BINARY),
+            &endpoints,
+            &login.user,
+            &login.password,
+        )
+        .unwrap()
+    });
+}
+
+fn under_a_writer(start_shim: fn(&mut Cluster) -> Shim) {
     let _turn = crate::one_cluster_at_a_time();
     // Maven can't fetch them from inside.
     iotdb_jars().unwrap();
@@ -142,9 +165,7 @@ fn rows_are_right_after_a_kill_a_rolling_restart_and_a_partition() {
             ..ClusterOptions::default()
         };
         let mut cluster = Cluster::start(&options).unwrap();
-        let mut shim = cluster
-            .put_behind_shim(0, ShimOptions::new(BINARY))
-            .unwrap();
+        let mut shim = start_shim(&mut cluster);
         shim.wait_for_open_gate().unwrap();
         let mut client = AnyNode::of(&cluster);
         for device in ["a.d", "b.d", "c.d", "out.d"] {
@@ -178,7 +199,8 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     for (id, body) in each.into_iter().chain([total]) {
         let create =
             format!("CREATE CQ {id} RESAMPLE EVERY 2s BEGIN SELECT {body} GROUP BY(2s) END");
-        client.ask(|session| session.execute(&create));
+        let mut sql_port = Session::open(shim.sql_endpoint(), &cluster.root("UTC")).unwrap();
+        sql_port.execute(&create).unwrap();
         await_windows(shim, 1);
     }
     let start = (now_ms() / WINDOW_MS + 1) * WINDOW_MS;
@@ -205,19 +227,10 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     assert!(doctor.contains(&lagging), "{doctor}");
     end_lag(network, shim);
 
-    let root = cluster.root("UTC");
-    shim.set_login(&root.user, &root.password).unwrap();
-    shim.stop().unwrap();
-    shim.restart().unwrap();
-    shim.wait_for_open_gate().unwrap();
-    hold_up_replication(network, &cluster.data_nodes[0]);
-    await_lag(shim, true);
-    let refusal = shim
-        .run(&["verify", "a", "--repair"])
-        .unwrap_err()
-        .to_string();
-    assert!(refusal.contains("a replica is behind"), "{refusal}");
-    end_lag(network, shim);
+    // No statement tells of a lag, so with only a login it takes a node that was down.
+    if status(shim).way == Way::ConfigNode {
+        refuse_a_repair_in_a_partition(network, cluster, shim);
+    }
 
     for number in [1, 2] {
         cluster.data_nodes[number].stop().unwrap();
@@ -243,4 +256,20 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     });
     assert_eq!(wrong_rows(), [], "killed at {killed_at}");
     assert_doctor_passes(shim);
+}
+
+fn refuse_a_repair_in_a_partition(network: &Network, cluster: &Cluster, shim: &mut Shim) {
+    let root = cluster.root("UTC");
+    shim.set_login(&root.user, &root.password).unwrap();
+    shim.stop().unwrap();
+    shim.restart().unwrap();
+    shim.wait_for_open_gate().unwrap();
+    hold_up_replication(network, &cluster.data_nodes[0]);
+    await_lag(shim, true);
+    let refusal = shim
+        .run(&["verify", "a", "--repair"])
+        .unwrap_err()
+        .to_string();
+    assert!(refusal.contains("a replica is behind"), "{refusal}");
+    end_lag(network, shim);
 }

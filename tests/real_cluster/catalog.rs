@@ -26,7 +26,7 @@ fn the_shims_cqs_and_the_config_nodes_form_one_list() {
         for resample in ["RESAMPLE EVERY 1mo", "RESAMPLE EVERY 1000d"] {
             let statement = create(id, resample, "");
             assert_eq!(refusal(&mut session, &statement), taken);
-            assert_eq!(refusal(&mut deployment.data_node(UTC), &statement), taken);
+            assert_eq!(refusal(&mut deployment.cq_port(UTC), &statement), taken);
         }
         let drop = format!("DROP CQ {id}");
         ok(session.execute(&drop));

@@ -133,6 +133,7 @@ fn keep_serves_clients_until_ctrl_c() {
         password,
         zone: UTC.into(),
         protocol: Protocol::Binary,
+        trust: None,
     };
     assert_eq!(
         ok(ok(Session::open(&endpoint, &login)).execute("SHOW CQS")).len(),

@@ -95,7 +95,7 @@ impl Billing {
     /// On the DataNode's own port.
     fn set_ttl(&self, path: &str, days: i64) {
         let statement = format!("SET TTL TO {path} {}", days * DAY_MS);
-        ok(self.deployment.data_node(UTC).execute(&statement));
+        ok(self.deployment.cq_port(UTC).execute(&statement));
     }
 
     #[track_caller]

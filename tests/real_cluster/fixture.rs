@@ -13,6 +13,7 @@ use iotdb_cq_shim::internals::lab::{
 };
 
 use crate::support::{BINARY, wait_until};
+use crate::way::{connect, has_only_a_login};
 
 pub const UTC: &str = "UTC";
 pub const SHANGHAI: &str = "Asia/Shanghai";
@@ -36,7 +37,7 @@ pub const STOCK_TICKER: &str = "CREATE CQ stock_ticker RESAMPLE EVERY 2s BOUNDAR
 /// A row's time and its numbers.
 pub type Numbers = (i64, Vec<f64>);
 
-/// One ConfigNode behind a shim, and one DataNode.
+/// One ConfigNode, one DataNode and a shim, which stands in front unless it [`has_only_a_login`].
 pub struct Deployment {
     pub shim: Shim,
     pub cluster: Cluster,
@@ -82,7 +83,10 @@ impl Deployment {
         for statement in statements_before_shim {
             ok(session.execute(statement));
         }
-        let mut shim = ok(cluster.put_behind_shim(0, ShimOptions::new(BINARY)));
+        let mut shim = match has_only_a_login() {
+            true => connect(&cluster),
+            false => ok(cluster.put_behind_shim(0, ShimOptions::new(BINARY))),
+        };
         ok(shim.wait_for_open_gate());
         // A DataNode that has missed its ConfigNode for long lets nobody in for a moment.
         wait_until("a login", || {
@@ -114,6 +118,14 @@ impl Deployment {
             self.cluster.data_nodes[0].endpoint(),
             &self.cluster.root(zone),
         ))
+    }
+
+    /// Root's session on the port where plain CQ statements find the shim.
+    pub fn cq_port(&self, zone: &str) -> Session {
+        match has_only_a_login() {
+            true => self.sql_port(zone),
+            false => self.data_node(zone),
+        }
     }
 
     /// The privilege that CREATE CQ, DROP CQ and SHOW CQS need.
@@ -170,7 +182,7 @@ impl Deployment {
 
     /// What SHOW CQS gives, as id, statement and state.
     pub fn show_cqs(&self) -> Vec<Vec<String>> {
-        let rows = ok(self.data_node(UTC).execute("SHOW CQS")).into_iter();
+        let rows = ok(self.cq_port(UTC).execute("SHOW CQS")).into_iter();
         rows.map(|row| {
             row.values
                 .iter()

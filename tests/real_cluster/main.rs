@@ -5,6 +5,7 @@ mod support;
 
 mod apply;
 mod bodies;
+mod by_name;
 mod catalog;
 mod chains;
 mod change_log;
@@ -51,6 +52,7 @@ mod steering;
 mod trust;
 mod ttl;
 mod verify;
+mod way;
 mod wrong_rows;
 mod zones;
 

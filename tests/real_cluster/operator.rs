@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::fixture::{Deployment, UTC, exclusive, ok};
 use crate::support::stand_in::{Clock, Running, at};
 use crate::support::wait_for;
+use crate::way::has_only_a_login;
 
 /// Takes an entry of `list --json`. Periods that wait out a late call have their rows.
 pub fn has_rows_to_repair(cq: &Value) -> bool {
@@ -170,6 +171,10 @@ impl Rewound {
             self.execute(&format!("CREATE USER cq_shim '{PASSWORD}'"));
             self.execute("GRANT READ ON root.db.** TO USER cq_shim");
             self.execute("GRANT READ, WRITE_DATA ON root.out.** TO USER cq_shim");
+            if has_only_a_login() {
+                self.execute("GRANT SYSTEM, SECURITY ON root.** TO USER cq_shim");
+                self.execute("GRANT WRITE_SCHEMA ON root.out.** TO USER cq_shim");
+            }
         });
         self.log_in_as("cq_shim", PASSWORD)
     }

@@ -198,7 +198,7 @@ fn the_data_nodes_own_port_gets_calendar_months_too() {
         "RESAMPLE EVERY 1mo BOUNDARY 2024-01-31T00:00:00+08:00",
         "GROUP BY(32d)",
     );
-    ok(deployment.data_node(SHANGHAI).execute(&statement));
+    ok(deployment.cq_port(SHANGHAI).execute(&statement));
     deployment.backfill("own_port", "2024-01-01", "2025-03-01");
     assert_eq!(
         deployment.rows_of("own_port"),

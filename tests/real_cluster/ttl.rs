@@ -71,7 +71,7 @@ impl<'a> Counter<'a> {
 
 fn set_ttl(deployment: &Deployment, path: &str, ttl: &str) {
     let statement = format!("SET TTL TO {path} {ttl}");
-    ok(deployment.data_node(UTC).execute(&statement));
+    ok(deployment.cq_port(UTC).execute(&statement));
 }
 
 /// For the next 55 minutes, the oldest point that this TTL keeps is that of February 15, 00:00.

@@ -82,7 +82,11 @@ fn a_release_that_cannot_list_users_is_not_asked_and_an_outage_is_an_error() {
     let (rig, asker) = start(1);
     rig.config_nodes.raft().cluster.set_version("1.2.2");
     wait_until("the release", || {
-        !asker.cluster.release().counts_months_in_request_zone()
+        !asker
+            .cluster
+            .directory()
+            .release()
+            .counts_months_in_request_zone()
     });
     assert_eq!(asker.survey(&[("root", None)]).users, None);
     assert_eq!(rig.config_nodes.calls_of("queryPermission"), 0);

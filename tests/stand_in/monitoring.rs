@@ -70,7 +70,7 @@ fn a_shim_is_alive_but_not_ready_while_its_config_node_is_down() {
     assert_eq!(readiness(&shim), (200, "ready\n".into()));
     rig.config_nodes.stop(0);
     wait_until("the outage", || {
-        readiness(&shim) == (503, "no ConfigNode answers\n".into())
+        readiness(&shim) == (503, "the cluster doesn't answer\n".into())
     });
     assert_eq!(shim.get("/healthz").status(), 200);
     assert!(!shim.relays());

@@ -67,7 +67,7 @@ fn a_shim_without_peers_answers_only_the_greeting() {
 
     let part = serde_json::to_vec(&engine::Request::Drop("ours".to_owned())).unwrap();
     let submit = PeerCqShimSubmitArgs {
-        catalog_id: greeting.catalog_id.unwrap(),
+        pass: greeting.catalog_id.unwrap(),
         request_id: "first".to_owned(),
         total_bytes: part.len() as i64,
         part,

@@ -2,31 +2,35 @@
 
 use std::sync::Arc;
 
-use iotdb_cq_shim::internals::iotdb::{Cluster, Owner, Readable, Survey, User};
+use iotdb_cq_shim::internals::iotdb::{Cluster, InternalPorts, Owner, Readable, Survey, User};
 use iotdb_cq_shim::internals::wire::{Dialer, Endpoint};
 use tokio::runtime::Runtime;
 
 use super::wait_until;
 
 pub struct Asker {
-    pub cluster: Arc<Cluster>,
+    pub cluster: Arc<dyn Cluster>,
     pub runtime: Runtime,
 }
 
 impl Asker {
     /// Returns once it knows the DataNodes.
     pub fn start(config_node: &Endpoint) -> Self {
-        let cluster = Cluster::new(config_node.clone(), Dialer::default());
+        let cluster = Arc::new(InternalPorts::new(
+            config_node.clone(),
+            Dialer::default(),
+            None,
+        ));
         let (runtime, running) = (Runtime::new().unwrap(), cluster.clone());
         runtime.spawn(async move { running.run().await });
         wait_until("the DataNodes", || {
-            !cluster.data_nodes().borrow().nodes.is_empty()
+            !cluster.directory().data_nodes().borrow().nodes.is_empty()
         });
         Self { cluster, runtime }
     }
 
     pub fn restarts(&self) -> u64 {
-        self.cluster.data_nodes().borrow().restarts
+        self.cluster.directory().data_nodes().borrow().restarts
     }
 
     #[track_caller]

@@ -6,6 +6,7 @@
 pub mod asker;
 pub mod browser;
 pub mod forwarder;
+pub mod haproxy;
 #[cfg(target_os = "linux")]
 pub mod resources;
 pub mod stand_in;

@@ -27,7 +27,7 @@ async fn every_call_reaches_the_handler_as_it_was_made() {
             panic!("not a createCQ");
         };
         let submit = PeerCqShimSubmitArgs {
-            catalog_id: "catalog".into(),
+            pass: "catalog".into(),
             request_id: "request".into(),
             total_bytes: 6,
             part: b"\"show\"".to_vec(),

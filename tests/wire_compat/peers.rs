@@ -171,7 +171,7 @@ impl Relay {
         let dialer = Dialer::default();
         let serving = serve_config_port(
             listener,
-            upstream,
+            Some(upstream),
             dialer,
             script.clone(),
             Vec::new(),

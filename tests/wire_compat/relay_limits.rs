@@ -103,7 +103,7 @@ async fn an_answer_that_is_not_read_costs_its_connection() {
     let dialer = Dialer::default();
     tokio::spawn(serve_config_port(
         listener,
-        upstream,
+        Some(upstream),
         dialer,
         answers,
         Vec::new(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use iotdb_cq_shim::internals::iotdb::{Directory, Way};
 use iotdb_cq_shim::internals::proxy::{SqlRoute, Task, serve_sql_port};
 use iotdb_cq_shim::internals::sql::{Command, STATEMENT_BYTES_MAX, wrapper};
 use iotdb_cq_shim::internals::wire::stand_in::record;
@@ -18,12 +19,16 @@ const MONTHLY: &str = "create cq monthly resample every 1month begin \
 
 const CARRIED_OUT: i32 = 9999;
 
-struct Route(Vec<Endpoint>, Result<(), TSStatus>);
+struct Route(Arc<Directory>, Result<(), TSStatus>);
 
 #[async_trait]
 impl SqlRoute for Route {
-    fn data_nodes(&self) -> Vec<Endpoint> {
-        self.0.clone()
+    fn way(&self) -> Way {
+        Way::ConfigNode
+    }
+
+    fn directory(&self) -> &Directory {
+        &self.0
     }
 
     async fn admit_wrapper(&self) -> Result<(), TSStatus> {
@@ -39,7 +44,7 @@ impl SqlRoute for Route {
 async fn client_of(route: Route, mode: LegacyCalendar) -> Peer {
     let (listener, endpoint) = listen().await;
     let stop = CancellationToken::new();
-    tokio::spawn(serve_sql_port(listener, Arc::new(route), mode, stop));
+    tokio::spawn(serve_sql_port(listener, Arc::new(route), mode, None, stop));
     Peer::connect(&endpoint).await
 }
 
@@ -47,7 +52,11 @@ async fn client_of(route: Route, mode: LegacyCalendar) -> Peer {
 async fn session(gate: Result<(), TSStatus>, mode: LegacyCalendar) -> (Peer, Peer) {
     let (_reserved, down) = reserve();
     let ((listener, second), (_unused, third)) = (listen().await, listen().await);
-    let mut client = client_of(Route(vec![down, second, third], gate), mode).await;
+    let mut client = client_of(
+        Route(Directory::new(vec![down, second, third], None), gate),
+        mode,
+    )
+    .await;
     client.send(&plain_call(Protocol::Binary, 0)).await;
     let mut data_node = Peer::accept(&listener).await;
     data_node.answer(&Fields::default()).await;
@@ -278,7 +287,11 @@ async fn a_client_that_cannot_be_served_is_closed_and_the_log_says_why() {
         (vec![], &call, "no DataNode is known".to_owned()),
         (vec![down.clone()], &call, format!("reachable ({down}: ")),
     ] {
-        let mut client = client_of(Route(data_nodes, Ok(())), LegacyCalendar::Upgrade).await;
+        let mut client = client_of(
+            Route(Directory::new(data_nodes, None), Ok(())),
+            LegacyCalendar::Upgrade,
+        )
+        .await;
         client.send(first_bytes).await;
         client.assert_closed().await;
         assert_eq!(log.count(&cause), 1, "{cause}");

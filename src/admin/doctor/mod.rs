@@ -13,7 +13,7 @@ use self::finding::{Check, Finding, accepts, check, fail, some_of};
 use super::{Client, words};
 use crate::calendar::{Precision, Zone};
 use crate::engine::{CqStatus, Edge, Health};
-use crate::iotdb::Release;
+use crate::iotdb::{Release, Way};
 use crate::leader::{Front, Mode, NodeStatus, Status};
 use crate::proxy::Stray;
 use crate::store::{LogUsage, read_offline};
@@ -52,7 +52,7 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
     let listed = list.iter().flatten().flatten();
     let login = client
         .login()
-        .map_or_else(unasked, |own| login::login(&own, listed));
+        .map_or_else(unasked, |own| login::login(&own, status.way, listed));
     let cqs = list.map_or_else(leaderless, |list| {
         list.map_or_else(unasked, |list| cqs(&list))
     });
@@ -84,6 +84,16 @@ pub fn examine(data_dir: &Path) -> Vec<Check> {
 }
 
 fn endpoint(status: &Status) -> Finding {
+    if status.way == Way::Login {
+        return match &status.discovery_error {
+            Some(error) => fail(
+                error,
+                "start IoTDB, and check --connect, --iotdb-ca and the login",
+            ),
+            None if status.precision.is_none() => unknown(),
+            None => Finding::Ok(format!("an ordinary client of {}", status.upstream)),
+        };
+    }
     let remedy = "run the shim with --intercept, or move the ConfigNode with `cq-shim install` \
                   and listen on its registered endpoint";
     let mut nodes = status.config_nodes.iter();
@@ -108,6 +118,9 @@ fn endpoint(status: &Status) -> Finding {
 }
 
 fn config_nodes(status: &Status) -> Finding {
+    if status.way == Way::Login {
+        return nodes(&status.config_nodes, status.way, |_| true);
+    }
     if let Some(error) = &status.discovery_error {
         return fail(error, "start the ConfigNodes, and check --upstream");
     }
@@ -118,7 +131,7 @@ fn config_nodes(status: &Status) -> Finding {
         );
         return fail(finding, "start it, and check --upstream");
     }
-    nodes(&status.config_nodes, |node| {
+    nodes(&status.config_nodes, status.way, |node| {
         node.front != Some(Front::Unreachable)
     })
 }
@@ -127,33 +140,36 @@ fn data_nodes(status: &Status) -> Finding {
     match status.precision {
         None => unknown(),
         Some(_) if status.data_nodes.is_empty() => fail("none is registered", "start a DataNode"),
-        Some(_) => nodes(&status.data_nodes, |node| accepts(&node.endpoint)),
+        Some(_) => nodes(&status.data_nodes, status.way, |node| {
+            accepts(&node.endpoint)
+        }),
     }
 }
 
-fn nodes(nodes: &[NodeStatus], reachable: impl Fn(&NodeStatus) -> bool) -> Finding {
+fn nodes(nodes: &[NodeStatus], way: Way, reachable: impl Fn(&NodeStatus) -> bool) -> Finding {
     let troubled = nodes
         .iter()
         .filter_map(|node| match node.status.is_running() {
-            true if reachable(node) => None,
+            true if way == Way::Login || reachable(node) => None,
             true => Some(format!("{} can't be reached from this host", node.endpoint)),
             false => Some(format!("{} is {}", node.endpoint, node.status)),
         });
-    if let Some(troubled) = some_of(troubled) {
-        return fail(
-            troubled,
+    let (state, remedy) = match way {
+        Way::ConfigNode => (
+            "Running and reachable",
             "start the node, and let this host reach its internal port",
-        );
+        ),
+        Way::Login => ("Running", "start the node"),
+    };
+    if let Some(troubled) = some_of(troubled) {
+        return fail(troubled, remedy);
     }
     let versions: BTreeSet<_> = nodes
         .iter()
         .map(|node| node.version.as_deref().unwrap_or("unknown"))
         .collect();
     match some_of(versions.into_iter().map(str::to_owned)) {
-        Some(versions) => Finding::Ok(format!(
-            "{} Running and reachable, version {versions}",
-            nodes.len()
-        )),
+        Some(versions) => Finding::Ok(format!("{} {state}, version {versions}", nodes.len())),
         None => unknown(),
     }
 }
@@ -171,7 +187,12 @@ fn replicas(status: &Status) -> Finding {
         (None, _) if status.precision.is_none() || status.discovery_error.is_some() => unknown(),
         (None, Some(error)) => fail(
             format!("a lag would go unnoticed: {error}"),
-            "let this host reach each DataNode's dn_data_region_consensus_port",
+            match status.way {
+                Way::ConfigNode => {
+                    "let this host reach each DataNode's dn_data_region_consensus_port"
+                }
+                Way::Login => "fix that cause",
+            },
         ),
         (None, None) => Finding::Ok("none is behind".to_owned()),
     }
@@ -345,7 +366,7 @@ fn cqs(cqs: &[CqStatus]) -> Finding {
 }
 
 fn unknown() -> Finding {
-    Finding::Skip("unknown until a ConfigNode answers".to_owned())
+    Finding::Skip("unknown until the cluster answers".to_owned())
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::finding::{Finding, connect, fail, some_of};
 use crate::admin::Contact;
+use crate::iotdb::Way;
 use crate::leader::Status;
 use crate::wire::{Endpoint, Fields, LENGTH_BYTES, Protocol};
 
@@ -26,6 +27,10 @@ pub(super) fn sql_port(status: &Status, data_dir: &Path) -> Finding {
     else {
         return Finding::Skip("not open; --sql-listen opens it".to_owned());
     };
+    // The check of the endpoint has gone the same way.
+    if status.way == Way::Login {
+        return Finding::Ok(format!("{listen} leads to the addresses of --connect"));
+    }
     // The check of the DataNodes reports those that are down.
     let up = status
         .data_nodes
@@ -44,24 +49,23 @@ pub(super) fn sql_port(status: &Status, data_dir: &Path) -> Finding {
     let mut working = 0;
     // The port takes a client to any DataNode that accepts the connection.
     for client in &clients {
-        let finding = match ask(client, protocol) {
-            None => continue,
-            Some(Answer::Thrift) => {
+        let (finding, remedy) = match (ask(client, protocol), status.iotdb_tls) {
+            (None, _) => continue,
+            (Some(Answer::Thrift), false) | (Some(Answer::Tls | Answer::Nothing), true) => {
                 working += 1;
                 continue;
             }
-            Some(Answer::Tls) => {
-                format!("{client} takes only TLS, which the SQL port doesn't speak")
+            (Some(Answer::Thrift), true) => ("doesn't speak TLS", "leave out --iotdb-ca"),
+            (Some(Answer::Tls), false) => {
+                ("takes only TLS", "give its certificate with --iotdb-ca")
             }
-            Some(Answer::Nothing) => format!(
-                "{client} doesn't answer plain Thrift; it may want TLS or Snappy compression"
+            (Some(Answer::Nothing), false) => (
+                "doesn't answer plain Thrift; it may want TLS or Snappy compression",
+                "for TLS, give --iotdb-ca; otherwise leave out --sql-listen and create CQs on a \
+                 DataNode's own port",
             ),
         };
-        return fail(
-            finding,
-            "leave out --sql-listen and create CQs on a DataNode's own port; \
-             `cq-shim explain` says which statements it takes",
-        );
+        return fail(format!("{client} {finding}"), remedy);
     }
     match working {
         0 => fail(

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::text;
+use crate::iotdb::Way;
 use crate::leader::{Front, NodeStatus, Status};
 use crate::proxy::Stray;
 
@@ -22,7 +23,7 @@ pub(super) fn render(status: &Status, has_answer: bool, strays: &[Stray]) -> Mar
                 (nodes("DataNodes", &status.data_nodes, status))
             }
             div {
-                (notice("bad", "No ConfigNode answers:", &status.discovery_error))
+                (notice("bad", "The cluster doesn't answer:", &status.discovery_error))
                 (notice("bad", "The catalog can't be used:", &status.catalog_error))
                 (notice("warn", "A replica is behind:", &status.replica_lag()))
                 (notice("warn", "The gate is closed:", &status.gate_cause))
@@ -115,9 +116,13 @@ fn node_table(status: &Status) -> Markup {
 
 fn settings(status: &Status) -> Markup {
     let version = status.zone_version.as_deref().unwrap_or_default();
+    let upstream = match status.way {
+        Way::ConfigNode => "Upstream",
+        Way::Login => "Client of",
+    };
     let settings = [
         ("Mode", Some(status.mode.clone())),
-        ("Upstream", Some(status.upstream.to_string())),
+        (upstream, Some(status.upstream.to_string())),
         ("Protocol", status.protocol.clone()),
         (
             "Precision",

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use crate::admin::apply::{ApplyError, SqlPort};
 use crate::admin::words::LocalTime;
 use crate::admin::{Client, ClientError};
-use crate::cli::apply::login;
+use crate::cli::access::Access;
 use crate::cli::output::{self, one_line};
 use crate::cli::serve::positive_duration;
 use crate::engine::{FinalityQuery, Obstacle, Outlook};
@@ -47,12 +47,8 @@ pub struct Wait {
     /// An IoTDB user who may read what the CQ writes
     #[arg(long, value_name = "U", requires = "connect")]
     user: Option<String>,
-    /// A file whose first line is the password [default: ask, or read a line of standard input]
-    #[arg(long, value_name = "F", requires = "connect")]
-    password_file: Option<PathBuf>,
-    /// For a cluster with dn_rpc_thrift_compression_enable=true
-    #[arg(long, requires = "connect")]
-    compact: bool,
+    #[command(flatten)]
+    access: Access,
 }
 
 /// The end of the periods, and what keeps them from being final.
@@ -114,11 +110,7 @@ fn passing(error: ApplyError) -> anyhow::Result<anyhow::Error> {
 #[tokio::main(flavor = "current_thread")]
 pub async fn wait(args: Wait) -> anyhow::Result<()> {
     let mut way = match (args.connect.zip(args.user), args.data_dir) {
-        (Some((endpoint, user)), _) => Way::SqlPort(
-            endpoint,
-            login(&user, args.password_file.as_deref(), args.compact)?,
-            None,
-        ),
+        (Some((endpoint, user)), _) => Way::SqlPort(endpoint, args.access.login(&user)?, None),
         (None, data_dir) => Way::DataDir(data_dir.unwrap_or_default()),
     };
     let mut query = FinalityQuery {

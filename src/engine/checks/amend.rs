@@ -100,7 +100,9 @@ impl Writes {
     /// The queries that write, as the owner, what the login's INSERT can't: each infinity, and a
     /// first value of each missing series, which the login may not create. An INSERT then writes
     /// that value exactly.
-    pub fn constants(found: &Comparison, is_aligned: bool) -> Vec<Call> {
+    pub fn constants(found: &Comparison, query_body: &str) -> Vec<Call> {
+        let is_aligned =
+            (query_body.split_whitespace()).any(|word| word.eq_ignore_ascii_case("ALIGNED"));
         // An undo reads no source, and its targets exist.
         let source = (found.source.as_ref()).or(found.series.first().map(|one| &one.name));
         let Some((device, source)) = source.map(Pattern::split_last) else {
@@ -206,7 +208,7 @@ impl Checker {
             is_retry,
             node,
             calls,
-            writes,
+            mut writes,
             targets,
         } = amendment;
         crash_point("marked");
@@ -229,18 +231,22 @@ impl Checker {
         if !writes.deletes.is_empty() {
             // A crash can undo the deletion of a row that is only in memory, but not of one in a file.
             flush().await?;
-            self.ask_all(writes.deletes).await?;
+            self.ask_all(std::mem::take(&mut writes.deletes)).await?;
         }
         for call in calls {
-            let failure = self.iotdb.execute(&node, call).await.into_error();
+            let failure = self.call(&node, call).await.into_error();
             failure.map_or(Ok(()), |cause| Err(CheckError::Unwritten(cause)))?;
         }
-        self.ask_all(writes.inserts).await?;
+        self.insert(writes).await?;
         crash_point("amended");
         if !targets.is_empty() {
             flush().await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn insert(&self, writes: Writes) -> Result<(), CheckError> {
+        self.ask_all(writes.inserts).await
     }
 
     async fn ask_all(&self, statements: Vec<String>) -> Result<(), CheckError> {

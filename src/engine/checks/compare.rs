@@ -4,168 +4,19 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::comparison::{
-    Compare, Comparison, Difference, SeriesDifferences, Vacancy, written_columns,
-};
+use super::comparison::{Compare, Comparison, Difference, SeriesDifferences, Vacancy};
+use super::computed::{Rows, differences};
 use super::purge::Sources;
 use super::rounding::Rounding;
 use super::schema::Schema;
-use super::values::is_same;
-use super::{CELLS_MAX, CheckError, Checker, Found, unusable};
+use super::{CheckError, Checker, Found, unusable};
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, CheckQuery, Footprint, Pattern, Shape, TimeRange, Value, Verdict};
-use crate::iotdb::{Privilege, ReadError, Table};
+use crate::cq::{ALL_TIME, Footprint, Pattern, Shape, TimeRange, Value};
+use crate::iotdb::{Privilege, ReadError};
 use crate::sql::{self, Mapping, MappingError};
-
-/// A right value, and whether it must be there.
-type Cell = (Value, bool);
-
-/// The right rows of one series, and the column that gives them.
-#[derive(Default)]
-struct Target {
-    cells: BTreeMap<Timestamp, Cell>,
-    column: String,
-    data_type: String,
-    /// With ALIGN BY DEVICE, the device that it comes from.
-    device: String,
-}
-
-#[derive(Default)]
-struct Rows {
-    targets: BTreeMap<Pattern, Target>,
-    cells: usize,
-    /// In values.
-    largest_result: usize,
-}
-
-impl Rows {
-    /// Returns whether the table has any column that INTO writes.
-    fn add<'a>(
-        &mut self,
-        table: Table,
-        mapping: &Mapping<'_>,
-        listed: impl Iterator<Item = &'a String>,
-        (times, query): (&TimeRange, &CheckQuery),
-    ) -> Result<bool, CheckError> {
-        let columns = written_columns(&table, mapping).into_iter();
-        let columns = Vec::from_iter(
-            columns.map(|(place, name, data_type)| (place, name.to_owned(), data_type.to_owned())),
-        );
-        let names = Vec::from_iter(columns.iter().map(|(_, name, _)| name.as_str()));
-        if names.is_empty() {
-            return Ok(false);
-        }
-        let mut by_device = BTreeMap::from_iter(listed.map(|device| (device.clone(), Vec::new())));
-        if mapping.aligns_by_device() {
-            for row in table.rows {
-                let device = row.values[0].text().unwrap_or_default();
-                match by_device.get_mut(device) {
-                    Some(rows) => rows.push(row),
-                    None => drop(by_device.insert(device.to_owned(), vec![row])),
-                }
-            }
-        } else {
-            by_device.insert(String::new(), table.rows);
-        }
-        let count = by_device.len();
-        for (place, (device, mut rows)) in by_device.into_iter().enumerate() {
-            let targets = match mapping.aligns_by_device() {
-                true => mapping.targets_of_device(&device, (place, count), &names)?,
-                false => mapping.targets(&names)?,
-            };
-            rows.retain(|row| times.contains(&Timestamp(row.time)));
-            for (target, (place, column, data_type)) in targets.into_iter().zip(&columns) {
-                let values = rows.iter_mut().filter_map(|row| {
-                    let value = std::mem::replace(&mut row.values[*place], Value::Null);
-                    (value != Value::Null)
-                        .then_some((Timestamp(row.time), (value, !query.is_optional)))
-                });
-                let mut new = BTreeMap::from_iter(values);
-                let target = self.targets.entry(target).or_insert_with(|| Target {
-                    cells: BTreeMap::new(),
-                    column: column.clone(),
-                    data_type: data_type.clone(),
-                    device: device.clone(),
-                });
-                self.cells += new.len();
-                target.cells.append(&mut new);
-            }
-        }
-        match self.cells > CELLS_MAX {
-            true => Err(ReadError::TooLarge.into()),
-            false => Ok(true),
-        }
-    }
-}
-
-impl Target {
-    fn has_nan(&self) -> bool {
-        (self.cells.values()).any(|(value, _)| matches!(value, Value::Float(one) if one.is_nan()))
-    }
-
-    /// The paths that its column names, or else all that the query reads of its device.
-    fn paths(&self, footprint: &Footprint) -> Vec<Pattern> {
-        let (column, from) = match self.device.is_empty() {
-            true => (self.column.replace("root.", ""), "root".to_owned()),
-            false => (self.column.clone(), Pattern::quoted(&self.device)),
-        };
-        let named =
-            sql::footprint(&format!("SELECT {column} INTO root.a.b(c) FROM {from}")).sources;
-        let is_read = |path: &Pattern| {
-            *path != Pattern::everything() && footprint.sources.iter().any(|all| all.overlaps(path))
-        };
-        if !named.is_empty() && named.iter().all(is_read) {
-            return named;
-        }
-        let of_device = |path: &Pattern| match self.device.is_empty() {
-            true => Some(path.clone()),
-            false => sql::pattern(&format!(
-                "{}.{}",
-                self.device,
-                path.split_last().1.replace("**", "*")
-            ))
-            .ok(),
-        };
-        footprint.sources.iter().filter_map(of_device).collect()
-    }
-}
 
 fn first_source(query_body: &str) -> Pattern {
     (sql::footprint(query_body).sources.into_iter().next()).unwrap_or_else(Pattern::everything)
-}
-
-fn differences(
-    stored: Vec<(Timestamp, Value)>,
-    right: BTreeMap<Timestamp, Cell>,
-    shape: &Shape,
-) -> Vec<Difference> {
-    let (mut stored, mut right) = (stored.into_iter().peekable(), right.into_iter().peekable());
-    let (mut found, mut follows_extra) = (Vec::new(), false);
-    while let Some(time) = (stored.peek().map(|one| one.0).into_iter())
-        .chain(right.peek().map(|one| one.0))
-        .min()
-    {
-        let stored = stored.next_if(|one| one.0 == time).map(|one| one.1);
-        let right = right.next_if(|one| one.0 == time).map(|one| one.1);
-        let is_right = match (&stored, &right) {
-            (Some(stored), Some((right, _))) => is_same(stored, right, *shape == Shape::Points),
-            (None, Some((_, is_required))) => !is_required,
-            // A window without points leaves the total of the one before.
-            (_, None) => *shape == Shape::Total,
-        };
-        let is_extra = right.is_none();
-        if !is_right {
-            found.push(Difference {
-                time,
-                stored: stored.unwrap_or(Value::Null),
-                right: right.map_or(Value::Null, |(value, _)| value),
-                follows_extra,
-                verdict: Verdict::Change,
-            });
-        }
-        follows_extra = is_extra;
-    }
-    found
 }
 
 impl Checker {
@@ -327,13 +178,6 @@ impl Checker {
             let mut has_columns = false;
             for only in parts {
                 let call = query.call.clone().restricted_to(only);
-                let select = select(&call.query_body, &(call.start..call.end));
-                let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
-                let mut table = self.read(&select, &query.zone, compare.timeout).await?;
-                rows.largest_result = rows.largest_result.max(table.cells());
-                if *compare.cq.shape() == Shape::Total {
-                    table.rows.iter_mut().for_each(|row| row.time = 0);
-                }
                 let listed = devices.into_iter().flatten().map(|(device, _)| device);
                 let is_in_group = |device: &&String| {
                     groups.is_empty()
@@ -341,12 +185,22 @@ impl Checker {
                             .binary_search_by(|one| one.as_str().cmp(device))
                             .is_ok()
                 };
-                has_columns |= rows.add(
-                    table,
-                    mapping,
-                    listed.filter(is_in_group),
-                    (&compare.check.rows, query),
-                )?;
+                let by_name = sql::parts_by_name(&call.query_body);
+                for body in by_name
+                    .as_deref()
+                    .unwrap_or(std::slice::from_ref(&call.query_body))
+                {
+                    let select = select(body, &(call.start..call.end));
+                    let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
+                    let table = self.read(&select, &query.zone, compare.timeout).await?;
+                    let part = by_name.is_some().then(|| Mapping::read(body)).transpose()?;
+                    has_columns |= rows.add(
+                        table,
+                        part.as_ref().unwrap_or(mapping),
+                        listed.clone().filter(is_in_group),
+                        (&compare.check.rows, !query.is_optional),
+                    )?;
+                }
             }
             if !has_columns {
                 return Err(CheckError::Unmatched(first_source(&compare.query_body())));
@@ -452,25 +306,32 @@ fn with_sources<'a>(
     (footprint, optional): (&Footprint, &[Pattern]),
     schema: &Schema,
 ) -> Vec<(&'a mut SeriesDifferences, Sources)> {
-    let matching = |path: Pattern| {
+    let matching = |path: Pattern, tags: &[(String, String)]| {
         let prefix = path.literal_prefix();
-        let near = schema
-            .0
-            .range(Pattern::of(&[prefix])..)
-            .map(|(name, _)| name);
-        let near = near.take_while(|name| name.as_str().starts_with(prefix));
-        let names = Vec::from_iter(near.filter(|name| path.covers(name)).cloned());
+        let near = schema.0.range(Pattern::of(&[prefix])..);
+        let near = near.take_while(|(name, _)| name.as_str().starts_with(prefix));
+        let read = near.filter(|(name, series)| {
+            path.covers(name) && tags.iter().all(|(key, value)| series.has_tag(key, value))
+        });
+        let names = Vec::from_iter(read.map(|(name, _)| name.clone()));
         Some(names).filter(|names| !names.is_empty())
     };
     let existing = found.series.iter_mut().filter(|one| one.exists);
     let with_sources = existing.map(|one| {
-        let mut paths = rows.targets[&one.name].paths(footprint);
+        let target = &rows.targets[&one.name];
+        let mut paths = target.paths(footprint);
         // Where such a path begins says nothing of a purge, as long as another can tell.
         let is_optional = |path: &Pattern| optional.iter().any(|one| one.covers(path));
         if !paths.iter().all(is_optional) {
             paths.retain(|path| !is_optional(path));
         }
-        (one, paths.into_iter().filter_map(matching).collect())
+        (
+            one,
+            paths
+                .into_iter()
+                .filter_map(|path| matching(path, &target.tags))
+                .collect(),
+        )
     });
     with_sources.collect()
 }

@@ -138,11 +138,7 @@ pub(super) fn written_columns<'a>(
     table: &'a Table,
     mapping: &Mapping<'_>,
 ) -> Vec<(usize, &'a str, &'a str)> {
-    let columns = table
-        .columns
-        .iter()
-        .enumerate()
-        .skip(mapping.aligns_by_device().into());
+    let columns = table.columns.iter().enumerate().skip(mapping.key_columns());
     let columns = columns.map(|(place, column)| (place, &*column.name, &*column.data_type));
     columns
         .filter(|(_, name, _)| *name != "__endTime")

@@ -1,11 +1,11 @@
 //! Whether a CQ's source exists, and whether its result fits its targets.
 
 use super::comparison::written_columns;
-use super::schema::{Schema, is_misfit};
-use super::{CELLS_MAX, CheckError, Checker, line_up, unusable};
+use super::schema::{Schema, Series, is_misfit};
+use super::{CheckError, Checker, line_up, unusable};
 use crate::calendar::Timestamp;
-use crate::cq::{Call, Pattern};
-use crate::iotdb::{Read, ReadError, Table};
+use crate::cq::{Call, Pattern, TimeRange};
+use crate::iotdb::ReadError;
 use crate::sql::{self, Mapping, MappingError};
 use crate::wire::code;
 
@@ -19,8 +19,8 @@ pub struct Examination {
     pub has_no_rows: bool,
     /// Why a run will fail.
     pub fault: Option<String>,
-    /// Which of its rows is NaN, and what helps.
-    pub nan: Option<String>,
+    /// Why its rows are not right although its runs succeed, and what helps.
+    pub flaw: Option<String>,
 }
 
 impl Checker {
@@ -42,7 +42,8 @@ impl Checker {
                 .await?
             {
                 Ok(written) if mapping.has_aggregate() => {
-                    found.nan = self.find_nan(&written, [&sources, &targets]).await?;
+                    let nan = self.find_nan(&written, [&sources, &targets]).await?;
+                    found.flaw = untagged(&mapping, &sources).or(nan);
                 }
                 tried => found.fault = tried.err(),
             }
@@ -67,49 +68,84 @@ impl Checker {
         mapping: &Mapping<'_>,
         [sources, targets]: [&Schema; 2],
     ) -> Result<Result<Vec<Pattern>, String>, CheckError> {
-        let select = sql::select_of(&call.query_body, &(call.start..Timestamp(call.start.0 + 1)));
-        let read = Read {
-            sql: &select.ok_or(MappingError::Unknown("it can't read the query"))?,
-            zone,
-            timeout: TIMEOUT,
-            cells_max: CELLS_MAX,
+        let tick = call.start..Timestamp(call.start.0 + 1);
+        let columns = match sql::parts_by_name(&call.query_body) {
+            Some(parts) => self
+                .rows_by_name(&parts, (&tick, zone), TIMEOUT)
+                .await
+                .map(|rows| {
+                    let all = rows.targets.into_iter();
+                    Ok(all
+                        .map(|(name, one)| (name, one.column, one.data_type))
+                        .collect())
+                }),
+            None => self.columns(call, (&tick, zone), mapping, sources).await,
         };
-        match self.sql()?.read(read).await {
-            Err(
+        match columns {
+            Err(CheckError::Read(
                 refusal @ ReadError::Refused {
                     code: code::SEMANTIC_ERROR,
                     ..
                 },
-            ) => Ok(Err(match sources.odd_types().next() {
+            )) => Ok(Err(match sources.odd_types().next() {
                 Some(odd) => format!("its query fails, and {odd} ({refusal})"),
                 None => format!("its query fails ({refusal})"),
             })),
-            table => match fit(&table?, mapping, sources, targets) {
-                Err(fault @ (MappingError::Count { .. } | MappingError::Misplaced(_))) => {
-                    Ok(Err(fault.to_string()))
-                }
-                fit => Ok(fit?),
-            },
+            Err(CheckError::Impossible(fault)) => Ok(Err(fault)),
+            Ok(Err(fault @ (MappingError::Count { .. } | MappingError::Misplaced(_)))) => {
+                Ok(Err(fault.to_string()))
+            }
+            columns => Ok(fit(columns??, targets)),
         }
+    }
+
+    async fn columns(
+        &self,
+        call: &Call,
+        (tick, zone): (&TimeRange, &str),
+        mapping: &Mapping<'_>,
+        sources: &Schema,
+    ) -> Result<Result<Vec<Column>, MappingError>, CheckError> {
+        let select = sql::select_of(&call.query_body, tick);
+        let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
+        let table = self.read(&select, zone, TIMEOUT).await?;
+        let columns = written_columns(&table, mapping);
+        Ok(line_up::targets(&table, mapping, sources).map(|written| {
+            let pairs = written
+                .into_iter()
+                .flat_map(|series| series.into_iter().zip(&columns));
+            pairs
+                .map(|(series, (_, column, result))| {
+                    (series, column.to_string(), result.to_string())
+                })
+                .collect()
+        }))
     }
 }
 
-fn fit(
-    table: &Table,
-    mapping: &Mapping<'_>,
-    sources: &Schema,
-    targets: &Schema,
-) -> Result<Result<Vec<Pattern>, String>, MappingError> {
-    let columns = written_columns(table, mapping);
-    let written = line_up::targets(table, mapping, sources)?;
-    let mut pairs = written
-        .iter()
-        .flat_map(|series| series.iter().zip(&columns));
-    let misfit = pairs.find_map(|(series, (_, column, result))| {
-        let target = &targets.0.get(series)?.data_type;
-        is_misfit(result, target).then(|| {
-            format!("its target {series} is {target}, and can't take {column}, which is {result}; write elsewhere, or delete that series")
-        })
+/// A series that is written, and the heading and the type of its column.
+type Column = (Pattern, String, String);
+
+fn fit(columns: Vec<Column>, targets: &Schema) -> Result<Vec<Pattern>, String> {
+    let fitting = columns.into_iter().map(|(series, column, result)| match targets.0.get(&series) {
+        Some(Series { data_type: target, .. }) if is_misfit(&result, target) => Err(format!(
+            "its target {series} is {target}, and can't take {column}, which is {result}; write elsewhere, or delete that series"
+        )),
+        _ => Ok(series),
     });
-    Ok(misfit.map_or(Ok(written.concat()), Err))
+    fitting.collect()
+}
+
+fn untagged(mapping: &Mapping<'_>, sources: &Schema) -> Option<String> {
+    mapping.tags().iter().find_map(|key| {
+        let mut untagged = sources
+            .0
+            .iter()
+            .filter(|(_, series)| !series.is_tagged(key));
+        let (first, more) = (untagged.next()?.0, untagged.count());
+        Some(format!(
+            "{first} and {more} more series have no tag {key}, or its value is NULL, so their \
+             points are in no row; tag them with ALTER TIMESERIES, and backfill the CQ"
+        ))
+    })
 }

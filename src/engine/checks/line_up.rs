@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Checker;
 use super::comparison::written_columns;
 use super::schema::Schema;
+use super::{CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::Pattern;
 use crate::iotdb::Table;
@@ -17,28 +17,37 @@ const LIMIT: Duration = Duration::from_secs(10);
 impl Checker {
     /// Why a call would write figures to the targets of other sources. A login only adds, so a
     /// call goes ahead whenever that can't tell.
-    pub async fn misplacement(&self, call: &TExecuteCQ) -> Option<String> {
+    pub(super) async fn misplacement(&self, call: &TExecuteCQ) -> Option<String> {
         let body =
             Some(&call.query_body).filter(|body| self.login.is_some() && body.contains('*'))?;
         let mapping = Mapping::read(body).ok().filter(Mapping::is_by_position)?;
-        let check = async {
-            let tick = Timestamp(call.start_time)..Timestamp(call.start_time + 1);
-            let table = self
-                .read(&sql::select_of(body, &tick)?, &call.zone_id, LIMIT)
-                .await
-                .ok()?;
-            let sources = match mapping.aligns_by_device() {
-                true => self.schema(&sql::footprint(body).sources).await.ok()?,
-                false => Schema::default(),
-            };
-            match targets(&table, &mapping, &sources) {
-                Err(misplaced @ MappingError::Misplaced(_)) => {
-                    Some(format!("nothing is written: {misplaced}"))
-                }
-                _ => None,
+        let check = Box::pin(self.targets_of(call, &mapping));
+        match tokio::time::timeout(LIMIT, check).await {
+            Ok(Ok(Err(misplaced @ MappingError::Misplaced(_)))) => {
+                Some(format!("nothing is written: {misplaced}"))
             }
+            _ => None,
+        }
+    }
+
+    /// The series that a DataNode would write for a call.
+    pub(super) async fn targets_of(
+        &self,
+        call: &TExecuteCQ,
+        mapping: &Mapping<'_>,
+    ) -> Result<Result<Vec<Pattern>, MappingError>, CheckError> {
+        let tick = Timestamp(call.start_time)..Timestamp(call.start_time + 1);
+        let select = sql::select_of(&call.query_body, &tick);
+        let select = select.ok_or(MappingError::Unknown("it can't read the query"))?;
+        let table = self.read(&select, &call.zone_id, LIMIT).await?;
+        let sources = match mapping.aligns_by_device() {
+            true => {
+                self.schema(&sql::footprint(&call.query_body).sources)
+                    .await?
+            }
+            false => Schema::default(),
         };
-        tokio::time::timeout(LIMIT, Box::pin(check)).await.ok()?
+        Ok(targets(&table, mapping, &sources).map(|all| all.concat()))
     }
 }
 

@@ -71,9 +71,10 @@ mod tests {
     use super::*;
     use crate::calendar::Timestamp;
     use crate::cq::{Cause, Origin, SeriesChanges, Value, ValueChange};
-    use crate::iotdb::Cluster;
+    use crate::iotdb::{Cluster, InternalPorts};
     use crate::store::{Log, MemoryLog};
     use crate::wire::Dialer;
+    use std::sync::Arc;
 
     /// Each change is a time and the new value.
     fn entry(revision: u64, changes: &[(i64, i64)]) -> LogEntry {
@@ -110,7 +111,11 @@ mod tests {
     async fn a_retry_logs_only_what_is_not_the_latest_entry_of_its_value() {
         let checker = Checker {
             login: None,
-            iotdb: Cluster::new("never-dialled:1".parse().unwrap(), Dialer::default()),
+            iotdb: Arc::new(Arc::new(InternalPorts::new(
+                "never-dialled:1".parse().unwrap(),
+                Dialer::default(),
+                None,
+            )) as Arc<dyn Cluster>),
             log: Log::new(MemoryLog::default()),
         };
         for earlier in [entry(1, &[(1, 5), (2, 5), (3, 5)]), entry(2, &[(3, 6)])] {

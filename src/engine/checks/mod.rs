@@ -4,8 +4,10 @@
 
 mod adjustments;
 mod amend;
+mod call;
 mod compare;
 mod comparison;
+mod computed;
 mod devices;
 mod examine;
 mod heads;
@@ -74,12 +76,25 @@ pub enum CheckError {
 
 impl From<MappingError> for CheckError {
     fn from(error: MappingError) -> Self {
-        Self::Unmappable(error.to_string())
+        match error {
+            // A plain run would fail in the same way.
+            MappingError::Unnamed(_) | MappingError::Shared(_) => {
+                Self::Impossible(error.to_string())
+            }
+            _ => Self::Unmappable(error.to_string()),
+        }
     }
 }
 
 fn unusable(cause: String) -> CheckError {
     ReadError::Unusable(cause).into()
+}
+
+fn first_uncovered<'a>(
+    grants: &[Pattern],
+    series: impl IntoIterator<Item = &'a Pattern>,
+) -> Option<&'a Pattern> {
+    (series.into_iter()).find(|one| !grants.iter().any(|grant| grant.covers(one)))
 }
 
 #[derive(Clone)]
@@ -127,8 +142,7 @@ impl Checker {
             .grants(user, privilege)
             .await
             .map_err(unusable)?;
-        let lacking =
-            (series.into_iter()).find(|one| !grants.iter().any(|grant| grant.covers(one)));
+        let lacking = first_uncovered(&grants, series);
         Ok(lacking.map(|one| format!("the user {user} lacks the privilege {privilege} on {one}")))
     }
 

@@ -13,6 +13,21 @@ pub(super) struct Series {
     /// Its encoding keeps only as many decimals as `float_precision` says.
     pub is_rounded: bool,
     pub is_view: bool,
+    /// As IoTDB prints them, which is like JSON with nothing escaped.
+    tags: String,
+}
+
+impl Series {
+    pub fn has_tag(&self, key: &str, value: &str) -> bool {
+        [',', '}']
+            .iter()
+            .any(|end| self.tags.contains(&format!("\"{key}\":\"{value}\"{end}")))
+    }
+
+    /// Whether GROUP BY TAGS gives it a group that can be told from that of the others.
+    pub fn is_tagged(&self, key: &str) -> bool {
+        self.tags.contains(&format!("\"{key}\":\"")) && !self.has_tag(key, sql::NO_TAG)
+    }
 }
 
 /// A series with an alias is there under both names.
@@ -52,6 +67,7 @@ impl Schema {
             is_rounded: matches!(text("Encoding"), Some("RLE" | "TS_2DIFF"))
                 && matches!(data_type, "FLOAT" | "DOUBLE"),
             is_view: text("ViewType") == Some("VIEW"),
+            tags: text("Tags").unwrap_or_default().to_owned(),
         };
         let alias = text("Alias").map(|alias| format!("{}.{alias}", name.split_last().0));
         (self.0).extend(alias.and_then(|alias| Some((sql::pattern(&alias).ok()?, series.clone()))));

@@ -2,6 +2,7 @@
 
 use crate::cq::{Check, CheckQuery, Reason, SeriesChanges, ValueChange, Verdict};
 use crate::engine::checks::{Amendment, Comparison, Writes};
+use crate::engine::durability::flushed_paths;
 use crate::engine::job::{Job, Revise, Revised};
 use crate::sql;
 use crate::wire::Endpoint;
@@ -55,20 +56,15 @@ pub fn amendment(
         });
         (calls.collect(), Writes::deleting(found))
     } else {
-        let is_aligned = body
-            .split_whitespace()
-            .any(|word| word.eq_ignore_ascii_case("ALIGNED"));
-        let calls = Writes::constants(found, is_aligned).into_iter();
+        let calls = Writes::constants(found, body).into_iter();
         let calls = calls.map(|call| job.execute_cq(call, "UTC", step.timeout));
         (
             calls.collect(),
             Writes::deleting(found).and_inserting(found),
         )
     };
-    let targets = sql::footprint(body).targets.into_iter();
-    let targets = targets
-        .filter(|_| !revised.changed.is_empty())
-        .map(|one| one.literal_prefix().to_owned());
+    let footprint = sql::footprint(body);
+    let targets = flushed_paths(&footprint).filter(|_| !revised.changed.is_empty());
     Ok(Amendment {
         entry: None,
         is_retry: (job.timeline().owed().within(&revised.periods))

@@ -101,7 +101,7 @@ impl Checks {
             });
             Some(SchemaFault {
                 fails_runs: unmatched.is_none() && found.fault.is_some(),
-                cause: unmatched.or(found.fault).or(found.nan)?,
+                cause: unmatched.or(found.fault).or(found.flaw)?,
                 has_no_rows: found.has_no_rows,
             })
         });

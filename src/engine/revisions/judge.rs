@@ -25,6 +25,8 @@ pub struct Judge<'a> {
     pub query: Query,
     pub is_forced: bool,
     pub is_backfill: bool,
+    /// Whether it is for a command, and not for something that the shim does by itself.
+    pub is_asked: bool,
     /// The same change has been made again and again.
     pub is_endless: bool,
 }
@@ -87,6 +89,7 @@ impl Judge<'_> {
         let total = (*cq.shape() == Shape::Total).then(|| job.settled().start);
         let has_partial_rows = cq.has_sliding_buckets() || job.record.steering.refresh_ms.is_some();
         let settled_until = job.settled().end;
+        let follows_tags = !self.is_asked && sql::groups_by_tags(&cq.definition().query_body);
         let mut expired = BTreeSet::new();
         for series in &mut found.series {
             let may_be_broken_cqs =
@@ -128,6 +131,10 @@ impl Judge<'_> {
                         || is_unfinished
                         || is_owed_for(Reason::Clock)
                         || is_owed_for(Reason::Crash),
+                    may_be_regrouped: follows_tags
+                        && timeline.states().contains(time)
+                        && !is_owed_for(Reason::SecondPass)
+                        && !is_owed_for(Reason::Crash),
                     is_forced: self.is_forced,
                     is_closed: time < job.closed_until(),
                 };

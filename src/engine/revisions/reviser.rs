@@ -317,7 +317,8 @@ impl Revisions {
             (revision.check.as_ref()).map_or(step.periods.clone(), |check| check.periods.clone());
         let (cq, is_undo) = (job.cq_for(step.query), job.undoes(&step.task).is_some());
         let mut revised = Revised::unchanged(periods.clone());
-        if cause_of(job, &step.task, &periods) == Cause::Recheck {
+        let cause = cause_of(job, &step.task, &periods);
+        if cause == Cause::Recheck {
             let first = found
                 .series
                 .first()
@@ -338,6 +339,7 @@ impl Revisions {
                 query: step.query,
                 is_forced: job.is_forced(&step.task),
                 is_backfill: job.backfill_of(&step.task).is_some(),
+                is_asked: matches!(cause, Cause::Backfill | Cause::Repair),
                 is_endless,
             };
             revised.expired = judge.judge(&mut found, now).expired;

@@ -1,4 +1,4 @@
-//! The rows of SHOW CQS DETAILS, SHOW CQ HISTORY, SHOW CQ FINAL and EXPLAIN CREATE CQ.
+//! The rows of SHOW CQS, its DETAILS, SHOW CQ HISTORY, SHOW CQ FINAL and EXPLAIN CREATE CQ.
 
 use crate::calendar::{Timestamp, Zone};
 use crate::cq::{Pattern, Policy, RunKind, RunResult, State};
@@ -264,6 +264,16 @@ pub(super) fn explanation(explained: &Explanation, neighbours: &Neighbours) -> R
     }
     if let Some(source) = &neighbours.source_without_refresh {
         add("Warning", &Edge::Sql.left_out(source));
+    }
+    rows
+}
+
+/// SHOW CQS, as a DataNode gives it.
+pub(super) fn stock(cqs: &[TCQEntry]) -> ResultSet {
+    let mut rows = ResultSet::new([("CQId", Text), ("Query", Text), ("State", Text)]);
+    for cq in cqs {
+        let state = if cq.state == 0 { "INACTIVE" } else { "ACTIVE" };
+        rows.push([text(&cq.cq_id), text(&cq.sql), text(state)]);
     }
     rows
 }

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::login::State;
@@ -23,11 +23,13 @@ pub use self::tasks::Task;
 use super::listener;
 use super::port::{Port, Verdict};
 use super::side::Side;
-
+use super::typed::Typed;
+use crate::iotdb::{Directory, Way};
 use crate::sql::{Command, STATEMENT_BYTES_MAX, Statement, quote_id, wrapper};
 use crate::wire::{
-    Dialer, Endpoint, LegacyCalendar, Message, ResultSet, SqlExecuteBatchStatementArgs,
-    SqlExecuteBatchStatementResult, SqlExecuteStatementArgs, TSStatus, TextField, WireError, code,
+    Identity, LegacyCalendar, Message, ResultSet, SqlExecuteBatchStatementArgs,
+    SqlExecuteBatchStatementResult, SqlExecuteStatementArgs, Stream, TSStatus, TextField,
+    WireError, code,
 };
 
 /// A DataNode runs any statement through any of these, and they share their structs.
@@ -50,8 +52,10 @@ const STATEMENT_PATH: &[i16] = &[1, 2];
 /// What the SQL port needs of the rest of the shim.
 #[async_trait]
 pub trait SqlRoute: Send + Sync {
-    /// The DataNodes' client endpoints, best first.
-    fn data_nodes(&self) -> Vec<Endpoint>;
+    fn way(&self) -> Way;
+
+    /// It knows the DataNodes' SQL ports.
+    fn directory(&self) -> &Directory;
 
     /// Whether a wrapper is sure to reach a shim now. The error is the user's answer.
     async fn admit_wrapper(&self) -> Result<(), TSStatus>;
@@ -66,14 +70,25 @@ pub async fn serve_sql_port(
     listener: TcpListener,
     route: Arc<dyn SqlRoute>,
     legacy_calendar: LegacyCalendar,
+    identity: Option<Identity>,
     stop: CancellationToken,
 ) {
     let upgrades = matches!(legacy_calendar, LegacyCalendar::Upgrade);
-    listener::serve(listener, SqlPort { route, upgrades }, stop).await;
+    listener::serve(
+        listener,
+        SqlPort {
+            route,
+            identity,
+            upgrades,
+        },
+        stop,
+    )
+    .await;
 }
 
 struct SqlPort {
     route: Arc<dyn SqlRoute>,
+    identity: Option<Identity>,
     /// Whether months in a statement are the calendar's.
     upgrades: bool,
 }
@@ -103,7 +118,14 @@ impl SqlPort {
     /// Whether a DataNode can't be given the statement as it is.
     fn needs_shim(&self, command: &Command) -> bool {
         let has_months = matches!(command, Command::Create(create) if create.is_calendar());
-        command.is_extended() || (has_months && self.upgrades)
+        command.is_extended() || (has_months && self.upgrades) || self.is_task(command)
+    }
+
+    /// Whether a statement of IoTDB's own can't come back to a shim by way of a DataNode.
+    fn is_task(&self, command: &Command) -> bool {
+        let is_by_name =
+            matches!(command, Command::Create(one) | Command::Explain(one) if one.is_by_name());
+        is_by_name || self.route.way() == Way::Login
     }
 
     async fn judge_statement(
@@ -120,6 +142,11 @@ impl SqlPort {
         let command = match Command::read(&statement.text) {
             None => return Ok(Verdict::Forward),
             Some(Ok(command)) => command,
+            // With no shim in front of the ConfigNode, that would keep what a DataNode makes of it.
+            Some(Err(mistake)) if self.route.way() == Way::Login => {
+                let status = TSStatus::of(code::SQL_PARSE_ERROR, mistake.to_string());
+                return replies::with_status(call, status).map(Verdict::Answer);
+            }
             // The DataNode still gets it: it knows the session's model, and may read more.
             Some(Err(mistake)) => {
                 let restate = Rewording::Mistake(mistake).restate(Audit::default());
@@ -142,8 +169,10 @@ impl SqlPort {
             client,
             audit,
         };
+        let is_task = self.is_task(&command);
         if let Command::Create(create) = &command
             && !create.is_extended()
+            && !is_task
         {
             return self.create(execute, create).await;
         }
@@ -158,17 +187,18 @@ impl SqlPort {
             return execute.answer(TSStatus::of(code::NOT_LOGIN, cause));
         };
         let task = match command {
-            Command::Create(create) => return self.create(execute, &create).await,
-            Command::Show { .. } => return execute.send("SHOW CQS", Rewording::None),
-            Command::Drop { id, if_exists, .. } => {
+            Command::Create(create) if !is_task => return self.create(execute, &create).await,
+            Command::Show { .. } if !is_task => return execute.send("SHOW CQS", Rewording::None),
+            Command::Drop { id, if_exists, .. } if !is_task => {
                 let sql = format!("DROP CQ {}", quote_id(&id));
                 return execute.send(&sql, Rewording::Drop { if_exists });
             }
-            Command::Explain(statement) => Task::Explain {
+            Command::Create(statement) | Command::Explain(statement) => Task::Create(Typed {
                 statement,
                 zone: login.zone(call, data_node).await?,
                 user: login.user.clone(),
-            },
+                is_checked: !is_task,
+            }),
             command => match Task::of(command, &login.user) {
                 Ok(task) => task,
                 Err(cause) => return execute.answer(TSStatus::of(code::SEMANTIC_ERROR, cause)),
@@ -186,10 +216,15 @@ impl SqlPort {
             }
             Some(refusal) => return execute.answer(refusal),
         };
-        if let Task::Explain { statement, .. } = &task
-            && let Some(refusal) = self.try_create(&execute, statement, data_node).await?
-        {
-            return execute.answer(refusal);
+        if let Task::Create(typed) = &task {
+            if let Err(refusal) = self.admit(&typed.statement).await {
+                return execute.answer(refusal);
+            }
+            if !is_task
+                && let Some(refusal) = try_create(&execute, &typed.statement, data_node).await?
+            {
+                return execute.answer(refusal);
+            }
         }
         if client.has_gone() {
             return Ok(Verdict::Abandon);
@@ -211,23 +246,6 @@ impl SqlPort {
             return Err(TSStatus::of(code::SEMANTIC_ERROR, cause));
         }
         self.route.admit_wrapper().await
-    }
-
-    /// Takes an explained statement the whole way of a CREATE, on which it changes nothing.
-    async fn try_create(
-        &self,
-        execute: &Execute<'_>,
-        explained: &Statement,
-        data_node: &mut Side,
-    ) -> Result<Option<TSStatus>, WireError> {
-        if let Err(refusal) = self.admit(explained).await {
-            return Ok(Some(refusal));
-        }
-        let wrapped = wrapper::Wrapped::new(explained.clone());
-        let mut status = login::try_instead(&execute.statement, wrapped.sql(), data_node).await?;
-        status.message = status.message.map(|message| wrapped.restate(&message));
-        let rewording = Rewording::Wrapper(Box::new(wrapped));
-        Ok((!status.is_success()).then(|| rewording.status_for(&status).unwrap_or(status)))
     }
 
     async fn create(&self, execute: Execute<'_>, create: &Statement) -> Result<Verdict, WireError> {
@@ -261,6 +279,19 @@ impl SqlPort {
     }
 }
 
+/// Takes an explained statement the whole way of a CREATE, on which it changes nothing.
+async fn try_create(
+    execute: &Execute<'_>,
+    explained: &Statement,
+    data_node: &mut Side,
+) -> Result<Option<TSStatus>, WireError> {
+    let wrapped = wrapper::Wrapped::new(explained.clone());
+    let mut status = login::try_instead(&execute.statement, wrapped.sql(), data_node).await?;
+    status.message = status.message.map(|message| wrapped.restate(&message));
+    let rewording = Rewording::Wrapper(Box::new(wrapped));
+    Ok((!status.is_success()).then(|| rewording.status_for(&status).unwrap_or(status)))
+}
+
 impl Port for SqlPort {
     type State = State;
 
@@ -269,10 +300,14 @@ impl Port for SqlPort {
     /// The longest statement that the reader takes, and room for the rest of its call.
     const CALL_BYTES_MAX: usize = STATEMENT_BYTES_MAX + (4 << 10);
 
-    async fn dial(&self) -> io::Result<TcpStream> {
-        let mut failures = Vec::new();
-        for data_node in self.route.data_nodes() {
-            match Dialer::default().connect(&data_node).await {
+    fn identity(&self) -> Option<&Identity> {
+        self.identity.as_ref()
+    }
+
+    async fn dial(&self) -> io::Result<Stream> {
+        let (mut failures, directory) = (Vec::new(), self.route.directory());
+        for data_node in directory.sql_ports() {
+            match directory.connect_sql(&data_node).await {
                 Ok(stream) => return Ok(stream),
                 Err(error) => failures.push(format!("{data_node}: {error}")),
             }
@@ -317,7 +352,7 @@ impl Port for SqlPort {
         }
     }
 
-    /// Most likely a long INSERT. Were it a CQ, the ConfigNode's port would still see it.
+    /// Most likely a long INSERT. Were it a CQ, the ConfigNode's port or the search for strays would see it.
     fn refuse_oversized(&self, _: &Message) -> Result<Option<Vec<u8>>, WireError> {
         Ok(None)
     }

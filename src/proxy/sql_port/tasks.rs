@@ -16,8 +16,10 @@ use crate::engine::{
 };
 use crate::iotdb::StockCall;
 use crate::proxy::Cqs;
+use crate::proxy::failure::Failure;
+use crate::proxy::typed::Typed;
 use crate::sql::{Command, Creation, Explanation, Periods, Statement};
-use crate::wire::ResultSet;
+use crate::wire::{ResultSet, TSStatus, code};
 
 /// How many runs EXPLAIN shows.
 const RUNS_SHOWN: usize = 6;
@@ -43,16 +45,17 @@ pub enum Task {
     },
     Changes(ChangesQuery),
     Verify(Verify),
-    Explain {
-        statement: Box<Statement>,
-        /// The session's.
-        zone: String,
-        user: String,
+    /// Also one that is only explained.
+    Create(Typed),
+    Drop {
+        id: String,
+        if_exists: bool,
     },
+    Show,
 }
 
 impl Task {
-    /// The error is for a statement that a DataNode has a part in, or that names no health.
+    /// The error is for a CREATE, or a statement that names no health.
     pub(super) fn of(command: Command, user: &str) -> Result<Self, String> {
         let user = Some(user.to_owned());
         Ok(match command {
@@ -165,10 +168,11 @@ impl Task {
                 viewer: user,
                 ..ChangesQuery::default()
             }),
-            Command::Create(_)
-            | Command::Explain(_)
-            | Command::Drop { .. }
-            | Command::Show { .. } => return Err("a DataNode must check this statement".to_owned()),
+            Command::Drop { id, if_exists, .. } => Self::Drop { id, if_exists },
+            Command::Show { .. } => Self::Show,
+            Command::Create(_) | Command::Explain(_) => {
+                return Err("this statement needs its session's zone".to_owned());
+            }
         })
     }
 
@@ -188,7 +192,11 @@ impl Task {
 
 impl Cqs {
     /// The caller has checked that the user may. A listing gives rows.
-    pub async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, Refusal> {
+    pub async fn carry_out(&self, task: Task) -> Result<Option<ResultSet>, TSStatus> {
+        self.perform(task).await.map_err(|Failure(status)| *status)
+    }
+
+    async fn perform(&self, task: Task) -> Result<Option<ResultSet>, Failure> {
         let (task, reader) = match task {
             Task::AsReader { task, user, denial } => {
                 (*task, Some(self.reader(&user, denial).await?))
@@ -200,13 +208,14 @@ impl Cqs {
         }
         Ok(Some(match task {
             Task::Steer(id, request) => {
-                return self.ask_about::<Reply>(&id, request).await.map(|_| None);
+                self.ask_about::<Reply>(&id, request).await?;
+                return Ok(None);
             }
-            Task::Rename { id, to } => return self.rename(id, to).await.map(|()| None),
+            Task::Rename { id, to } => return Ok(self.rename(id, to).await.map(|()| None)?),
             Task::Close(request) => {
                 self.ask_about::<CqStatus>(&request.id, Request::Status(request.id.clone()))
                     .await?;
-                return self.close(request).await.map(|_| None);
+                return Ok(self.close(request).await.map(|_| None)?);
             }
             Task::Details(filter) => self.details(filter, reader).await?,
             Task::History(id) => {
@@ -220,12 +229,26 @@ impl Cqs {
             ),
             Task::Changes(query) => self.changes(query).await?,
             Task::Verify(request) => self.verify(request).await?,
-            Task::Explain {
-                statement,
-                zone,
-                user,
-            } => self.explain(*statement, zone, &user).await?,
-            Task::AsReader { denial, .. } => return Err(Refusal::Denied(denial)),
+            Task::Create(typed) => {
+                if !typed.is_checked {
+                    self.create_typed(&typed).await?;
+                }
+                match typed.statement.is_explained() {
+                    true => {
+                        self.explain(*typed.statement, typed.zone, &typed.user)
+                            .await?
+                    }
+                    false => return Ok(None),
+                }
+            }
+            Task::Drop { id, if_exists } => match self.drop_cq(id).await {
+                Err(failure) if !(if_exists && failure.0.code == code::NO_SUCH_CQ) => {
+                    return Err(failure);
+                }
+                _ => return Ok(None),
+            },
+            Task::Show => listings::stock(&self.show().await?),
+            Task::AsReader { denial, .. } => return Err(Refusal::Denied(denial).into()),
         }))
     }
 

@@ -114,6 +114,11 @@ impl Backend for EtcdBackend {
         }
     }
 
+    async fn elected(&self) -> Result<Option<String>, StoreError> {
+        let holder = self.members.get(&self.layout.leader()).await?;
+        Ok(holder.and_then(|holder| Some(holder.value_str().ok()?.to_owned())))
+    }
+
     /// Fails while etcd doesn't answer, so that the caller can tell that from being a follower.
     async fn lead(&self, candidate: &str) -> Result<Arc<dyn Store>, StoreError> {
         let key = self.layout.leader();

@@ -363,7 +363,7 @@ impl TSerializable for PeerCqShimGreetResult {
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct PeerCqShimSubmitArgs {
-  pub catalog_id: String,
+  pub pass: String,
   pub request_id: String,
   pub total_bytes: i64,
   pub part: Vec<u8>,
@@ -406,12 +406,12 @@ impl TSerializable for PeerCqShimSubmitArgs {
       i_prot.read_field_end()?;
     }
     i_prot.read_struct_end()?;
-    verify_required_field_exists("PeerCqShimSubmitArgs.catalog_id", &f_1)?;
+    verify_required_field_exists("PeerCqShimSubmitArgs.pass", &f_1)?;
     verify_required_field_exists("PeerCqShimSubmitArgs.request_id", &f_2)?;
     verify_required_field_exists("PeerCqShimSubmitArgs.total_bytes", &f_3)?;
     verify_required_field_exists("PeerCqShimSubmitArgs.part", &f_4)?;
     let ret = PeerCqShimSubmitArgs {
-      catalog_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      pass: f_1.expect("auto-generated code should have checked for presence of required fields"),
       request_id: f_2.expect("auto-generated code should have checked for presence of required fields"),
       total_bytes: f_3.expect("auto-generated code should have checked for presence of required fields"),
       part: f_4.expect("auto-generated code should have checked for presence of required fields"),
@@ -421,8 +421,8 @@ impl TSerializable for PeerCqShimSubmitArgs {
   fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
     let struct_ident = TStructIdentifier::new("cqShimSubmit_args");
     o_prot.write_struct_begin(&struct_ident)?;
-    o_prot.write_field_begin(&TFieldIdentifier::new("catalogId", TType::String, 1))?;
-    o_prot.write_string(&self.catalog_id)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("pass", TType::String, 1))?;
+    o_prot.write_string(&self.pass)?;
     o_prot.write_field_end()?;
     o_prot.write_field_begin(&TFieldIdentifier::new("requestId", TType::String, 2))?;
     o_prot.write_string(&self.request_id)?;

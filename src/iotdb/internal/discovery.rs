@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::sleep;
-use tracing::{info, warn};
 
 use super::hosts::{Hosts, addresses};
 use super::replicas::Backlogs;
-use super::stock::ClusterError;
-use super::{Cluster, Members, Node, Route};
+use super::{InternalPorts, Route};
+use crate::iotdb::{Cluster, ClusterError, Facts, Members, Node, Topology};
 use crate::store::Binding;
-use crate::wire::{Endpoint, Protocol, detect_protocol};
+use crate::wire::{Endpoint, detect_protocol};
 
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(5);
 /// How often the ConfigNode is asked.
@@ -19,46 +18,16 @@ const ROUND: Duration = Duration::from_secs(1);
 /// The same, until a DataNode runs.
 const FIRST_ROUNDS: Duration = Duration::from_millis(200);
 
-/// What doesn't change while a cluster runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Facts {
-    pub protocol: Protocol,
-    pub binding: Binding,
-}
-
-/// What the last round of discovery found.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Topology {
-    pub facts: Option<Facts>,
-    pub members: Members,
-    /// Why the last round failed. The rest is then the last that was known.
-    pub error: Option<String>,
-    /// The registered endpoint of this shim's own ConfigNode.
-    pub own: Option<Endpoint>,
-}
-
 /// Where to look for the Raft leader.
 #[derive(Default)]
 pub(super) struct Routes {
     pub last_leader: Route,
-    config_nodes: Vec<Endpoint>,
+    pub config_nodes: Vec<Endpoint>,
 }
 
-impl Cluster {
-    /// Names the ConfigNodes to ask at the start, should this shim's own be down.
-    pub fn recall_config_nodes(&self, registered: Vec<Endpoint>) {
-        self.routes
-            .send_modify(|routes| routes.config_nodes = registered);
-    }
-
-    /// Records the registered endpoint at which this shim has found itself.
-    pub fn set_own(&self, own: Endpoint) {
-        self.topology
-            .send_if_modified(|topology| topology.own.replace(own.clone()) != Some(own));
-    }
-
+impl InternalPorts {
     pub(super) fn own(&self) -> Option<Endpoint> {
-        self.topology.borrow().own.clone()
+        self.directory.topology.borrow().own.clone()
     }
 
     pub(super) async fn keep_discovering(&self) {
@@ -68,7 +37,7 @@ impl Cluster {
                 facts: known,
                 error: last_error,
                 ..
-            } = self.topology.borrow().clone();
+            } = self.directory.topology.borrow().clone();
             // After any failure, it may be another cluster that answers, or one set up anew.
             match self
                 .discover(known.clone().filter(|_| last_error.is_none()))
@@ -76,30 +45,22 @@ impl Cluster {
             {
                 Ok((facts, mut members)) => {
                     hosts.correct_clients(&mut members.data_nodes).await;
-                    if last_error.is_some() || known.as_ref() != Some(&facts) {
-                        let (protocol, precision) = (facts.protocol, facts.binding.precision);
-                        let config_nodes = members.config_nodes.len();
-                        info!(%protocol, %precision, config_nodes, "reached the cluster");
-                    }
                     // First, so that no call goes to a replica that nobody has asked.
                     self.ask_replicas(&mut backlogs, &members.data_nodes, facts.protocol)
                         .await;
                     self.publish(facts, members).await;
                 }
                 Err(error) => {
-                    if last_error.is_none() {
-                        warn!(cause = ?error.to_string(), "can't ask the cluster about its nodes; still trying");
-                    }
-                    self.topology
-                        .send_modify(|topology| topology.error = Some(error.to_string()));
+                    self.directory.note_failure(error.to_string());
                     if let Some(facts) = known {
-                        let nodes = self.data_nodes.borrow().nodes.clone();
+                        let nodes = self.directory.data_nodes.borrow().nodes.clone();
                         self.ask_replicas(&mut backlogs, &nodes, facts.protocol)
                             .await;
                     }
                 }
             }
             let serving = self
+                .directory
                 .topology
                 .borrow()
                 .members
@@ -124,7 +85,7 @@ impl Cluster {
     async fn learn_facts(&self) -> Result<Facts, ClusterError> {
         let mut first_error = None;
         for route in self.routes() {
-            let (connections, endpoint) = self.way(&route);
+            let (connections, endpoint) = self.way_to(&route);
             let protocol = match detect_protocol(connections.dialer, endpoint).await {
                 Ok(protocol) => protocol,
                 Err(error) => {
@@ -159,25 +120,11 @@ impl Cluster {
         let data_nodes = members.data_nodes.clone();
         let config_nodes = members.config_nodes.iter();
         let registered = Vec::from_iter(config_nodes.map(|node| node.internal.clone()));
-        self.topology.send_modify(|topology| {
-            // A greeting may have found it meanwhile.
-            let greeted = topology.own.take().filter(|own| registered.contains(own));
-            *topology = Topology {
-                facts: Some(facts),
-                members,
-                error: None,
-                own: greeted.or(own),
-            };
-        });
+        self.directory.note_members(facts, members, own);
         self.recall_config_nodes(registered);
         // A process that takes rows before it has a link could end unnoticed.
         self.link_to(&data_nodes).await;
-        self.data_nodes.send_if_modified(|known| {
-            for node in data_nodes.iter().filter(|node| !known.nodes.contains(node)) {
-                info!(node = %node.internal, status = ?node.status.to_string(), "DataNode");
-            }
-            std::mem::replace(&mut known.nodes, data_nodes.clone()) != data_nodes
-        });
+        self.directory.note_data_nodes(&data_nodes);
     }
 
     /// Behind a moved port it can't be told from here; the shim then finds itself by greeting.

@@ -2,10 +2,8 @@
 //!
 //! IoTDB 1.3.3 renumbered fields of these replies, so they are found by id and type together.
 
-use std::net::IpAddr;
-
-use super::{Members, Node};
 use crate::calendar::Precision;
+use crate::iotdb::{Members, Node};
 use crate::wire::{Client, Endpoint, Fields, TEndPoint, TSStatus, Value, WireError};
 
 /// Only the Raft leader answers these. The inner error is the refusal of any other node.
@@ -97,7 +95,7 @@ fn members(reply: &Fields) -> Option<Members> {
             let version = versions.and_then(|map| entry(map, id)?.fields()?.text(1));
             Some(Node {
                 id,
-                client: client.map(|client| reachable(client.into(), &internal)),
+                client: client.map(|client| Node::reachable(client.into(), &internal)),
                 internal,
                 status: status.into(),
                 version: version.map(str::to_owned),
@@ -115,16 +113,4 @@ fn entry(map: &Value, node_id: i32) -> Option<&Value> {
     let Value::Map(pairs) = map else { return None };
     let (_, value) = pairs.iter().find(|(key, _)| *key == Value::I32(node_id))?;
     Some(value)
-}
-
-/// A DataNode reports the address that it listens on, which may be "any".
-fn reachable(mut client: Endpoint, internal: &Endpoint) -> Endpoint {
-    if client
-        .host
-        .parse()
-        .is_ok_and(|ip: IpAddr| ip.is_unspecified())
-    {
-        client.host.clone_from(&internal.host);
-    }
-    client
 }

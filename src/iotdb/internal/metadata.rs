@@ -1,8 +1,9 @@
 //! What a ConfigNode tells about users, databases and TTLs.
 
 use super::inquiries::argument;
-use super::{Privilege, User, pattern_tree};
+use super::pattern_tree;
 use crate::cq::Ttl;
+use crate::iotdb::{Privilege, User};
 use crate::wire::{Client, Fields, TSStatus, Value, WireError};
 
 /// IoTDB's `AuthorType.LIST_USER`.

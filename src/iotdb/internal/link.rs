@@ -3,15 +3,17 @@
 //! A ConfigNode never reports a quick restart, so this is the only sign of one.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::{Cluster, DataNodes, Node, Replicas, Topology, within};
+use super::InternalPorts;
+use crate::iotdb::{Directory, Node, Replicas, within};
 use crate::wire::{Client, Dialer, Endpoint, TSStatus, WireError};
 
 /// How long the list of DataNodes waits for the first connection to a new one.
@@ -49,7 +51,7 @@ impl Link {
     }
 }
 
-impl Cluster {
+impl InternalPorts {
     /// Keeps links to just these nodes. Returns when each new one has been tried.
     pub(super) async fn link_to(&self, nodes: &[Node]) {
         let is_listed = |at: &Endpoint| nodes.iter().any(|node| node.internal == *at);
@@ -65,8 +67,7 @@ impl Cluster {
         let (link, flushes) = mpsc::channel(QUEUED_FLUSHES_MAX);
         let keeper = Keeper {
             endpoint: endpoint.clone(),
-            topology: self.topology(),
-            data_nodes: self.data_nodes.clone(),
+            directory: Arc::clone(&self.directory),
             flushes,
         };
         let first = within(FIRST_CONNECT_LIMIT, keeper.connect()).await.ok();
@@ -78,8 +79,7 @@ impl Cluster {
 
 struct Keeper {
     endpoint: Endpoint,
-    topology: watch::Receiver<Topology>,
-    data_nodes: watch::Sender<DataNodes>,
+    directory: Arc<Directory>,
     flushes: mpsc::Receiver<Flush>,
 }
 
@@ -98,7 +98,7 @@ impl Keeper {
             match (self.reconnect().await, flush) {
                 (Ok(client), flush) => {
                     info!(node = %self.endpoint, "connected to the DataNode");
-                    self.count_restart(Replicas::Behind);
+                    self.directory.count_restart(Replicas::Behind);
                     self.serve(client, flush).await?;
                 }
                 (Err(error), Some(flush)) if is_down(&error) => {
@@ -135,13 +135,7 @@ impl Keeper {
     }
 
     async fn connect(&self) -> Result<Client, WireError> {
-        let protocol = self
-            .topology
-            .borrow()
-            .facts
-            .as_ref()
-            .map(|facts| facts.protocol);
-        let protocol = protocol.ok_or_else(|| io::Error::other("the protocol is not known"))?;
+        let protocol = self.directory.protocol().map_err(io::Error::other)?;
         let stream = Dialer::default().connect(&self.endpoint).await?;
         limit_silence(&stream)?;
         Ok(Client::new(stream, protocol))
@@ -156,17 +150,7 @@ impl Keeper {
 
     fn count_loss(&self) {
         warn!(node = %self.endpoint, "lost the connection to the DataNode, which may have restarted");
-        self.count_restart(Replicas::NodeDown);
-    }
-
-    /// The replicas are no better than `at_best` until they have been asked again.
-    fn count_restart(&self, at_best: Replicas) {
-        self.data_nodes.send_modify(|known| {
-            known.restarts += 1;
-            if known.replicas != Replicas::Single {
-                known.replicas = known.replicas.max(at_best);
-            }
-        });
+        self.directory.count_restart(Replicas::NodeDown);
     }
 }
 

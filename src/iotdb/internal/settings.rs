@@ -2,22 +2,19 @@
 
 use futures_util::FutureExt;
 
+use super::InternalPorts;
 use super::stock::LOOKUP_LIMIT;
-use super::{Cluster, ClusterError};
+use crate::iotdb::{ClusterError, DEFAULT_FLOAT_PRECISION};
 use crate::wire::{Fields, Value, WireError};
 
-pub const DEFAULT_FLOAT_PRECISION: u8 = 2;
-
-impl Cluster {
-    /// How many decimals the encodings RLE and TS_2DIFF keep. A release that doesn't show its
-    /// settings is taken to have the default.
-    pub async fn float_precision(&self) -> Result<u8, ClusterError> {
+impl InternalPorts {
+    pub(super) async fn float_precision(&self) -> Result<u8, ClusterError> {
         let node = {
-            let known = self.data_nodes.borrow();
+            let known = self.directory.data_nodes.borrow();
             let up = known.nodes.iter().find(|node| !node.status.is_unknown());
             up.ok_or(ClusterError::NotReached)?.id
         };
-        self.ask_raft_leader(self.protocol()?, LOOKUP_LIMIT, |client, _| {
+        self.ask_raft_leader(self.directory.protocol()?, LOOKUP_LIMIT, |client, _| {
             let ask = async move {
                 let args = Fields(vec![(-1, Value::I32(node))]);
                 let read = |reply: &Fields| reply.text(2).map(float_precision);

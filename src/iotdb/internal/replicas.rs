@@ -9,27 +9,18 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::Instant;
-use tracing::{info, warn};
 
+use super::InternalPorts;
 use super::inquiries::{argument, end_point};
 use super::link::is_down;
 use super::stock::{Answer, LOOKUP_LIMIT};
-use super::{Cluster, ClusterError, Node, Replicas, within};
+use crate::iotdb::{ClusterError, Node, Replicas, within};
 use crate::wire::{Client, Endpoint, Fields, Protocol, Value, WireError};
 
 /// Under steady writes there is always a backlog. One that takes longer than this is a lag.
 const BACKLOG_AGE_MAX: Duration = Duration::from_secs(3);
 const ASK_LIMIT: Duration = Duration::from_secs(2);
 const DATA_REGION: i32 = 1;
-
-/// What an operator should know of the replicas.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Lag {
-    /// The internal endpoints of the DataNodes that may lack points, and since when any has.
-    pub behind: Option<(Vec<Endpoint>, Instant)>,
-    /// Why some replica can't be asked.
-    pub error: Option<String>,
-}
 
 #[derive(Clone, Debug)]
 struct Replica {
@@ -93,11 +84,7 @@ pub(super) struct Backlogs {
     senders: BTreeMap<(i32, i32), Option<Backlog>>,
 }
 
-impl Cluster {
-    pub fn lag(&self) -> Lag {
-        self.lag.borrow().clone()
-    }
-
+impl InternalPorts {
     /// Asks every replica, and publishes what follows.
     pub(super) async fn ask_replicas(
         &self,
@@ -105,7 +92,7 @@ impl Cluster {
         nodes: &[Node],
         protocol: Protocol,
     ) {
-        let restarts = self.data_nodes.borrow().restarts;
+        let restarts = self.directory.data_nodes.borrow().restarts;
         let mut error = self
             .find_regions(known, nodes, protocol)
             .await
@@ -122,7 +109,8 @@ impl Cluster {
         }
         let asks = by_node.into_iter().map(async |((id, at), regions)| {
             let ask = self
-                .others
+                .directory
+                .connections
                 .call(&at, protocol, |client| client.indexes(regions).boxed());
             (id, within(ASK_LIMIT, ask).await, at)
         });
@@ -152,9 +140,10 @@ impl Cluster {
             _ => Replicas::Whole,
         };
         let behind = nodes.iter().filter(|node| behind.contains(&node.id));
-        self.note_lag(behind.map(|node| node.internal.clone()).collect(), error);
+        self.directory
+            .note_lag(behind.map(|node| node.internal.clone()).collect(), error);
         // What was asked before a restart says nothing of the time after it.
-        self.data_nodes.send_if_modified(|known| {
+        self.directory.data_nodes.send_if_modified(|known| {
             known.restarts == restarts
                 && std::mem::replace(&mut known.replicas, replicas) != replicas
         });
@@ -189,26 +178,6 @@ impl Cluster {
                 .retain(|&(region, id), _| has_replica(region, id));
         }
         Ok(())
-    }
-
-    fn note_lag(&self, nodes: Vec<Endpoint>, error: Option<String>) {
-        self.lag.send_modify(|lag| {
-            match (&lag.behind, nodes.first()) {
-                (None, Some(node)) => {
-                    warn!(%node, "a replica is behind; no stored row is computed again meanwhile")
-                }
-                (Some(_), None) => info!("no replica is behind any more"),
-                _ => {}
-            }
-            let since = lag
-                .behind
-                .take()
-                .map_or_else(Instant::now, |(_, since)| since);
-            *lag = Lag {
-                behind: (!nodes.is_empty()).then_some((nodes, since)),
-                error,
-            };
-        });
     }
 }
 

@@ -1,11 +1,9 @@
-//! Sends executeCQ to a DataNode.
+//! How a call ended.
 
-use futures_util::FutureExt;
+use super::ReadError;
+use crate::wire::{TSStatus, code};
 
-use super::Cluster;
-use crate::wire::{Endpoint, TExecuteCQ, TSStatus, WireError, code};
-
-/// How a call ended. No failure is permanent: IoTDB has no status that says so.
+/// No failure is permanent: IoTDB has no status that says so.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Succeeded,
@@ -37,16 +35,12 @@ impl From<TSStatus> for Outcome {
     }
 }
 
-impl Cluster {
-    /// Has no time limit of its own. Once the future is dropped, nothing more is sent.
-    pub async fn execute(&self, node: &Endpoint, request: TExecuteCQ) -> Outcome {
-        let reply = self.call(node, |client| {
-            async move { client.execute_cq(&request).await }.boxed()
-        });
-        match reply.await {
-            Ok(status) => status.into(),
-            Err(error @ WireError::Remote(_)) => Outcome::Failed(error.to_string()),
-            Err(error) => Outcome::Unreachable(format!("DataNode {node}: {error}")),
+impl From<ReadError> for Outcome {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Unusable(cause) => Self::Unreachable(cause),
+            ReadError::Refused { code, message } => TSStatus::of(code, message).into(),
+            ReadError::TooLarge => Self::Failed(error.to_string()),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
-use super::Node;
+use crate::iotdb::Node;
 use crate::wire::Endpoint;
 
 const LOOKUP_LIMIT: Duration = Duration::from_secs(5);

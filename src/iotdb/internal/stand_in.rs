@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Members, Node, pattern_tree};
+use super::pattern_tree;
 use crate::calendar::Precision;
 use crate::cq::Ttl;
+use crate::iotdb::{Members, Node};
 use crate::wire::stand_in::{record, unknown_method};
 use crate::wire::{Endpoint, Fields, Message, TSStatus, Value, WireError, code};
 

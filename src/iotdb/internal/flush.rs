@@ -1,33 +1,28 @@
 //! Has the DataNodes write rows to disk. Until then, a crash may lose rows that they acknowledged.
 
-use std::time::Duration;
-
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::InternalPorts;
 use super::inquiries::{argument, status};
 use super::link::{Flushed, Link};
 use super::stock::LOOKUP_LIMIT;
-use super::{Cluster, ClusterError, DataNodes, Node};
+use crate::iotdb::cluster::{FLUSH_LIMIT, may_hold};
+use crate::iotdb::{ClusterError, DataNodes, Node};
 use crate::wire::{Client, Endpoint, Fields, TSStatus, Value, WireError};
 
-const FLUSH_LIMIT: Duration = Duration::from_secs(60);
-
-impl Cluster {
-    /// Flushes the databases that `targets`, which are paths without wildcards, may lie in or
-    /// hold. Success covers the rows written since [`super::DataNodes::restarts`] last rose, and
-    /// that doesn't rise during a flush that succeeds.
-    pub async fn flush(&self, targets: &[String]) -> Result<(), String> {
+impl InternalPorts {
+    pub(super) async fn flush(&self, targets: &[String]) -> Result<(), String> {
         if targets.is_empty() {
             return Ok(());
         }
         let DataNodes {
             nodes, restarts, ..
-        } = self.data_nodes.borrow().clone();
+        } = self.directory.data_nodes.borrow().clone();
         let databases = match timeout(LOOKUP_LIMIT, self.databases()).await {
             Ok(Ok(mut databases)) => {
-                databases.retain(|name| targets.iter().any(|target| overlap(name, target)));
+                databases.retain(|name| may_hold(name, targets));
                 if databases.is_empty() {
                     return Ok(());
                 }
@@ -45,10 +40,7 @@ impl Cluster {
         if !flushed.collect::<Result<Vec<_>, _>>()?.contains(&true) {
             return Err("no DataNode is up".to_owned());
         }
-        if self.data_nodes.borrow().restarts != restarts {
-            return Err("a DataNode may have restarted during the flush".to_owned());
-        }
-        Ok(())
+        self.directory.require_no_restart(restarts)
     }
 
     /// `false` if the node is down. `listed` is how it stood when the flush began.
@@ -64,8 +56,8 @@ impl Cluster {
     ) -> Result<bool, String> {
         let cause = match timeout(FLUSH_LIMIT, link.flush(databases.to_vec())).await {
             Ok(Flushed::Answered(status)) if status.is_success() => match listed {
-                Some(node) if self.has_turned_read_only(node).await => {
-                    "it was ReadOnly after the flush, so its disk may be full".to_owned()
+                Some(node) if self.directory.has_turned_read_only(node).await => {
+                    self.directory.note_read_only(node)
                 }
                 _ => return Ok(true),
             },
@@ -80,24 +72,17 @@ impl Cluster {
     }
 
     fn is_unknown(&self, at: &Endpoint) -> bool {
-        let known = self.data_nodes.borrow();
+        let known = self.directory.data_nodes.borrow();
         let mut nodes = known.nodes.iter();
         nodes.any(|node| node.internal == *at && node.status.is_unknown())
     }
 
     async fn databases(&self) -> Result<Vec<String>, ClusterError> {
-        self.ask_raft_leader(self.protocol()?, LOOKUP_LIMIT, |client, _| {
+        self.ask_raft_leader(self.directory.protocol()?, LOOKUP_LIMIT, |client, _| {
             client.databases().boxed()
         })
         .await
     }
-}
-
-/// Whether one path starts with the other. A name may be quoted in only one of them.
-fn overlap(database: &str, target: &str) -> bool {
-    let (database, target) = (database.replace('`', ""), target.replace('`', ""));
-    let mut levels = database.split('.').zip(target.split('.')).skip(1);
-    levels.all(|(ours, theirs)| ours == theirs)
 }
 
 impl Client {
@@ -111,26 +96,5 @@ impl Client {
         let result: Fields = self.call("flush", &request).await?;
         let status = result.fields(0).and_then(status);
         status.ok_or_else(|| WireError::Malformed("flush's reply has no status".to_owned()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_target_overlaps_the_databases_above_and_below_it() {
-        for (database, target, expected) in [
-            ("root.db", "root.db.d.x", true),
-            ("root.db", "root.db", true),
-            ("root.a.b", "root.a", true),
-            ("root.db", "root", true),
-            ("root.db", "ROOT.`db`.d", true),
-            ("root.`12`", "root.`12`.d", true),
-            ("root.db", "root.db2.d", false),
-            ("root.a.b", "root.a.c.d", false),
-        ] {
-            assert_eq!(overlap(database, target), expected, "{database} {target}");
-        }
     }
 }

@@ -7,50 +7,20 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
-use super::{Cluster, Route, within};
-use crate::wire::{
-    Client, Endpoint, Protocol, TCQEntry, TCreateCQReq, TSStatus, TShowCQResp, WireError, code,
-};
+use super::{InternalPorts, Route};
+use crate::iotdb::{ClusterError, StockCall, within};
+use crate::wire::{Client, Endpoint, Protocol, TCQEntry, TSStatus, TShowCQResp, WireError, code};
 
-/// A ConfigNode may hold a statement for 60 s while its procedure runs.
-const STATEMENT_LIMIT: Duration = Duration::from_secs(65);
-/// A Raft leader that isn't ready holds any call for up to 30 s.
-const LIST_LIMIT: Duration = Duration::from_secs(35);
 pub(super) const LOOKUP_LIMIT: Duration = Duration::from_secs(5);
 /// A new Raft leader answers 1014 for up to 30 s.
 const WARM_UP_MAX: Duration = Duration::from_secs(32);
 const WARM_UP_PAUSE: Duration = Duration::from_millis(200);
 const ROUTES_MAX: usize = 16;
 
-#[derive(Debug, thiserror::Error)]
-pub enum ClusterError {
-    #[error("cq-shim has not reached its cluster yet")]
-    NotReached,
-    #[error("ConfigNode {0}: {1}")]
-    Unreachable(Endpoint, WireError),
-    #[error("the ConfigNode answered {0}")]
-    Refused(Box<TSStatus>),
-}
-
 /// A value, or the status that a ConfigNode gave in its place.
 pub(super) type Answer<T> = Result<Result<T, TSStatus>, WireError>;
 
-/// A statement on the CQs that a ConfigNode keeps itself.
-#[derive(Clone, Debug)]
-pub enum StockCall {
-    Create(Box<TCreateCQReq>),
-    Drop(String),
-    Show,
-}
-
 impl StockCall {
-    fn limit(&self) -> Duration {
-        match self {
-            Self::Show => LIST_LIMIT,
-            Self::Create(_) | Self::Drop(_) => STATEMENT_LIMIT,
-        }
-    }
-
     /// `past_shim` picks the peer method, which a shim passes to its ConfigNode.
     async fn send(&self, client: &mut Client, past_shim: bool) -> Result<TShowCQResp, WireError> {
         let status = match (self, past_shim) {
@@ -65,16 +35,17 @@ impl StockCall {
     }
 }
 
-impl Cluster {
-    /// Asks this shim's own ConfigNode, whether or not that leads. Only a show returns a list.
+impl InternalPorts {
     /// It waits for a leader that is warming up.
-    pub async fn ask_own(&self, call: StockCall) -> Result<TShowCQResp, ClusterError> {
+    pub(super) async fn ask_own(&self, call: StockCall) -> Result<TShowCQResp, ClusterError> {
         let deadline = Instant::now() + WARM_UP_MAX;
         loop {
-            let reply = self.own.call(&self.upstream, self.protocol()?, |client| {
-                let call = call.clone();
-                async move { call.send(client, false).await }.boxed()
-            });
+            let reply = self
+                .own
+                .call(&self.upstream, self.directory.protocol()?, |client| {
+                    let call = call.clone();
+                    async move { call.send(client, false).await }.boxed()
+                });
             let reply = within(call.limit(), reply).await;
             let reply =
                 reply.map_err(|error| ClusterError::Unreachable(self.upstream.clone(), error))?;
@@ -85,8 +56,7 @@ impl Cluster {
         }
     }
 
-    /// Fails unless this shim's own ConfigNode takes connections.
-    pub async fn probe_own(&self) -> Result<(), ClusterError> {
+    pub(super) async fn probe_own(&self) -> Result<(), ClusterError> {
         match self.own.dialer.connect(&self.upstream).await {
             Ok(_) => Ok(()),
             Err(error) => Err(ClusterError::Unreachable(
@@ -97,8 +67,8 @@ impl Cluster {
     }
 
     /// Asks the Raft leader, past any shim in front of it.
-    pub async fn ask_stock(&self, call: StockCall) -> Result<Vec<TCQEntry>, ClusterError> {
-        self.ask_raft_leader(self.protocol()?, call.limit(), |client, route| {
+    pub(super) async fn ask_stock(&self, call: StockCall) -> Result<Vec<TCQEntry>, ClusterError> {
+        self.ask_raft_leader(self.directory.protocol()?, call.limit(), |client, route| {
             let (call, past_shim) = (call.clone(), *route != Route::Own);
             async move {
                 let reply = match call.send(client, past_shim).await {
@@ -147,7 +117,7 @@ impl Cluster {
             if tried.contains(&route) {
                 continue;
             }
-            let (connections, endpoint) = self.way(&route);
+            let (connections, endpoint) = self.way_to(&route);
             let call = connections.call(endpoint, protocol, |client| ask(client, &route));
             match within(limit, call).await {
                 Ok(Ok(value)) => {

@@ -1,0 +1,122 @@
+//! A CREATE that no DataNode has seen, so that its checks fall to the shim.
+
+use std::time::Duration;
+
+use super::cqs::Cqs;
+use super::failure::Failure;
+use crate::calendar::Timestamp;
+use crate::cq::Footprint;
+use crate::engine::Refusal;
+use crate::iotdb::{
+    ClusterError, Privilege, Read, ReadError, Reader, StockCall, Way, missing_grants,
+};
+use crate::sql::wrapper::Wrapped;
+use crate::sql::{self, Statement};
+use crate::wire::{self, TSStatus, code};
+
+const PLANNING_LIMIT: Duration = Duration::from_secs(30);
+
+/// A CREATE as a client of the SQL port has sent it.
+#[derive(Debug)]
+pub struct Typed {
+    pub statement: Box<Statement>,
+    /// The session's.
+    pub zone: String,
+    pub user: String,
+    /// Whether a DataNode has taken it the whole way already.
+    pub is_checked: bool,
+}
+
+impl Cqs {
+    pub(super) async fn create_typed(&self, typed: &Typed) -> Result<(), Failure> {
+        let Typed {
+            statement, user, ..
+        } = typed;
+        let (gate, rules) = (self.leader.gate().await, self.rules()?);
+        let zone = self.zone_for(statement, typed.zone.clone()).await?;
+        let definition = wire::normalize_typed(statement, (&zone, user), &rules)?;
+        let login = self.login.as_ref().ok_or(Refusal::NoLogin)?;
+
+        let footprint = sql::footprint(&definition.query_body);
+        let needs = [
+            (Privilege::ReadData, &*footprint.sources),
+            (Privilege::WriteData, &*footprint.targets),
+        ];
+        let own = missing_grants(&*self.cluster, user, &needs).await;
+        require_none("you lack", own.map_err(Refusal::Unavailable)?)?;
+        require_none(
+            "cq-shim's login lacks",
+            self.grants_for_login(login, &footprint).await?,
+        )?;
+        have_planned(login, statement).await?;
+
+        let stock = self.cluster.ask_stock(StockCall::Show).await?;
+        self.store(definition, Some(statement), &stock, (&gate, &rules))
+            .await
+    }
+
+    /// The GRANT statements without which the login can't serve CQs with this footprint.
+    pub async fn grants_for_login(
+        &self,
+        login: &Reader,
+        footprint: &Footprint,
+    ) -> Result<Vec<String>, Refusal> {
+        let on_schema = match self.cluster.way() {
+            Way::ConfigNode => Privilege::ReadSchema,
+            Way::Login => Privilege::WriteSchema,
+        };
+        let needs = [
+            (Privilege::ReadData, &*footprint.sources),
+            (Privilege::ReadSchema, &*footprint.sources),
+            (Privilege::WriteData, &*footprint.targets),
+            (on_schema, &*footprint.targets),
+        ];
+        let missing = missing_grants(&*self.cluster, &login.user, &needs).await;
+        missing.map_err(Refusal::Unavailable)
+    }
+}
+
+fn require_none(who_lacks: &str, grants: Vec<String>) -> Result<(), Refusal> {
+    match grants.is_empty() {
+        true => Ok(()),
+        false => Err(Refusal::Denied(format!(
+            "{who_lacks} privileges that this CQ needs: {}",
+            grants.join("; ")
+        ))),
+    }
+}
+
+/// Has a DataNode check the query against the series that exist, without running it.
+async fn have_planned(login: &Reader, statement: &Statement) -> Result<(), Failure> {
+    let (wrapped, times) = (Wrapped::new(statement.clone()), Timestamp(0)..Timestamp(1));
+    let queries = match sql::parts_by_name(wrapped.body()) {
+        Some(parts) => Vec::from_iter(parts.iter().map(|part| sql::select_of(part, &times))),
+        None => vec![sql::select_into(wrapped.body(), &times)],
+    };
+    let unreadable = || match statement.mistake_in_body() {
+        Some(mistake) => mistake.to_string(),
+        None => "the query between BEGIN and END can't be read".to_owned(),
+    };
+    let refuse = |code, cause| Failure(Box::new(TSStatus::of(code, cause)));
+    for query in queries {
+        let query = query.ok_or_else(|| refuse(code::SQL_PARSE_ERROR, unreadable()))?;
+        let read = Read {
+            sql: &format!("EXPLAIN {query}"),
+            zone: "UTC",
+            timeout: PLANNING_LIMIT,
+            cells_max: usize::MAX,
+        };
+        match login.read(read).await {
+            Ok(_) => {}
+            Err(ReadError::Refused {
+                code: code::SQL_PARSE_ERROR,
+                ..
+            }) if statement.mistake_in_body().is_some() => {
+                return Err(refuse(code::SQL_PARSE_ERROR, unreadable()));
+            }
+            Err(ReadError::Refused { code, message }) => return Err(refuse(code, message)),
+            Err(error) => return Err(ClusterError::Sql(error).into()),
+        }
+    }
+    Ok(())
+}

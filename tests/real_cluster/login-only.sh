@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs the real-cluster tests with `serve --connect`, as root. The arguments go to the tests.
+# In a network of its own, a firewall lets the shim reach the SQL port alone.
+# Nothing can be fetched from there, so run `cargo test` first.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+export CQ_SHIM_TEST_FENCED_GROUP=64000
+
+# shellcheck disable=SC2317
+inside() {
+  ip link set lo up
+  nft "table inet fence {
+    set open { type inet_service; }
+    counter refused {}
+    chain output {
+      type filter hook output priority filter
+      meta skgid $CQ_SHIM_TEST_FENCED_GROUP tcp flags == syn tcp dport != @open counter name refused reject with tcp reset
+    }
+  }"
+  cargo test --locked --offline --test real_cluster -- "$@"
+  # The shim has not even tried another port.
+  nft list counter inet fence refused | grep 'packets 0 '
+}
+
+export -f inside
+exec unshare --net bash -euo pipefail -c 'inside "$@"' -- "$@"
