@@ -1,12 +1,8 @@
 //! What the engine asks of IoTDB. The simulation stands in for both.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
 
 use crate::cq::Pattern;
 use crate::iotdb::{
@@ -15,9 +11,6 @@ use crate::iotdb::{
 };
 use crate::sql::{self, Statement};
 use crate::wire::{Endpoint, TExecuteCQ};
-
-/// How long a user's privileges are taken to hold for further calls.
-const GRANTS_AGE_MAX: Duration = Duration::from_secs(1);
 
 /// Without a login.
 #[async_trait]
@@ -63,15 +56,6 @@ pub trait Sql: Send + Sync {
     /// The series on which a user has a privilege, as the ConfigNode knows them now.
     async fn grants(&self, user: &str, privilege: Privilege) -> Result<Vec<Pattern>, String>;
 
-    /// The same as they were a moment ago, which spares frequent calls the question.
-    async fn recent_grants(
-        &self,
-        user: &str,
-        privilege: Privilege,
-    ) -> Result<Vec<Pattern>, String> {
-        self.grants(user, privilege).await
-    }
-
     /// Whether [`Iotdb::execute`] has this login's rights, and not those of the call's user.
     fn sends_all_calls(&self) -> bool {
         false
@@ -90,19 +74,11 @@ pub trait Sql: Send + Sync {
 pub struct LoggedIn {
     reader: Arc<Reader>,
     cluster: Arc<dyn Cluster>,
-    recent: Mutex<BTreeMap<(String, Privilege), Granted>>,
 }
-
-/// When a user had a privilege, and on what.
-type Granted = (Instant, Vec<Pattern>);
 
 impl LoggedIn {
     pub fn new(reader: Arc<Reader>, cluster: Arc<dyn Cluster>) -> Self {
-        Self {
-            reader,
-            cluster,
-            recent: Mutex::default(),
-        }
+        Self { reader, cluster }
     }
 }
 
@@ -114,22 +90,6 @@ impl Sql for LoggedIn {
 
     async fn read(&self, read: Read<'_>) -> Result<Table, ReadError> {
         self.reader.read(read).await
-    }
-
-    async fn recent_grants(
-        &self,
-        user: &str,
-        privilege: Privilege,
-    ) -> Result<Vec<Pattern>, String> {
-        // Held while it asks, so that calls which begin together ask once.
-        let (mut recent, key) = (self.recent.lock().await, (user.to_owned(), privilege));
-        recent.retain(|_, (asked, _)| asked.elapsed() < GRANTS_AGE_MAX);
-        if let Some((_, grants)) = recent.get(&key) {
-            return Ok(grants.clone());
-        }
-        let (asked, grants) = (Instant::now(), self.grants(user, privilege).await?);
-        recent.insert(key, (asked, grants.clone()));
-        Ok(grants)
     }
 
     fn sends_all_calls(&self) -> bool {

@@ -93,30 +93,52 @@ async fn have_planned(login: &Reader, statement: &Statement) -> Result<(), Failu
         Some(parts) => Vec::from_iter(parts.iter().map(|part| sql::select_of(part, &times))),
         None => vec![sql::select_into(wrapped.body(), &times)],
     };
-    let unreadable = || match statement.mistake_in_body() {
-        Some(mistake) => mistake.to_string(),
-        None => "the query between BEGIN and END can't be read".to_owned(),
-    };
     let refuse = |code, cause| Failure(Box::new(TSStatus::of(code, cause)));
     for query in queries {
-        let query = query.ok_or_else(|| refuse(code::SQL_PARSE_ERROR, unreadable()))?;
-        let read = Read {
-            sql: &format!("EXPLAIN {query}"),
-            zone: "UTC",
-            timeout: PLANNING_LIMIT,
-            cells_max: usize::MAX,
+        let planned = match query {
+            Some(query) => Some(ask(login, &format!("EXPLAIN {query}")).await),
+            None => None,
         };
-        match login.read(read).await {
-            Ok(_) => {}
-            Err(ReadError::Refused {
+        match planned {
+            Some(Ok(())) => {}
+            None
+            | Some(Err(ReadError::Refused {
                 code: code::SQL_PARSE_ERROR,
                 ..
-            }) if statement.mistake_in_body().is_some() => {
-                return Err(refuse(code::SQL_PARSE_ERROR, unreadable()));
+            })) => {
+                return Err(refuse(
+                    code::SQL_PARSE_ERROR,
+                    syntax_error(login, &wrapped).await,
+                ));
             }
-            Err(ReadError::Refused { code, message }) => return Err(refuse(code, message)),
-            Err(error) => return Err(ClusterError::Sql(error).into()),
+            Some(Err(ReadError::Refused { code, message })) => return Err(refuse(code, message)),
+            Some(Err(error)) => return Err(ClusterError::Sql(error).into()),
         }
     }
     Ok(())
+}
+
+/// Says where the statement as typed goes wrong.
+async fn syntax_error(login: &Reader, wrapped: &Wrapped) -> String {
+    /// With it, the wrapper is a syntax error at the latest there, and so creates nothing.
+    const STOP: &str = "cq_shim_stop";
+    if let Some(mistake) = wrapped.typed().mistake_in_body() {
+        return mistake.to_string();
+    }
+    match ask(login, &format!("{}\n{STOP}", wrapped.sql())).await {
+        Err(ReadError::Refused { message, .. }) if !message.contains(STOP) => {
+            wrapped.restate(&message)
+        }
+        _ => "the query between BEGIN and END can't be read".to_owned(),
+    }
+}
+
+async fn ask(login: &Reader, sql: &str) -> Result<(), ReadError> {
+    let read = Read {
+        sql,
+        zone: "UTC",
+        timeout: PLANNING_LIMIT,
+        cells_max: usize::MAX,
+    };
+    login.read(read).await.map(drop)
 }

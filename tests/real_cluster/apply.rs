@@ -256,7 +256,7 @@ fn the_state_that_results_is_judged_and_a_rename_keeps_all() {
             months
         ),
     );
-    let never = "CREATE CQ never RESAMPLE EVERY 1h BEGIN SELECT sum(s) INTO root.out.${4}(m) FROM root.db.no.such.* GROUP BY(1h), LEVEL = 4 END;";
+    let never = "CREATE CQ never RESAMPLE EVERY 1h BEGIN SELECT sum(s) INTO root.out.${4}(m) FROM root.db.no.such.* GROUP BY(1h), LEVEL = 3 END;";
     save(
         "b.sql",
         &format!(
@@ -268,7 +268,7 @@ fn the_state_that_results_is_judged_and_a_rename_keeps_all() {
     let expected = [
         ["a.sql: line 1", "don't nest"],
         ["b.sql: line 1", "RANGE 30d"],
-        ["b.sql: line 2", "with LEVEL"],
+        ["b.sql: line 2", "LEVEL doesn't keep"],
         ["nothing was changed", "3 mistake"],
     ];
     assert_eq!(errors.lines().count(), expected.len(), "{errors}");

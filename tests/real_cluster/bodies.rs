@@ -11,7 +11,7 @@ const FEBRUARY_HOURS: f64 = 29.0 * 24.0;
 fn february(deployment: &Deployment, name: &str, select: &str, into: &str) -> [(String, f64); 2] {
     let ports = [
         ("shim", deployment.sql_port(NEW_YORK), "1mo"),
-        ("own", deployment.data_node(NEW_YORK), "32d"),
+        ("own", deployment.cq_port(NEW_YORK), "32d"),
     ];
     ports.map(|(port, mut session, interval)| {
         let (id, device) = (format!("{name}_{port}"), format!("root.out.{name}_{port}"));

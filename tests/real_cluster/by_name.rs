@@ -30,17 +30,17 @@ fn monthly(id: &str, into: &str, from: &str, groups: &str) -> String {
 
 #[test]
 fn each_level_gets_its_total_and_a_new_one_is_picked_up() {
-    let site = Site::at(NOW, "feeders");
+    let site = Site::at(NOW, "lines");
     for meter in ["north.a", "north.b", "south.a", "`1st-row`.a"] {
         site.load(meter, "2024-01-01", "2024-04-01");
     }
     site.execute(&monthly(
-        "feeders",
-        "root.out.feeders.${3}(s)",
-        "root.db.feeders.*.*",
+        "lines",
+        "root.out.lines.${3}(s)",
+        "root.db.lines.*.*",
         "LEVEL = 3",
     ));
-    site.backfill("feeders", "2024-01-01", "2024-03-01");
+    site.backfill("lines", "2024-01-01", "2024-03-01");
     site.load("east.a", "2024-03-01", "2024-04-01");
     site.skip_to("2024-04-01T00:10:00");
     for (feeder, meters) in [
@@ -51,26 +51,26 @@ fn each_level_gets_its_total_and_a_new_one_is_picked_up() {
     ] {
         await_rows(
             &site,
-            &format!("root.out.feeders.{feeder}.s"),
+            &format!("root.out.lines.{feeder}.s"),
             &months(&meters),
         );
     }
 
     site.write("south.a", "2024-01-10T00:30:00", 100);
-    site.cli(&["verify", "feeders", "--repair"]);
-    let south = "root.out.feeders.south.s";
+    site.cli(&["verify", "lines", "--repair"]);
+    let south = "root.out.lines.south.s";
     assert_eq!(
-        site.replaced("feeders"),
+        site.replaced("lines"),
         [(at("2024-01-01"), south.to_owned(), Some(744.0), Some(844.0))]
     );
 
     // A purge takes the points, and not the figures.
     site.delete("north.*", "2023-01-01", "2024-02-10");
     site.shim
-        .command(&["verify", "feeders", "--repair"])
+        .command(&["verify", "lines", "--repair"])
         .output()
         .unwrap();
-    assert_eq!(rows(&site, "root.out.feeders.north.s"), months(&[2, 2, 2]));
+    assert_eq!(rows(&site, "root.out.lines.north.s"), months(&[2, 2, 2]));
 }
 
 #[test]
@@ -195,8 +195,6 @@ fn the_login_writes_nothing_that_the_owner_may_not() {
     ok(owner.execute(&create));
     site.backfill("lent", "2024-01-01", "2024-03-01");
     site.execute("REVOKE WRITE_DATA ON root.out.lent.** FROM USER lender");
-    // A privilege is taken to hold for a second.
-    std::thread::sleep(std::time::Duration::from_secs(1));
     site.skip_to("2024-04-01T00:10:00");
     site.await_trouble("lent", "failing", "WRITE_DATA");
     assert_eq!(rows(&site, "root.out.lent.north.s"), months(&[1, 1]));

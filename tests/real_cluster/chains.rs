@@ -24,6 +24,10 @@ impl Chain {
         load(&chain.deployment, &chain.source, hours);
         // From the top, so that their order is no help.
         (0..3).rev().for_each(|level| chain.create(level));
+        // With a login, a source that no CQ wrote yet was reported until the next look.
+        for id in &chain.ids {
+            chain.deployment.await_health(id, "ok");
+        }
         chain
     }
 

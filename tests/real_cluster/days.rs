@@ -131,7 +131,7 @@ fn a_refusal_gives_the_statement_that_writes_right_rows() {
     let deployment = shared();
     load_ones(&deployment);
     let wrong = summing("one_grid", "EVERY 1mo RANGE 2mo", ONES, "1d");
-    let (code, message) = refusal(&mut deployment.data_node(BERLIN), &wrong);
+    let (code, message) = refusal(&mut deployment.cq_port(BERLIN), &wrong);
     assert_eq!(code, 701, "{message}");
     deployment.execute(message.split_once("SQL port: ").expect(&message).1);
     let range = ["2024-03-01", "2024-05-01"];

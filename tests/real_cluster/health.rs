@@ -3,6 +3,7 @@
 use crate::fixture::{METER, UTC, create};
 use crate::operator::Rewound;
 use crate::readings::summing;
+use crate::way::has_only_a_login;
 
 #[test]
 fn doctor_warns_of_two_cqs_with_one_target() {
@@ -28,7 +29,14 @@ fn a_backfill_that_gave_up_is_not_ok_until_it_has_been_finished() {
     let backfill = ["backfill", id, "--last", "2"];
     let message = deployment.refuses(&backfill);
     assert!(message.contains("BOOLEAN"), "{message}");
-    deployment.await_trouble(id, "incomplete", "a backfill gave up");
+    // A login also shows the target's type.
+    let health = if has_only_a_login() {
+        "at_risk"
+    } else {
+        "incomplete"
+    };
+    deployment.await_health(id, health);
+    assert!(deployment.cli(&["list"]).contains("a backfill gave up"));
 
     deployment.execute(&format!("DELETE TIMESERIES {series}"));
     deployment.cli(&backfill);

@@ -22,5 +22,14 @@ inside() {
   nft list counter inet fence refused | grep 'packets 0 '
 }
 
+# These need a shim that works without its login, or a ConfigNode that takes any owner's CQ.
+readonly not_for_a_client=(
+  by_name::a_shim_without_a_login
+  deleting::a_login_that_is_wrong
+  deleting::without_a_login
+  trust::a_refused_login
+  expiry::adoption_from_an_older_snapshot
+)
+
 export -f inside
-exec unshare --net bash -euo pipefail -c 'inside "$@"' -- "$@"
+exec unshare --net bash -euo pipefail -c 'inside "$@"' -- "${not_for_a_client[@]/#/--skip=}" "$@"

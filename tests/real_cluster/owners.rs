@@ -131,7 +131,7 @@ fn a_denied_cq_shows_why_and_catches_up_once_its_owner_may_write_again() {
     ok(root.execute("REVOKE WRITE ON root.out.** FROM USER demoted"));
     deployment.skip_to("2024-04-01T00:10:00");
     let failing = deployment.await_health(id, "failing");
-    let denial = "No permissions for this operation";
+    let denial = "WRITE_DATA";
     assert!(failing["error"].to_string().contains(denial), "{failing}");
     assert_eq!(failing["due"], 2);
     for args in [&["list"][..], &["history", id]] {

@@ -174,7 +174,7 @@ fn a_boundary_without_an_offset_is_local_midnight_in_either_season() {
     for (season, date) in [("summer", "2023-07-01"), ("winter", "2023-01-01")] {
         let ports = [
             ("shim", deployment.sql_port(NEW_YORK)),
-            ("own", deployment.data_node(NEW_YORK)),
+            ("own", deployment.cq_port(NEW_YORK)),
         ];
         for (port, mut session) in ports {
             let id = format!("{season}_{port}");
@@ -209,7 +209,7 @@ fn the_data_nodes_own_port_gets_calendar_months_too() {
 #[test]
 fn a_fixed_cq_gets_the_same_windows_as_from_the_config_node() {
     let deployment = shared();
-    let mut session = deployment.data_node(UTC);
+    let mut session = deployment.cq_port(UTC);
     let second = Precision::Ms.timestamp(SystemTime::now()).0 / 1_000 * 1_000;
     let times = (second - 10_000..second + PATIENCE.as_millis() as i64).step_by(100);
     ok(session.insert("root.db.ticks", times.map(|time| (time, time))));

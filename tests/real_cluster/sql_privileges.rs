@@ -11,6 +11,7 @@ use thrift::protocol::TSerializable;
 use crate::fixture::{Deployment, UTC, create, ok, refusal, shared};
 use crate::sql_statements::{details, monthly};
 use crate::support::{PATIENCE, wait_until};
+use crate::way::has_only_a_login;
 
 /// A connection to the SQL port that sends whatever ids it is given.
 struct Connection(TcpStream);
@@ -198,6 +199,8 @@ fn a_table_model_session_is_told_that_cqs_are_for_the_tree_model() {
         create("of_tables", "RESAMPLE EVERY 1mo", "GROUP BY(1mo)"),
         create("of_tables", "RESAMPLE EVERY 1h", "GROUP BY(1h)"),
     ]);
-    statements.extend(["SHOW CQS", "DROP CQ of_tables", "PAUSE CQ"].map(String::from));
+    statements.extend(["SHOW CQS", "DROP CQ of_tables"].map(String::from));
+    // As a client, the shim names the mistake in it.
+    statements.extend((!has_only_a_login()).then(|| "PAUSE CQ".to_owned()));
     connection.is_refused(ids.unwrap(), &statements, 700, "CQs are for the tree model");
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::comparison::{Comparison, SeriesDifferences};
 use super::computed::{Rows, differences};
-use super::{CheckError, Checker, Writes, first_uncovered, unusable};
+use super::{CheckError, Checker, Writes};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Footprint, Pattern, Shape, TimeRange};
 use crate::engine::Refusal;
@@ -42,10 +42,10 @@ impl Checker {
         by_name: Option<Vec<String>>,
     ) -> Result<Outcome, CheckError> {
         let (login, footprint) = (self.sql()?.user(), sql::footprint(&call.query_body));
-        self.require_lately(&call.username, Privilege::WriteData, &footprint.targets)
-            .await?;
-        self.require_lately(login, Privilege::ReadData, &footprint.sources)
-            .await?;
+        tokio::try_join!(
+            self.require(&call.username, Privilege::WriteData, &footprint.targets),
+            self.require(login, Privilege::ReadData, &footprint.sources),
+        )?;
         if let Some(parts) = by_name {
             return self.write_by_name(node, &call, &parts, &footprint).await;
         }
@@ -139,7 +139,7 @@ impl Checker {
     ) -> Result<(), CheckError> {
         let (owner, privilege) = (&call.username, Privilege::WriteSchema);
         if self
-            .require_lately(owner, privilege, &footprint.targets)
+            .require(owner, privilege, &footprint.targets)
             .await
             .is_ok()
         {
@@ -161,23 +161,5 @@ impl Checker {
     ) -> Result<(), CheckError> {
         let lack = self.lack(user, privilege, series).await?;
         lack.map_or(Ok(()), |lack| Err(CheckError::Impossible(lack)))
-    }
-
-    /// The same, where it is enough that the user had it a moment ago.
-    async fn require_lately(
-        &self,
-        user: &str,
-        privilege: Privilege,
-        series: &[Pattern],
-    ) -> Result<(), CheckError> {
-        let grants = self
-            .sql()?
-            .recent_grants(user, privilege)
-            .await
-            .map_err(unusable)?;
-        match first_uncovered(&grants, series) {
-            Some(_) => self.require(user, privilege, series).await,
-            None => Ok(()),
-        }
     }
 }

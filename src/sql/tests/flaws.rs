@@ -203,8 +203,11 @@ fn one_device_is_not_filled_from_another() {
 fn a_body_that_can_never_run_is_refused() {
     #[rustfmt::skip]
     let cases = [
-        ("sum(s) INTO root.o.${4}(m) FROM root.a.b.c.* GROUP BY(1mo), LEVEL = 4", "with LEVEL"),
-        ("sum(s) INTO root.o.${2}(m) FROM root.a.*", "needs ALIGN BY DEVICE"),
+        ("sum(s) INTO root.o.${3}(m) FROM root.a.b.c.* GROUP BY(1mo), LEVEL = 4", "LEVEL doesn't keep"),
+        ("sum(s) INTO root.o.::(m) FROM root.a.* GROUP BY(1mo), LEVEL = 2", "no device for ::"),
+        ("sum(s) INTO root.o.${k}(m) FROM root.a.* GROUP BY(1mo), LEVEL = 2", "no GROUP BY TAGS"),
+        ("sum(s) INTO root.o.${k}(m) FROM root.a.* GROUP BY TAGS(k, l)", "for each key"),
+        ("sum(s), count(s) INTO root.o.${2}(m) FROM root.a.* GROUP BY LEVEL = 2", "column"),
         ("s + 1 INTO root.o.${2}(::) FROM root.a.* ALIGN BY DEVICE", "name the measurement"),
         ("s INTO root.o.${3}(s) FROM root.a.*", "a level that the source lacks"),
         ("s INTO root.o(${0}) FROM root.a.**", "a level that the source lacks"),

@@ -1,3 +1,4 @@
+mod by_name;
 mod commands;
 mod comments;
 mod files;
