@@ -13,7 +13,7 @@ FROM $BASE
 # The shim takes its zone rules from tzdata, so each build gets the newest.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends tzdata \
- && rm -rf /var/lib/apt/lists/* \
+ && apt-get clean && rm -rf /var/lib/apt/lists/* \
  && install -d -m 700 -o 10710 -g 10710 /var/lib/cq-shim
 COPY --from=build /built/bin/cq-shim /usr/local/bin/
 # A number, so that Kubernetes can tell that it isn't root.

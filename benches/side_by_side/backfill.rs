@@ -95,11 +95,11 @@ impl Period {
         let (mut session, name) = (stage.session(ZONE), stage.fresh_name());
         let (target, Range { start, end }) = (format!("root.{name}"), &range);
         meters.prepare(&mut session, &target, *start);
+        let login = stage.cluster.root(ZONE);
+        let mut sql_port = Session::open(stage.shim().sql_endpoint(), &login).unwrap();
         if side == Side::Shim {
             let body = meters.sums(&target, period);
             let create = format!("CREATE CQ {name} RESAMPLE EVERY {period} BEGIN {body} END");
-            let login = stage.cluster.root(ZONE);
-            let mut sql_port = Session::open(stage.shim().sql_endpoint(), &login).unwrap();
             sql_port.execute(&create).unwrap();
         }
 
@@ -124,7 +124,7 @@ impl Period {
         meters.check(&mut session, &target, &self.edges(side, &range));
         if side == Side::Shim {
             print_runs(stage, &name, &trial);
-            session.execute(&format!("DROP CQ {name}")).unwrap();
+            sql_port.execute(&format!("DROP CQ {name}")).unwrap();
         }
         session.execute(&format!("DROP DATABASE {target}")).unwrap();
         trial

@@ -102,6 +102,7 @@ fn a_new_login_is_led_to_its_rows_and_its_catalog_moves_in_front_of_the_config_n
     months::backfill(&shim);
     assert_eq!(months::rows(&mut root), months::sums(15.0));
     root.insert("root.db.m", [(at("2024-01-20"), 100)]).unwrap();
+    root.execute("FLUSH root.db").unwrap();
     shim.run(&["verify", "m", "--to", "2024-03", "--repair"])
         .unwrap();
 

@@ -8,7 +8,7 @@ fn a_data_nodes_error_reads_as_if_nothing_had_been_wrapped() {
     let deployment = shared();
     let statements = [
         "CREATE CQ typo RESAMPLE EVERY 1mo BEGIN SELECT count(s),, INTO root.out.x(v) FROM root.db.device END",
-        "CREATE CQ typo\nRESAMPLE EVERY 1mo\nBEGIN\n  SELECT count(s)\n  INTO root.out.x(v)\n  \
+        "CREATE CQ typo\nRESAMPLE EVERY 12mo\nBEGIN\n  SELECT count(s)\n  INTO root.out.x(v)\n  \
          FROM root.db.device\n  GROUP BY(12mo) HAVING > 1\nEND",
         "CREATE CQ typo RESAMPLE EVERY 1mo BEGIN SELECT count(s) FROM root.db.device END",
         "CREATE CQ typo RESAMPLE EVERY 1mo BEGIN SELECT count(s) INTO root.out.x(v, w) FROM root.db.device END",

@@ -177,8 +177,8 @@ fn each_group_of_level_gets_its_own_target() {
     let found = found.map(|one| figures(&deployment, &format!("root.out.two.{one}")));
     assert_eq!(found, [[4.0], [1.0], [3.0], [1.0]]);
     let never = "CREATE CQ never RESAMPLE EVERY 1mo BEGIN SELECT sum(s) INTO root.out.${4}(m) \
-                 FROM root.db.not.there.* GROUP BY(1mo), LEVEL = 4 END";
-    refused(&deployment, never, "no DataNode can run");
+                 FROM root.db.not.there.* GROUP BY(1mo), LEVEL = 3 END";
+    refused(&deployment, never, "LEVEL doesn't keep");
 }
 
 #[test]

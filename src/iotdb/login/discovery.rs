@@ -34,9 +34,12 @@ impl SqlLogin {
             Some(facts) => facts,
             None => self.learn_facts().await?,
         };
+        Ok((facts, self.members().await?))
+    }
+
+    pub(super) async fn members(&self) -> Result<Members, ReadError> {
         let sql = "SHOW CLUSTER DETAILS";
-        let members = members(&self.ask(sql).await?);
-        Ok((facts, members.ok_or_else(|| unknown_layout(sql))?))
+        members(&self.ask(sql).await?).ok_or_else(|| unknown_layout(sql))
     }
 
     async fn learn_facts(&self) -> Result<Facts, ReadError> {

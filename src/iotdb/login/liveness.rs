@@ -73,7 +73,7 @@ impl SqlLogin {
             seen.searched = (!self.unlinked(nodes).is_empty()).then(|| (Instant::now(), pause));
         }
         let (unlinked, asked) = (self.unlinked(nodes), Instant::now());
-        let are_up = unlinked.is_empty() || self.are_all_up().await;
+        let are_up = unlinked.is_empty() || self.are_up(&unlinked).await;
         let was_unseen = (seen.all_up).is_some_and(|at| at.elapsed() > RESTART_TIME_MIN);
         let mut down = self.without_link(nodes, |node| node.status.is_unknown() || !are_up);
         let doubted = unlinked.iter().filter(|_| was_unseen);
@@ -140,10 +140,15 @@ impl SqlLogin {
         Some(())
     }
 
-    /// This statement runs on each node that is listed as up.
-    async fn are_all_up(&self) -> bool {
-        let asked = timeout(RESTART_TIME_MIN, self.ask("SHOW QUERIES LIMIT 1")).await;
-        matches!(asked, Ok(Ok(_)))
+    /// SHOW QUERIES runs on each node that is listed as up, so it vouches for those that still are.
+    async fn are_up(&self, ids: &BTreeSet<i32>) -> bool {
+        let ask = async {
+            self.ask("SHOW QUERIES LIMIT 1").await?;
+            self.members().await
+        };
+        let is_down = |node: &Node| ids.contains(&node.id) && node.status.is_unknown();
+        let listed = timeout(RESTART_TIME_MIN, ask).await;
+        matches!(listed, Ok(Ok(members)) if !members.data_nodes.iter().any(is_down))
     }
 }
 
