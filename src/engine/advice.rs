@@ -4,6 +4,7 @@ use super::{CqStatus, Gap, Health, Refusal};
 use crate::calendar::{Timestamp, Zone};
 use crate::cq::{PeriodState, State};
 use crate::sql::Options;
+use crate::sql::{Statement, groups_by_tags};
 
 /// Where the words are read, which decides what they can advise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,6 +185,11 @@ pub fn describe_gap(cq: &CqStatus, gap: &Gap) -> String {
     let cause = match gap.state {
         PeriodState::Expired => "a TTL removed points that it needed",
         PeriodState::Failed => "a backfill gave up",
+        PeriodState::Partial
+            if Statement::read(&cq.sql).is_ok_and(|one| groups_by_tags(one.query_body())) =>
+        {
+            "a series had no tag, or a CQ that it reads had not run all of it; backfill it"
+        }
         PeriodState::Partial => "a CQ that it reads has not run all of it; backfill that CQ",
         PeriodState::Wrong => "they differ from what the query gives",
         PeriodState::Held => {

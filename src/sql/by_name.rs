@@ -6,6 +6,7 @@ use super::Statement;
 use super::into::{SAME, Target};
 use super::path::{spell, unquoted};
 use super::query::Query;
+use super::runnable::is_time;
 use super::select::MappingError;
 use crate::cq::{Pattern, is_wildcard};
 
@@ -32,7 +33,14 @@ pub fn parts_by_name(query_body: &str) -> Option<Vec<String>> {
 
 /// Whether its rows depend on tags, of which IoTDB keeps no history.
 pub fn groups_by_tags(query_body: &str) -> bool {
-    Query::read(query_body).is_some_and(|query| !query.tags.is_empty())
+    // It is asked after each run, and few queries have the word.
+    query_body.to_ascii_uppercase().contains("TAGS")
+        && Query::read(query_body).is_some_and(|query| !query.tags.is_empty())
+}
+
+/// Whether a row is a total of whichever series a level or a tag has at the time.
+pub fn has_groups(query_body: &str) -> bool {
+    Query::read(query_body).is_some_and(|query| !query.tags.is_empty() || !query.levels.is_empty())
 }
 
 impl Statement {
@@ -161,16 +169,24 @@ fn placeholders(name: &str) -> impl Iterator<Item = &str> {
         .filter_map(|piece| Some(piece.split_once('}')?.0))
 }
 
-/// A tag's value as one name. Even in back quotes, a DataNode would read more into these signs.
+/// A tag's value as one name. Even in back quotes, a DataNode would read more into some signs: it
+/// takes a name for a regular expression when it checks a privilege.
 fn escape(value: &str) -> String {
-    let escapes = [
-        ("%", "%25"),
-        ("*", "%2A"),
-        ("${", "%24{"),
-        (SAME, "%3A%3A"),
-        ("`", "``"),
-    ];
-    (escapes.iter()).fold(value.to_owned(), |text, (sign, escaped)| {
-        text.replace(sign, escaped)
-    })
+    let (mut name, mut before) = (String::new(), None);
+    let mut signs = value.chars().peekable();
+    while let Some(sign) = signs.next() {
+        let is_escaped = match sign {
+            '%' | '*' | '(' | ')' | '[' | '{' | '\\' => true,
+            '+' | '?' => matches!(before, Some('+' | '?')),
+            ':' => before == Some(':') || signs.peek() == Some(&':'),
+            _ => before.is_none() && (is_time(value) || value.eq_ignore_ascii_case("root")),
+        };
+        match sign {
+            _ if is_escaped => name += &format!("%{:02X}", u32::from(sign)),
+            '`' => name += "``",
+            _ => name.push(sign),
+        }
+        before = Some(sign);
+    }
+    name
 }

@@ -101,6 +101,11 @@ pub enum Error {
     #[error("no DataNode can run this query, as {0}")]
     NeverRuns(&'static str),
     #[error(
+        "with GROUP BY TAGS, windows that overlap would group ended periods again by newer tags: \
+         leave RANGE out, and use a delay for late points"
+    )]
+    Regroups,
+    #[error(
         "INTO ignores ORDER BY, so LIMIT, OFFSET, FILL and DIFF would go by rising time. For a \
          period's last point write last_value(s) with GROUP BY time, and for its highest \
          max_value(s); or leave ORDER BY out"

@@ -40,9 +40,12 @@ fn check_groups(
     precision: Precision,
 ) -> Result<(), Error> {
     let offsets = [definition.start_offset, definition.end_offset];
-    let is_meant = definition.crosses_grid && definition.every.covers(1, offsets, precision);
+    let overlaps = !definition.every.covers(1, offsets, precision);
     match query.key_by_data {
-        Some(key) if !is_meant => Err(Error::GroupsCut(key.to_ascii_uppercase())),
+        Some(key) if overlaps || !definition.crosses_grid => {
+            Err(Error::GroupsCut(key.to_ascii_uppercase()))
+        }
+        _ if overlaps && !query.tags.is_empty() => Err(Error::Regroups),
         _ => Ok(()),
     }
 }

@@ -42,7 +42,7 @@ mod warnings;
 pub mod wrapper;
 
 pub use body::{filters, groups_by_calendar};
-pub use by_name::{NO_TAG, groups_by_tags, parts_by_name};
+pub use by_name::{NO_TAG, groups_by_tags, has_groups, parts_by_name};
 pub use clash::Clash;
 pub use columns::only_adds_columns;
 pub use command::{Command, Periods};

@@ -29,7 +29,7 @@ fn clause_fault(query: &Query<'_>) -> Option<&'static str> {
     }
 }
 
-fn is_time(name: &str) -> bool {
+pub(super) fn is_time(name: &str) -> bool {
     (["time", "timestamp"].iter()).any(|word| unquoted(name).eq_ignore_ascii_case(word))
 }
 

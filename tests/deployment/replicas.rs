@@ -14,7 +14,7 @@ use iotdb_cq_shim::internals::lab::{
 use iotdb_cq_shim::internals::wire::Endpoint;
 
 use crate::network::{Network, isolated};
-use crate::operator::{assert_doctor_passes, shim_cqs, status};
+use crate::operator::{failed_checks, shim_cqs, status};
 use crate::support::{BINARY, wait_for, wait_until};
 
 /// Each has a database, and so a region, of its own.
@@ -240,22 +240,46 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     }
 
     let times = start..now_ms() / WINDOW_MS * WINDOW_MS;
+    let is_client = status(shim).way == Way::Login;
     let mut wrong_rows = || {
-        let all = [("a.n", 20), ("b.n", 20), ("c.n", 20), ("total.n", 60)];
-        let wrong = all.map(|(series, points)| (series, client.wrong_rows(series, &times, points)));
-        let wrong = wrong
-            .into_iter()
-            .flat_map(|(series, all)| all.into_iter().map(move |one| (series, one)));
-        // The killed node may have acknowledged points that it never passed on.
-        Vec::from_iter(
-            wrong.filter(|(_, (time, _))| !(killed_at - 2 * WINDOW_MS..killed_at).contains(time)),
-        )
+        let (cqs, mut wrong) = (shim_cqs(shim), Vec::new());
+        for (id, points) in [("a", 20), ("b", 20), ("c", 20), ("total", 60)] {
+            // If the killed node led the targets' region, it sends their first figures again.
+            // With a login those are repaired, or reported if the node has lost their points.
+            let gaps = cqs
+                .iter()
+                .filter(|cq| cq.id == id || id == "total")
+                .flat_map(|cq| &cq.gaps);
+            let is_reported = |time| {
+                gaps.clone()
+                    .any(|gap| (gap.start.0..gap.end.0).contains(&time))
+            };
+            let is_excused = |&(time, stored): &(i64, Option<f64>)| {
+                let is_first_figure =
+                    stored >= Some(points as f64 / 2.0) && (!is_client || is_reported(time));
+                // It may also have acknowledged points that it never passed on.
+                time < killed_at && (is_first_figure || time >= killed_at - 2 * WINDOW_MS)
+            };
+            let all = client
+                .wrong_rows(&format!("{id}.n"), &times, points)
+                .into_iter();
+            wrong.extend(all.filter(|row| !is_excused(row)).map(|row| (id, row)));
+        }
+        wrong
     };
     poll(Duration::from_secs(150), || {
         wrong_rows().is_empty().then_some(())
     });
     assert_eq!(wrong_rows(), [], "killed at {killed_at}");
-    assert_doctor_passes(shim);
+    wait_until("doctor to pass", || {
+        for cq in shim_cqs(shim)
+            .iter()
+            .filter(|cq| is_client && !cq.gaps.is_empty())
+        {
+            shim.run(&["acknowledge", &cq.id]).unwrap();
+        }
+        failed_checks(shim).is_empty()
+    });
 }
 
 fn refuse_a_repair_in_a_partition(network: &Network, cluster: &Cluster, shim: &mut Shim) {

@@ -8,6 +8,7 @@ use crate::operator::Rewound;
 use crate::readings::{await_rows, hours, rows};
 use crate::site::Site;
 use crate::support::stand_in::at;
+use crate::support::wait_until;
 
 const NOW: &str = "2024-03-15T00:10:00";
 /// The hours of January, February and March 2024.
@@ -73,58 +74,146 @@ fn each_level_gets_its_total_and_a_new_one_is_picked_up() {
     assert_eq!(rows(&site, "root.out.lines.north.s"), months(&[2, 2, 2]));
 }
 
-#[test]
-fn a_tag_names_one_level_and_a_meter_that_moves_leaves_the_past_alone() {
-    let site = Site::at(NOW, "tariffs");
-    let tag = |meter: &str, tariff: &str| {
-        let meter = site.meter(meter);
-        site.execute(&format!(
-            "ALTER TIMESERIES {meter}.s UPSERT TAGS(tariff = '{tariff}')"
-        ));
-    };
-    for (meter, tariff) in [("a", "day"), ("b", "day"), ("c", "night.v2 *`"), ("d", "")] {
+/// Meters with these tariffs, and the CQ `name` with January and February of each tariff.
+fn tariffs(name: &'static str, meters: &[(&str, &str)]) -> Site {
+    let site = Site::at(NOW, name);
+    for (meter, tariff) in meters {
         site.load(meter, "2024-01-01", "2024-04-01");
-        if !tariff.is_empty() {
-            tag(meter, tariff);
-        }
+        tag(&site, meter, tariff);
+    }
+    let (into, from) = (
+        format!("root.out.{name}.${{tariff}}(s)"),
+        format!("root.db.{name}.**"),
+    );
+    site.execute(&monthly(name, &into, &from, "TAGS(tariff)"));
+    site.backfill(name, "2024-01-01", "2024-03-01");
+    site
+}
+
+fn tag(site: &Site, meter: &str, tariff: &str) {
+    let meter = site.meter(meter);
+    site.execute(&format!(
+        "ALTER TIMESERIES {meter}.s UPSERT TAGS(tariff = '{tariff}')"
+    ));
+}
+
+#[test]
+fn any_value_of_a_tag_is_one_level() {
+    let values = [
+        "night.v2 *`",
+        "Time",
+        "root",
+        "T(1",
+        "[x",
+        "${x}",
+        "a)",
+        "A+++",
+        "a::b",
+        "12",
+        "峰",
+    ];
+    let meters = Vec::from_iter((0..values.len()).map(|number| format!("m{number}")));
+    let site = tariffs(
+        "odd",
+        &Vec::from_iter(meters.iter().map(|one| &**one).zip(values)),
+    );
+    let each = |hours| vec![hours; values.len()];
+    let expected = [
+        (at("2024-01-01"), each(744.0)),
+        (at("2024-02-01"), each(696.0)),
+    ];
+    assert_eq!(site.select("SELECT s FROM root.out.odd.*"), expected);
+    assert_eq!(
+        rows(&site, "root.out.odd.`night.v2 %2A```.s"),
+        months(&[1, 1])
+    );
+    site.require_no_finding();
+}
+
+#[test]
+fn a_meter_that_moves_leaves_the_past_alone() {
+    let site = tariffs("moving", &[("a", "day"), ("b", "day"), ("c", "night")]);
+    let both = || ["day", "night"].map(|one| rows(&site, &format!("root.out.moving.{one}.s")));
+    let refresh = "ALTER CQ moving SET (refresh = 1h)";
+    assert_says(&refusal(&mut site.sql_port(UTC), refresh).1, "TAGS");
+    site.execute("ALTER CQ moving SET (recheck = 3mo)");
+    tag(&site, "b", "night");
+    site.skip_to("2024-04-01T00:10:00");
+    await_rows(&site, "root.out.moving.day.s", &months(&[2, 2, 1]));
+    site.skip_to("2024-04-03T00:10:00");
+    wait_until("the recheck to hold its changes", || {
+        !site.held("moving").is_empty()
+    });
+    assert_eq!(both(), [months(&[2, 2, 1]), months(&[1, 1, 2])]);
+    site.backfill("moving", "2024-01-01", "2024-03-01");
+    assert_eq!(both(), [months(&[1, 1, 1]), months(&[2, 2, 2])]);
+}
+
+#[test]
+fn no_meter_counts_twice_when_the_last_of_a_tariff_leaves() {
+    let site = tariffs("leaving", &[("a", "day"), ("b", "night"), ("c", "old")]);
+    let all =
+        || ["day", "night", "old"].map(|one| rows(&site, &format!("root.out.leaving.{one}.s")));
+    let backfill = ["backfill", "leaving", "--last", "2"];
+    site.execute(&format!("DELETE TIMESERIES {}.s", site.meter("c")));
+    site.cli(&backfill);
+    assert_eq!(all(), [(); 3].map(|()| months(&[1, 1])));
+
+    tag(&site, "b", "day");
+    assert_says(&site.refuses(&backfill), "held");
+    assert_eq!(all(), [(); 3].map(|()| months(&[1, 1])));
+    site.cli(&[&backfill[..], &["--force"]].concat());
+    assert_eq!(all(), [months(&[2, 2]), months(&[]), months(&[])]);
+}
+
+#[test]
+fn a_move_changes_no_period_in_which_a_purge_keeps_a_value() {
+    let site = tariffs("halves", &[("a", "day"), ("b", "day")]);
+    site.delete("*", "2023-01-01", "2024-02-15");
+    tag(&site, "b", "night");
+    site.refuses(&["backfill", "halves", "--last", "2"]);
+    assert_eq!(
+        site.select("SELECT s FROM root.out.halves.*"),
+        months(&[2, 2])
+    );
+}
+
+#[test]
+fn a_month_that_left_out_a_meter_without_a_tag_is_a_gap() {
+    let site = tariffs("untagged", &[("a", "day")]);
+    site.load("new", "2024-03-01", "2024-04-01");
+    site.skip_to("2024-04-01T00:10:00");
+    site.await_trouble("untagged", "at_risk", "root.db.untagged.new.s has no tag");
+    await_rows(&site, "root.out.untagged.day.s", &months(&[1, 1, 1]));
+    wait_until("the gap", || {
+        site.cli(&["list"]).contains("a series had no tag")
+    });
+    tag(&site, "new", "day");
+    site.await_health("untagged", "incomplete");
+    site.backfill("untagged", "2024-03-01", "2024-04-01");
+    assert_eq!(rows(&site, "root.out.untagged.day.s"), months(&[1, 1, 2]));
+    site.await_all_well();
+}
+
+#[test]
+fn a_recheck_does_not_take_a_deleted_meter_out_of_past_totals() {
+    let site = Site::at(NOW, "retired");
+    for meter in ["north.a", "north.b"] {
+        site.load(meter, "2024-01-01", "2024-03-01");
     }
     site.execute(&monthly(
-        "tariffs",
-        "root.out.tariffs.${tariff}(s)",
-        "root.db.tariffs.**",
-        "TAGS(tariff)",
+        "retired",
+        "root.out.retired.${3}(s)",
+        "root.db.retired.*.*",
+        "LEVEL = 3",
     ));
-    site.execute("ALTER CQ tariffs SET (recheck = 3mo)");
-    site.backfill("tariffs", "2024-01-01", "2024-03-01");
-    let (day, night) = (
-        "root.out.tariffs.day.s",
-        "root.out.tariffs.`night.v2 %2A```.s",
-    );
-    assert_eq!(
-        [day, night].map(|one| rows(&site, one)),
-        [months(&[2, 2]), months(&[1, 1])]
-    );
-    assert_eq!(
-        site.select("COUNT TIMESERIES root.out.tariffs.**")[0].1,
-        [2.0]
-    );
-    crate::support::wait_until("the meter without a tag to be named", || {
-        site.listed("tariffs")
-            .to_string()
-            .contains("root.db.tariffs.d.s")
+    site.backfill("retired", "2024-01-01", "2024-03-01");
+    site.execute(&format!("DELETE TIMESERIES {}.s", site.meter("north.b")));
+    site.execute("ALTER CQ retired SET (recheck = 3mo)");
+    wait_until("the recheck to hold its changes", || {
+        !site.held("retired").is_empty()
     });
-
-    tag("b", "night.v2 *`");
-    site.skip_to("2024-04-01T00:10:00");
-    await_rows(&site, day, &months(&[2, 2, 1]));
-    site.skip_to("2024-04-03T00:10:00");
-    crate::support::wait_until("the recheck to hold its changes", || {
-        !site.held("tariffs").is_empty()
-    });
-    assert_eq!(
-        [day, night].map(|one| rows(&site, one)),
-        [months(&[2, 2, 1]), months(&[1, 1, 2])]
-    );
+    assert_eq!(rows(&site, "root.out.retired.north.s"), months(&[2, 2]));
 }
 
 #[test]

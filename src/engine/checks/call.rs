@@ -87,6 +87,7 @@ impl Checker {
                 name,
                 exists: known.is_some(),
                 data_type: known.unwrap_or(target.data_type),
+                is_former_group: false,
                 purged_until: None,
                 differences: differences(Vec::new(), target.cells, &Shape::Window),
             });

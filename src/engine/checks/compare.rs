@@ -9,6 +9,7 @@ use super::computed::{Rows, differences};
 use super::purge::Sources;
 use super::rounding::Rounding;
 use super::schema::Schema;
+use super::tags::{hold_shrunk, untagged};
 use super::{CheckError, Checker, Found, unusable};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Footprint, Pattern, Shape, TimeRange, Value};
@@ -92,6 +93,9 @@ impl Checker {
             let sources = self.schema(&footprint.sources).await?;
             found.nan = self.explain_nan(target, &sources).await?;
         }
+        if !mapping.tags().is_empty() {
+            rows.add_former_groups(self.schema(&footprint.targets).await?);
+        }
         let mut stored = self
             .stored(
                 (rows.targets.keys().collect(), rows.cells),
@@ -112,6 +116,7 @@ impl Checker {
                 name: name.clone(),
                 exists: data_type.is_some(),
                 data_type: data_type.unwrap_or_else(|| target.data_type.clone()),
+                is_former_group: target.is_former_group,
                 purged_until: None,
                 differences: differences(points.unwrap_or_default(), right, shape),
             });
@@ -123,6 +128,9 @@ impl Checker {
         if !found.series.is_empty() {
             let schema = self.schema(&footprint.sources).await?;
             explain(&mut found, &mapping, &schema, &rows)?;
+            if untagged(&mapping, &schema).is_some() {
+                hold_shrunk(&mut found);
+            }
             let is_rounded = schema.0.values().any(|series| series.is_rounded);
             let from_points = match is_rounded && mapping.has_aggregate() {
                 // Where a DataNode can't give these, nothing is put down to rounding.
@@ -316,7 +324,10 @@ fn with_sources<'a>(
         let names = Vec::from_iter(read.map(|(name, _)| name.clone()));
         Some(names).filter(|names| !names.is_empty())
     };
-    let existing = found.series.iter_mut().filter(|one| one.exists);
+    let existing = found
+        .series
+        .iter_mut()
+        .filter(|one| one.exists && !one.is_former_group);
     let with_sources = existing.map(|one| {
         let target = &rows.targets[&one.name];
         let mut paths = target.paths(footprint);

@@ -82,6 +82,8 @@ pub struct SeriesDifferences {
     /// That of the series, or of the result if it doesn't exist.
     pub data_type: String,
     pub exists: bool,
+    /// No series has its tag any more. They may have another now, or have been deleted.
+    pub is_former_group: bool,
     /// Its rows before this time have outlived some of their points.
     pub purged_until: Option<Timestamp>,
     /// By time.

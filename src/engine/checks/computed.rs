@@ -27,6 +27,7 @@ pub(super) struct Target {
     pub device: String,
     /// With GROUP BY TAGS, the keys and values of the series that it comes from.
     pub tags: Vec<(String, String)>,
+    pub is_former_group: bool,
 }
 
 #[derive(Default)]
@@ -108,6 +109,7 @@ impl Rows {
                     data_type: data_type.to_owned(),
                     device: device.to_owned(),
                     tags: tags.clone(),
+                    is_former_group: false,
                 });
                 self.cells += new.len();
                 target.cells.append(&mut new);

@@ -2,6 +2,7 @@
 
 use super::comparison::written_columns;
 use super::schema::{Schema, Series, is_misfit};
+use super::tags::untagged;
 use super::{CheckError, Checker, line_up, unusable};
 use crate::calendar::Timestamp;
 use crate::cq::{Call, Pattern, TimeRange};
@@ -21,6 +22,8 @@ pub struct Examination {
     pub fault: Option<String>,
     /// Why its rows are not right although its runs succeed, and what helps.
     pub flaw: Option<String>,
+    /// Whether a series is in none of its groups.
+    pub has_untagged: bool,
 }
 
 impl Checker {
@@ -43,7 +46,9 @@ impl Checker {
             {
                 Ok(written) if mapping.has_aggregate() => {
                     let nan = self.find_nan(&written, [&sources, &targets]).await?;
-                    found.flaw = untagged(&mapping, &sources).or(nan);
+                    let untagged = untagged(&mapping, &sources);
+                    found.has_untagged = untagged.is_some();
+                    found.flaw = untagged.or(nan);
                 }
                 tried => found.fault = tried.err(),
             }
@@ -134,18 +139,4 @@ fn fit(columns: Vec<Column>, targets: &Schema) -> Result<Vec<Pattern>, String> {
         _ => Ok(series),
     });
     fitting.collect()
-}
-
-fn untagged(mapping: &Mapping<'_>, sources: &Schema) -> Option<String> {
-    mapping.tags().iter().find_map(|key| {
-        let mut untagged = sources
-            .0
-            .iter()
-            .filter(|(_, series)| !series.is_tagged(key));
-        let (first, more) = (untagged.next()?.0, untagged.count());
-        Some(format!(
-            "{first} and {more} more series have no tag {key}, or its value is NULL, so their \
-             points are in no row; tag them with ALTER TIMESERIES, and backfill the CQ"
-        ))
-    })
 }

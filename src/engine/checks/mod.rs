@@ -19,6 +19,7 @@ mod rounding;
 mod schema;
 mod stored;
 mod suspicion;
+mod tags;
 mod undo;
 mod values;
 

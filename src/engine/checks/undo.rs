@@ -74,6 +74,7 @@ impl Checker {
                 name,
                 data_type,
                 exists: true,
+                is_former_group: false,
                 purged_until: None,
                 differences,
             };

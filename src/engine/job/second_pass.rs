@@ -150,9 +150,12 @@ impl Job {
         let Task::Rerun(reasons, _) = attempt.task else {
             return false;
         };
-        let filters = sql::filters(&self.cq_for(attempt.query).definition().query_body);
-        // Raw points are added, and the rows of another CQ change.
-        filters.has_having || (filters.has_where && reasons.has(Reason::Upstream))
+        let query_body = &self.cq_for(attempt.query).definition().query_body;
+        let filters = sql::filters(query_body);
+        // Raw points are added, the rows of another CQ change, and tags move.
+        filters.has_having
+            || (filters.has_where && reasons.has(Reason::Upstream))
+            || sql::groups_by_tags(query_body)
     }
 
     /// A call would put what a replica that is behind gives over rows that are there.

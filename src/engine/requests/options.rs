@@ -12,6 +12,7 @@ use crate::cq::{
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job};
 use crate::engine::{Refusal, Set};
+use crate::sql;
 
 impl Requests<'_> {
     pub(super) fn set(&self, request: &Set, now: Now) -> Result<Decision, Refusal> {
@@ -42,6 +43,13 @@ impl Requests<'_> {
         if (request.refresh_ms).is_some_and(|ms| ms > 0 && Duration::from_millis(ms) < min_every) {
             return Err(Refusal::RefreshTooFrequent(min_every.as_millis() as u64));
         }
+        let refresh_ms = request.refresh_ms.or(old.refresh_ms).filter(|ms| *ms > 0);
+        if refresh_ms.is_some() && sql::groups_by_tags(&job.cq.definition().query_body) {
+            return Err(Refusal::invalid(
+                "with GROUP BY TAGS, a refresh would leave rows to a tag that its last series has \
+                 left: unset refresh, and write a CQ with shorter periods",
+            ));
+        }
         if request.delay_ms > Some(DELAY_MS_MAX) {
             return Err(Refusal::invalid("a delay can be 366d at most"));
         }
@@ -54,7 +62,7 @@ impl Requests<'_> {
         Ok(Steering {
             no_inferred: infer.map_or(old.no_inferred, |infer| !infer),
             after: after.unwrap_or_else(|| old.after.clone()),
-            refresh_ms: request.refresh_ms.or(old.refresh_ms).filter(|ms| *ms > 0),
+            refresh_ms,
             delay_ms: request.delay_ms.or(old.delay_ms).filter(|ms| *ms > 0),
             since: match request.since.as_deref() {
                 None => old.since,

@@ -62,6 +62,10 @@ pub struct Checks {
     /// The number of each recheck's pass, and how far that has come.
     pub(super) passes: BTreeMap<JobKey, (usize, Option<Timestamp>)>,
     pub(super) examinations: Agenda,
+    /// The periods that were grouped by tags, which may have left a series out.
+    pub(super) grouped: BTreeMap<JobKey, Ranges<()>>,
+    /// Those for which the examination under way answers.
+    pub(super) grouped_before: Ranges<()>,
     /// The errands since the last poll. One without work was given up.
     pub errands: Vec<(CheckId, Option<Errand>)>,
 }

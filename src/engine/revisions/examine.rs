@@ -7,13 +7,14 @@ use tracing::warn;
 use super::agenda::{SOON, URGENT};
 use super::checker::{Checks, Purpose};
 use super::findings::Context;
-use crate::cq::{Fact, Pattern, SchemaFault};
+use crate::cq::{ALL_TIME, Fact, Pattern, PeriodState, Ranges, SchemaFault};
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{CheckError, Errand, Examination};
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Progressed};
 use crate::engine::key::JobKey;
 use crate::iotdb::ReadError;
+use crate::sql;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// For a CQ that has a fault, or that could not be examined.
@@ -36,6 +37,14 @@ impl Checks {
 
     /// A run's failure may be for its schema, and its success may end a fault.
     pub fn note_run(&mut self, key: JobKey, job: &mut Job, progressed: &Progressed, now: Now) {
+        let run = (progressed.ended.as_ref()).filter(|run| run.error.is_none());
+        if let Some(run) = run
+            && self.has_login
+            && sql::groups_by_tags(&job.cq.definition().query_body)
+        {
+            (self.grouped.entry(key).or_default()).set(&(run.start..run.end), ());
+            self.examine_at(key, if job.is_rare() { URGENT } else { SOON });
+        }
         if (progressed.ended.as_ref()).is_some_and(|run| run.error.is_some()) {
             self.examine_at(key, now.uptime);
         } else if progressed.wrote.is_some()
@@ -55,6 +64,7 @@ impl Checks {
     pub(super) fn start_examination(&mut self, catalog: &Catalog, now: Now) {
         while let Some(key) = self.examinations.pop(now.uptime) {
             let Some(job) = catalog.get(key) else {
+                self.grouped.remove(&key);
                 continue;
             };
             // What it finds is shown to all who manage CQs, so the owner must be able to see it.
@@ -66,6 +76,7 @@ impl Checks {
             };
             let zone = job.cq.schedule().zone().wire_id().to_owned();
             self.examinations.begin();
+            self.grouped_before = self.grouped.remove(&key).unwrap_or_default();
             self.start(
                 key,
                 Purpose::Examine,
@@ -85,6 +96,19 @@ impl Checks {
     ) {
         let is_passing = matches!(result, Err(CheckError::Read(ReadError::Unusable(_))));
         let has_failed = result.is_err();
+        let grouped = std::mem::take(&mut self.grouped_before);
+        match (&result, context.catalog.get_mut(key)) {
+            (Ok(Some(found)), Some(job)) if found.has_untagged => {
+                mark_partial(job, &grouped);
+                context.catalog.changed(key);
+            }
+            (Ok(Some(_)), _) | (_, None) => {}
+            _ => {
+                for (periods, ()) in grouped.iter() {
+                    self.grouped.entry(key).or_default().set(&periods, ());
+                }
+            }
+        }
         let fault = result.ok().flatten().and_then(|found| {
             let graph = &context.dependencies.graph;
             let is_written =
@@ -122,5 +146,15 @@ impl Checks {
             job.apply(Fact::Examined(fault));
             context.catalog.unsaved.insert(key);
         }
+    }
+}
+
+fn mark_partial(job: &mut Job, periods: &Ranges<()>) {
+    let open = job.closed_until()..ALL_TIME.end;
+    let with_rows = (job.timeline().states().within(&open))
+        .filter(|(_, state)| matches!(state, PeriodState::Written | PeriodState::Done));
+    let partial = with_rows.flat_map(|(times, _)| Vec::from_iter(periods.within(&times)));
+    for (periods, ()) in Vec::from_iter(partial) {
+        job.apply(Fact::Became(periods, PeriodState::Partial));
     }
 }

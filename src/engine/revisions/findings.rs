@@ -67,7 +67,7 @@ pub(super) fn findings(
         query: scope.query,
         is_forced: false,
         is_backfill: false,
-        is_asked: true,
+        cause: Cause::Repair,
         is_endless: false,
     };
     let judged = judge.judge(&mut found, now);

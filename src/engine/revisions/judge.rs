@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Case, Cq, Expiry, Pattern, Query, Ranges, Reason, Rows, Shape, Tally, TimeRange, Verdict,
+    Case, Cause, Cq, Expiry, Pattern, Query, Ranges, Reason, Rows, Shape, Tally, TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{Comparison, Difference};
@@ -25,8 +25,7 @@ pub struct Judge<'a> {
     pub query: Query,
     pub is_forced: bool,
     pub is_backfill: bool,
-    /// Whether it is for a command, and not for something that the shim does by itself.
-    pub is_asked: bool,
+    pub cause: Cause,
     /// The same change has been made again and again.
     pub is_endless: bool,
 }
@@ -89,7 +88,14 @@ impl Judge<'_> {
         let total = (*cq.shape() == Shape::Total).then(|| job.settled().start);
         let has_partial_rows = cq.has_sliding_buckets() || job.record.steering.refresh_ms.is_some();
         let settled_until = job.settled().end;
-        let follows_tags = !self.is_asked && sql::groups_by_tags(&cq.definition().query_body);
+        let query_body = &cq.definition().query_body;
+        let by_tags = sql::groups_by_tags(query_body);
+        let is_asked = matches!(
+            self.cause,
+            Cause::Backfill | Cause::Repair | Cause::Effective
+        );
+        // Nothing is left of a series that was deleted from a group.
+        let may_lack_series = self.cause == Cause::Recheck && sql::has_groups(query_body);
         let mut expired = BTreeSet::new();
         for series in &mut found.series {
             let may_be_broken_cqs =
@@ -120,18 +126,22 @@ impl Judge<'_> {
                     is_stored: !one.is_missing(),
                     is_copy: *cq.shape() == Shape::Points,
                     is_cut: time < intact_from,
-                    is_purged: series.purged_until > Some(time),
+                    is_purged: series.is_former_group || series.purged_until > Some(time),
                     is_in_doubt: one.verdict == Verdict::Hold
                         || (may_be_broken_cqs && one.is_extra())
+                        || (may_lack_series && one.shrinkage() > Some(0.0))
                         || self.is_endless
                         || self.query == Query::Unknown
                         || (needs_backfill && !self.is_backfill)
                         || (timeline.is_doubted(&instant) && !has_late_points),
                     is_outdated: (is_corrected && timeline.states().contains(time))
                         || is_unfinished
+                        || is_owed_for(Reason::SecondPass)
+                        || is_owed_for(Reason::Replica)
                         || is_owed_for(Reason::Clock)
                         || is_owed_for(Reason::Crash),
-                    may_be_regrouped: follows_tags
+                    may_be_regrouped: by_tags
+                        && !is_asked
                         && timeline.states().contains(time)
                         && !is_owed_for(Reason::SecondPass)
                         && !is_owed_for(Reason::Crash),
@@ -148,12 +158,41 @@ impl Judge<'_> {
                 }
             }
         }
+        if by_tags {
+            keep_groups_together(found);
+        }
         Judged {
             intact_from,
             shared,
             expired: cover(&Vec::from_iter(
                 expired.into_iter().map(|time| cq.period_of(time)),
             )),
+        }
+    }
+}
+
+/// A series that has moved would count twice if one group kept its value and another took it.
+fn keep_groups_together(found: &mut Comparison) {
+    let times = |verdicts: &[Verdict]| {
+        let meant = found
+            .differences()
+            .filter(|one| verdicts.contains(&one.verdict));
+        BTreeSet::from_iter(meant.map(|one| one.time))
+    };
+    let (staying, adjusted) = (
+        times(&[Verdict::Keep, Verdict::Hold]),
+        times(&[Verdict::Adjust]),
+    );
+    let differing = times(&[Verdict::Change, Verdict::Hold]);
+    for series in &mut found.series {
+        for one in &mut series.differences {
+            let is_left = series.is_former_group && one.verdict == Verdict::Keep;
+            one.verdict = match one.verdict {
+                Verdict::Change if staying.contains(&one.time) => Verdict::Hold,
+                _ if is_left && differing.contains(&one.time) => Verdict::Hold,
+                _ if is_left && adjusted.contains(&one.time) => Verdict::Adjust,
+                verdict => verdict,
+            };
         }
     }
 }

@@ -339,7 +339,7 @@ impl Revisions {
                 query: step.query,
                 is_forced: job.is_forced(&step.task),
                 is_backfill: job.backfill_of(&step.task).is_some(),
-                is_asked: matches!(cause, Cause::Backfill | Cause::Repair),
+                cause,
                 is_endless,
             };
             revised.expired = judge.judge(&mut found, now).expired;

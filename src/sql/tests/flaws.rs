@@ -220,6 +220,9 @@ fn a_body_that_can_never_run_is_refused() {
     for (body, cause) in cases {
         assert_refused(create("EVERY 1mo", body), cause);
     }
+    let by_tag = "sum(s) INTO root.o.${k}(m) FROM root.a.* GROUP BY(1mo), TAGS(k)";
+    assert_refused(create("EVERY 1mo RANGE 2mo", by_tag), "newer tags");
+    create("EVERY 1mo RANGE 2mo, 1mo", by_tag).unwrap();
     create("EVERY 1mo", "(s) INTO root.o.${2}(${3}) FROM root.a.*").unwrap();
 }
 
