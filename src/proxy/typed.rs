@@ -86,17 +86,18 @@ fn require_none(who_lacks: &str, grants: Vec<String>) -> Result<(), Refusal> {
     }
 }
 
-/// Has a DataNode check the query against the series that exist, without running it.
+/// Has a DataNode check the query against the series that exist, without writing. Some releases
+/// let only root EXPLAIN, so a SELECT without INTO runs over one tick.
 async fn have_planned(login: &Reader, statement: &Statement) -> Result<(), Failure> {
     let (wrapped, times) = (Wrapped::new(statement.clone()), Timestamp(0)..Timestamp(1));
     let queries = match sql::parts_by_name(wrapped.body()) {
         Some(parts) => Vec::from_iter(parts.iter().map(|part| sql::select_of(part, &times))),
-        None => vec![sql::select_into(wrapped.body(), &times)],
+        None => vec![sql::select_into(wrapped.body(), &times).map(|sql| format!("EXPLAIN {sql}"))],
     };
     let refuse = |code, cause| Failure(Box::new(TSStatus::of(code, cause)));
     for query in queries {
         let planned = match query {
-            Some(query) => Some(ask(login, &format!("EXPLAIN {query}")).await),
+            Some(query) => Some(ask(login, &query).await),
             None => None,
         };
         match planned {
