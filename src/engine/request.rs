@@ -87,6 +87,8 @@ pub enum Request {
     States(Vec<String>),
     /// Tells of all the CQs that the ConfigNode runs, by id and statement. `()`.
     NoteStock(Vec<(String, String)>),
+    /// Tells that the DataNode with this id has flushed everything, and is exiting. `()`.
+    NoteStop(i32),
     /// `Vec<`[`Entry`]`>`, sorted by id.
     Entries,
     /// [`Changes`].
@@ -150,6 +152,7 @@ impl Request {
             | Self::Neighbours(_)
             | Self::States(_)
             | Self::NoteStock(_)
+            | Self::NoteStop(_)
             | Self::Changes(_)
             | Self::ExportLog(_)
             | Self::Entries => Needs::Nothing,

@@ -41,6 +41,7 @@ impl Leader {
                 | Request::Details(_)
                 | Request::States(_)
                 | Request::NoteStock(_)
+                | Request::NoteStop(_)
         );
         let deadline = Instant::now() + LEADER_WAIT;
         let reply = loop {

@@ -106,7 +106,7 @@ impl Port for ConfigPort {
     ) -> Result<Verdict, WireError> {
         let reply = match Method::named(call.method).map(|method| method.request(call)) {
             None => None,
-            Some(Ok(request @ (Request::Greet | Request::ShowCq))) => {
+            Some(Ok(request @ (Request::Greet | Request::ShowCq | Request::ReportStop(_)))) => {
                 let response = self.statements.answer(request, None).await;
                 response.map(|response| response.reply_to(call))
             }

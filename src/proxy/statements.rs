@@ -37,6 +37,12 @@ impl Cqs {
             },
             Request::DropCq(id) => status(self.drop_cq(id).await),
             Request::ShowCq => list(self.show().await),
+            Request::ReportStop(node) => {
+                // If no leader hears of it, the stop counts as a crash.
+                let noted = self.leader.submit::<()>(engine::Request::NoteStop(node?));
+                noted.await.ok();
+                return None;
+            }
             Request::Greet => Response::Greeting(self.leader.greeting()),
             _ if !has_peers => Response::Status(TSStatus::of(
                 code::EXECUTE_STATEMENT_ERROR,

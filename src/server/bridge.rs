@@ -41,6 +41,11 @@ impl Statements for Bridge {
             return self.cqs.answer(request).await;
         }
         let (cqs, lease) = (Arc::clone(&self.cqs), self.lease.clone());
+        // It is the ConfigNode's, and must not wait for the shim.
+        if let Request::ReportStop(_) = request {
+            self.control.spawn(async move { cqs.answer(request).await });
+            return None;
+        }
         let has_gone = move || {
             let has_gone =
                 |caller: &Caller| caller.has_gone() || has_lapsed(&lease, caller.accepted);

@@ -1,17 +1,18 @@
-//! The calls that a shim answers itself, and their replies.
+//! The calls that a shim reads, and its replies.
 
 use super::generated::{common::*, cq::*, peer::*};
-use super::{Message, WireError, code};
+use super::{Fields, Message, WireError, code};
 
 /// The type of a `TApplicationException` for a fault of the server.
 const INTERNAL_ERROR: i32 = 6;
 
-/// A method that a shim answers itself. Each has a [`Request`] of the same name.
+/// A method that a shim reads. Each has a [`Request`] of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     CreateCq,
     DropCq,
     ShowCq,
+    ReportStop,
     Greet,
     Submit,
     StockCreate,
@@ -28,6 +29,8 @@ pub enum Request {
     DropCq(String),
     /// `showCQ`, from a DataNode.
     ShowCq,
+    /// `reportDataNodeShutdown`, with the DataNode's id if that can be read. It is only overheard.
+    ReportStop(Option<i32>),
     /// A peer asks who this shim is.
     Greet,
     /// A peer passes a request to the leading shim.
@@ -54,10 +57,11 @@ pub enum Response {
 }
 
 impl Method {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::CreateCq,
         Self::DropCq,
         Self::ShowCq,
+        Self::ReportStop,
         Self::Greet,
         Self::Submit,
         Self::StockCreate,
@@ -71,6 +75,7 @@ impl Method {
             Self::CreateCq => "createCQ",
             Self::DropCq => "dropCQ",
             Self::ShowCq => "showCQ",
+            Self::ReportStop => "reportDataNodeShutdown",
             Self::Greet => "cqShimGreet",
             Self::Submit => "cqShimSubmit",
             Self::StockCreate => "cqShimStockCreate",
@@ -79,7 +84,7 @@ impl Method {
         }
     }
 
-    /// The method with this name on the wire, if a shim answers it.
+    /// The method with this name on the wire, if a shim reads it.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|method| method.name() == name)
     }
@@ -92,6 +97,10 @@ impl Method {
             Self::ShowCq => call
                 .decode()
                 .map(|ConfigNodeShowCQArgs {}| Request::ShowCq)?,
+            Self::ReportStop => {
+                let arguments = call.decode::<Fields>().ok();
+                Request::ReportStop(arguments.and_then(|all| all.fields(-1)?.i32(1)))
+            }
             Self::Greet => call.decode().map(|PeerCqShimGreetArgs {}| Request::Greet)?,
             Self::Submit => Request::Submit(call.decode()?),
             Self::StockCreate => {

@@ -1,5 +1,6 @@
 //! Three DataNodes with two copies of the data, under a writer that never stops.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -223,13 +224,18 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     cluster.wait_until_running().unwrap();
     await_windows(shim, 6);
     let doctor = String::from_utf8(shim.command(&["doctor"]).output().unwrap().stdout).unwrap();
-    let lagging = format!("on their way to {}", cluster.data_nodes[0].registered());
-    assert!(doctor.contains(&lagging), "{doctor}");
+    let lagging = cluster.data_nodes[0].registered().to_string();
+    let names_it = |line: &str| line.contains("on their way to") && line.contains(&lagging);
+    assert!(doctor.lines().any(names_it), "{doctor}");
     end_lag(network, shim);
 
     // No statement tells of a lag, so with only a login it takes a node that was down.
-    if status(shim).way == Way::ConfigNode {
-        refuse_a_repair_in_a_partition(network, cluster, shim);
+    let is_client = status(shim).way == Way::Login;
+    if !is_client {
+        hold_up_replication(network, &cluster.data_nodes[0]);
+        await_lag(shim, true);
+        await_windows(shim, 2);
+        end_lag(network, shim);
     }
 
     for number in [1, 2] {
@@ -240,7 +246,6 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     }
 
     let times = start..now_ms() / WINDOW_MS * WINDOW_MS;
-    let is_client = status(shim).way == Way::Login;
     let mut wrong_rows = || {
         let (cqs, mut wrong) = (shim_cqs(shim), Vec::new());
         for (id, points) in [("a", 20), ("b", 20), ("c", 20), ("total", 60)] {
@@ -271,15 +276,17 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
         wrong_rows().is_empty().then_some(())
     });
     assert_eq!(wrong_rows(), [], "killed at {killed_at}");
-    wait_until("doctor to pass", || {
-        for cq in shim_cqs(shim)
-            .iter()
-            .filter(|cq| is_client && !cq.gaps.is_empty())
-        {
+    let passes = || {
+        for cq in shim_cqs(shim).iter().filter(|cq| !cq.gaps.is_empty()) {
             shim.run(&["acknowledge", &cq.id]).unwrap();
         }
-        failed_checks(shim).is_empty()
-    });
+        failed_checks(shim).is_empty().then_some(())
+    };
+    poll(Duration::from_secs(60), passes);
+    assert_eq!(failed_checks(shim), BTreeMap::new());
+    if !is_client {
+        refuse_a_repair_in_a_partition(network, cluster, shim);
+    }
 }
 
 fn refuse_a_repair_in_a_partition(network: &Network, cluster: &Cluster, shim: &mut Shim) {
@@ -295,5 +302,4 @@ fn refuse_a_repair_in_a_partition(network: &Network, cluster: &Cluster, shim: &m
         .unwrap_err()
         .to_string();
     assert!(refusal.contains("a replica is behind"), "{refusal}");
-    end_lag(network, shim);
 }

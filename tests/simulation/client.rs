@@ -20,8 +20,15 @@ macro_rules! requests {
             match request {
                 $(Request::$variant { .. } => stringify!($variant),)*
                 Request::Rename(..) => "a rename",
-                Request::NoteStock(_) => "a list of the ConfigNode's CQs", Request::PlanVerify(_) => "verified down to the points", Request::Close(_) => "closed", Request::Reopen(_) => "reopened", Request::Finality(_) => "asked whether final",
-Request::Find(_) | Request::DueClosings(_) | Request::NoteClosings(_) => "another listing",
+                Request::NoteStock(_) => "a list of the ConfigNode's CQs",
+                Request::NoteStop(_) => "a clean stop",
+                Request::PlanVerify(_) => "verified down to the points",
+                Request::Close(_) => "closed",
+                Request::Reopen(_) => "reopened",
+                Request::Finality(_) => "asked whether final",
+                Request::Find(_) | Request::DueClosings(_) | Request::NoteClosings(_) => {
+                    "another listing"
+                }
             }
         }
     };

@@ -131,6 +131,7 @@ const EVENTS: &[&str] = &[
 const LIVE_EVENTS: &[&str] = &[
     "point on its way",
     "replica caught up",
+    "a clean stop",
     "row from a lag",
     "row from a loss",
 ];

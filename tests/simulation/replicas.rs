@@ -1,5 +1,6 @@
 //! Two copies of the data. A DataNode that returns is behind at first, and may lack points for good.
 
+use iotdb_cq_shim::internals::engine::Request;
 use iotdb_cq_shim::internals::iotdb::Replicas;
 
 use crate::calls::Decision;
@@ -60,11 +61,15 @@ impl Story {
         if state == Replicas::NodeDown {
             let (now, ms) = (world.now(), world.rng.i64(0..4_000));
             world.copies.crashed_at = now;
-            world
-                .copies
-                .lost
-                .extend(world.rng.bool().then_some(now - ms..now));
+            let is_killed = world.rng.bool();
+            world.copies.lost.extend(is_killed.then_some(now - ms..now));
             world.lose_rows();
+            // A kill may cost nothing, and a report may be lost.
+            let hearers = self.leaders.iter().filter(|_| !is_killed && ms % 2 == 0);
+            for engine in hearers.map(|leader| leader.engine.clone()) {
+                world.saw("a clean stop");
+                tokio::spawn(async move { engine.submit(Request::NoteStop(0)).await });
+            }
         }
         for leader in &self.leaders {
             (leader.process.data_nodes)

@@ -190,9 +190,9 @@ impl Timeline {
                 }
             }
             Fact::Doubted(periods, doubt) => {
-                self.context()
-                    .doubts
-                    .change(&periods, |old| old.max(Some(doubt)));
+                self.context().doubts.change(&periods, |old| {
+                    Some(old.map_or(doubt, |old| old.with(doubt)))
+                });
             }
             Fact::Rewound(time) => {
                 let ahead = time..ALL_TIME.end;
@@ -307,9 +307,7 @@ impl Timeline {
 
     fn dispel(&mut self, periods: &TimeRange, doubt: Doubt) {
         if let Some(context) = &mut self.context {
-            context
-                .doubts
-                .change(periods, |old| old.filter(|old| *old != doubt));
+            context.doubts.change(periods, |old| old?.without(doubt));
         }
     }
 
@@ -321,7 +319,7 @@ impl Timeline {
         self.to_do.join_closest(RANGES_MAX, Reasons::with);
         (self.by_earlier_query).join_closest(RANGES_MAX, |a, b| a.filter(|_| a == b));
         if let Some(context) = &mut self.context {
-            context.doubts.join_closest(RANGES_MAX, Ord::max);
+            context.doubts.join_closest(RANGES_MAX, Doubt::with);
             context
                 .asked
                 .retain(|one| self.to_do.within(&one.periods).next().is_some());

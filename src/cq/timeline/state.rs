@@ -69,8 +69,31 @@ pub enum Doubt {
     Chosen,
     /// A DataNode may have crashed before the period's last points were on its disk.
     LostPoints,
+    /// Both, since one may end before the other.
+    ChosenAndLostPoints,
     /// The catalog was restored from before the row.
     Restored,
+}
+
+impl Doubt {
+    pub(super) fn with(self, other: Self) -> Self {
+        match (self.min(other), self.max(other)) {
+            (Self::Chosen, Self::LostPoints) => Self::ChosenAndLostPoints,
+            (_, graver) => graver,
+        }
+    }
+
+    pub(super) fn without(self, other: Self) -> Option<Self> {
+        match (self, other) {
+            (Self::ChosenAndLostPoints, Self::Chosen) => Some(Self::LostPoints),
+            (Self::ChosenAndLostPoints, Self::LostPoints) => Some(Self::Chosen),
+            _ => Some(self).filter(|_| self != other),
+        }
+    }
+
+    fn has(self, other: Self) -> bool {
+        self.without(other) != Some(self)
+    }
 }
 
 /// What TTLs have done to the source of one query.
@@ -301,7 +324,7 @@ impl Timeline {
     /// The first of these periods whose points a crash may have cost, and its neighbours of that kind.
     pub fn lost_points(&self, periods: &TimeRange) -> Option<TimeRange> {
         let mut doubts = self.context.as_ref()?.doubts.within(periods);
-        doubts.find_map(|(periods, doubt)| (doubt == Doubt::LostPoints).then_some(periods))
+        doubts.find_map(|(periods, doubt)| doubt.has(Doubt::LostPoints).then_some(periods))
     }
 
     /// The end of the last periods whose source may have lost points.
@@ -310,14 +333,14 @@ impl Timeline {
             .context
             .iter()
             .flat_map(|context| context.doubts.iter());
-        let mut lost = doubts.filter(|(_, doubt)| *doubt == Doubt::LostPoints);
+        let mut lost = doubts.filter(|(_, doubt)| doubt.has(Doubt::LostPoints));
         lost.next_back()
             .map_or(ALL_TIME.start, |(periods, _)| periods.end)
     }
 
     /// Whether nothing but a backfill may change a stored value there.
     pub fn needs_backfill(&self, periods: &TimeRange) -> bool {
-        self.doubts(periods).any(|doubt| doubt == Doubt::Chosen)
+        self.doubts(periods).any(|doubt| doubt.has(Doubt::Chosen))
     }
 
     fn doubts(&self, periods: &TimeRange) -> impl Iterator<Item = Doubt> {

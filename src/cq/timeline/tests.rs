@@ -115,3 +115,13 @@ fn a_full_timeline_forgets_no_gap_no_work_and_no_stopped_writer() {
         assert!(stopped.any(|one| one.owed.within(&period(n)).next().is_some()));
     }
 }
+
+#[test]
+fn an_undo_outlasts_the_doubt_of_a_restart() {
+    let (mut timeline, periods) = (Timeline::complete(), Timestamp(0)..Timestamp(10));
+    timeline.apply(Fact::Undone(periods.clone(), None));
+    timeline.apply(Fact::Doubted(periods.clone(), Doubt::LostPoints));
+    assert_eq!(timeline.lost_points(&periods), Some(periods.clone()));
+    timeline.apply(Fact::Vouched(periods.clone()));
+    assert!(timeline.needs_backfill(&periods) && !timeline.is_doubted(&periods));
+}

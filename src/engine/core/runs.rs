@@ -1,5 +1,7 @@
 //! Routes calls and revisions, and what comes of them.
 
+use tracing::info;
+
 use super::{Action, Core, WorkId};
 use crate::calendar::Timestamp;
 use crate::cq::ALL_TIME;
@@ -127,7 +129,7 @@ impl Core {
 
     pub(super) fn note_nodes(&mut self, nodes: &DataNodes, now: Now) {
         self.scheduler.nodes.update(&nodes.nodes, now.uptime);
-        let upset = self.cluster.note_nodes(nodes);
+        let upset = self.cluster.note_nodes(nodes, now);
         if nodes.replicas != Replicas::NodeDown {
             self.cluster.lost_times = None;
         } else if !upset.has_crashed {
@@ -151,8 +153,19 @@ impl Core {
             }
             self.catalog.to_review.extend(self.catalog.all_keys());
         }
+        if upset.is_new_outage {
+            (self.catalog.jobs.values_mut()).for_each(|job| job.note_returned_replica());
+        }
         if upset.has_crashed {
             self.doubt_last_points(now);
+        }
+        if upset.was_clean_stop {
+            info!("the DataNode had stopped cleanly, so no point is in doubt");
+            for (key, job) in &mut self.catalog.jobs {
+                self.catalog
+                    .unsaved
+                    .extend(job.trust_stopped_replica().then_some(*key));
+            }
         }
         if upset.has_new_replicas && nodes.replicas != Replicas::NodeDown {
             self.catalog

@@ -114,6 +114,11 @@ impl Core {
                 waiting.caller.send(Ok(().into())).ok();
                 None
             }
+            Decision::NoteStop(node) => {
+                self.cluster.note_stop(node, now);
+                waiting.caller.send(Ok(().into())).ok();
+                None
+            }
             Decision::Insert(jobs) => self.insert_with_others(waiting, jobs, now),
             // Its timeline may call rows safe, and nothing would mark its readers for them again.
             Decision::Change(key, ..) | Decision::Rename(key, _)

@@ -230,6 +230,16 @@ impl Job {
         self.second_pass.doubted_until = self.timeline().lost_points_until();
     }
 
+    /// Takes back the doubts of the outage that has just ended. Returns whether there were any.
+    pub fn trust_stopped_replica(&mut self) -> bool {
+        let latest = self.second_pass.doubted_until..ALL_TIME.end;
+        let is_doubted = self.timeline().lost_points(&latest).is_some();
+        if is_doubted {
+            self.apply(Fact::Vouched(latest));
+        }
+        is_doubted
+    }
+
     /// Has the rows that a crash may have cost compared, and not written over.
     pub fn doubt_unflushed_points(&mut self) {
         let owed = self.timeline().owed().iter();

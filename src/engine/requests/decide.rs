@@ -105,6 +105,7 @@ impl Requests<'_> {
             Request::Neighbours(query) => reply(self.neighbours(query)?),
             Request::States(ids) => reply(self.reports().states(ids)),
             Request::NoteStock(cqs) => Decision::NoteStock(cqs.clone()),
+            Request::NoteStop(node) => Decision::NoteStop(*node),
             Request::Entries => reply(self.reports().entries()?),
             Request::Changes(_)
             | Request::TrimLog(_)

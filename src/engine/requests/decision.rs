@@ -56,6 +56,7 @@ pub enum Decision {
     Rename(JobKey, Box<Renaming>),
     Verify(Box<Verification>),
     NoteStock(Vec<(String, String)>),
+    NoteStop(i32),
     /// It is logged, and then carried out.
     Log(JobKey, Box<LogEntry>, Option<Change>),
     NoteClosings(Vec<LoggedClosing>),

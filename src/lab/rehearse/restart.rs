@@ -11,8 +11,6 @@ use super::{Halt, now_ms, require, seconds, wait_for};
 use crate::lab::Row;
 
 const ID: &str = "stream";
-/// The writer's points of one second.
-const POINTS_ON_THEIR_WAY_MAX: f64 = 10.0;
 
 /// Returns the times whose rows [`count_rows`] is to check.
 pub fn restart_data_nodes(run: &mut Run) -> Result<Range<i64>, Halt> {
@@ -46,29 +44,21 @@ pub fn restart_data_nodes(run: &mut Run) -> Result<Range<i64>, Halt> {
     Ok(start_ms..end_ms)
 }
 
-/// Without a login, a restart cancels the second pass, and a row may lack the points that were on
-/// their way. The report counts such rows apart.
+/// A point that was on its way at the end of its window gets into the row only by a second pass.
 pub fn count_rows(run: &mut Run, times: &Range<i64>) -> Result<(), Halt> {
-    let mut last = None;
-    let waited = wait_for("the rows to count the points", || {
+    let mut flaws = None;
+    let waited = wait_for("the rows to count every point", || {
         let rows = run.execute(&format!("SELECT points FROM {DATABASE}.{ID}"))?;
-        let (flaws, _) = last.insert(check(times, &point_times(run)?, &rows));
-        require(flaws.is_empty(), || format!("{} are amiss", flaws.len()))
+        let found = flaws.insert(check(times, &point_times(run)?, &rows));
+        require(found.is_empty(), || format!("{} are amiss", found.len()))
     });
     // Rows that stay wrong go into the report, and the rehearsal goes on.
-    let Some((flaws, short)) = last else {
-        return waited;
-    };
+    let Some(flaws) = flaws else { return waited };
     let windows = (times.end - times.start) / TICK_MS;
-    let right = windows - flaws.len() as i64 - short;
+    let right = windows - flaws.len() as i64;
     run.note(format!(
         "{right} of {windows} rows count just the points that the writer sent"
     ));
-    if short > 0 {
-        run.note(format!(
-            "{short} lack points that were on their way; a shim with a login adds those"
-        ));
-    }
     run.flaws.extend(flaws);
     run.drop_cq(ID)
 }
@@ -81,21 +71,15 @@ fn point_times(run: &mut Run) -> Result<Vec<i64>, Halt> {
     Ok(points.map(|sent| sent.began_ms).collect())
 }
 
-/// Also returns how many rows lack only points that were on their way.
-fn check(times: &Range<i64>, points: &[i64], rows: &[Row]) -> (Vec<Flaw>, i64) {
+fn check(times: &Range<i64>, points: &[i64], rows: &[Row]) -> Vec<Flaw> {
     let counts = (rows.iter()).filter_map(|row| Some((row.time, row.values.first()?.number()?)));
     let counts = BTreeMap::from_iter(counts);
-    let mut short = 0;
     let flaw = |start| {
         let window = start..start + TICK_MS;
         let right = points.iter().filter(|time| window.contains(*time)).count();
         let (kind, problem) = match counts.get(&start) {
             None => (FlawKind::LostWindow, "no row".to_owned()),
             Some(count) if *count == right as f64 => return None,
-            Some(count) if (0.0..=POINTS_ON_THEIR_WAY_MAX).contains(&(right as f64 - count)) => {
-                short += 1;
-                return None;
-            }
             Some(count) => (FlawKind::WrongRow, format!("{count} in place of {right}")),
         };
         Some(Flaw {
@@ -105,8 +89,7 @@ fn check(times: &Range<i64>, points: &[i64], rows: &[Row]) -> (Vec<Flaw>, i64) {
         })
     };
     let starts = times.clone().step_by(TICK_MS as usize);
-    let flaws = starts.filter_map(flaw).collect();
-    (flaws, short)
+    starts.filter_map(flaw).collect()
 }
 
 #[cfg(test)]
@@ -116,13 +99,11 @@ mod tests {
 
     #[test]
     fn a_short_row_and_a_missing_one_are_found() {
-        let rows = [(0, 1), (2_000, 1), (4_000, 0)].map(|(time, count)| Row {
+        let rows = [(0, 2), (2_000, 1), (4_000, 0)].map(|(time, count)| Row {
             time,
             values: vec![Value::Int(count)],
         });
-        let points = Vec::from_iter((1_998..2_012).chain([3_999]));
-        let (flaws, short) = check(&(0..8_000), &points, &rows);
-        assert_eq!(short, 1);
+        let flaws = check(&(0..8_000), &[0, 1_999, 2_000, 3_999], &rows);
         let found = Vec::from_iter(flaws.iter().map(|flaw| (flaw.kind, flaw.at_ms)));
         let wanted = [
             (FlawKind::WrongRow, Some(4_000)),

@@ -120,6 +120,55 @@ fn no_row_is_written_again_from_a_replica_that_was_killed_minutes_after_it() {
     assert_eq!(bench.status("s").health, Health::Ok);
 }
 
+/// Whether the month gets its second pass after these steps, which begin just after its run.
+fn has_second_pass_after(steps: &[&str]) -> bool {
+    let mut bench = Bench::new(1);
+    bench.set_replicas(Replicas::Whole);
+    bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
+    bench.set_clock("2024-02-01");
+    bench.tick("m", 2);
+    for step in steps {
+        match *step {
+            "report" => drop(bench.submit(Request::NoteStop(1)).unwrap()),
+            "down" => bench.set_replicas(Replicas::NodeDown),
+            "back" => bench.set_replicas(Replicas::Behind),
+            "wait" => bench.pass(11),
+            "listed" => bench.set_nodes(&["Running", "Unknown"]),
+            "another listed" => bench.set_nodes(&["Running", "Running", "Unknown"]),
+            other => panic!("{other}"),
+        }
+    }
+    bench.set_replicas(Replicas::Whole);
+    let calls = bench.tick("m", 130);
+    assert_eq!(bench.status("m").health, Health::Ok);
+    !calls.is_empty()
+}
+
+#[test]
+fn a_clean_stop_leaves_the_second_pass_in_place() {
+    for steps in [
+        &["report", "down", "back"][..],
+        &["down", "wait", "report", "listed", "wait", "back"],
+        &["down", "report", "back", "down", "report", "back"],
+    ] {
+        assert!(has_second_pass_after(steps), "{steps:?}");
+    }
+}
+
+#[test]
+fn a_clean_stop_excuses_no_crash() {
+    for steps in [
+        &["down", "back"][..],
+        &["report", "wait", "down", "back"],
+        &["report", "down", "another listed", "back"],
+        &["down", "down", "report", "back"],
+        &["down", "back", "down", "report", "back"],
+        &["down", "report", "back", "down", "back"],
+    ] {
+        assert!(!has_second_pass_after(steps), "{steps:?}");
+    }
+}
+
 #[test]
 fn a_flush_is_not_trusted_if_its_node_turns_read_only() {
     let mut bench = Bench::new(1);
