@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -39,13 +39,16 @@ struct Flush {
 
 /// The handle of the task that keeps a connection. The task ends with its last handle.
 #[derive(Clone)]
-pub struct Link(mpsc::Sender<Flush>);
+pub struct Link {
+    flushes: mpsc::Sender<Flush>,
+    is_open: watch::Receiver<bool>,
+}
 
 impl Link {
     /// The task finishes a flush whose caller has left, so a slow one doesn't cost the connection.
     pub async fn flush(&self, databases: Vec<String>) -> Flushed {
         let (reply, flushed) = oneshot::channel();
-        self.0.send(Flush { databases, reply }).await.ok();
+        self.flushes.send(Flush { databases, reply }).await.ok();
         let ended = |_| Flushed::Failed(io::Error::other("the connection was given up").into());
         flushed.await.unwrap_or_else(ended)
     }
@@ -63,17 +66,32 @@ impl InternalPorts {
         join_all(new.map(|node| self.start_link(&node.internal))).await;
     }
 
+    /// Whether a node is on its way back: its consensus port opens before its internal one. Its
+    /// return would count twice, and the second time as a crash.
+    pub(super) async fn is_starting(&self, node: &Node) -> bool {
+        let Some(mut link) = self.links.borrow().get(&node.internal).cloned() else {
+            return false;
+        };
+        let opened = timeout(
+            2 * RECONNECT_PAUSE,
+            link.is_open.wait_for(|is_open| *is_open),
+        );
+        opened.await.is_err() && node.status.is_unknown()
+    }
+
     async fn start_link(&self, endpoint: &Endpoint) {
-        let (link, flushes) = mpsc::channel(QUEUED_FLUSHES_MAX);
+        let (flushes, asked) = mpsc::channel(QUEUED_FLUSHES_MAX);
+        let (told, is_open) = watch::channel(false);
         let keeper = Keeper {
             endpoint: endpoint.clone(),
             directory: Arc::clone(&self.directory),
-            flushes,
+            flushes: asked,
+            is_open: told,
         };
         let first = within(FIRST_CONNECT_LIMIT, keeper.connect()).await.ok();
         tokio::spawn(keeper.run(first));
         self.links
-            .send_modify(|links| drop(links.insert(endpoint.clone(), Link(link))));
+            .send_modify(|links| drop(links.insert(endpoint.clone(), Link { flushes, is_open })));
     }
 }
 
@@ -81,6 +99,7 @@ struct Keeper {
     endpoint: Endpoint,
     directory: Arc<Directory>,
     flushes: mpsc::Receiver<Flush>,
+    is_open: watch::Sender<bool>,
 }
 
 impl Keeper {
@@ -112,6 +131,7 @@ impl Keeper {
 
     /// Passes on flushes until the connection ends.
     async fn serve(&mut self, mut client: Client, mut waiting: Option<Flush>) -> Option<()> {
+        self.is_open.send_replace(true);
         loop {
             if let Some(flush) = waiting.take().filter(|flush| !flush.reply.is_closed()) {
                 let answer = client.flush(&flush.databases).await;
@@ -149,6 +169,7 @@ impl Keeper {
     }
 
     fn count_loss(&self) {
+        self.is_open.send_replace(false);
         warn!(node = %self.endpoint, "lost the connection to the DataNode, which may have restarted");
         self.directory.count_restart(Replicas::NodeDown);
     }
