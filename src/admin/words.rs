@@ -52,7 +52,7 @@ impl LocalTime {
     }
 
     pub fn or_utc(zone: &str, precision: Precision) -> Self {
-        let zone = Zone::load(zone).unwrap_or_else(|_| Zone::utc());
+        let zone = Zone::for_display(zone);
         Self { zone, precision }
     }
 

@@ -44,6 +44,11 @@ impl Zone {
         Ok(Self { id, wire_id, rules })
     }
 
+    /// UTC if this host lacks the zone, which is no reason to fail a listing.
+    pub(crate) fn for_display(id: &str) -> Self {
+        Self::load(id).unwrap_or_else(|_| Self::utc())
+    }
+
     /// As [`Zone::load`], for an id that a person typed in any letter case.
     pub(crate) fn load_typed(id: &str) -> Result<Self, Error> {
         let id = id.trim();

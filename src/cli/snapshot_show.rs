@@ -154,7 +154,7 @@ fn row(record: &Record, precision: Precision) -> Vec<String> {
         (false, true) => "flattened",
         (false, false) => "-",
     };
-    let zone = Zone::load(&definition.zone).unwrap_or_else(|_| Zone::utc());
+    let zone = Zone::for_display(&definition.zone);
     let last_execution = record.last_execution_at(precision);
     vec![
         definition.id.clone(),

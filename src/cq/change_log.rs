@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Closing, TimeRange, Value, is_default};
+use super::{Closing, Definition, TimeRange, Value, is_default};
 use crate::calendar::Timestamp;
 
 /// The longest reason that a user can give.
@@ -96,6 +96,32 @@ pub struct LogEntry {
     pub row_periods: Vec<TimeRange>,
     /// Empty for a plain run, whose values the shim couldn't read.
     pub series: Vec<SeriesChanges>,
+}
+
+impl LogEntry {
+    /// One without values.
+    pub fn new(
+        cq: &Definition,
+        origin: Origin,
+        cause: Cause,
+        at: Timestamp,
+        periods: TimeRange,
+    ) -> Self {
+        Self {
+            cq: cq.id.clone(),
+            zone: cq.zone.clone(),
+            origin,
+            cause,
+            at,
+            periods,
+            undoes: None,
+            earlier_query: None,
+            is_adjustment: false,
+            closing: None,
+            row_periods: Vec::new(),
+            series: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -177,7 +177,7 @@ fn describe(cq: &CqStatus, start: Timestamp, end: Timestamp) -> String {
 }
 
 fn local(cq: &CqStatus, time: Timestamp) -> String {
-    let zone = Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
+    let zone = Zone::for_display(&cq.zone);
     zone.format(time, cq.precision)
 }
 

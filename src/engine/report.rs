@@ -170,7 +170,7 @@ pub struct CqStatus {
 impl CqStatus {
     /// What its statement would have in WITH.
     pub fn options(&self) -> Options {
-        let zone = Zone::load(&self.zone).unwrap_or_else(|_| Zone::utc());
+        let zone = Zone::for_display(&self.zone);
         let (time, span) = (
             |time| zone.format(time, self.precision),
             |span: Span| span.display(self.precision).to_string(),

@@ -60,7 +60,7 @@ impl Cqs {
             loop {
                 let step: Verified = self.leader.submit(Request::Verify(request.clone())).await?;
                 if let Some(one) = step.findings.first() {
-                    let zone = Zone::load(&step.zone).unwrap_or_else(|_| Zone::utc());
+                    let zone = Zone::for_display(&step.zone);
                     let cause = format!(
                         "the row of CQ {} at {} in {} is not right; verify and repair it",
                         request.id,

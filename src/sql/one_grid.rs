@@ -163,7 +163,7 @@ impl Cq {
         let show = |span: Span| span.display(precision);
         let mut clauses = format!("RESAMPLE EVERY {}", show(timing.every));
         if timing.boundary_explicit {
-            let zone = Zone::load(&timing.zone).unwrap_or_else(|_| Zone::utc());
+            let zone = Zone::for_display(&timing.zone);
             let boundary = zone.literal(timing.boundary, precision);
             clauses += &format!(" BOUNDARY {boundary}");
         }

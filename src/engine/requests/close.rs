@@ -242,20 +242,8 @@ impl Requests<'_> {
         (user, reason): (Option<String>, Option<String>),
         now: Now,
     ) -> LogEntry {
-        LogEntry {
-            cq: job.id().to_owned(),
-            zone: job.cq.definition().zone.clone(),
-            origin: self.revisions.new_origin(user, reason),
-            cause,
-            at: now.wall,
-            periods,
-            undoes: None,
-            earlier_query: None,
-            is_adjustment: false,
-            closing: None,
-            row_periods: Vec::new(),
-            series: Vec::new(),
-        }
+        let origin = self.revisions.new_origin(user, reason);
+        LogEntry::new(job.cq.definition(), origin, cause, now.wall, periods)
     }
 }
 

@@ -222,7 +222,6 @@ impl Revisions {
             (Query::Earlier(number), Query::Current) if undoes.is_none() => Some(number),
             _ => None,
         };
-        let (cq, zone) = (job.id().to_owned(), job.cq.definition().zone.clone());
         let origin = known.unwrap_or_else(|| {
             let origin = self.new_origin(None, None);
             // The rest of its work is the same revision.
@@ -242,19 +241,11 @@ impl Revisions {
             }
             origin
         });
+        let cq = catalog.jobs[&key].cq.definition();
         LogEntry {
-            cq,
-            zone,
-            origin,
-            cause,
-            at: now.wall,
-            periods,
             undoes,
             earlier_query,
-            is_adjustment: false,
-            closing: None,
-            row_periods: Vec::new(),
-            series: Vec::new(),
+            ..LogEntry::new(cq, origin, cause, now.wall, periods)
         }
     }
 

@@ -29,7 +29,7 @@ pub(super) fn no_rows() -> ResultSet {
 
 /// Returns whether all of `part` had room. If not, the last row says that there is more.
 pub(super) fn add(rows: &mut ResultSet, part: &Changes) -> bool {
-    let zone = Zone::load(&part.zone).unwrap_or_else(|_| Zone::utc());
+    let zone = Zone::for_display(&part.zone);
     let local = |time| text(zone.format(time, part.precision));
     let value = |value: &serde_json::Value| text(show_value(value)).filter(|_| !value.is_null());
     let changes = part.changes.iter().map(|change| {

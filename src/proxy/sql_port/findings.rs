@@ -59,7 +59,7 @@ impl Findings {
     pub fn add(&mut self, cq: &str, step: &Verified, repairs: bool) {
         self.tally += step.tally;
         self.nan = self.nan.take().or(step.nan.clone());
-        let zone = Zone::load(&step.zone).unwrap_or_else(|_| Zone::utc());
+        let zone = Zone::for_display(&step.zone);
         let local = |time| text(zone.format(time, step.precision));
         let not_compared = |start, end, series: Option<&String>, note: &str| {
             [

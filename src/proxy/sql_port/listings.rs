@@ -68,7 +68,7 @@ pub(super) fn number(number: impl TryInto<i64>) -> Option<Cell> {
 
 /// Writes times in the CQ's zone. A CQ whose zone can't be loaded must still be listed.
 fn local_time(cq: &CqStatus) -> impl Fn(Timestamp) -> String {
-    let zone = Zone::load(&cq.zone).unwrap_or_else(|_| Zone::utc());
+    let zone = Zone::for_display(&cq.zone);
     move |time| zone.format(time, cq.precision)
 }
 
@@ -207,7 +207,7 @@ pub(super) fn history(history: &CqHistory) -> ResultSet {
 }
 
 pub(super) fn finality(finality: &Finality) -> ResultSet {
-    let zone = Zone::load(&finality.zone).unwrap_or_else(|_| Zone::utc());
+    let zone = Zone::for_display(&finality.zone);
     let mut rows = ResultSet::new([("To", Text), ("State", Text), ("Cause", Text)]);
     let state = match finality.obstacle.as_ref().map(|one| one.outlook) {
         None => "final",
