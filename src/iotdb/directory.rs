@@ -1,5 +1,6 @@
 //! Where a cluster's nodes are, and how they stand.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -184,10 +185,20 @@ impl Directory {
         });
     }
 
+    /// These nodes may have gone down.
+    pub(super) fn count_loss(&self, ids: impl IntoIterator<Item = i32>) {
+        self.count_restart(Replicas::NodeDown, |lost| lost.extend(ids));
+    }
+
+    pub(super) fn count_return(&self, ids: &[i32]) {
+        self.count_restart(Replicas::Behind, |lost| lost.retain(|id| !ids.contains(id)));
+    }
+
     /// The replicas are no better than `at_best` until they have been asked again.
-    pub(super) fn count_restart(&self, at_best: Replicas) {
+    fn count_restart(&self, at_best: Replicas, change: impl FnOnce(&mut BTreeSet<i32>)) {
         self.data_nodes.send_modify(|known| {
             known.restarts += 1;
+            change(&mut known.lost);
             if known.replicas != Replicas::Single {
                 known.replicas = known.replicas.max(at_best);
             }

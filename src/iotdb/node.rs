@@ -1,5 +1,6 @@
 //! The nodes of a cluster, as a ConfigNode lists them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -23,6 +24,8 @@ pub struct DataNodes {
     /// Rises when a DataNode's process may have ended, and again when one is back. Rows that were
     /// written before a rise, and not flushed, may be gone.
     pub restarts: u64,
+    /// The ids of those whose process may have ended, and is not back.
+    pub lost: BTreeSet<i32>,
     pub replicas: Replicas,
 }
 

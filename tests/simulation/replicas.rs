@@ -1,5 +1,7 @@
 //! Two copies of the data. A DataNode that returns is behind at first, and may lack points for good.
 
+use std::collections::BTreeSet;
+
 use iotdb_cq_shim::internals::engine::Request;
 use iotdb_cq_shim::internals::iotdb::Replicas;
 
@@ -38,6 +40,10 @@ impl Copies {
         }
     }
 
+    pub fn lost_nodes(&self) -> BTreeSet<i32> {
+        BTreeSet::from_iter((self.state == Replicas::NodeDown).then_some(0))
+    }
+
     pub fn has_lost_any(&self, times: &Times) -> bool {
         self.lost
             .iter()
@@ -72,8 +78,10 @@ impl Story {
             }
         }
         for leader in &self.leaders {
-            (leader.process.data_nodes)
-                .send_modify(|known| (known.restarts, known.replicas) = (world.restarts, state));
+            leader.process.data_nodes.send_modify(|known| {
+                (known.restarts, known.replicas) = (world.restarts, state);
+                known.lost = world.copies.lost_nodes();
+            });
         }
     }
 }

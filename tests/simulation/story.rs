@@ -197,9 +197,13 @@ impl Story {
             world.excuse_early_rows();
             (world.term, world.rng.u64(..), world.restarts)
         };
-        let (replicas, grace_ms) = {
+        let (replicas, lost, grace_ms) = {
             let world = self.world.lock();
-            (world.copies.state, world.grace_ms)
+            (
+                world.copies.state,
+                world.copies.lost_nodes(),
+                world.grace_ms,
+            )
         };
         let lease = Lease {
             world: self.world.clone(),
@@ -215,6 +219,7 @@ impl Story {
             data_nodes: watch::Sender::new(DataNodes {
                 nodes: nodes([true, true]),
                 restarts,
+                lost,
                 replicas,
             }),
             blind_until: Mutex::default(),

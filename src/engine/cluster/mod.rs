@@ -1,8 +1,8 @@
 //! What is known of the cluster: its DataNodes, its users and its TTLs.
 
-mod outage;
 mod owners;
 mod state;
+mod stops;
 mod ttls;
 
 pub use self::state::ClusterState;

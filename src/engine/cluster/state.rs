@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::outage::Outage;
+use super::stops::Stops;
 use crate::cq::TimeRange;
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
@@ -24,12 +24,10 @@ const SHARED_AGE_MAX: Duration = Duration::from_millis(10);
 
 /// What a new list of DataNodes means for rows and points.
 pub struct Upset {
-    /// Rows and points that were not flushed may be gone.
+    /// Rows that were not flushed may be gone.
+    pub has_restarted: bool,
+    /// So may points, since no clean stop explains it.
     pub has_crashed: bool,
-    /// No other node was down then.
-    pub is_new_outage: bool,
-    /// A DataNode is back that had flushed all its points.
-    pub was_clean_stop: bool,
     /// A DataNode has turned ReadOnly, as it does after a flush that it wrongly called a success.
     pub may_be_full: bool,
     pub has_new_replicas: bool,
@@ -45,7 +43,7 @@ pub struct ClusterState {
     pub replicas: Replicas,
     /// The times whose points a DataNode that is down may come back without.
     pub lost_times: Option<TimeRange>,
-    outage: Outage,
+    pub stops: Stops,
 
     /// The names and ids to ask about.
     owners: BTreeSet<(String, Option<i64>)>,
@@ -62,10 +60,6 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
-    pub fn note_stop(&mut self, node: i32, now: Now) {
-        self.outage.note_report(node, now.uptime);
-    }
-
     pub fn note_nodes(&mut self, nodes: &DataNodes, now: Now) -> Upset {
         self.running = nodes.nodes.iter().filter(|node| node.is_running()).count();
         self.not_running = nodes.nodes.len() - self.running;
@@ -75,12 +69,8 @@ impl ClusterState {
         let before = std::mem::replace(&mut self.replicas, nodes.replicas);
         // What was written meanwhile is on the other replicas.
         let is_back = before == Replicas::NodeDown && self.replicas != before;
-        let has_crashed = rise > 0 && !is_back;
-        let is_new_outage = has_crashed && before != Replicas::NodeDown;
-        if has_crashed {
-            self.outage.begin(is_new_outage && rise == 1, now.uptime);
-        }
-        self.outage.note_nodes(&nodes.nodes);
+        let has_restarted = rise > 0 && !is_back;
+        let is_explained = self.stops.note_nodes(nodes, rise, now.uptime);
 
         let read_only = nodes
             .nodes
@@ -88,9 +78,8 @@ impl ClusterState {
             .filter(|node| matches!(node.status, NodeState::ReadOnly(_)));
         let old = std::mem::replace(&mut self.read_only, read_only.map(|node| node.id).collect());
         Upset {
-            has_crashed,
-            is_new_outage,
-            was_clean_stop: is_back && self.outage.end() && rise <= 1,
+            has_restarted,
+            has_crashed: has_restarted && !is_explained,
             may_be_full: !is_first && !self.read_only.is_subset(&old),
             has_new_replicas: before != self.replicas,
         }

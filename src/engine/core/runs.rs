@@ -114,7 +114,7 @@ impl Core {
                 .lost_times
                 .as_ref()
                 .filter(|_| job.replicas == Replicas::NodeDown)
-                && self.dependencies.links(key).upstream.is_empty()
+                && self.dependencies.reads_raw_points(key, job)
             {
                 job.doubt_replicas_points(lost, periods);
             }
@@ -129,10 +129,11 @@ impl Core {
 
     pub(super) fn note_nodes(&mut self, nodes: &DataNodes, now: Now) {
         self.scheduler.nodes.update(&nodes.nodes, now.uptime);
+        let was_clean = self.cluster.stops.are_clean();
         let upset = self.cluster.note_nodes(nodes, now);
         if nodes.replicas != Replicas::NodeDown {
             self.cluster.lost_times = None;
-        } else if !upset.has_crashed {
+        } else if !upset.has_crashed && !self.cluster.stops.are_clean() {
             // It went down before this term, at any time.
             self.cluster
                 .lost_times
@@ -146,26 +147,18 @@ impl Core {
                 // Nobody saw what the DataNodes did between two terms.
                 if is_first
                     && self.checks.has_login
-                    && self.dependencies.links(*key).upstream.is_empty()
+                    && self.dependencies.reads_raw_points(*key, job)
                 {
                     job.doubt_unflushed_points();
                 }
             }
             self.catalog.to_review.extend(self.catalog.all_keys());
         }
-        if upset.is_new_outage {
+        if upset.has_crashed && was_clean {
             (self.catalog.jobs.values_mut()).for_each(|job| job.note_returned_replica());
         }
         if upset.has_crashed {
             self.doubt_last_points(now);
-        }
-        if upset.was_clean_stop {
-            info!("the DataNode had stopped cleanly, so no point is in doubt");
-            for (key, job) in &mut self.catalog.jobs {
-                self.catalog
-                    .unsaved
-                    .extend(job.trust_stopped_replica().then_some(*key));
-            }
         }
         if upset.has_new_replicas && nodes.replicas != Replicas::NodeDown {
             self.catalog
@@ -178,17 +171,27 @@ impl Core {
         if upset.may_be_full {
             self.flushes.distrust_latest(&mut self.catalog, now);
         }
-        if upset.has_crashed || upset.may_be_full {
+        if upset.has_restarted || upset.may_be_full {
             self.flushes
                 .distrust_all(&mut self.catalog, self.scheduler.nodes.next_ticket());
         }
-        if upset.has_crashed || self.cluster.why_not_whole().is_some() {
+        if upset.has_restarted || self.cluster.why_not_whole().is_some() {
             let (checks, mut context) = self.checks();
             checks.distrust(&mut context, now);
             for ticket in self.revisions.reading() {
                 let end = RevisionEnd::Waits("a DataNode was down during a revision".to_owned());
                 self.revise(ticket, Some(Next::End(end)), now);
                 self.scheduler.abandon([ticket]);
+            }
+        }
+    }
+
+    pub(super) fn note_stop(&mut self, node: i32, now: Now) {
+        info!(node, "a DataNode has stopped cleanly");
+        if self.cluster.stops.note_report(node, now.uptime) {
+            self.cluster.lost_times = None;
+            for (key, job) in &mut self.catalog.jobs {
+                (self.catalog.unsaved).extend(job.trust_stopped_replica().then_some(*key));
             }
         }
     }
@@ -206,7 +209,7 @@ impl Core {
         for (key, job) in &mut self.catalog.jobs {
             let is_doubted = match job.replicas {
                 // The rows that it reads from another CQ are written again.
-                _ if !self.dependencies.links(*key).upstream.is_empty() => false,
+                _ if !self.dependencies.reads_raw_points(*key, job) => false,
                 Replicas::Single => job.doubt_last_points(since),
                 _ => job.doubt_replicas_points(&(since..now.wall), &ALL_TIME),
             };

@@ -115,7 +115,7 @@ impl Core {
                 None
             }
             Decision::NoteStop(node) => {
-                self.cluster.note_stop(node, now);
+                self.note_stop(node, now);
                 waiting.caller.send(Ok(().into())).ok();
                 None
             }

@@ -27,6 +27,18 @@ impl Dependencies {
         self.graph.links(key)
     }
 
+    /// Whether some of its source is not another CQ's rows.
+    pub fn reads_raw_points(&self, key: JobKey, job: &Job) -> bool {
+        let upstream = &self.links(key).upstream;
+        let is_bottom = |other| self.links(other).upstream.is_empty() && upstream.contains(&other);
+        // A wildcard may match both the rows of a CQ and the points that it reads.
+        let is_raw = |source| {
+            self.graph.writers(source).all(|writer| writer == key)
+                || self.graph.readers(source).any(is_bottom)
+        };
+        upstream.is_empty() || job.footprint().sources.chunks(1).any(is_raw)
+    }
+
     pub fn rival(&self, key: JobKey) -> Option<JobKey> {
         self.rivals.get(&key).copied()
     }

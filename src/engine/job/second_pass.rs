@@ -230,7 +230,7 @@ impl Job {
         self.second_pass.doubted_until = self.timeline().lost_points_until();
     }
 
-    /// Takes back the doubts of the outage that has just ended. Returns whether there were any.
+    /// Takes back the doubts of the last outage. Returns whether there were any.
     pub fn trust_stopped_replica(&mut self) -> bool {
         let latest = self.second_pass.doubted_until..ALL_TIME.end;
         let is_doubted = self.timeline().lost_points(&latest).is_some();

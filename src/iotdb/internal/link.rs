@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::InternalPorts;
-use crate::iotdb::{Directory, Node, Replicas, within};
+use crate::iotdb::{Directory, Node, within};
 use crate::wire::{Client, Dialer, Endpoint, TSStatus, WireError};
 
 /// How long the list of DataNodes waits for the first connection to a new one.
@@ -39,16 +39,13 @@ struct Flush {
 
 /// The handle of the task that keeps a connection. The task ends with its last handle.
 #[derive(Clone)]
-pub struct Link {
-    flushes: mpsc::Sender<Flush>,
-    is_open: watch::Receiver<bool>,
-}
+pub struct Link(mpsc::Sender<Flush>);
 
 impl Link {
     /// The task finishes a flush whose caller has left, so a slow one doesn't cost the connection.
     pub async fn flush(&self, databases: Vec<String>) -> Flushed {
         let (reply, flushed) = oneshot::channel();
-        self.flushes.send(Flush { databases, reply }).await.ok();
+        self.0.send(Flush { databases, reply }).await.ok();
         let ended = |_| Flushed::Failed(io::Error::other("the connection was given up").into());
         flushed.await.unwrap_or_else(ended)
     }
@@ -63,43 +60,30 @@ impl InternalPorts {
         let new = nodes
             .iter()
             .filter(|node| !self.links.borrow().contains_key(&node.internal));
-        join_all(new.map(|node| self.start_link(&node.internal))).await;
+        join_all(new.map(|node| self.start_link(node))).await;
     }
 
-    /// Whether a node is on its way back: its consensus port opens before its internal one. Its
-    /// return would count twice, and the second time as a crash.
-    pub(super) async fn is_starting(&self, node: &Node) -> bool {
-        let Some(mut link) = self.links.borrow().get(&node.internal).cloned() else {
-            return false;
-        };
-        let opened = timeout(
-            2 * RECONNECT_PAUSE,
-            link.is_open.wait_for(|is_open| *is_open),
-        );
-        opened.await.is_err() && node.status.is_unknown()
-    }
-
-    async fn start_link(&self, endpoint: &Endpoint) {
-        let (flushes, asked) = mpsc::channel(QUEUED_FLUSHES_MAX);
-        let (told, is_open) = watch::channel(false);
+    async fn start_link(&self, node: &Node) {
+        let endpoint = &node.internal;
+        let (link, flushes) = mpsc::channel(QUEUED_FLUSHES_MAX);
         let keeper = Keeper {
+            id: node.id,
             endpoint: endpoint.clone(),
             directory: Arc::clone(&self.directory),
-            flushes: asked,
-            is_open: told,
+            flushes,
         };
         let first = within(FIRST_CONNECT_LIMIT, keeper.connect()).await.ok();
         tokio::spawn(keeper.run(first));
         self.links
-            .send_modify(|links| drop(links.insert(endpoint.clone(), Link { flushes, is_open })));
+            .send_modify(|links| drop(links.insert(endpoint.clone(), Link(link))));
     }
 }
 
 struct Keeper {
+    id: i32,
     endpoint: Endpoint,
     directory: Arc<Directory>,
     flushes: mpsc::Receiver<Flush>,
-    is_open: watch::Sender<bool>,
 }
 
 impl Keeper {
@@ -117,7 +101,7 @@ impl Keeper {
             match (self.reconnect().await, flush) {
                 (Ok(client), flush) => {
                     info!(node = %self.endpoint, "connected to the DataNode");
-                    self.directory.count_restart(Replicas::Behind);
+                    self.directory.count_return(&[self.id]);
                     self.serve(client, flush).await?;
                 }
                 (Err(error), Some(flush)) if is_down(&error) => {
@@ -131,7 +115,6 @@ impl Keeper {
 
     /// Passes on flushes until the connection ends.
     async fn serve(&mut self, mut client: Client, mut waiting: Option<Flush>) -> Option<()> {
-        self.is_open.send_replace(true);
         loop {
             if let Some(flush) = waiting.take().filter(|flush| !flush.reply.is_closed()) {
                 let answer = client.flush(&flush.databases).await;
@@ -169,9 +152,8 @@ impl Keeper {
     }
 
     fn count_loss(&self) {
-        self.is_open.send_replace(false);
         warn!(node = %self.endpoint, "lost the connection to the DataNode, which may have restarted");
-        self.directory.count_restart(Replicas::NodeDown);
+        self.directory.count_loss([self.id]);
     }
 }
 

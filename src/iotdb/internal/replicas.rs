@@ -116,11 +116,11 @@ impl InternalPorts {
         });
         let mut down = Vec::new();
         for (id, answer, at) in join_all(asks).await {
-            let node = nodes.iter().find(|node| node.id == id);
-            let is_unknown = node.is_none_or(|node| node.status.is_unknown());
-            match (answer, node) {
-                (Ok(_), Some(node)) if self.is_starting(node).await => down.push(id),
-                (Ok(all), _) => {
+            let is_unknown = !nodes
+                .iter()
+                .any(|node| node.id == id && !node.status.is_unknown());
+            match answer {
+                Ok(all) => {
                     for (region, seen) in all {
                         let old = known.senders.get(&(region, id)).copied();
                         known
@@ -128,8 +128,8 @@ impl InternalPorts {
                             .insert((region, id), Backlog::after(old, Instant::now(), seen));
                     }
                 }
-                (Err(cause), _) if is_unknown || is_down(&cause) => down.push(id),
-                (Err(cause), _) => error = Some(format!("the data consensus port {at}: {cause}")),
+                Err(cause) if is_unknown || is_down(&cause) => down.push(id),
+                Err(cause) => error = Some(format!("the data consensus port {at}: {cause}")),
             }
         }
         let behind = known.behind(&down);

@@ -54,7 +54,7 @@ impl SqlLogin {
                 node = id,
                 "lost the session on a DataNode, which may have restarted"
             );
-            self.directory.count_restart(Replicas::NodeDown);
+            self.directory.count_loss([id]);
             self.links.send_modify(|links| drop(links.remove(&id)));
             seen.down.insert(id);
         }
@@ -81,7 +81,7 @@ impl SqlLogin {
         seen.down.extend(down.iter().chain(doubted));
         if seen.down != was_down && !is_first {
             warn!("a DataNode without a session doesn't answer in time, and may have restarted");
-            self.directory.count_restart(Replicas::NodeDown);
+            self.directory.count_loss(seen.down.iter().copied());
         }
         std::mem::swap(&mut seen.down, &mut down);
         let back = Vec::from_iter(
@@ -91,7 +91,7 @@ impl SqlLogin {
         );
         if !back.is_empty() {
             info!(nodes = back.len(), "a DataNode is back");
-            self.directory.count_restart(Replicas::Behind);
+            (self.directory).count_return(&Vec::from_iter(back.iter().map(|node| node.id)));
         }
         seen.all_up = are_up.then_some(asked).or(seen.all_up);
 

@@ -9,6 +9,8 @@ mod revisions;
 mod rows;
 mod second_pass;
 
+use std::collections::BTreeSet;
+
 use tokio::sync::oneshot;
 
 use super::*;
@@ -25,6 +27,7 @@ struct Bench {
     now: Now,
     survey: Survey,
     restarts: u64,
+    lost: BTreeSet<i32>,
     replicas: Replicas,
     /// Calls that were sent, and neither answered nor abandoned.
     flying: Vec<(Ticket, Endpoint, TExecuteCQ)>,
@@ -78,6 +81,7 @@ impl Bench {
                 ttls: Ok(Vec::new()),
             },
             restarts: 0,
+            lost: BTreeSet::new(),
             replicas: Replicas::Single,
             flying: Vec::new(),
             commits: Vec::new(),
@@ -104,6 +108,7 @@ impl Bench {
             Event::DataNodes(DataNodes {
                 nodes,
                 restarts,
+                lost: self.lost.clone(),
                 replicas: self.replicas,
             }),
             self.now,

@@ -120,52 +120,118 @@ fn no_row_is_written_again_from_a_replica_that_was_killed_minutes_after_it() {
     assert_eq!(bench.status("s").health, Health::Ok);
 }
 
+impl Bench {
+    /// Each step is a word, and for most of them a node.
+    fn restart(&mut self, steps: &str) {
+        for step in steps.split(", ") {
+            let (word, node) = step.split_once(' ').unwrap_or((step, "0"));
+            let node = node.parse().unwrap();
+            match word {
+                "report" => drop(self.submit(Request::NoteStop(node)).unwrap()),
+                "wait" => self.pass(11),
+                "lose" => {
+                    self.lost.insert(node);
+                    self.replicas = self.replicas.max(Replicas::NodeDown);
+                    self.restarts += 1;
+                }
+                "return" => {
+                    self.lost.remove(&node);
+                    self.replicas = Replicas::Behind;
+                    self.restarts += 1;
+                }
+                "down" => self.replicas = Replicas::NodeDown,
+                "behind" => self.replicas = Replicas::Behind,
+                "whole" => self.replicas = Replicas::Whole,
+                other => panic!("{other}"),
+            }
+            self.set_nodes(&["Running"; 2]);
+            self.settle();
+        }
+    }
+}
+
 /// Whether the month gets its second pass after these steps, which begin just after its run.
-fn has_second_pass_after(steps: &[&str]) -> bool {
+fn has_second_pass_after(steps: &str) -> bool {
     let mut bench = Bench::new(1);
-    bench.set_replicas(Replicas::Whole);
+    bench.restart("whole");
     bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
     bench.set_clock("2024-02-01");
     bench.tick("m", 2);
-    for step in steps {
-        match *step {
-            "report" => drop(bench.submit(Request::NoteStop(1)).unwrap()),
-            "down" => bench.set_replicas(Replicas::NodeDown),
-            "back" => bench.set_replicas(Replicas::Behind),
-            "wait" => bench.pass(11),
-            "listed" => bench.set_nodes(&["Running", "Unknown"]),
-            "another listed" => bench.set_nodes(&["Running", "Running", "Unknown"]),
-            other => panic!("{other}"),
-        }
-    }
-    bench.set_replicas(Replicas::Whole);
+    bench.restart(steps);
+    bench.restart("whole");
     let calls = bench.tick("m", 130);
-    assert_eq!(bench.status("m").health, Health::Ok);
+    assert_eq!(bench.status("m").health, Health::Ok, "{steps}");
     !calls.is_empty()
 }
 
 #[test]
 fn a_clean_stop_leaves_the_second_pass_in_place() {
     for steps in [
-        &["report", "down", "back"][..],
-        &["down", "wait", "report", "listed", "wait", "back"],
-        &["down", "report", "back", "down", "report", "back"],
+        "report 0, lose 0, return 0",
+        "lose 0, wait, report 0, wait, return 0",
+        "lose 0, report 0, return 0, lose 1, report 1, return 1",
+        "report 0, lose 0, lose 1, report 1, return 0, return 1",
+        // Its consensus port may open before its internal one, or after.
+        "report 0, lose 0, behind, return 0",
+        "report 0, lose 0, whole, return 0",
+        "lose 0, report 0, return 0, down, behind",
     ] {
-        assert!(has_second_pass_after(steps), "{steps:?}");
+        assert!(has_second_pass_after(steps), "{steps}");
     }
 }
 
 #[test]
 fn a_clean_stop_excuses_no_crash() {
     for steps in [
-        &["down", "back"][..],
-        &["report", "wait", "down", "back"],
-        &["report", "down", "another listed", "back"],
-        &["down", "down", "report", "back"],
-        &["down", "back", "down", "report", "back"],
-        &["down", "report", "back", "down", "back"],
+        "lose 0, return 0",
+        "report 0, wait, lose 0, return 0",
+        "report 1, lose 0, return 0",
+        "lose 0, lose 1, report 1, return 1, return 0",
+        "lose 0, lose 1, report 0, return 0, return 1",
+        "lose 0, return 0, lose 1, report 1, return 1",
+        "lose 0, return 0, report 0, lose 0, return 0",
+        "report 0, lose 0, return 0, lose 0, return 0",
     ] {
-        assert!(!has_second_pass_after(steps), "{steps:?}");
+        assert!(!has_second_pass_after(steps), "{steps}");
+    }
+}
+
+#[test]
+fn the_windows_that_run_during_a_clean_restart_run_again() {
+    let mut bench = Bench::new(1);
+    bench.restart("whole");
+    bench.create("s", "EVERY 1s", SUM).unwrap();
+    for steps in ["lose 0, report 0", "return 0", "down", "behind", "whole"] {
+        bench.tick("s", 2);
+        bench.restart(steps);
+    }
+    assert!(!times_run(&bench.tick("s", 130), 0..10).contains(&0));
+    assert_eq!(bench.status("s").health, Health::Ok);
+}
+
+#[test]
+fn a_reader_is_in_doubt_after_a_crash_only_if_it_reads_raw_points_too() {
+    for (select, is_doubted) in [
+        ("sum(b.d.s)", false),
+        ("sum(b.*.s)", false),
+        ("sum(b.d.s) + sum(x.d.s)", true),
+        ("sum(*.d.s)", true),
+    ] {
+        let mut bench = Bench::new(1);
+        bench.restart("whole");
+        bench.create("m", "EVERY 1mo", MONTHLY).unwrap();
+        let reader = format!("SELECT {select} INTO root.c.e(t) FROM root GROUP BY(1mo)");
+        bench.create("r", "EVERY 1mo", &reader).unwrap();
+        bench.set_clock("2024-02-01");
+        bench.tick("r", 2);
+        bench.restart("lose 0, return 0, whole");
+        let january = range("2024-01-01", "2024-02-01");
+        let timeline = bench.core.catalog.job("r").unwrap().timeline();
+        assert_eq!(
+            timeline.is_doubted(&(january.0..january.1)),
+            is_doubted,
+            "{select}"
+        );
     }
 }
 
