@@ -28,6 +28,8 @@ pub struct Upset {
     pub has_restarted: bool,
     /// So may points, since no clean stop explains it.
     pub has_crashed: bool,
+    /// A DataNode that was down may answer queries again.
+    pub has_returned: bool,
     /// A DataNode has turned ReadOnly, as it does after a flush that it wrongly called a success.
     pub may_be_full: bool,
     pub has_new_replicas: bool,
@@ -70,6 +72,10 @@ impl ClusterState {
         // What was written meanwhile is on the other replicas.
         let is_back = before == Replicas::NodeDown && self.replicas != before;
         let has_restarted = rise > 0 && !is_back;
+        let has_returned = !self.stops.lost().is_subset(&nodes.lost)
+            || (before != self.replicas
+                && self.replicas != Replicas::NodeDown
+                && nodes.lost.is_empty());
         let is_explained = self.stops.note_nodes(nodes, rise, now.uptime);
 
         let read_only = nodes
@@ -79,6 +85,7 @@ impl ClusterState {
         let old = std::mem::replace(&mut self.read_only, read_only.map(|node| node.id).collect());
         Upset {
             has_restarted,
+            has_returned,
             has_crashed: has_restarted && !is_explained,
             may_be_full: !is_first && !self.read_only.is_subset(&old),
             has_new_replicas: before != self.replicas,

@@ -30,6 +30,10 @@ impl Stops {
         self.has_seen_all && self.lost == self.stopped
     }
 
+    pub fn lost(&self) -> &BTreeSet<i32> {
+        &self.lost
+    }
+
     /// Returns whether it explains the last loss of a connection.
     pub fn note_report(&mut self, node: i32, now: Duration) -> bool {
         match self.lost.contains(&node) {

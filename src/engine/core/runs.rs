@@ -160,7 +160,7 @@ impl Core {
         if upset.has_crashed {
             self.doubt_last_points(now);
         }
-        if upset.has_new_replicas && nodes.replicas != Replicas::NodeDown {
+        if upset.has_returned {
             self.catalog
                 .jobs
                 .values_mut()

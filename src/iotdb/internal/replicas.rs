@@ -14,7 +14,7 @@ use super::InternalPorts;
 use super::inquiries::{argument, end_point};
 use super::link::is_down;
 use super::stock::{Answer, LOOKUP_LIMIT};
-use crate::iotdb::{ClusterError, Node, Replicas, within};
+use crate::iotdb::{ClusterError, DataNodes, Node, Replicas, within};
 use crate::wire::{Client, Endpoint, Fields, Protocol, Value, WireError};
 
 /// Under steady writes there is always a backlog. One that takes longer than this is a lag.
@@ -92,7 +92,9 @@ impl InternalPorts {
         nodes: &[Node],
         protocol: Protocol,
     ) {
-        let restarts = self.directory.data_nodes.borrow().restarts;
+        let DataNodes { restarts, lost, .. } = self.directory.data_nodes.borrow().clone();
+        // A node's ports close one by one, and open so too.
+        let is_any_lost = nodes.iter().any(|node| lost.contains(&node.id));
         let mut error = self
             .find_regions(known, nodes, protocol)
             .await
@@ -136,7 +138,7 @@ impl InternalPorts {
         let replicas = match () {
             _ if known.regions.is_empty() => Replicas::Single,
             _ if !behind.is_empty() => Replicas::Behind,
-            _ if !down.is_empty() => Replicas::NodeDown,
+            _ if !down.is_empty() || is_any_lost => Replicas::NodeDown,
             _ => Replicas::Whole,
         };
         let behind = nodes.iter().filter(|node| behind.contains(&node.id));

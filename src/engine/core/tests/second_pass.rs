@@ -171,6 +171,7 @@ fn a_clean_stop_leaves_the_second_pass_in_place() {
         "lose 0, wait, report 0, wait, return 0",
         "lose 0, report 0, return 0, lose 1, report 1, return 1",
         "report 0, lose 0, lose 1, report 1, return 0, return 1",
+        "lose 0, behind, down, report 0, return 0",
         // Its consensus port may open before its internal one, or after.
         "report 0, lose 0, behind, return 0",
         "report 0, lose 0, whole, return 0",
@@ -194,6 +195,16 @@ fn a_clean_stop_excuses_no_crash() {
     ] {
         assert!(!has_second_pass_after(steps), "{steps}");
     }
+}
+
+#[test]
+fn no_row_is_written_again_from_a_killed_replica_that_never_caught_up() {
+    let mut bench = Bench::new(1);
+    bench.restart("whole");
+    bench.create("s", "EVERY 1s", SUM).unwrap();
+    bench.tick("s", 20);
+    bench.restart("behind, lose 0, return 0, report 1, lose 1, down");
+    assert_eq!(times_run(&bench.tick("s", 10), 0..20), [0; 20]);
 }
 
 #[test]
