@@ -169,8 +169,8 @@ fn a_clean_stop_leaves_the_second_pass_in_place() {
     for steps in [
         "report 0, lose 0, return 0",
         "lose 0, wait, report 0, wait, return 0",
-        "lose 0, report 0, return 0, lose 1, report 1, return 1",
-        "report 0, lose 0, lose 1, report 1, return 0, return 1",
+        "lose 0, report 0, return 0, whole, lose 1, report 1, return 1",
+        "behind, report 0, lose 0, return 0",
         "lose 0, behind, down, report 0, return 0",
         // Its consensus port may open before its internal one, or after.
         "report 0, lose 0, behind, return 0",
@@ -182,16 +182,20 @@ fn a_clean_stop_leaves_the_second_pass_in_place() {
 }
 
 #[test]
-fn a_clean_stop_excuses_no_crash() {
+fn any_other_stop_may_cost_points() {
     for steps in [
         "lose 0, return 0",
         "report 0, wait, lose 0, return 0",
         "report 1, lose 0, return 0",
         "lose 0, lose 1, report 1, return 1, return 0",
         "lose 0, lose 1, report 0, return 0, return 1",
-        "lose 0, return 0, lose 1, report 1, return 1",
+        "lose 0, return 0, whole, lose 1, report 1, return 1",
         "lose 0, return 0, report 0, lose 0, return 0",
-        "report 0, lose 0, return 0, lose 0, return 0",
+        "report 0, lose 0, return 0, whole, lose 0, return 0",
+        // What it had yet to send may never arrive.
+        "behind, wait, report 0, lose 0, return 0",
+        "lose 0, report 0, return 0, lose 1, report 1, return 1",
+        "report 0, lose 0, lose 1, report 1, return 0, return 1",
     ] {
         assert!(!has_second_pass_after(steps), "{steps}");
     }
