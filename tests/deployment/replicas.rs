@@ -248,22 +248,16 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     }
 
     let times = start..now_ms() / WINDOW_MS * WINDOW_MS;
+    let mut reported = Vec::new();
     let mut wrong_rows = || {
-        let (cqs, mut wrong) = (shim_cqs(shim), Vec::new());
+        let mut wrong = Vec::new();
+        reported.extend(acknowledge_gaps(shim));
         for (id, points) in [("a", 20), ("b", 20), ("c", 20), ("total", 60)] {
-            // If the killed node led the targets' region, it sends their first figures again.
-            // With a login those are repaired, or reported if the node has lost their points.
-            let gaps = cqs
-                .iter()
-                .filter(|cq| cq.id == id || id == "total")
-                .flat_map(|cq| &cq.gaps);
-            let is_reported = |time| {
-                gaps.clone()
-                    .any(|gap| (gap.start.0..gap.end.0).contains(&time))
-            };
+            // A first figure stays where the killed node may have lost the points.
+            let gaps = (reported.iter()).filter(|(cq, _)| cq == id || id == "total");
+            let is_reported = |time| gaps.clone().any(|(_, gap)| gap.contains(&time));
             let is_excused = |&(time, stored): &(i64, Option<f64>)| {
-                let is_first_figure =
-                    stored >= Some(points as f64 / 2.0) && (!is_client || is_reported(time));
+                let is_first_figure = stored >= Some(points as f64 / 2.0) && is_reported(time);
                 // It may also have acknowledged points that it never passed on.
                 time < killed_at && (is_first_figure || time >= killed_at - 2 * WINDOW_MS)
             };
@@ -279,9 +273,7 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     });
     assert_eq!(wrong_rows(), [], "killed at {killed_at}");
     let passes = || {
-        for cq in shim_cqs(shim).iter().filter(|cq| !cq.gaps.is_empty()) {
-            shim.run(&["acknowledge", &cq.id]).unwrap();
-        }
+        acknowledge_gaps(shim);
         failed_checks(shim).is_empty().then_some(())
     };
     poll(Duration::from_secs(60), passes);
@@ -289,6 +281,20 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     if !is_client {
         refuse_a_repair_in_a_partition(network, cluster, shim);
     }
+}
+
+/// Lets their readers go on, and returns them by id.
+fn acknowledge_gaps(shim: &Shim) -> Vec<(String, Range<i64>)> {
+    let mut gaps = Vec::new();
+    for cq in shim_cqs(shim) {
+        for gap in &cq.gaps {
+            let (from, to) = (gap.start.0.to_string(), gap.end.0.to_string());
+            shim.run(&["acknowledge", &cq.id, "--from", &from, "--to", &to])
+                .unwrap();
+            gaps.push((cq.id.clone(), gap.start.0..gap.end.0));
+        }
+    }
+    gaps
 }
 
 fn refuse_a_repair_in_a_partition(network: &Network, cluster: &Cluster, shim: &mut Shim) {

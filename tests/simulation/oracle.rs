@@ -117,8 +117,7 @@ impl World {
             && !self.was_clock_wrong
             && self.restores == 0
             && !is_kept
-            && !is_purged
-            && !self.may_be_doubted();
+            && !is_purged;
         let arrived = (period.times.end + self.grace_ms).min(self.now());
         if is_right(if is_passed { since.max(arrived) } else { since }) {
             let event = match cell.row.value {
@@ -227,7 +226,7 @@ impl World {
         )
     }
 
-    /// With replicas and no login, a row from the time of a crash gets no second pass.
+    /// With replicas and no login, a repeat of a row from the time of a crash is held.
     fn may_be_doubted(&self) -> bool {
         self.copies.state != Replicas::Single && !self.has_login && self.restarts > 0
     }

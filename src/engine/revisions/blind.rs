@@ -32,14 +32,9 @@ impl Revisions {
         } else if step.periods.start < job.closed_until() {
             return self.leave_closed(catalog, ticket, revision, now);
         } else if step.may_copy_a_loss {
-            // The stored rows stay. Unless the run was a precaution, they may not be right.
+            // The stored rows stay, and may not be right.
             let mut left = Revised::unchanged(step.periods.clone());
-            match step.task {
-                Task::Rerun(reasons, _) if reasons.is_precaution() => {
-                    left.kept.set(&step.periods, ())
-                }
-                _ => left.held.set(&step.periods, ()),
-            }
+            left.held.set(&step.periods, ());
             // Or each refresh of its source would take an acknowledgement back.
             let accepted = job.timeline().ranges(PeriodState::Acknowledged);
             for periods in accepted.filter(|_| matches!(step.task, Task::Rerun(..))) {

@@ -96,7 +96,7 @@ fn while_a_replica_is_behind_only_new_periods_run_and_they_run_again_afterwards(
     assert!(!times_run(&calls, 100..300).contains(&0));
     // The node may be back without the points of its last minutes.
     assert_eq!(times_run(&calls, 40..100), [0; 60]);
-    assert_eq!(bench.status("s").health, Health::Ok);
+    assert_eq!(bench.status("s").health, Health::Incomplete);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn no_row_is_written_again_from_a_replica_that_was_killed_minutes_after_it() {
     bench.set_replicas(Replicas::NodeDown);
     calls.extend(bench.tick("s", 10));
     assert_eq!(times_run(&calls, 0..200), [0; 200]);
-    assert_eq!(bench.status("s").health, Health::Ok);
+    assert_eq!(bench.status("s").health, Health::Incomplete);
 }
 
 impl Bench {
@@ -160,8 +160,9 @@ fn has_second_pass_after(steps: &str) -> bool {
     bench.restart(steps);
     bench.restart("whole");
     let calls = bench.tick("m", 130);
-    assert_eq!(bench.status("m").health, Health::Ok, "{steps}");
-    !calls.is_empty()
+    let is_ok = bench.status("m").health == Health::Ok;
+    assert_eq!(is_ok, !calls.is_empty(), "{steps}");
+    is_ok
 }
 
 #[test]
