@@ -190,7 +190,8 @@ fn a_month_that_left_out_a_meter_without_a_tag_is_a_gap() {
     });
     tag(&site, "new", "day");
     site.await_health("untagged", "incomplete");
-    site.backfill("untagged", "2024-03-01", "2024-04-01");
+    // The meter may have come before the tags were checked for the earlier months.
+    site.backfill("untagged", "2024-01-01", "2024-04-01");
     assert_eq!(rows(&site, "root.out.untagged.day.s"), months(&[1, 1, 2]));
     site.await_all_well();
 }
