@@ -240,8 +240,9 @@ fn shortfall(job: &Job, range: &TimeRange, event: &BackfillEvent) -> Option<Stri
     });
     let partial = first(PeriodState::Partial).map(|periods| {
         format!(
-            "the rows of {periods} are partial, since a CQ that it reads has not run all of that \
-             time; backfill that CQ, or accept the rows with `cq-shim acknowledge`"
+            "the rows of {periods} are partial, since a series has no tag or a CQ that it reads has \
+             not run all of that time; set the tag or backfill that CQ, or accept the rows with \
+             `cq-shim acknowledge`"
         )
     });
     let cause = held.or(partial)?;
