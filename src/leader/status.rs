@@ -51,6 +51,10 @@ pub struct Status {
 }
 
 impl Status {
+    pub fn are_data_nodes_running(&self) -> bool {
+        self.data_nodes.iter().all(|node| node.status.is_running())
+    }
+
     /// Which replicas are behind, in words.
     pub fn replica_lag(&self) -> Option<String> {
         let nodes = Vec::from_iter(self.replicas_behind.iter().map(Endpoint::to_string));

@@ -110,8 +110,7 @@ fn hold_up_replication(network: &Network, node: &Node) {
 fn await_lag(shim: &Shim, is_behind: bool) {
     wait_until(&format!("is_behind to be {is_behind}"), || {
         let status = status(shim);
-        let are_running = (status.data_nodes.iter()).all(|node| node.status.is_running());
-        are_running && status.replica_lag().is_some() == is_behind
+        status.are_data_nodes_running() && status.replica_lag().is_some() == is_behind
     });
 }
 

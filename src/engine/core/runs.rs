@@ -154,10 +154,11 @@ impl Core {
             }
             self.catalog.to_review.extend(self.catalog.all_keys());
         }
-        if upset.has_crashed && was_clean {
-            (self.catalog.jobs.values_mut()).for_each(|job| job.note_returned_replica());
-        }
         if upset.has_crashed {
+            if was_clean {
+                // A late report of this stop must not take back the doubts from before it.
+                (self.catalog.jobs.values_mut()).for_each(|job| job.note_returned_replica());
+            }
             self.doubt_last_points(now);
         }
         if upset.has_returned {

@@ -32,8 +32,9 @@ pub fn restart_data_nodes(run: &mut Run) -> Result<Range<i64>, Halt> {
         run.settle()?;
         wait_for("the replicas to catch up", || {
             let status = run.stage.admin(run.stage.leading_shim()?)?.status()?;
-            let are_running = (status.data_nodes.iter()).all(|node| node.status.is_running());
-            require(are_running, || "a DataNode is not Running".to_owned())?;
+            require(status.are_data_nodes_running(), || {
+                "a DataNode is not Running".to_owned()
+            })?;
             (status.replica_lag()).map_or(Ok(()), |lag| Err(Halt::Unmet(lag)))
         })?;
         run.excuse(Outage::Restart, stopped_ms);
