@@ -32,7 +32,12 @@ impl Copies {
 
     /// Why a query doesn't find a point.
     pub fn lack(&self, series: usize, time: i64, decision: &Decision) -> Option<Lack> {
-        let is_lost = series == RAW && self.lost.iter().any(|times| times.contains(&time));
+        // The node that crashed since the decision is not the one that answers.
+        let mut lost = self
+            .lost
+            .iter()
+            .filter(|times| self.state != Replicas::NodeDown || times.end <= decision.at);
+        let is_lost = series == RAW && lost.any(|times| times.contains(&time));
         match decision.replicas {
             Replicas::Behind if time >= self.crashed_at => Some(Lack::Lag),
             Replicas::Behind | Replicas::Whole if is_lost => Some(Lack::Loss),
@@ -106,7 +111,8 @@ impl World {
             .cq
             .or(self.writer_of(target))
             .is_some_and(|cq| self.is_forced(cq, time));
-        let is_known = old.row.cq == new.cq && self.was_recorded(target, time);
+        let is_known =
+            old.row.cq == new.cq && !old.is_unrecorded && self.was_recorded(target, time);
         // A sum that late points have raised is nearer to the truth than it was.
         let has_grown = is_loss && self.has_login && new.value > stored;
         let is_unheard = writer.is_late || writer.decision.term != self.term;

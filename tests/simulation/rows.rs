@@ -69,6 +69,8 @@ pub struct Cell {
     pub last_write: u64,
     /// A write went over the row of one that was sent after it.
     pub is_overtaken: bool,
+    /// The store never heard of the call that wrote its value, only of a later one that left it.
+    pub is_unrecorded: bool,
     /// When a crash, a TTL or a write that no shim waited for last changed it, in true time.
     pub disturbed_at: Option<i64>,
 }

@@ -96,7 +96,9 @@ impl World {
         }
         new.excuse = excuse.map(|excuse| (excuse, now)).or(new.excuse);
 
+        let is_unrecorded = is_void && (old.is_unrecorded || !self.was_recorded(target, time));
         let cell = self.rows.targets[target].entry(time).or_default();
+        cell.is_unrecorded = is_unrecorded;
         (cell.row, cell.last_write) = (new, cell.last_write.max(number));
         cell.is_overtaken |= is_overtaken;
         cell.final_since

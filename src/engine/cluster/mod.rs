@@ -1,5 +1,6 @@
 //! What is known of the cluster: its DataNodes, its users and its TTLs.
 
+mod losses;
 mod owners;
 mod state;
 mod stops;

@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::losses::Losses;
 use super::stops::Stops;
-use crate::cq::TimeRange;
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Standing};
@@ -43,8 +43,7 @@ pub struct ClusterState {
     restarts: Option<u64>,
     read_only: BTreeSet<i32>,
     pub replicas: Replicas,
-    /// The times whose points a DataNode that is down may come back without.
-    pub lost_times: Option<TimeRange>,
+    pub losses: Losses,
     pub stops: Stops,
 
     /// The names and ids to ask about.

@@ -109,14 +109,12 @@ impl Core {
                 &(periods.start.min(rows.start)..periods.end.max(rows.end)),
             );
             // It may have come, or got these periods, after the node went down.
-            if let Some(lost) = self
-                .cluster
-                .lost_times
-                .as_ref()
-                .filter(|_| job.replicas == Replicas::NodeDown)
-                && self.dependencies.reads_raw_points(key, job)
-            {
-                job.doubt_replicas_points(lost, periods);
+            if job.replicas == Replicas::NodeDown && self.dependencies.reads_raw_points(key, job) {
+                let losses = &self.cluster.losses;
+                let unseen = ALL_TIME.start..job.period_at(losses.seen_from());
+                for lost in losses.times().chain([unseen]) {
+                    job.doubt_replicas_points(&lost, periods);
+                }
             }
             self.flushes.expect(key, job, wrote.kind, periods, now);
             self.dependencies.follow(&mut self.catalog, key, wrote);
@@ -131,13 +129,10 @@ impl Core {
         self.scheduler.nodes.update(&nodes.nodes, now.uptime);
         let was_clean = self.cluster.stops.are_clean();
         let upset = self.cluster.note_nodes(nodes, now);
-        if nodes.replicas != Replicas::NodeDown {
-            self.cluster.lost_times = None;
-        } else if !upset.has_crashed && !self.cluster.stops.are_clean() {
-            // It went down before this term, at any time.
-            self.cluster
-                .lost_times
-                .get_or_insert(ALL_TIME.start..now.wall);
+        let is_one_down = nodes.replicas == Replicas::NodeDown;
+        self.cluster.losses.note_nodes(is_one_down, now.wall);
+        if is_one_down && !upset.has_crashed && !self.cluster.stops.are_clean() {
+            self.cluster.losses.note_unseen_crash(now.wall);
         }
         if upset.has_new_replicas {
             self.dependencies.update(&mut self.catalog);
@@ -190,7 +185,7 @@ impl Core {
     pub(super) fn note_stop(&mut self, node: i32, now: Now) {
         info!(node, "a DataNode has stopped cleanly");
         if self.cluster.stops.note_report(node, now.uptime) {
-            self.cluster.lost_times = None;
+            self.cluster.losses.note_clean_stop();
             for (key, job) in &mut self.catalog.jobs {
                 (self.catalog.unsaved).extend(job.trust_stopped_replica().then_some(*key));
             }
@@ -204,9 +199,7 @@ impl Core {
         };
         let ticks = seconds * self.catalog.precision.ticks_per_second();
         let since = Timestamp(now.wall.0.saturating_sub(ticks));
-        let earlier = self.cluster.lost_times.take();
-        self.cluster.lost_times =
-            Some(earlier.map_or(since, |lost| lost.start.min(since))..now.wall);
+        self.cluster.losses.note_crash(since..now.wall);
         for (key, job) in &mut self.catalog.jobs {
             let is_doubted = match job.replicas {
                 // The rows that it reads from another CQ are written again.

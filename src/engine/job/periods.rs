@@ -129,11 +129,12 @@ impl Job {
     pub fn arrive(&mut self, is_restored: bool, now: Now) {
         let ended = self.period_at(now.wall);
         if is_restored {
-            // The provisional row of its open window is its own.
-            let refreshed = self
-                .pending()
-                .filter(|_| self.record.steering.refresh_ms.is_some());
-            let start = refreshed.map_or(self.covered_until(), |window| window.end);
+            let start = match self.pending() {
+                // The provisional row of its open window is its own.
+                Some(window) if self.record.steering.refresh_ms.is_some() => window.end,
+                Some(window) => self.cq.first_new_period(&window).min(self.covered_until()),
+                None => self.covered_until(),
+            };
             self.apply(Fact::Doubted(start..ended, Doubt::Restored));
             if let Some(ran) = self.timeline().states().hull() {
                 let revisable = ran.start..ran.end.min(self.timeline().final_until());
