@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cq::Footprint;
+use crate::cq::{Footprint, Model};
 use crate::engine::{Listed, Request};
 use crate::proxy::Cqs;
 use crate::sql::{self, Statement};
@@ -29,7 +29,12 @@ impl LoginStatus {
             // Other checks tell why there is no list, or no answer.
             let cqs: Vec<Listed> = shim.leader.submit(Request::Show).await.unwrap_or_default();
             let all = tokio::task::spawn_blocking(move || footprint_of(&cqs)).await;
-            if let Ok(all) = all {
+            if let Ok((all, of_tables)) = all {
+                grants.extend(
+                    shim.table_grants_for_login(&of_tables)
+                        .await
+                        .unwrap_or_default(),
+                );
                 grants.extend(shim.grants_for_login(login, &all).await.unwrap_or_default());
             }
         }
@@ -42,18 +47,22 @@ impl LoginStatus {
     }
 }
 
-fn footprint_of(cqs: &[Listed]) -> Footprint {
+/// That of the tree model's CQs, and the statements of the others.
+fn footprint_of(cqs: &[Listed]) -> (Footprint, Vec<Statement>) {
+    let mut of_tables = Vec::new();
     let (mut sources, mut targets) = (BTreeSet::new(), BTreeSet::new());
     for statement in cqs
         .iter()
         .flat_map(|Listed(_, sql, _)| Statement::read(sql))
     {
+        if statement.model() == Model::Table {
+            of_tables.push(statement);
+            continue;
+        }
         let footprint = sql::footprint(statement.query_body());
         sources.extend(footprint.sources);
         targets.extend(footprint.targets);
     }
-    Footprint {
-        sources: Vec::from_iter(sources),
-        targets: Vec::from_iter(targets),
-    }
+    let (sources, targets) = (Vec::from_iter(sources), Vec::from_iter(targets));
+    (Footprint { sources, targets }, of_tables)
 }

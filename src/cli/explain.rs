@@ -193,8 +193,10 @@ fn print_runs(explained: &Explanation) -> anyhow::Result<()> {
         cq.is_calendar(),
         explained.statement.obstacles(explained.precision()),
     ) {
-        (true, _) if explained.statement.is_by_name() => "calendar; needs the SQL port and a login",
-        (false, _) if explained.statement.is_by_name() => "fixed; needs the SQL port and a login",
+        (true, _) if explained.statement.needs_login() => {
+            "calendar; needs the SQL port and a login"
+        }
+        (false, _) if explained.statement.needs_login() => "fixed; needs the SQL port and a login",
         (false, _) if explained.statement.has_extensions() => "fixed; needs the SQL port",
         (false, _) => "fixed",
         (true, obstacles) if obstacles.is_empty() && !explained.statement.is_extended() => {
@@ -281,8 +283,8 @@ fn print_drift(explained: &Explanation) -> anyhow::Result<()> {
 /// The flattened schedule, if it differs from ours.
 fn stock_schedule(explained: &Explanation) -> Option<Schedule> {
     let (cq, precision) = (explained.cq.definition(), explained.precision());
-    let statement =
-        Some(&explained.statement).filter(|one| !one.has_days() && !one.has_extensions())?;
+    let statement = Some(&explained.statement)
+        .filter(|one| !one.has_days() && !one.has_extensions() && !one.needs_login())?;
     let [start, end] = statement.stock_offsets(precision)?;
     let spans = [statement.stock_every(precision)?, start, end].map(Span::fixed);
     if spans == [cq.every, cq.start_offset, cq.end_offset] {

@@ -178,3 +178,19 @@ impl std::fmt::Display for Tally {
         }
     }
 }
+
+impl ValueChange {
+    /// Of a value that a DELETE takes along with its row, and that is written again.
+    pub fn rewrite(time: Timestamp, value: Value) -> Self {
+        Self {
+            time,
+            old: value.clone(),
+            new: value,
+            is_held: false,
+        }
+    }
+
+    pub fn is_rewrite(&self) -> bool {
+        !self.is_held && self.old.is_identical(&self.new)
+    }
+}

@@ -5,6 +5,7 @@ mod buckets;
 mod change_log;
 mod check;
 mod closing;
+mod data_model;
 mod earlier;
 mod error;
 mod expiry;
@@ -20,6 +21,7 @@ mod renaming;
 mod row_periods;
 mod shape;
 mod steering;
+mod table_series;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
@@ -40,6 +42,7 @@ pub use change_log::REASON_BYTES_MAX;
 pub use change_log::{Cause, LogEntry, Origin, SeriesChanges, Tally, ValueChange, check_reason};
 pub use check::{Check, CheckQuery};
 pub use closing::{Closed, Closing, Closings, LoggedClosing};
+pub use data_model::Model;
 pub use earlier::{Earlier, Timing};
 pub use error::Invalid;
 pub use expiry::{Expiry, Ttls};
@@ -55,6 +58,7 @@ pub use renaming::Renaming;
 pub use row_periods::RowPeriods;
 pub use shape::Shape;
 pub use steering::{AFTER_MAX, DELAY_MS_MAX, EarlierQuery, FormerId, Named, Steering, find_cycle};
+pub use table_series::{TableName, TableSeries, Tags};
 pub use text::printable;
 pub use timeline::*;
 pub use ttl::{Ttl, shortest_ttl};
@@ -65,6 +69,6 @@ pub use windows::{WINDOWS_MAX, Windows};
 pub use work::Work;
 
 /// For fields that JSON leaves out while they say nothing.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

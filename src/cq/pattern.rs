@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::table_series::{ANY_DATABASE, Tags};
+
 /// One level or more.
 pub(crate) const ANY_LEVELS: &str = "**";
 
@@ -219,7 +221,11 @@ fn align<'a>(mut pattern: Levels<'a>, mut path: Levels<'a>, fits: fn(&str, &str)
 
 /// A DataNode matches a wildcard against a name with its back quotes.
 fn level_covers(wide: &str, narrow: &str) -> bool {
-    if !is_wildcard(wide) {
+    if let Some(wide) = Tags::read(wide) {
+        return Tags::read(narrow).is_some_and(|narrow| wide.covers(&narrow));
+    } else if wide == ANY_DATABASE {
+        return narrow != "root";
+    } else if !is_wildcard(wide) {
         return wide == narrow;
     }
     matches_stars(wide, narrow)
@@ -239,6 +245,9 @@ pub(crate) fn matches_stars(wide: &str, narrow: &str) -> bool {
 
 /// Back quotes are not trusted to keep two levels apart.
 fn levels_overlap(a: &str, b: &str) -> bool {
+    if let Some((a, b)) = Tags::read(a).and_then(|a| Some((a, Tags::read(b)?))) {
+        return a.overlaps(&b);
+    }
     let (bare_a, bare_b) = (a.trim_matches('`'), b.trim_matches('`'));
     match (is_wildcard(a), is_wildcard(b)) {
         (false, false) => bare_a == bare_b,

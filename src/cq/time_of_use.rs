@@ -1,7 +1,7 @@
 //! Restricts a call to the local times that its CQ counts.
 
 use super::time_filter::{RANGES_PER_CALL, time_filter};
-use super::{Call, Cq, TimeRange};
+use super::{Call, Cq, Shape, TimeRange};
 use crate::calendar::Timestamp;
 
 impl Cq {
@@ -19,11 +19,17 @@ impl Cq {
         Some(end).filter(|end| self.has_separate_periods() && *end < periods.end)
     }
 
-    /// WHERE stands before GROUP BY, so a bucket's length has not moved it.
     pub(super) fn restrict_to_time_of_use(&self, call: &mut Call) {
-        let Some(at) = self.filter_at.clone() else {
+        let Some(mut at) = self.filter_at.clone() else {
             return;
         };
+        if matches!(self.shape(), Shape::Buckets { durations_at, .. } if durations_at.end <= at.start)
+        {
+            // A bucket's length has moved it.
+            let moved =
+                |offset| offset + call.query_body.len() - self.definition().query_body.len();
+            at = moved(at.start)..moved(at.end);
+        }
         let filter = time_filter(&Vec::from_iter(self.ranges_of_use(&(call.start..call.end))));
         let clause = match &call.query_body[at.clone()] {
             "" => format!(" WHERE {filter} "),

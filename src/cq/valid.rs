@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{ALL_TIME, BUCKETS_MAX, Definition, Invalid, Shape, TimeRange};
+use super::{ALL_TIME, BUCKETS_MAX, Definition, Invalid, Model, Shape, TimeRange};
 use crate::calendar::{Precision, Schedule};
 
 #[derive(Clone, Debug)]
@@ -77,9 +77,8 @@ impl Cq {
     pub fn writes_zeros(&self) -> bool {
         let text =
             String::from_iter(self.definition().query_body.split_whitespace()).to_ascii_lowercase();
-        ["count(", "count_if(", "count_time(", "fill(0"]
-            .iter()
-            .any(|word| text.contains(word))
+        let words = ["count(", "count_if(", "count_time(", "fill(0"];
+        self.definition.model() == Model::Tree && words.iter().any(|word| text.contains(word))
     }
 
     pub fn precision(&self) -> Precision {

@@ -16,7 +16,7 @@ pub struct Case {
     pub is_in_doubt: bool,
     /// The stored value is from before a correction upstream, a crash or a step of the clock.
     pub is_outdated: bool,
-    /// Its group goes by tags, which may have moved since, and nobody has asked for the change.
+    /// It goes by tags, attributes or a lookup, which may have changed since, and nobody has asked for the change.
     pub may_be_regrouped: bool,
     pub is_forced: bool,
     pub is_closed: bool,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::checks::Tables;
 use super::clock::Clock;
-use super::ports::Iotdb;
+use super::ports::{Iotdb, Sql};
 use super::{BackfillRequest, ChangesQuery, CqStatus, Refusal, TrimLog};
 use crate::calendar::{Precision, Timestamp, Zone};
-use crate::cq::{ALL_TIME, Cause, LogEntry, RowPeriods, TimeRange, overlap};
+use crate::cq::{ALL_TIME, Cause, LogEntry, RowPeriods, TableName, TimeRange, overlap};
 use crate::sql;
 use crate::store::{Adjustments, Log, LogBatch, LogQuery, StoreError, Trimmed};
 
@@ -72,6 +73,7 @@ pub(super) struct ChangeLog {
     pub precision: Precision,
     pub clock: Arc<dyn Clock>,
     pub iotdb: Arc<dyn Iotdb>,
+    pub login: Option<Arc<dyn Sql>>,
 }
 
 impl ChangeLog {
@@ -221,11 +223,22 @@ impl ChangeLog {
             return Ok(());
         }
         let grants = self.iotdb.readable(user).await.map_err(Refusal::Cluster)?;
-        let grants = Vec::from_iter(grants.iter().flat_map(|path| sql::pattern(path)));
+        let mut grants = Vec::from_iter(grants.iter().flat_map(|path| sql::pattern(path)));
+        let has_tables = series.iter().any(|one| TableName::of(one).is_some());
+        if let Some(login) = self.login.as_deref().filter(|_| has_tables) {
+            let granted = Tables(login).grants(user).await;
+            let granted = granted.map_err(|error| Refusal::Cluster(error.to_string()))?;
+            grants.extend(granted.scopes("SELECT").cloned());
+        }
         let is_granted = |series: &str| {
             sql::pattern(series).is_ok_and(|path| grants.iter().any(|grant| grant.covers(&path)))
         };
         match series.into_iter().find(|series| !is_granted(series)) {
+            Some(series) if let Some(table) = TableName::of(series) => {
+                Err(Refusal::Denied(format!(
+                    "No permissions for this operation, please add privilege SELECT ON {table}"
+                )))
+            }
             Some(series) => Err(Refusal::Denied(format!(
                 "No permissions for this operation, please add privilege READ_DATA on [{series}]"
             ))),
@@ -253,6 +266,7 @@ impl LoggedChange {
             (Cause::Reopen, _) => "reopened",
             (Cause::Acknowledge, _) => "its gaps were accepted",
             (_, true) if self.adjustment && self.old == self.new => "adjustment withdrawn",
+            (_, true) if self.old == self.new => "written again with its row",
             (_, true) => return self.adjustment.then_some("adjustment"),
             (_, false) if self.adjustment => {
                 "adjustment; its source has changed, and without a login its values are unknown"

@@ -88,6 +88,13 @@ impl Engine {
             precision,
             clock: Arc::clone(&surroundings.clock),
             iotdb: Arc::clone(&surroundings.iotdb),
+            login: surroundings.sql.clone(),
+        };
+        let checker = Checker {
+            login: surroundings.sql.clone(),
+            iotdb: Arc::clone(&surroundings.iotdb),
+            log: store.log().clone(),
+            rewriting: Arc::default(),
         };
         let driver = Driver {
             core: Core::new(
@@ -99,6 +106,7 @@ impl Engine {
                 now,
             ),
             store: Arc::clone(&store),
+            checker,
             precision,
             surroundings,
             started,
@@ -174,6 +182,7 @@ impl Engine {
 
 pub struct Driver {
     core: Core,
+    checker: Checker,
     store: Arc<dyn Store>,
     precision: Precision,
     surroundings: Surroundings,
@@ -268,8 +277,7 @@ impl Driver {
         );
         match action {
             Action::Send(ticket, node, request) => {
-                let (login, log) = (self.surroundings.sql.clone(), store.log().clone());
-                let checker = Checker { login, iotdb, log };
+                let checker = self.checker.clone();
                 let call = async move { checker.call(&node, request).await };
                 let call = while_leading(store, call, Outcome::Unreachable);
                 self.start(
@@ -278,8 +286,7 @@ impl Driver {
                 );
             }
             Action::Do(id, errand) => {
-                let (login, log) = (self.surroundings.sql.clone(), store.log().clone());
-                let errand = Checker { login, iotdb, log }.carry_out(*errand);
+                let errand = self.checker.clone().carry_out(*errand);
                 let errand =
                     while_leading(
                         store,
@@ -310,8 +317,10 @@ impl Driver {
                 };
                 self.chores.push(append.boxed());
             }
-            Action::Survey(owners) => {
-                let survey = async move { Ok(Event::Surveyed(iotdb.survey(&owners).await)) };
+            Action::Survey(owners, model) => {
+                let checker = self.checker.clone();
+                let survey =
+                    async move { Ok(Event::Surveyed(checker.survey(&owners, model).await)) };
                 self.chores.push(survey.boxed());
             }
             Action::Flush(targets) => {

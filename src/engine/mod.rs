@@ -26,6 +26,7 @@ mod verification;
 
 pub use self::advice::{Edge, describe_gap, describe_past, time_of_use};
 pub use self::change_log::{ChangeOutcome, Changes, LoggedChange};
+pub use self::checks::{CheckError, Tables, needs, needs_of_login};
 pub use self::clock::{Clock, SystemClock};
 pub use self::closing::*;
 pub use self::driver::{Engine, Surroundings};

@@ -1,5 +1,6 @@
 //! All that the shim asks of a cluster, by whichever way it reaches that.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{Directory, Outcome, Owner, Privilege, ReadError, Survey};
+use crate::cq::{Model, Pattern, TableName};
+use crate::sql::table;
 use crate::wire::{
     Endpoint, TCQEntry, TCreateCQReq, TExecuteCQ, TSStatus, TShowCQResp, WireError, code,
 };
@@ -114,13 +117,46 @@ pub trait Cluster: Send + Sync {
     }
 }
 
+/// A database of either model.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Database {
+    pub model: Model,
+    pub name: String,
+}
+
+impl Database {
+    /// Those that may hold rows of `targets`, where the tree has these.
+    pub fn holding<'a>(targets: &[String], of_tree: impl Iterator<Item = &'a str>) -> Vec<Self> {
+        let tables = targets
+            .iter()
+            .filter_map(|target| TableName::of(target)?.database);
+        let tables = tables.map(|name| (Model::Table, name));
+        let trees = of_tree.filter(|name| may_hold(name, targets));
+        let all = BTreeSet::from_iter(
+            trees
+                .map(|name| (Model::Tree, name.to_owned()))
+                .chain(tables),
+        );
+        all.into_iter()
+            .map(|(model, name)| Self { model, name })
+            .collect()
+    }
+
+    pub fn quoted(&self) -> String {
+        match self.model {
+            Model::Tree => Pattern::quoted(&self.name),
+            Model::Table => table::quoted(&self.name),
+        }
+    }
+}
+
 /// Whether the database starts with one of the paths, or one of those with it. A name may be
 /// quoted in only one of them.
-pub(super) fn may_hold(database: &str, targets: &[String]) -> bool {
+fn may_hold(database: &str, targets: &[String]) -> bool {
     let database = database.replace('`', "");
     targets.iter().any(|target| {
         let target = target.replace('`', "");
-        let mut levels = database.split('.').zip(target.split('.')).skip(1);
+        let mut levels = database.split('.').zip(target.split('.'));
         levels.all(|(ours, theirs)| ours == theirs)
     })
 }

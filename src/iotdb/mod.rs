@@ -33,7 +33,7 @@ pub use self::release::Release;
 #[cfg(feature = "testing")]
 pub use self::rows::Column;
 pub use self::rows::{Row, Table};
-pub use self::session::{Login, Session, SessionError};
+pub use self::session::{Login, Session, SessionError, first_rows};
 pub use self::survey::{Owner, Readable, Survey, User};
 pub use crate::cq::Value;
 use crate::wire::WireError;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Directory, Login, Node, Session, SessionError, Table};
+use crate::cq::Model;
 use crate::wire::{Endpoint, Protocol, code, detect_protocol_with};
 
 const LOGIN_LIMIT: Duration = Duration::from_secs(10);
@@ -54,6 +55,7 @@ impl ReadError {
 #[derive(Clone, Copy, Debug)]
 pub struct Read<'a> {
     pub sql: &'a str,
+    pub model: Model,
     pub zone: &'a str,
     pub timeout: Duration,
     pub cells_max: usize,
@@ -71,8 +73,8 @@ pub struct Reader {
 
 #[derive(Default)]
 struct State {
-    /// Each with its zone, and the time of its last use.
-    idle: Vec<(Session, String, Instant)>,
+    /// Each with its model and its zone, and the time of its last use.
+    idle: Vec<(Session, (Model, String), Instant)>,
     /// The password that IoTDB refused, when, and with what words.
     refused: Option<(String, Instant, String)>,
 }
@@ -109,9 +111,9 @@ impl Reader {
     }
 
     pub(super) async fn read_once(&self, read: Read<'_>) -> Result<Table, ReadError> {
-        let mut session = match self.take_idle(read.zone) {
+        let mut session = match self.take_idle(read) {
             Some(session) => session,
-            None => self.log_in(read.zone).await.map_err(ReadError::Unusable)?,
+            None => self.log_in_for(read).await.map_err(ReadError::Unusable)?,
         };
         let query = session.query(read.sql, Some(read.timeout), read.cells_max);
         let result = match timeout(read.timeout + REPLY_SLACK, query).await {
@@ -137,15 +139,27 @@ impl Reader {
         }
         state
             .idle
-            .push((session, read.zone.to_owned(), Instant::now()));
+            .push((session, (read.model, read.zone.to_owned()), Instant::now()));
         result
     }
 
-    fn take_idle(&self, zone: &str) -> Option<Session> {
+    fn take_idle(&self, read: Read<'_>) -> Option<Session> {
         let idle = &mut self.state().idle;
         idle.retain(|(session, _, used)| used.elapsed() < IDLE_MAX && session.client.is_open());
-        let place = idle.iter().rposition(|(_, own, _)| own == zone)?;
+        let place = idle
+            .iter()
+            .rposition(|(_, (model, zone), _)| (*model, &**zone) == (read.model, read.zone))?;
         Some(idle.remove(place).0)
+    }
+
+    async fn log_in_for(&self, read: Read<'_>) -> Result<Session, String> {
+        let mut session = self.log_in(read.zone).await?;
+        if read.model == Model::Table {
+            let switched = timeout(LOGIN_LIMIT, session.switch_to(read.model)).await;
+            let switched = switched.map_err(|_| "a DataNode doesn't answer its SQL")?;
+            switched.map_err(|error| format!("can't use the table model: {error}"))?;
+        }
+        Ok(session)
     }
 
     /// Opens a new session on the first DataNode that is Running and answers.

@@ -43,6 +43,11 @@ impl Release {
         self.0 >= [1, 3, 3]
     }
 
+    /// Whether the table model has `INSERT INTO … SELECT`.
+    pub fn inserts_from_queries(self) -> bool {
+        self.0 >= [2, 0, 6]
+    }
+
     /// Whether GROUP BY counts months in the zone of the call, and not in the DataNode's own.
     pub fn counts_months_in_request_zone(self) -> bool {
         self.0 >= [1, 3, 4]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::rows::{Column, Row, Table, decode};
 use crate::calendar::Precision;
+use crate::cq::Model;
 use crate::wire::{
     self, Client, Endpoint, Protocol, SqlExecuteStatementArgs, SqlExecuteStatementResult,
     SqlFetchResultsArgs, SqlFetchResultsResult, SqlOpenSessionArgs, SqlOpenSessionResult,
@@ -90,6 +91,14 @@ impl Session {
         Ok(self.query(sql, None, usize::MAX).await?.rows)
     }
 
+    pub async fn switch_to(&mut self, model: Model) -> Result<(), SessionError> {
+        let sql = match model {
+            Model::Tree => "SET SQL_DIALECT = TREE",
+            Model::Table => "SET SQL_DIALECT = TABLE",
+        };
+        self.execute(sql).await.map(drop)
+    }
+
     /// The same with its columns, and within bounds. The default timeout is the DataNode's.
     pub async fn query(
         &mut self,
@@ -173,6 +182,11 @@ impl Session {
     }
 }
 
+/// The first rows of a query's result, from a reply to `executeStatement`.
+pub fn first_rows(reply: &TSExecuteStatementResp) -> Option<Vec<Row>> {
+    decode(reply.query_data_set.as_ref()?, &columns(reply)?)
+}
+
 fn required<T>(part: Option<T>) -> Result<T, WireError> {
     part.ok_or_else(|| WireError::Malformed("a part of the reply is missing".into()))
 }
@@ -198,10 +212,12 @@ fn columns(reply: &TSExecuteStatementResp) -> Option<Vec<Column>> {
     described
         .enumerate()
         .map(|(number, (name, data_type))| {
-            let mapped = reply
-                .column_name_index_map
-                .as_ref()
-                .and_then(|map| map.get(name));
+            let mapped = match &reply.column_name_index_map {
+                Some(by_name) => by_name.get(name),
+                // The table model's names need not differ.
+                None => (reply.column_index2_ts_block_column_index_list.as_ref())
+                    .and_then(|all| all.get(number)),
+            };
             let position = mapped.map_or(Some(number), |&position| position.try_into().ok())?;
             Some(Column {
                 name: name.clone(),

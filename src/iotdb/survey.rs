@@ -19,6 +19,8 @@ pub struct Survey {
     pub users: Option<Vec<User>>,
     /// The error says why this release can't tell.
     pub ttls: Result<Vec<Ttl>, String>,
+    /// Whether those of the tables are among them, if they were asked for.
+    pub tables: Option<Result<(), String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +41,16 @@ pub enum Readable {
     Paths(Vec<String>),
     /// IoTDB has answered, and this says why its reply can't be read.
     Unknown(String),
+}
+
+impl Survey {
+    pub fn why_no_table_ttls(&self) -> Option<String> {
+        match &self.tables {
+            Some(Ok(())) => None,
+            Some(Err(cause)) => Some(format!("the TTLs of its tables can't be read: {cause}")),
+            None => Some("the TTLs of its tables are not known yet".to_owned()),
+        }
+    }
 }
 
 impl User {

@@ -21,6 +21,7 @@ mod throttle;
 mod traffic;
 mod transfer;
 mod typed;
+mod typed_table;
 
 pub use caller::Caller;
 pub use config_port::{Statements, serve_config_port};

@@ -60,28 +60,38 @@ impl Cqs {
         })
     }
 
-    pub(super) async fn drop_cq(&self, id: String) -> Result<(), Failure> {
+    async fn drop_cq(&self, id: String) -> Result<(), Failure> {
         // That the DataNode has sent it is all that the SQL port wants to know.
         if crate::sql::wrapper::is_probe_id(&id) {
             return Ok(());
         }
-        let is_stock = self
-            .stock_cqs()
-            .await?
-            .iter()
-            .any(|entry| entry.cq_id == id);
-        // Ours goes first: after a crash in between, the DataNode's repeat still finds the other.
-        match self.leader.submit(engine::Request::Drop(id.clone())).await {
-            Ok(()) | Err(Refusal::NoSuchCq(_)) if is_stock => {}
-            dropped => return Ok(dropped?),
+        if self.drop_ours(&id, &self.stock_cqs().await?).await? {
+            self.ask_own(StockCall::Drop(id.clone())).await?;
+            self.warn_of_last_run(&id);
         }
-        self.ask_own(StockCall::Drop(id.clone())).await?;
-        self.warn_of_last_run(&id);
         Ok(())
     }
 
-    pub(super) async fn show(&self) -> Result<Vec<TCQEntry>, Failure> {
-        let mut all = self.stock_cqs().await?;
+    /// Returns whether the ConfigNode has a CQ of this id too. Ours goes first: after a crash in
+    /// between, the DataNode's repeat still finds the other.
+    pub(super) async fn drop_ours(&self, id: &str, stock: &[TCQEntry]) -> Result<bool, Refusal> {
+        let is_stock = stock.iter().any(|entry| entry.cq_id == id);
+        match self
+            .leader
+            .submit(engine::Request::Drop(id.to_owned()))
+            .await
+        {
+            Ok(()) | Err(Refusal::NoSuchCq(_)) if is_stock => Ok(true),
+            dropped => dropped.map(|()| false),
+        }
+    }
+
+    async fn show(&self) -> Result<Vec<TCQEntry>, Failure> {
+        self.list_with(self.stock_cqs().await?).await
+    }
+
+    /// `all` has the ConfigNode's.
+    pub(super) async fn list_with(&self, mut all: Vec<TCQEntry>) -> Result<Vec<TCQEntry>, Failure> {
         let ours: Vec<Listed> = self.leader.submit(engine::Request::Show).await?;
         // A DataNode knows two states: 0 INACTIVE and 1 ACTIVE.
         all.extend(

@@ -12,7 +12,7 @@ use tracing::info;
 
 use super::Cqs;
 use crate::calendar::{Index, Timestamp};
-use crate::cq::{Entry, Policy, State};
+use crate::cq::{Entry, Model, Policy, State};
 use crate::engine::{CqStatus, Refusal, Request};
 use crate::iotdb::{ClusterError, StockCall};
 use crate::snapshot::{self, Snapshot};
@@ -209,7 +209,11 @@ impl Cqs {
                 "a calendar CQ, which a ConfigNode can't run; export it and drop it",
             ));
         }
-        if sql::parts_by_name(&entry.definition.query_body).is_some() {
+        if entry.definition.model() == Model::Table {
+            return Err(Refusal::invalid(
+                "a CQ of the table model, which a ConfigNode can't run; export it and drop it",
+            ));
+        } else if sql::parts_by_name(&entry.definition.query_body).is_some() {
             return Err(Refusal::invalid(
                 "it has targets by name, which a ConfigNode can't write",
             ));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::cqs::Cqs;
 use super::failure::Failure;
 use crate::calendar::Timestamp;
-use crate::cq::Footprint;
+use crate::cq::{Footprint, Model};
 use crate::engine::Refusal;
 use crate::iotdb::{
     ClusterError, Privilege, Read, ReadError, Reader, StockCall, Way, missing_grants,
@@ -28,16 +28,30 @@ pub struct Typed {
 }
 
 impl Cqs {
-    pub(super) async fn create_typed(&self, typed: &Typed) -> Result<(), Failure> {
+    /// A statement of the table model is bound to its tables afterwards.
+    pub(super) async fn create_typed(&self, typed: &mut Typed) -> Result<(), Failure> {
+        if typed.statement.model() == Model::Table {
+            let binding = self.bind(&typed.statement, &typed.user).await?;
+            typed.statement.bind(binding);
+        }
         let Typed {
             statement, user, ..
-        } = typed;
+        } = &*typed;
         let (gate, rules) = (self.leader.gate().await, self.rules()?);
         let zone = self.zone_for(statement, typed.zone.clone()).await?;
         let definition = wire::normalize_typed(statement, (&zone, user), &rules)?;
+        if definition.model() == Model::Tree {
+            self.check_tree_query(statement, user).await?;
+        }
+        let stock = self.cluster.ask_stock(StockCall::Show).await?;
+        self.store(definition, Some(statement), &stock, (&gate, &rules))
+            .await
+    }
+
+    async fn check_tree_query(&self, statement: &Statement, user: &str) -> Result<(), Failure> {
         let login = self.login.as_ref().ok_or(Refusal::NoLogin)?;
 
-        let footprint = sql::footprint(&definition.query_body);
+        let footprint = sql::footprint(statement.query_body());
         let needs = [
             (Privilege::ReadData, &*footprint.sources),
             (Privilege::WriteData, &*footprint.targets),
@@ -48,11 +62,7 @@ impl Cqs {
             "cq-shim's login lacks",
             self.grants_for_login(login, &footprint).await?,
         )?;
-        have_planned(login, statement).await?;
-
-        let stock = self.cluster.ask_stock(StockCall::Show).await?;
-        self.store(definition, Some(statement), &stock, (&gate, &rules))
-            .await
+        have_planned(login, statement).await
     }
 
     /// The GRANT statements without which the login can't serve CQs with this footprint.
@@ -76,7 +86,7 @@ impl Cqs {
     }
 }
 
-fn require_none(who_lacks: &str, grants: Vec<String>) -> Result<(), Refusal> {
+pub(super) fn require_none(who_lacks: &str, grants: Vec<String>) -> Result<(), Refusal> {
     match grants.is_empty() {
         true => Ok(()),
         false => Err(Refusal::Denied(format!(
@@ -137,6 +147,7 @@ async fn syntax_error(login: &Reader, wrapped: &Wrapped) -> String {
 async fn ask(login: &Reader, sql: &str) -> Result<(), ReadError> {
     let read = Read {
         sql,
+        model: Model::Tree,
         zone: "UTC",
         timeout: PLANNING_LIMIT,
         cells_max: usize::MAX,

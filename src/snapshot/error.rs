@@ -11,7 +11,9 @@ pub enum SnapshotError {
     Precision { found: Precision, wanted: Precision },
     #[error("CQ {id:?}: {cause}")]
     Entry { id: String, cause: String },
-    #[error("the legacy format can't hold months or calendar days, which these CQs have: {0:?}")]
+    #[error(
+        "the legacy format can't hold months, calendar days or tables, which these CQs have: {0:?}"
+    )]
     CalendarCqs(Vec<String>),
     #[error("the {0} format can only be read; write v3")]
     ReadOnlyFormat(Format),

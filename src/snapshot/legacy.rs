@@ -3,7 +3,7 @@
 use super::bytes::{BOOLEANS, POLICIES, Reader, Writer};
 use super::{Record, RecordState, SnapshotError};
 use crate::calendar::{Index, Span, Timestamp};
-use crate::cq::{Definition, Entry, State, Steering, Timeline};
+use crate::cq::{Definition, Entry, Model, State, Steering, Timeline};
 
 pub fn read(reader: &mut Reader) -> Result<Vec<Record>, SnapshotError> {
     reader.entries(read_record)
@@ -48,7 +48,7 @@ fn read_record(reader: &mut Reader, id: String) -> Result<Record, SnapshotError>
 
 pub fn write(entries: &[Entry]) -> Result<Vec<u8>, SnapshotError> {
     let definitions = entries.iter().map(|entry| &entry.definition);
-    let calendar = definitions.filter(|definition| definition.is_calendar());
+    let calendar = definitions.filter(|one| one.is_calendar() || one.model() == Model::Table);
     let calendar_ids: Vec<_> = calendar.map(|definition| definition.id.clone()).collect();
     if !calendar_ids.is_empty() {
         return Err(SnapshotError::CalendarCqs(calendar_ids));

@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
+use super::dialect::dialect;
 use super::lexer::{Kind, Lexeme, Lexer};
+use super::select::edited;
 use super::{Error, ReadError};
 use crate::calendar::{Precision, Span, SpanLiteral};
 use crate::cq::CalendarGrouping;
@@ -24,6 +26,8 @@ pub(super) struct GroupByTime {
     pub step: SpanLiteral,
     /// From the interval to the step, in bytes from the body's start.
     pub durations_at: Range<usize>,
+    /// Where the same durations stand again.
+    pub repeats_at: Vec<Range<usize>>,
     /// Where the word GROUP is.
     pub clause_start: usize,
     has_range: bool,
@@ -47,9 +51,34 @@ pub fn groups_by_calendar(query_body: &str) -> Result<bool, ReadError> {
     Ok(Body::read(query_body, 0..query_body.len())?.is_calendar())
 }
 
+/// The query with buckets of another length. `None` if it has none.
+pub fn with_durations(query_body: &str, durations: &str) -> Option<String> {
+    let clause = Body::read(query_body, 0..query_body.len())
+        .ok()?
+        .group_by_time?;
+    let places = clause.repeats_at.into_iter().chain([clause.durations_at]);
+    Some(edited(
+        query_body,
+        places.map(|at| (at, durations.to_owned())).collect(),
+    ))
+}
+
 impl Body {
     /// Reads `source[within]`. Errors give positions in `source`.
     pub fn read(source: &str, within: Range<usize>) -> Result<Self, ReadError> {
+        dialect(&source[within.clone()]).body(source, within)
+    }
+
+    pub fn of_table(group_by_time: Option<GroupByTime>, filters: Filters) -> Self {
+        Self {
+            group_by_time,
+            has_into: true,
+            has_time_filter: false,
+            filters,
+        }
+    }
+
+    pub fn read_tree(source: &str, within: Range<usize>) -> Result<Self, ReadError> {
         let mut body = Self {
             group_by_time: None,
             has_into: false,
@@ -175,6 +204,19 @@ impl Body {
 }
 
 impl GroupByTime {
+    /// Buckets that follow each other without a gap or an overlap.
+    pub fn tumbling(length: SpanLiteral, durations_at: Range<usize>) -> Self {
+        Self {
+            interval: length.clone(),
+            step: length,
+            clause_start: durations_at.start,
+            durations_at,
+            repeats_at: Vec::new(),
+            has_range: false,
+            has_limit_or_offset: false,
+        }
+    }
+
     fn read(
         lexer: &mut Lexer<'_>,
         body_start: usize,
@@ -197,12 +239,10 @@ impl GroupByTime {
         let durations_at = start - body_start..lexer.offset() - body_start;
         lexer.expect(")")?;
         Ok(Self {
-            interval,
             step,
-            durations_at,
             clause_start: clause_start - body_start,
             has_range,
-            has_limit_or_offset: false,
+            ..Self::tumbling(interval, durations_at)
         })
     }
 }

@@ -8,7 +8,7 @@ use super::path::{spell, unquoted};
 use super::query::Query;
 use super::runnable::is_time;
 use super::select::MappingError;
-use crate::cq::{Pattern, is_wildcard};
+use crate::cq::{Model, Pattern, is_wildcard};
 
 /// What a result has for the series that lack a tag.
 pub const NO_TAG: &str = "NULL";
@@ -38,15 +38,10 @@ pub fn groups_by_tags(query_body: &str) -> bool {
         && Query::read(query_body).is_some_and(|query| !query.tags.is_empty())
 }
 
-/// Whether a row is a total of whichever series a level or a tag has at the time.
-pub fn has_groups(query_body: &str) -> bool {
-    Query::read(query_body).is_some_and(|query| !query.tags.is_empty() || !query.levels.is_empty())
-}
-
 impl Statement {
     /// Whether only a shim with a login can run it.
-    pub fn is_by_name(&self) -> bool {
-        parts_by_name(self.query_body()).is_some()
+    pub fn needs_login(&self) -> bool {
+        self.model() == Model::Table || parts_by_name(self.query_body()).is_some()
     }
 }
 

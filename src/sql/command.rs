@@ -125,6 +125,15 @@ impl Command {
         }
     }
 
+    /// The same with `database` in front of each table that has none.
+    pub fn in_database(self, database: &str) -> Result<Self, ReadError> {
+        Ok(match self {
+            Self::Create(one) => Self::Create(Box::new(one.in_database(database)?)),
+            Self::Explain(one) => Self::Explain(Box::new(one.in_database(database)?)),
+            other => other,
+        })
+    }
+
     fn read_whole(text: &str) -> Result<Self, ReadError> {
         check_length(text)?;
         match Words(text).verb() {
@@ -326,7 +335,7 @@ fn read_force_and_reason(lexer: &mut Lexer<'_>) -> Result<(bool, Option<String>)
     Ok((force || lexer.accept("FORCE")?, reason))
 }
 
-/// A path ends at the first space.
+/// A path ends at the first space, unless that is beside the `=` of a tag.
 fn read_only(lexer: &mut Lexer<'_>) -> Result<Vec<String>, ReadError> {
     let (mut paths, is_given) = (Vec::new(), lexer.accept("ONLY")?);
     while is_given && (paths.is_empty() || lexer.accept(",")?) {
@@ -338,7 +347,10 @@ fn read_only(lexer: &mut Lexer<'_>) -> Result<Vec<String>, ReadError> {
         while first.kind != Kind::Text
             && !is_at_end(lexer)?
             && !lexer.peek()?.is(",")
-            && (path.is_empty() || lexer.peek()?.start == lexer.offset())
+            && (path.is_empty()
+                || path.ends_with('=')
+                || lexer.peek()?.is("=")
+                || lexer.peek()?.start == lexer.offset())
         {
             path.push_str(lexer.take()?.text);
         }
@@ -391,6 +403,14 @@ impl<'a> Words<'a> {
             word => word,
         }
     }
+}
+
+/// Whether it is `USE` or `SET SQL_DIALECT`.
+pub fn may_change_model(text: &str) -> bool {
+    let mut words = Words(text);
+    let verb = words.take();
+    verb.eq_ignore_ascii_case("USE")
+        || (verb.eq_ignore_ascii_case("SET") && words.take().eq_ignore_ascii_case("SQL_DIALECT"))
 }
 
 fn is_about_cqs(text: &str) -> bool {

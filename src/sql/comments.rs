@@ -53,6 +53,7 @@ fn find(text: &str) -> Result<Vec<Range<usize>>, ReadError> {
     let mut comments = Vec::new();
     let mut lexer = Lexer::new(text, 0..text.len());
     let (mut previous, mut in_query) = (None::<Lexeme<'_>>, false);
+    let mut in_table = false;
     let last_close = text.rfind("*/");
     // The reader reports what the lexer can't take.
     while let Some(mut next) = lexer.peek_any().ok().filter(|next| next.kind != Kind::End) {
@@ -89,7 +90,10 @@ fn find(text: &str) -> Result<Vec<Range<usize>>, ReadError> {
         {
             next.text = &next.text[..space];
         }
-        in_query = next.is("SELECT") || (in_query && !next.is(";"));
+        // In the table model they are always comments.
+        in_table = (next.is("INSERT") && previous.is_some_and(|one| one.is("BEGIN")))
+            || (in_table && !next.is(";"));
+        in_query = (next.is("SELECT") && !in_table) || (in_query && !next.is(";"));
         lexer.skip(next.text.len());
         previous = Some(next);
     }

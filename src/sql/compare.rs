@@ -3,15 +3,14 @@
 use super::lexer::{Kind, Lexeme, Lexer};
 use super::options::NAMES;
 use super::query::Query;
-use super::{Options, Statement};
+use super::{Options, Statement, is_same_query};
 use crate::calendar::{Precision, SpanLiteral, Timestamp, Zone};
 use crate::cq::{Definition, Policy};
 
 /// A client doesn't know the cluster's, in which an integer timestamp counts.
 const PRECISIONS: [Precision; 3] = [Precision::Ms, Precision::Us, Precision::Ns];
 
-/// Whether two queries differ only in white space and in the letter case of keywords.
-pub fn is_same_query(a: &str, b: &str) -> bool {
+pub(super) fn is_same_tree_query(a: &str, b: &str) -> bool {
     // Nearly every keyword is a legal name, so only the reader can tell which words are names.
     let names = |text| {
         let query = Query::read(text).filter(|query| !query.expressions.is_ambiguous)?;
@@ -48,7 +47,7 @@ fn text_has(text: &str, word: &str) -> bool {
 }
 
 /// What the lexer can't take counts as one.
-fn lexemes(text: &str) -> Vec<Lexeme<'_>> {
+pub(super) fn lexemes(text: &str) -> Vec<Lexeme<'_>> {
     let mut lexer = Lexer::new(text, 0..text.len());
     let next = || lexer.take().ok().filter(|lexeme| lexeme.kind != Kind::End);
     let mut all = Vec::from_iter(std::iter::from_fn(next));

@@ -6,10 +6,11 @@ use super::characters::{is_cjk_punctuation, problem_with};
 use super::into::Target;
 use super::lexer::{Kind, Lexer};
 use super::query::Query;
+use super::table::TableQuery;
 use super::tokens::Tokens;
 use super::{Error, ReadError, Statement, id, runnable, wrapper};
 use crate::calendar::{Precision, Span, SpanLiteral, Timestamp, Zone, excerpt};
-use crate::cq::Definition;
+use crate::cq::{Definition, Model};
 
 /// The circumstances in which a CQ is created.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +55,10 @@ impl Statement {
         Ok(Definition {
             id: self.id().to_owned(),
             sql: self.stored_sql(),
-            query_body: self.query_body().to_owned(),
+            query_body: match &self.binding {
+                Some(binding) => format!("{}{binding}", self.query_body()),
+                None => self.query_body().to_owned(),
+            },
             zone: zone_id.to_owned(),
             user: creation.user.to_owned(),
             policy: self.policy,
@@ -83,6 +87,22 @@ impl Statement {
         })
     }
 
+    /// Fails if it names a table without its database.
+    pub fn require_databases(&self) -> Result<(), Error> {
+        let query = TableQuery::read(self.query_body()).ok();
+        match query
+            .iter()
+            .flat_map(TableQuery::tables)
+            .find(|one| one.name.database.is_none())
+        {
+            Some(table) => Err(Error::Table(format!(
+                "the table {0} needs a database: write energy.{0}, or USE energy before the statement",
+                table.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// What a DataNode checks of an id, for a statement whose id no DataNode has seen.
     pub fn check_id(&self) -> Result<(), Error> {
         if wrapper::is_wrapped_id(self.id()) {
@@ -96,6 +116,14 @@ impl Statement {
 
     /// The plainest of what a DataNode checks of a body, for a statement that none will see.
     pub fn check_body(&self) -> Result<(), Error> {
+        if self.model() == Model::Table {
+            // Binding has checked more.
+            let unbound = self
+                .binding
+                .is_none()
+                .then(|| TableQuery::read(self.query_body()));
+            return unbound.map_or(Ok(()), |query| query?.check());
+        }
         self.body.check_like_data_node()?;
         if let Some(mistake) = self.mistake_in_body() {
             return Err(mistake.into());
@@ -106,7 +134,8 @@ impl Statement {
 
     /// Where the shim stops understanding the query, which a DataNode may still accept.
     pub(super) fn unreadable_place(&self) -> Option<ReadError> {
-        let at = self.body_at.start + Query::unreadable_at(self.query_body())?;
+        let tree = Some(self.query_body()).filter(|_| self.model() == Model::Tree)?;
+        let at = self.body_at.start + Query::unreadable_at(tree)?;
         Some(ReadError::at(
             self.sql(),
             at,
@@ -116,7 +145,7 @@ impl Statement {
 
     /// Ideographic punctuation, or a mistake in INTO or in the FROM after it.
     pub fn mistake_in_body(&self) -> Option<ReadError> {
-        if Query::read(self.query_body()).is_some() {
+        if self.model() == Model::Table || Query::read(self.query_body()).is_some() {
             return None;
         }
         let mut tokens = Tokens::new(self.query_body());

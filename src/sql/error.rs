@@ -140,6 +140,9 @@ pub enum Error {
          cq-shim's SQL port"
     )]
     GroupsCut(String),
+    /// A query of the table model, with what to type instead.
+    #[error("{0}")]
+    Table(String),
     #[error("{fault}. {advice}")]
     Grid {
         fault: cq::GridFault,

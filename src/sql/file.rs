@@ -42,7 +42,7 @@ fn locate(error: ReadError, line: usize, column: usize) -> ReadError {
     }
 }
 
-/// Reads statements that end in `;`, which the last may lack.
+/// Reads statements that end in `;`, which the last may lack. `USE` names the database of those after it.
 pub fn read_statements(text: &str) -> Result<Vec<Placed>, ReadError> {
     read_each(text).into_iter().collect()
 }
@@ -65,6 +65,7 @@ fn read_into(text: &str, statements: &mut Vec<Result<Placed, ReadError>>) -> Res
         Ok::<_, ReadError>(next)
     };
     let (mut counted, mut line, mut column, mut mistakes) = (0, 1, 1, 0);
+    let mut database = None::<String>;
     while mistakes < MISTAKES_MAX {
         let first = take()?;
         let mut last = first;
@@ -83,9 +84,20 @@ fn read_into(text: &str, statements: &mut Vec<Result<Placed, ReadError>>) -> Res
         let (lines, indent) = line_and_indent(&text[counted..], first.start - counted);
         column = indent + if lines == 1 { column } else { 1 };
         (line, counted) = (line + lines - 1, first.start);
+        if first.is("USE") {
+            let name = blanked[first.end()..last.end()]
+                .trim_end_matches(';')
+                .trim();
+            database = Some(name.trim_matches('"').to_owned());
+            continue;
+        }
         // What seemed a comment at the end of the last statement may be its arithmetic.
         let whole = Statement::read(&text[first.start..last.end()])
-            .or_else(|error| Statement::read(&text[first.start..]).map_err(|_| error));
+            .or_else(|error| Statement::read(&text[first.start..]).map_err(|_| error))
+            .and_then(|statement| match &database {
+                Some(database) => statement.in_database(database),
+                None => Ok(statement),
+            });
         mistakes += usize::from(whole.is_err());
         let placed = whole.map(|statement| Placed {
             statement,

@@ -11,26 +11,24 @@ const COMPARED_MAX: usize = 256;
 
 pub(super) fn check(
     definition: &Definition,
-    query: Option<&Query<'_>>,
-    interval: Option<Span>,
+    query: &Query<'_>,
     precision: Precision,
 ) -> Result<(), Error> {
-    if let Some(query) = query
-        && let Some(target) = feedback(query)
+    if let Some(target) = feedback(query)
         && (definition.is_calendar() || !only_fills_gaps(query))
     {
         return Err(Error::WritesSource(target.to_string()));
+    } else if query.expressions.is_ambiguous {
+        return Ok(());
     }
-    if let Some(query) = query.filter(|query| !query.expressions.is_ambiguous) {
-        runnable::check(query)?;
-        check_order(query)?;
-        check_groups(definition, query, precision)?;
-        position::check(query, definition.is_calendar())?;
-        if mixes_devices(query) {
-            return Err(Error::MixesDevices);
-        }
+    runnable::check(query)?;
+    check_order(query)?;
+    check_groups(definition, query, precision)?;
+    position::check(query, definition.is_calendar())?;
+    match mixes_devices(query) {
+        true => Err(Error::MixesDevices),
+        false => Ok(()),
     }
-    check_whole_bucket(definition, interval, precision)
 }
 
 /// A window cuts the groups at its edges, and one that overlaps another writes a part of them again.
@@ -123,7 +121,7 @@ fn only_fills_gaps(query: &Query<'_>) -> bool {
         && pairs.all(|(name, path)| *name == "::" || path.levels == [spell(unquoted(name))])
 }
 
-fn check_whole_bucket(
+pub(super) fn check_whole_bucket(
     definition: &Definition,
     interval: Option<Span>,
     precision: Precision,

@@ -10,11 +10,6 @@ use crate::cq::{ANY_LEVELS, Footprint, Pattern};
 /// The most sources of a footprint, and the most targets.
 pub const PATTERNS_MAX: usize = 64;
 
-/// The series that `query_body` may read and write. It can't see through a view.
-pub fn footprint(query_body: &str) -> Footprint {
-    footprint_of(query_body, Query::read(query_body).as_ref())
-}
-
 /// The sources that its columns test for NULL, and so expect to lack points.
 pub fn optional_sources(query_body: &str) -> Vec<Pattern> {
     let Some(query) = Query::read(query_body) else {
@@ -25,6 +20,7 @@ pub fn optional_sources(query_body: &str) -> Vec<Pattern> {
     joined(&query.prefixes, &Vec::from_iter(paths))
 }
 
+/// It can't see through a view.
 pub(super) fn footprint_of(query_body: &str, query: Option<&Query<'_>>) -> Footprint {
     let Some(query) = query.filter(|query| !query.expressions.is_ambiguous) else {
         return footprint_of_unreadable(query_body);

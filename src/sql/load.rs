@@ -1,8 +1,7 @@
 //! Reads a stored CQ's query once, for all that running it needs.
 
-use super::body::Body;
-use super::footprint::footprint_of;
-use super::query::Query;
+use super::body::{Body, with_durations};
+use super::dialect::{Outline, dialect};
 use super::shape::shape;
 use super::validate::stored_since;
 use super::{Error, IfExists, flaws};
@@ -24,12 +23,10 @@ pub struct Flaw {
     pub reads_own_rows: bool,
 }
 
-fn flaw(cq: &Cq, query: Option<&Query<'_>>) -> Option<Flaw> {
+fn flaw(cq: &Cq, outline: &Outline) -> Option<Flaw> {
     let (definition, shape, precision) = (cq.definition(), cq.shape(), cq.precision());
-    let split_wrongly = || match (&definition.grouping, query) {
-        (Some(grouping), Some(query))
-            if (!grouping.one_call || definition.has_days()) && query.needs_neighbours() =>
-        {
+    let split_wrongly = || match (&definition.grouping, outline.needs_neighbours) {
+        (Some(grouping), Some(true)) if !grouping.one_call || definition.has_days() => {
             definition.fits_one_call(grouping, precision).map(drop)
         }
         _ => Ok(()),
@@ -40,7 +37,8 @@ fn flaw(cq: &Cq, query: Option<&Query<'_>>) -> Option<Flaw> {
         Shape::Window => typed_interval(&definition.query_body, precision),
         Shape::Points | Shape::Total => None,
     };
-    let checked = flaws::check(definition, query, interval, precision)
+    let checked = (outline.fault.clone().map_or(Ok(()), Err))
+        .and_then(|()| flaws::check_whole_bucket(definition, interval, precision))
         .and_then(|()| split_wrongly())
         .and_then(|()| cq.check_grid(stored_since(precision), IfExists::Replace));
     checked.err().map(|error| Flaw {
@@ -58,31 +56,34 @@ fn typed_interval(query_body: &str, precision: Precision) -> Option<Span> {
 
 impl Definition {
     pub fn load(&self, precision: Precision) -> Result<Loaded, Invalid> {
-        let query = Query::read(&self.query_body);
-        let cq = self.cq_of(query.as_ref(), precision)?;
+        let outline = self.outline(precision);
+        let cq = self.cq_of(&outline, precision)?;
         Ok(Loaded {
-            flaw: flaw(&cq, query.as_ref()),
-            footprint: footprint_of(&self.query_body, query.as_ref()),
+            flaw: flaw(&cq, &outline),
+            footprint: outline.footprint,
             cq,
         })
     }
 
-    /// Makes it ready to run.
-    pub fn to_cq(&self, precision: Precision) -> Result<Cq, Invalid> {
-        self.cq_of(Query::read(&self.query_body).as_ref(), precision)
+    pub(super) fn outline(&self, precision: Precision) -> Outline {
+        dialect(&self.query_body).outline(self, precision)
     }
 
-    fn cq_of(&self, query: Option<&Query<'_>>, precision: Precision) -> Result<Cq, Invalid> {
+    /// Makes it ready to run.
+    pub fn to_cq(&self, precision: Precision) -> Result<Cq, Invalid> {
+        self.cq_of(&self.outline(precision), precision)
+    }
+
+    fn cq_of(&self, outline: &Outline, precision: Precision) -> Result<Cq, Invalid> {
         let earlier = self.earlier.iter().map(|earlier| {
             let timing = earlier.schedule.as_ref();
             let piece = timing.and_then(|timing| self.piece(timing, precision));
             (piece, earlier.until)
         });
-        let filter_at = (query.filter(|_| self.time_of_use.is_some()))
-            .map(|query| (query.filter_at.clone()).unwrap_or(query.from_at.end..query.from_at.end));
+        let filter_at = (outline.filter_at.clone()).filter(|_| self.time_of_use.is_some());
         let cq = Cq::new(
             self.clone(),
-            shape(self, query, precision),
+            shape(self, outline, precision),
             filter_at,
             precision,
         )?;
@@ -98,11 +99,10 @@ impl Definition {
     /// The same query on another schedule, with no statement and no past.
     pub(super) fn with_timing(&self, timing: &Timing, precision: Precision) -> Option<Self> {
         let read = |query_body: &str| Body::read(query_body, 0..query_body.len()).ok();
-        let mut query_body = self.query_body.clone();
-        if let Some(durations) = timing.durations(precision) {
-            let clause = read(&query_body)?.group_by_time?;
-            query_body.replace_range(clause.durations_at, &durations);
-        }
+        let query_body = match timing.durations(precision) {
+            Some(durations) => with_durations(&self.query_body, &durations)?,
+            None => self.query_body.clone(),
+        };
         Some(Self {
             id: self.id.clone(),
             sql: String::new(),

@@ -189,7 +189,7 @@ impl Cq {
         }
         let body = definition.with_timing(timing, precision);
         let body = body.as_ref().unwrap_or(definition).query_body.as_str();
-        let body = super::comments::one_line(body);
+        let body = super::comments::one_line(super::table::typed(body));
         let (create, id) = (if_exists.create(), quote_id(&definition.id));
         format!("{create} {id} {clauses} {options} BEGIN {body} END")
     }

@@ -1,17 +1,20 @@
 //! A query for only some of its devices.
 
 use super::into::Target;
-use super::path::pattern;
+use super::path::tree_pattern;
 use super::query::Query;
+use super::restricted;
 use crate::calendar::excerpt;
-use crate::cq::{ANY_LEVELS, Call, Pattern, is_wildcard};
+use crate::cq::{ANY_LEVELS, Call, Pattern, Tags, is_wildcard};
 
 /// The most paths after ONLY.
 pub(super) const ONLY_MAX: usize = 1_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OnlyError {
-    #[error("{0} is not the full path of a device, such as root.db.meter1")]
+    #[error(
+        "{0} is not the full path of a device, such as root.db.meter1, or a tag, as in meter=m1"
+    )]
     Path(String),
     #[error("ONLY takes {ONLY_MAX} paths at most; a wildcard can stand for more")]
     TooMany,
@@ -24,6 +27,8 @@ pub enum OnlyError {
          placeholder such as ${{2}} in INTO"
     )]
     Inseparable,
+    #[error("its target has no tag {0}")]
+    NoTag(String),
 }
 
 /// The paths as a user has typed them.
@@ -31,32 +36,42 @@ pub fn read_only(paths: &[String]) -> Result<Vec<Pattern>, OnlyError> {
     if paths.len() > ONLY_MAX {
         return Err(OnlyError::TooMany);
     }
-    let read = |path: &String| pattern(path.trim()).map_err(|_| OnlyError::Path(excerpt(path)));
+    let read = |path: &String| {
+        let tags = || Some(Pattern::of(&[read_tags(path.trim())?.to_string()]));
+        (tree_pattern(path.trim()).ok().or_else(tags)).ok_or_else(|| OnlyError::Path(excerpt(path)))
+    };
     paths.iter().map(read).collect()
+}
+
+/// `meter=m1`, `meter = 'm 1'`, or several as a series' name has them: `{meter=m1,site=a}`.
+fn read_tags(text: &str) -> Option<Tags> {
+    let one = || {
+        let (tag, value) = text.split_once('=')?;
+        let inside = |text: &str, quote: &str| {
+            let inside = text
+                .strip_prefix(quote)
+                .and_then(|rest| rest.strip_suffix(quote));
+            inside.map_or(text.to_owned(), |inside| {
+                inside.replace(&quote.repeat(2), quote)
+            })
+        };
+        let (tag, value) = (
+            inside(tag.trim(), "\"").to_lowercase(),
+            inside(value.trim(), "'"),
+        );
+        Some([(tag, Some(value))].into())
+    };
+    let values = Tags::read(text).map(|tags| tags.values).or_else(one)?;
+    Some(Tags {
+        values,
+        is_open: true,
+    })
+    .filter(|tags| !tags.values.is_empty())
 }
 
 /// Whether it has ALIGN BY DEVICE, and each device's rows are the same without the others.
 pub fn is_by_device(query_body: &str) -> bool {
     Query::read(query_body).is_some_and(|query| query.aligns_by_device && query.is_separable())
-}
-
-/// What is left of FROM with only these devices.
-pub fn narrowed(query_body: &str, only: &[Pattern]) -> Result<Vec<Pattern>, OnlyError> {
-    (Query::read(query_body).ok_or(OnlyError::Inseparable)?).narrowed(only)
-}
-
-/// The query for only these devices, or for all if there are none.
-pub fn restricted(query_body: &str, only: &[Pattern]) -> Result<String, OnlyError> {
-    let mut text = query_body.to_owned();
-    if !only.is_empty() {
-        let query = Query::read(query_body).ok_or(OnlyError::Inseparable)?;
-        let devices = query.narrowed(only)?;
-        if query.is_separable() {
-            let list = Vec::from_iter(devices.iter().map(|one| Pattern::quoted(one.as_str())));
-            text.replace_range(query.from_at, &format!(" {} ", list.join(", ")));
-        }
-    }
-    Ok(text)
 }
 
 impl Call {
@@ -150,7 +165,7 @@ impl Query<'_> {
         self.prefixes.iter().map(|one| Pattern::of(&one.levels))
     }
 
-    fn is_separable(&self) -> bool {
+    pub(super) fn is_separable(&self) -> bool {
         let expressions = &self.expressions;
         let names_measurements = expressions.full.is_empty()
             && (expressions.relative.iter())
@@ -167,7 +182,7 @@ impl Query<'_> {
             && !(expressions.is_ambiguous || self.limits_rows || self.limits_series)
     }
 
-    fn narrowed(&self, only: &[Pattern]) -> Result<Vec<Pattern>, OnlyError> {
+    pub(super) fn narrowed(&self, only: &[Pattern]) -> Result<Vec<Pattern>, OnlyError> {
         let (all, mut left) = (Vec::from_iter(self.devices()), Vec::new());
         for prefix in &all {
             for path in only {

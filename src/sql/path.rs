@@ -4,14 +4,22 @@ use super::ReadError;
 use super::id::is_java_number;
 use super::lexer::{Kind, Lexeme, Lexer, is_id_char};
 use super::tokens::Tokens;
-use crate::cq::{ANY_LEVELS, Pattern, is_wildcard};
+use crate::cq::{ANY_LEVELS, Pattern, TableName, Tags, is_wildcard};
 
 /// What a query says beyond these limits is widened to `**`.
 pub(super) const PATH_BYTES_MAX: usize = 1_024;
 const LEVELS_MAX: usize = 32;
 
-/// Reads a full path as IoTDB prints it, such as the `root.db.**` of a grant. It is never widened.
+/// Reads a series of either model as the shim prints it.
 pub fn pattern(text: &str) -> Result<Pattern, ReadError> {
+    let series = Pattern::of(&[text]);
+    let is_of_table = TableName::of(text).is_some()
+        && (series.levels().nth(2)).is_some_and(|tags| tags == "*" || Tags::read(tags).is_some());
+    tree_pattern(text).or_else(|error| is_of_table.then_some(series).ok_or(error))
+}
+
+/// Reads a full path as IoTDB prints it, such as the `root.db.**` of a grant. It is never widened.
+pub(super) fn tree_pattern(text: &str) -> Result<Pattern, ReadError> {
     let mut lexer = Lexer::new(text, 0..text.len());
     lexer.expect("root")?;
     let mut levels = vec!["root".to_owned()];

@@ -59,7 +59,7 @@ fn select(query_body: &str, query: &Query<'_>, times: &TimeRange, more: &str) ->
 }
 
 /// Bytes of a query, and what takes their place.
-type Edits = Vec<(Range<usize>, String)>;
+pub(super) type Edits = Vec<(Range<usize>, String)>;
 
 /// Restricts a query to `times`, and to the points for which `more` holds.
 fn restriction(
@@ -85,7 +85,7 @@ fn restriction(
     Some(edits)
 }
 
-fn edited(query_body: &str, mut edits: Edits) -> String {
+pub(super) fn edited(query_body: &str, mut edits: Edits) -> String {
     // From the back, so that the positions hold.
     edits.sort_by_key(|(at, _)| (at.start, at.end));
     let mut sql = query_body.to_owned();

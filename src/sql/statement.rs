@@ -7,9 +7,11 @@ use super::boundary::Boundary;
 use super::lexer::{Kind, Lexer};
 use super::options::Clause;
 use super::query::Query;
+use super::select::edited;
+use super::table::{Binding, TableQuery};
 use super::{Options, ReadError, comments, id};
 use crate::calendar::SpanLiteral;
-use crate::cq::Policy;
+use crate::cq::{Model, Policy};
 
 /// The longest statement that is read.
 pub const STATEMENT_BYTES_MAX: usize = 256 * 1024;
@@ -37,6 +39,8 @@ pub struct Statement {
     /// Where the final END is.
     pub(super) end_at: usize,
     pub(super) body: Body,
+    /// Only for the table model, once its tables have been seen.
+    pub(super) binding: Option<Box<Binding>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -152,11 +156,12 @@ impl Statement {
             schedule_at,
             body_at,
             end_at,
+            binding: None,
         })
     }
 
     fn has_known_query(&self) -> bool {
-        Query::read(self.query_body()).is_some()
+        self.model() == Model::Table || Query::read(self.query_body()).is_some()
     }
 
     fn has_comments(&self) -> bool {
@@ -199,6 +204,25 @@ impl Statement {
     /// The user's own text between BEGIN and END, with spaces for its comments.
     pub fn query_body(&self) -> &str {
         &self.blanked[self.body_at.clone()]
+    }
+
+    pub fn model(&self) -> Model {
+        Model::of(self.query_body())
+    }
+
+    /// The same with `database` in front of each table that has none.
+    pub fn in_database(self, database: &str) -> Result<Self, ReadError> {
+        let Ok(query) = TableQuery::read(self.query_body()) else {
+            return Ok(self);
+        };
+        let moved = |offset| offset + self.body_at.start;
+        let edits = query.qualified(database).into_iter();
+        let edits = edits.map(|(at, text)| (moved(at.start)..moved(at.end), text));
+        Self::read_typed(&edited(&self.sql, edits.collect()), self.is_explained)
+    }
+
+    pub fn bind(&mut self, binding: Binding) {
+        self.binding = Some(Box::new(binding));
     }
 
     /// Whether it has months in EVERY, RANGE or GROUP BY time, or calendar days anywhere.
@@ -286,7 +310,9 @@ fn read_policy(lexer: &mut Lexer<'_>) -> Result<Policy, ReadError> {
 /// The body, and where END is. END also closes CASE and names series, so only the last word counts.
 fn find_body(mut lexer: Lexer<'_>) -> Result<(Range<usize>, usize), ReadError> {
     let select = lexer.peek()?;
-    lexer.expect("SELECT")?;
+    if !lexer.accept("INSERT")? {
+        lexer.expect("SELECT")?;
+    }
     let (mut before_last, mut last) = (select, select);
     loop {
         let next = lexer.peek()?;

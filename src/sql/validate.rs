@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::body::Body;
 use super::flaws;
-use super::query::Query;
 use super::{Creation, Error, IfExists};
 use crate::calendar::{Index, Precision, Schedule, Span, Timestamp, Zone};
 use crate::cq::{BUCKETS_MAX, CalendarGrouping, Definition, Invalid};
@@ -37,15 +36,11 @@ impl Definition {
         self.grouping = body.calendar_grouping(precision)?;
         body.check_grouping(self.is_calendar(), precision)?;
         let (schedule, first) = self.check_schedule(creation)?;
-        let query = Query::read(&self.query_body);
-        flaws::check(
-            &self,
-            query.as_ref(),
-            self.grouping.as_ref().map(|grouping| grouping.interval),
-            precision,
-        )?;
-        let needs_neighbours = query.is_none_or(|query| query.needs_neighbours());
-
+        let outline = self.outline(precision);
+        outline.fault.map_or(Ok(()), Err)?;
+        let interval = self.grouping.as_ref().map(|grouping| grouping.interval);
+        flaws::check_whole_bucket(&self, interval, precision)?;
+        let needs_neighbours = outline.needs_neighbours != Some(false);
         if let Some(mut grouping) = self.grouping.take() {
             let offsets = [self.start_offset, self.end_offset];
             if !grouping.step.covers(BUCKETS_MAX, offsets, precision) {

@@ -4,7 +4,7 @@ use super::flaws;
 use super::query::Query;
 use super::{Explanation, Obstacle, runs_from};
 use crate::calendar::{Occurrence, Span, Timestamp};
-use crate::cq::Shape;
+use crate::cq::{Model, Shape};
 
 /// How many runs are searched for a partial bucket: four years of monthly ones.
 const RUNS_SEARCHED: usize = 48;
@@ -29,7 +29,10 @@ impl Explanation {
             );
         }
         if !self.statement.is_calendar() {
-            warnings.extend(fixed_boundary(self).filter(|_| !self.statement.is_extended()));
+            warnings.extend(
+                fixed_boundary(self)
+                    .filter(|_| !self.statement.is_extended() && !self.statement.needs_login()),
+            );
             warnings.extend(reads_own_results(self));
         }
         warnings.extend(capital_minutes(self));
@@ -77,7 +80,11 @@ fn sql_port(explanation: &Explanation) -> Vec<String> {
             format!("this will be refused, as a DataNode {fault}: {remedy}")
         }
     };
-    if explanation.statement.has_extensions() {
+    if explanation.statement.model() == Model::Table {
+        return vec![
+            "this needs the SQL port and a login, as the table model has no CQs".to_owned(),
+        ];
+    } else if explanation.statement.has_extensions() {
         // They take any statement to the SQL port, where the rest is no obstacle.
         return vec!["this needs the SQL port, as a DataNode doesn't know OR REPLACE, IF NOT EXISTS and WITH".to_owned()];
     }

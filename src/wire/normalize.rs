@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{TCQDuration, TCreateCQReq, TSStatus, code};
 use crate::calendar::{Precision, Span, Timestamp};
-use crate::cq::{Definition, Policy};
+use crate::cq::{Definition, Model, Policy};
 use crate::sql::{self, Creation, ReadError, STATEMENT_BYTES_MAX, Statement, wrapper};
 
 const ENCODING_VERSION: i16 = 1;
@@ -140,7 +140,12 @@ pub fn is_calendar(request: &TCreateCQReq, mode: LegacyCalendar) -> Result<bool,
 
 /// The valid CQ that a request asks for.
 pub fn normalize(request: &TCreateCQReq, rules: &Rules) -> Result<Definition, Refusal> {
-    require_release(define(request, rules)?, rules)
+    match define(request, rules)? {
+        cq if cq.model() == Model::Table => {
+            Err(Refusal::Malformed("its query is no SELECT".into()))
+        }
+        cq => require_release(cq, rules),
+    }
 }
 
 /// The same for a statement that no DataNode has seen.

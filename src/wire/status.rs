@@ -16,6 +16,8 @@ pub mod code {
     pub const REDIRECT: i32 = 400;
     /// No database has that name.
     pub const DATABASE_NOT_EXIST: i32 = 500;
+    pub const TABLE_NOT_EXIST: i32 = 550;
+    pub const COLUMN_NOT_EXIST: i32 = 616;
     /// The statement can't be read.
     pub const SQL_PARSE_ERROR: i32 = 700;
     /// The statement breaks a rule.
@@ -47,6 +49,17 @@ pub mod code {
     pub const CQ_ALREADY_EXIST: i32 = 1402;
     /// What IoTDB 1.3 answers in place of 719.
     pub const QUOTA_MEM_QUERY_NOT_ENOUGH: i32 = 1707;
+
+    /// Whether a statement was refused for what it says.
+    pub fn is_mistake(code: i32) -> bool {
+        [
+            TABLE_NOT_EXIST,
+            COLUMN_NOT_EXIST,
+            SQL_PARSE_ERROR,
+            SEMANTIC_ERROR,
+        ]
+        .contains(&code)
+    }
 
     /// Whether a DataNode has refused a query for lack of memory, or because it runs too many.
     pub fn is_overload(code: i32) -> bool {

@@ -155,6 +155,7 @@ impl world::World {
             })
         };
         Survey {
+            tables: None,
             users: Some(self.users.iter().map(user).collect()),
             ttls: Ok(SERIES
                 .into_iter()

@@ -64,7 +64,9 @@ impl World {
         }
         let is_whole = || !new.is_refresh && new.until == self.kind(target).bucket(time).end;
         let is_unheard = writer.is_late || writer.decision.term != self.term;
-        if is_overtaken && is_unheard && writer.is_plain && time > 0 && is_whole() {
+        // After a new schedule, a live call has no repeat to overtake it.
+        let is_superseded = is_overtaken || (changes && stored.is_some() && self.has_moved(target));
+        if is_superseded && is_unheard && writer.is_plain && time > 0 && is_whole() {
             self.excuse_readers(target, time, Excuse::LateWindow);
         }
         if changes && writer.is_plain && new.cq != self.writer_of(target) {

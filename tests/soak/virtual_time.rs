@@ -40,7 +40,11 @@ impl Iotdb for Tally {
 
     async fn survey(&self, _: &[Owner]) -> Result<Survey, String> {
         let (users, ttls) = (None, Ok(Vec::new()));
-        Ok(Survey { users, ttls })
+        Ok(Survey {
+            users,
+            ttls,
+            tables: None,
+        })
     }
 
     async fn flush(&self, _: &[String]) -> Result<(), String> {

@@ -61,7 +61,10 @@ impl Wanted {
 
     fn check(&self) -> Result<(), Mistake> {
         let statement = self.statement();
-        let checked = statement.check_id().and_then(|()| statement.check_body());
+        let checked = statement
+            .check_id()
+            .and_then(|()| statement.check_body())
+            .and_then(|()| statement.require_databases());
         checked.map_err(|error| self.located(&self.placed.locate(error)))?;
         match (statement.is_calendar() || self.options.time_of_use.is_some())
             && self.options.zone.is_none()

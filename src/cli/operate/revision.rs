@@ -13,7 +13,7 @@ pub struct Reason {
 
 #[derive(clap::Args)]
 pub struct Only {
-    /// Only this source device, such as root.grid.meter7. Repeat it for several, or use a wildcard
+    /// Only this source device, such as root.grid.meter7, or in a table this tag, as in meter=m7. Repeat it for several, or use a wildcard
     #[arg(long = "only", id = "only", value_name = "PATH")]
     pub paths: Vec<String>,
 }

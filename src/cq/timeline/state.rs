@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::reasons::Reasons;
+use super::reasons::{Reason, Reasons};
 use crate::calendar::Timestamp;
 use crate::cq::{
     ALL_TIME, BACKFILLS_MAX, Backfill, Cause, Origin, Ranges, TimeRange, is_default, overlap,
@@ -355,6 +355,23 @@ impl Timeline {
     /// Who has last asked for any of these periods.
     pub fn asked_for(&self, periods: &TimeRange) -> Option<&Asked> {
         (self.asked().iter()).rfind(|one| overlap(&one.periods, periods).is_some())
+    }
+
+    /// The revisions that may have begun to write some of these periods.
+    pub fn unfinished_revisions(&self, periods: &TimeRange) -> Vec<u64> {
+        let has_begun = |asked: &&Asked| {
+            let owed = overlap(&asked.periods, periods);
+            owed.is_some_and(|owed| {
+                self.to_do
+                    .within(&owed)
+                    .any(|(_, why)| why.has(Reason::Revision))
+            })
+        };
+        self.asked()
+            .iter()
+            .filter(has_begun)
+            .map(|one| one.origin.revision)
+            .collect()
     }
 
     /// The highest number of a revision that is still to run.

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use super::comparison::{Comparison, SeriesDifferences};
 use super::computed::{Rows, differences};
-use super::{CheckError, Checker, Writes};
+use super::{CheckError, Checker, statements};
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Footprint, Pattern, Shape, TimeRange};
+use crate::cq::{ALL_TIME, Footprint, Model, Pattern, Shape, TimeRange};
 use crate::engine::Refusal;
 use crate::iotdb::{Outcome, Privilege};
 use crate::sql::{self, Mapping, MappingError};
 use crate::wire::{Endpoint, TExecuteCQ};
 
 impl Checker {
-    pub async fn call(&self, node: &Endpoint, call: TExecuteCQ) -> Outcome {
+    pub(super) async fn call_tree(&self, node: &Endpoint, call: TExecuteCQ) -> Outcome {
         let by_name = sql::parts_by_name(&call.query_body);
         let Some(login) = &self.login else {
             return match by_name {
@@ -27,11 +27,9 @@ impl Checker {
         if by_name.is_none() && !login.sends_all_calls() {
             return self.iotdb.execute(node, call).await;
         }
-        match Box::pin(self.call_as_login(node, call, by_name)).await {
-            Ok(outcome) => outcome,
-            Err(CheckError::Read(error)) => error.into(),
-            Err(error) => Outcome::Failed(error.to_string()),
-        }
+        Box::pin(self.call_as_login(node, call, by_name))
+            .await
+            .unwrap_or_else(Outcome::from)
     }
 
     /// The core has seen to it that the owner may read the sources.
@@ -95,19 +93,20 @@ impl Checker {
         if found.series.iter().any(|one| !one.exists) {
             found.source = self.schema(&footprint.sources).await?.0.into_keys().next();
         }
-        for constants in Writes::constants(&found, &call.query_body) {
+        for constants in statements::constants(&found, &call.query_body) {
             let constants = TExecuteCQ {
                 query_body: constants.query_body,
                 start_time: constants.start.0,
                 end_time: constants.end.0,
                 ..call.clone()
             };
-            match Box::pin(self.call(node, constants)).await {
+            match self.call(node, constants).await {
                 Outcome::Succeeded => {}
                 failure => return Ok(failure),
             }
         }
-        self.insert(Writes::default().and_inserting(&found)).await?;
+        self.ask_all(Model::Tree, statements::inserts(&found))
+            .await?;
         Ok(Outcome::Succeeded)
     }
 

@@ -1,4 +1,4 @@
-//! Computes a CQ's rows with SELECT, and sets them beside the stored ones.
+//! Computes a tree CQ's rows with SELECT, and sets them beside the stored ones.
 
 use std::collections::BTreeMap;
 
@@ -10,10 +10,10 @@ use super::purge::Sources;
 use super::rounding::Rounding;
 use super::schema::Schema;
 use super::tags::{hold_shrunk, untagged};
-use super::{CheckError, Checker, Found, unusable};
+use super::{CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Footprint, Pattern, Shape, TimeRange, Value};
-use crate::iotdb::{Privilege, ReadError};
+use crate::iotdb::ReadError;
 use crate::sql::{self, Mapping, MappingError};
 
 fn first_source(query_body: &str) -> Pattern {
@@ -21,36 +21,8 @@ fn first_source(query_body: &str) -> Pattern {
 }
 
 impl Checker {
-    pub(super) async fn compare(&self, compare: &Compare) -> Result<Found, CheckError> {
-        let footprint = sql::footprint(&compare.query_body());
-        if let Some(viewer) = &compare.viewer {
-            let series = Vec::from_iter(footprint.sources.iter().chain(&footprint.targets));
-            let lack = self.lack(viewer, Privilege::ReadData, series).await?;
-            lack.map_or(Ok(()), |lack| Err(CheckError::Denied(lack)))?;
-        }
-        self.require_readable(&footprint).await?;
-        let mut found = match (compare.undoes, &compare.vacancy) {
-            (Some(revision), _) => {
-                Found::Comparison(self.compare_with_log(compare, revision).await?)
-            }
-            (_, Some(vacancy))
-                if let Some(end) = self.vacant_until(vacancy, &footprint).await? =>
-            {
-                Found::Vacant(end)
-            }
-            _ => Found::Comparison(self.compare_with_query(compare, &footprint).await?),
-        };
-        if let Found::Comparison(found) = &mut found
-            && !found.series.is_empty()
-        {
-            self.find_obstacles(found, &compare.owner).await?;
-        }
-        self.require_readable(&footprint).await?;
-        Ok(found)
-    }
-
     /// The time of the first stored row, unless that is inside the times that must be vacant.
-    async fn vacant_until(
+    pub(super) async fn vacant_until(
         &self,
         vacancy: &Vacancy,
         footprint: &Footprint,
@@ -70,7 +42,7 @@ impl Checker {
         Ok(Some(end))
     }
 
-    async fn compare_with_query(
+    pub(super) async fn compare_with_query(
         &self,
         compare: &Compare,
         footprint: &Footprint,
@@ -147,15 +119,13 @@ impl Checker {
             self.allow_for_rounding(&mut found, footprint, from_points)
                 .await?;
             if !compare.ignores_purges && *shape != Shape::Total {
-                let starts = compare.check.queries.iter().map(|query| query.call.start);
-                let start = starts.fold(times.start, Timestamp::min);
                 let series = with_sources(
                     &mut found,
                     &rows,
                     (footprint, &sql::optional_sources(&query_body)),
                     &schema,
                 );
-                self.find_purges(compare, start, series).await?;
+                self.find_purges(compare, series).await?;
                 found.series.retain(|one| !one.differences.is_empty());
             }
         }
@@ -255,28 +225,6 @@ impl Checker {
                 && !other
                     .is_some_and(|other| is_kept_as(other) || rounding.explains_source(one, other))
         });
-        Ok(())
-    }
-
-    /// All else that the core must know before it acts on a difference.
-    async fn find_obstacles(&self, found: &mut Comparison, owner: &str) -> Result<(), CheckError> {
-        let survey = self.iotdb.survey(&[]).await.map_err(unusable)?;
-        found.ttls = survey.ttls.map_err(CheckError::Impossible)?;
-        if found.ttls.iter().any(|ttl| ttl.ms < i64::MAX) {
-            let table = self.ask("SHOW CURRENT_TIMESTAMP").await?;
-            let Some([Value::Int(now)]) = table.rows.first().map(|row| &row.values[..]) else {
-                return Err(CheckError::Impossible(
-                    "IoTDB doesn't tell its clock".to_owned(),
-                ));
-            };
-            found.clock = Some(Timestamp(*now));
-        }
-        found.stock_targets = self.sql()?.stock_targets().await.map_err(unusable)?;
-        for user in [self.sql()?.user(), owner] {
-            let series = Vec::from_iter(found.series.iter().map(|one| &one.name));
-            let lack = self.lack(user, Privilege::WriteData, series).await?;
-            found.no_writing = found.no_writing.take().or(lack);
-        }
         Ok(())
     }
 }

@@ -30,6 +30,8 @@ pub struct Compare {
     pub deleted_by: Option<u64>,
     /// A CQ that writes its source gives a period without points a row of 0.
     pub reads_zeros: bool,
+    /// The revisions that may have begun to write these periods.
+    pub unfinished: Vec<u64>,
 }
 
 impl Compare {
@@ -65,6 +67,7 @@ pub struct Comparison {
     pub stock_targets: Vec<Pattern>,
     /// Why the login may not write these series.
     pub no_writing: Option<String>,
+    pub no_deleting: Option<String>,
     /// Any series that the query reads.
     pub source: Option<Pattern>,
     /// For an undo, the queries that periods had before.
@@ -100,6 +103,17 @@ pub struct Difference {
     pub follows_extra: bool,
     /// `Change`, unless the rows themselves say otherwise. The core has the last word.
     pub verdict: Verdict,
+}
+
+impl SeriesDifferences {
+    pub(super) fn written(&self) -> impl Iterator<Item = (Timestamp, &Value)> {
+        let made = self
+            .differences
+            .iter()
+            .filter(|one| one.verdict == Verdict::Change);
+        made.filter(|one| !one.is_extra())
+            .map(|one| (one.time, &one.right))
+    }
 }
 
 impl Difference {

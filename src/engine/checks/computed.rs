@@ -15,7 +15,7 @@ use crate::sql::{self, Mapping, MappingError};
 const KEY_SEPARATOR: &str = "\0";
 
 /// A right value, and whether it must be there.
-type Cell = (Value, bool);
+pub(super) type Cell = (Value, bool);
 
 /// The right rows of one series, and the column that gives them.
 #[derive(Default)]

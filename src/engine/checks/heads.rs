@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::comparison::Compare;
+use super::dialect::{Summary, dialect_of};
 use super::stored::{Selection, by_series, series_of};
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
@@ -13,16 +14,19 @@ use crate::store::LogQuery;
 pub(super) const HEAD_POINTS: usize = 1_001;
 
 impl Checker {
-    /// The `min_time` or `max_time` of each target's rows that show that there were points.
+    /// The first or the last time of each target's rows that show that there were points.
     pub(super) async fn edge_rows(
         &self,
-        function: &str,
+        summary: Summary,
         cq: &Cq,
         targets: Vec<&Pattern>,
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, Timestamp>, CheckError> {
         if !cq.writes_zeros() {
-            let first = self.aggregate(function, targets, times).await?.into_iter();
+            let first = dialect_of(cq)
+                .summarize(self, summary, targets, times)
+                .await?
+                .into_iter();
             return Ok(first.map(|(name, time)| (name, Timestamp(time))).collect());
         }
         let mut first = BTreeMap::new();
@@ -33,7 +37,7 @@ impl Checker {
                     devices: devices.clone(),
                 };
                 let (select, and) = (
-                    one.select(function, times),
+                    one.select(summary.function(), times),
                     if *times == ALL_TIME { "WHERE" } else { "AND" },
                 );
                 // Only by device does the filter hold for each one alone.
@@ -52,6 +56,20 @@ impl Checker {
 
     /// The times of the first points of each series.
     pub(super) async fn heads(
+        &self,
+        compare: &Compare,
+        sources: BTreeSet<Pattern>,
+    ) -> Result<BTreeMap<Pattern, Vec<Timestamp>>, CheckError> {
+        let mut heads = dialect_of(&compare.cq)
+            .heads(self, compare, Vec::from_iter(sources))
+            .await?;
+        if let Some(revision) = compare.deleted_by {
+            self.add_deleted(&mut heads, revision, compare).await?;
+        }
+        Ok(heads)
+    }
+
+    pub(super) async fn first_points(
         &self,
         compare: &Compare,
         mut open: BTreeSet<Pattern>,
@@ -93,28 +111,26 @@ impl Checker {
             }
             (open, start, rows) = (unfinished, next, rows.saturating_mul(4));
         }
-        if let Some(revision) = compare.deleted_by {
-            self.add_deleted(&mut heads, revision, compare.check.rows.end)
-                .await?;
-        }
+
         Ok(heads)
     }
 
-    /// Counts the rows before `end` that a revision has deleted as if they were there.
+    /// Counts the rows up to the compared ones that a revision has deleted as if they were there.
     async fn add_deleted(
         &self,
         heads: &mut BTreeMap<Pattern, Vec<Timestamp>>,
         revision: u64,
-        end: Timestamp,
+        compare: &Compare,
     ) -> Result<(), CheckError> {
         let query = LogQuery {
             revision: Some(revision),
-            periods: ALL_TIME.start..end,
+            periods: ALL_TIME.start..compare.check.rows.end,
             ..LogQuery::default()
         };
         let add = |entry: LogEntry| {
             for series in entry.series {
-                if let Some(head) = heads.get_mut(&series_of(&series.series)?) {
+                let source = dialect_of(&compare.cq).source_of(series_of(&series.series)?);
+                if let Some(head) = heads.get_mut(&source) {
                     let deleted = (series.changes.iter())
                         .filter(|one| !one.is_held && one.new == Value::Null);
                     head.extend(deleted.map(|one| one.time));

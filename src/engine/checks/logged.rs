@@ -3,8 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{CheckError, Checker};
-use crate::cq::LogEntry;
+use crate::cq::{Cause, LogEntry};
 use crate::store::LogQuery;
+
+/// Each run of a CQ that it reads may find a held change anew.
+pub(super) fn holds_again(entry: &LogEntry) -> bool {
+    let mut changes = entry.series.iter().flat_map(|one| &one.changes);
+    entry.cause == Cause::Upstream && changes.any(|one| one.is_held)
+}
 
 impl Checker {
     /// Gives `take` each entry, oldest first. It fails where the log is damaged.
@@ -48,8 +54,8 @@ impl Checker {
                 let changes = &new.series[place].changes;
                 for change in &series.changes {
                     if let Ok(at) = changes.binary_search_by_key(&change.time, |one| one.time) {
-                        is_logged[place][at] =
-                            old.origin.revision == new.origin.revision && changes[at] == *change;
+                        let is_repeat = old.origin.revision == new.origin.revision || (change.is_held && new.cause == Cause::Upstream);
+                        is_logged[place][at] = is_repeat && changes[at] == *change;
                     }
                 }
             }
@@ -111,6 +117,7 @@ mod tests {
     async fn a_retry_logs_only_what_is_not_the_latest_entry_of_its_value() {
         let checker = Checker {
             login: None,
+            rewriting: Arc::default(),
             iotdb: Arc::new(Arc::new(InternalPorts::new(
                 "never-dialled:1".parse().unwrap(),
                 Dialer::default(),

@@ -6,9 +6,11 @@ mod adjustments;
 mod amend;
 mod call;
 mod compare;
+mod comparing;
 mod comparison;
 mod computed;
 mod devices;
+mod dialect;
 mod examine;
 mod heads;
 mod line_up;
@@ -17,24 +19,34 @@ mod nan;
 mod purge;
 mod rounding;
 mod schema;
+mod statements;
 mod stored;
 mod suspicion;
+mod table;
 mod tags;
+mod tree;
 mod undo;
 mod values;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+use tokio::sync::RwLock;
+
 pub use self::amend::{Amendment, Writes};
 pub use self::comparison::{Compare, Comparison, Difference, Vacancy};
+use self::dialect::dialect;
 pub use self::examine::Examination;
+pub use self::table::{Tables, needs, needs_of_login};
+use super::Refusal;
 use super::ports::{Iotdb, Sql};
 use crate::calendar::Timestamp;
-use crate::cq::{Call, Footprint, Pattern};
-use crate::iotdb::{Privilege, Read, ReadError, Table};
+use crate::cq::{Call, Footprint, Model, Pattern};
+use crate::iotdb::{Outcome, Owner, Privilege, Read, ReadError, Survey, Table};
 use crate::sql::MappingError;
 use crate::store::Log;
+use crate::wire::{Endpoint, TExecuteCQ};
 
 /// The most values of one result, and of one comparison.
 pub const CELLS_MAX: usize = 600_000;
@@ -87,6 +99,15 @@ impl From<MappingError> for CheckError {
     }
 }
 
+impl From<CheckError> for Outcome {
+    fn from(error: CheckError) -> Self {
+        match error {
+            CheckError::Read(error) => error.into(),
+            error => Self::Failed(error.to_string()),
+        }
+    }
+}
+
 fn unusable(cause: String) -> CheckError {
     ReadError::Unusable(cause).into()
 }
@@ -103,6 +124,8 @@ pub struct Checker {
     pub login: Option<Arc<dyn Sql>>,
     pub iotdb: Arc<dyn Iotdb>,
     pub log: Log,
+    /// Held for writing while rows of a table are deleted and written again.
+    pub rewriting: Arc<RwLock<()>>,
 }
 
 impl Checker {
@@ -110,10 +133,46 @@ impl Checker {
         match errand {
             Errand::Compare(compare) => self.compare(&compare).await,
             Errand::Examine { call, zone } => {
-                self.examine(&call, &zone).await.map(Found::Examination)
+                let dialect = dialect(Model::of(&call.query_body));
+                dialect
+                    .examine(&self, &call, &zone)
+                    .await
+                    .map(Found::Examination)
             }
             Errand::Amend(amendment) => self.amend(*amendment).await.map(|()| Found::Amended),
         }
+    }
+
+    pub async fn call(&self, node: &Endpoint, call: TExecuteCQ) -> Outcome {
+        dialect(Model::of(&call.query_body))
+            .call(self, node, call)
+            .await
+    }
+
+    /// The login may fail to tell the TTLs of tables, which is no matter to the other CQs.
+    pub async fn survey(&self, owners: &[Owner], model: Model) -> Result<Survey, String> {
+        let of_tables = async {
+            let login = self
+                .login
+                .as_deref()
+                .ok_or_else(|| Refusal::NoLogin.to_string())?;
+            Tables(login)
+                .ttls()
+                .await
+                .map_err(|error| error.to_string())
+        };
+        let of_tables = OptionFuture::from((model == Model::Table).then_some(of_tables));
+        let (survey, of_tables) = tokio::join!(self.iotdb.survey(owners), of_tables);
+        let mut survey = survey?;
+        survey.tables = of_tables.map(|found| {
+            found.map(|new| {
+                survey
+                    .ttls
+                    .iter_mut()
+                    .for_each(|all| all.extend(new.clone()))
+            })
+        });
+        Ok(survey)
     }
 
     fn sql(&self) -> Result<&dyn Sql, ReadError> {
@@ -122,8 +181,13 @@ impl Checker {
 
     /// A statement that reads no points.
     async fn ask(&self, sql: &str) -> Result<Table, ReadError> {
+        self.ask_in(Model::Tree, sql).await
+    }
+
+    async fn ask_in(&self, model: Model, sql: &str) -> Result<Table, ReadError> {
         let read = Read {
             sql,
+            model,
             zone: "UTC",
             timeout: Duration::from_secs(60),
             cells_max: CELLS_MAX,

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::comparison::{Compare, Difference, SeriesDifferences};
+use super::dialect::{Summary, dialect_of};
 use super::heads::HEAD_POINTS;
 use super::suspicion::{hold_shrunk_first_period, hold_shrunk_totals, island_end};
 use super::{CheckError, Checker};
@@ -52,20 +53,23 @@ fn intact_from(cq: &Cq, first: Option<&Timestamp>) -> Timestamp {
 }
 
 impl Checker {
-    /// Sets `purged_until` of those series whose rows from `start` on it can concern, and holds the
+    /// Sets `purged_until` of those series whose compared rows it can concern, and holds the
     /// changes that look like a purge without proof.
     pub(super) async fn find_purges(
         &self,
         compare: &Compare,
-        start: Timestamp,
         mut series: Vec<(&mut SeriesDifferences, Sources)>,
     ) -> Result<(), CheckError> {
-        let cq = &compare.cq;
+        let (cq, starts) = (
+            &compare.cq,
+            compare.check.queries.iter().map(|query| query.call.start),
+        );
+        let start = starts.fold(compare.check.rows.start, Timestamp::min);
         self.doubt_totals(cq, &mut series).await?;
         if !compare.reads_zeros {
             let (sources, before) = (sources_of(&series), ALL_TIME.start..start);
-            let earlier = self
-                .aggregate("count", sources.iter().collect(), &before)
+            let earlier = dialect_of(cq)
+                .summarize(self, Summary::Count, sources.iter().collect(), &before)
                 .await?;
             let has_begun = |one: &Pattern| earlier.get(one) > Some(&(STRAGGLERS_MAX as i64));
             series.retain_mut(|(_, paths)| {
@@ -76,9 +80,11 @@ impl Checker {
         let heads = self.heads(compare, sources_of(&series)).await?;
         let targets = Vec::from_iter(series.iter().map(|(one, _)| &one.name));
         let first_rows = self
-            .edge_rows("min_time", cq, targets.clone(), &ALL_TIME)
+            .edge_rows(Summary::FirstTime, cq, targets.clone(), &ALL_TIME)
             .await?;
-        let last_rows = self.edge_rows("max_time", cq, targets, &ALL_TIME).await?;
+        let last_rows = self
+            .edge_rows(Summary::LastTime, cq, targets, &ALL_TIME)
+            .await?;
         for (one, paths) in series {
             let Some((&first_row, &last_row)) =
                 first_rows.get(&one.name).zip(last_rows.get(&one.name))
@@ -129,8 +135,13 @@ impl Checker {
                 .filter(is_total)
                 .flatten(),
         );
-        let firsts = self
-            .aggregate("min_time", sources.into_iter().collect(), &ALL_TIME)
+        let firsts = dialect_of(cq)
+            .summarize(
+                self,
+                Summary::FirstTime,
+                sources.into_iter().collect(),
+                &ALL_TIME,
+            )
             .await?;
         let first = |name| {
             firsts
@@ -187,7 +198,7 @@ impl Checker {
         times: &TimeRange,
     ) -> Result<bool, CheckError> {
         Ok(!self
-            .edge_rows("min_time", cq, vec![target], times)
+            .edge_rows(Summary::FirstTime, cq, vec![target], times)
             .await?
             .is_empty())
     }

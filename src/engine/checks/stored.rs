@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::devices::DEVICES_MAX;
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Pattern, TimeRange, Value};
+use crate::cq::{ALL_TIME, Model, Pattern, TimeRange, Value};
 use crate::iotdb::{Read, ReadError, Row, Table};
 use crate::sql::{self, MappingError};
 use crate::wire::code;
@@ -179,6 +179,7 @@ impl Checker {
         self.sql()?
             .read(Read {
                 sql,
+                model: Model::Tree,
                 zone,
                 timeout,
                 cells_max: CELLS_MAX,

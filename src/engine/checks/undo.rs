@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use super::comparison::{Compare, Comparison, Difference, SeriesDifferences};
+use super::dialect::dialect_of;
 use super::rounding::Rounding;
 use super::stored::{Stored, series_of};
 use super::values::is_same;
@@ -39,7 +40,7 @@ impl Checker {
             for series in entry.series {
                 let own = logged.entry(series_of(&series.series)?).or_default();
                 let made = (series.changes.into_iter())
-                    .filter(|one| !one.is_held && times.contains(&one.time));
+                    .filter(|one| !one.is_held && !one.is_rewrite() && times.contains(&one.time));
                 // A revision may have changed a value twice.
                 for one in made {
                     own.entry(one.time).or_insert((one.old, Value::Null)).1 = one.new;
@@ -58,8 +59,13 @@ impl Checker {
             !values.is_empty() && targets.iter().any(|target| target.overlaps(name))
         });
         let expected = logged.values().map(|values| values.len()).sum();
-        let mut stored = self
-            .stored((logged.keys().collect(), expected), times, compare.timeout)
+        let mut stored = dialect_of(&compare.cq)
+            .stored(
+                self,
+                (logged.keys().collect(), expected),
+                times,
+                compare.timeout,
+            )
             .await?;
         found.cells = found
             .cells

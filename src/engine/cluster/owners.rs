@@ -3,7 +3,7 @@
 use tracing::{info, warn};
 
 use super::state::ClusterState;
-use crate::cq::{BackfillState, State};
+use crate::cq::{BackfillState, Model, State};
 use crate::engine::Refusal;
 use crate::engine::job::Job;
 use crate::iotdb::{Owner, Readable, User};
@@ -53,6 +53,10 @@ impl ClusterState {
                 .users()
                 .map(|_| owner_is_gone(&job.cq.definition().user));
         };
+        // A table's privileges are checked for each call.
+        if job.cq.definition().model() == Model::Table {
+            return self.known.as_ref()?.why_no_table_ttls();
+        }
         let is_it =
             |owner: &Owner| owner.name == user.name || (owner.id.is_some() && owner.id == user.id);
         let grants = match &user.readable {

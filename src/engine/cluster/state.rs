@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::losses::Losses;
 use super::stops::Stops;
+use crate::cq::{Definition, Model};
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Standing};
@@ -48,6 +49,8 @@ pub struct ClusterState {
 
     /// The names and ids to ask about.
     owners: BTreeSet<(String, Option<i64>)>,
+    /// The table model is asked about once a CQ of it has been seen.
+    pub model: Model,
     /// While no ConfigNode answers, nothing can change, so the last one holds.
     pub(super) known: Option<Survey>,
     /// The owners that it asked about.
@@ -106,6 +109,11 @@ impl ClusterState {
         self.owners.insert((name.to_owned(), id));
     }
 
+    pub fn include_cq(&mut self, definition: &Definition, owner_id: Option<i64>) {
+        self.model = self.model.max(definition.model());
+        self.include(&definition.user, owner_id);
+    }
+
     pub fn expire(&mut self, now: Now) {
         self.valid_from = now.uptime;
     }
@@ -143,14 +151,16 @@ impl ClusterState {
         match request {
             Request::Create(new) => {
                 let user = self.user(&new.definition.user, None);
-                if user.is_some_and(|user| user.readable == Some(Readable::All)) {
+                if user.is_some_and(|user| user.readable == Some(Readable::All))
+                    && new.definition.model() <= self.model
+                {
                     return now.uptime.saturating_sub(SHARED_AGE_MAX);
                 }
-                self.include(&new.definition.user, None);
+                self.include_cq(&new.definition, None);
             }
             Request::Insert(entries) => {
                 (entries.iter())
-                    .for_each(|one| self.include(&one.definition.user, one.steering.user_id));
+                    .for_each(|one| self.include_cq(&one.definition, one.steering.user_id));
             }
             Request::Resume(resume) => {
                 let job = catalog.job(&resume.id);

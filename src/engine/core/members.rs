@@ -61,7 +61,7 @@ impl Core {
     /// last term, or since its backup.
     fn add(&mut self, mut job: Box<Job>, footprint: &Footprint, is_new: bool, now: Now) {
         self.cluster
-            .include(&job.cq.definition().user, job.record.steering.user_id);
+            .include_cq(job.cq.definition(), job.record.steering.user_id);
         self.revisions.note_number(job.timeline().last_revision());
         job.replicas = self.cluster.replicas;
         job.may_read_own_rows = footprint.reads(footprint);
@@ -211,7 +211,7 @@ impl Core {
         self.catalog
             .count_replacement(old_bytes, new.cq.definition());
         self.cluster
-            .include(&new.cq.definition().user, new.steering.user_id);
+            .include_cq(new.cq.definition(), new.steering.user_id);
 
         let job = self.catalog.get_mut(key)?;
         job.take_statement(new);

@@ -23,6 +23,7 @@ use super::revisions::{CheckId, Checks, Context, Revisions};
 use super::scheduler::Scheduler;
 use super::{Caller, Request};
 use crate::calendar::Precision;
+use crate::cq::Model;
 use crate::cq::{LogEntry, LoggedClosing};
 use crate::iotdb::{DataNodes, Outcome, Owner, Survey};
 use crate::store::{Contents, Write};
@@ -65,7 +66,7 @@ pub enum Action {
     Write(Write),
     /// It takes the turn of a write, after a flush of the databases that hold these paths.
     Log(Box<LogEntry>, Vec<String>),
-    Survey(Vec<Owner>),
+    Survey(Vec<Owner>, Model),
     /// Flush the databases that hold these paths.
     Flush(Vec<String>),
 }
@@ -190,7 +191,8 @@ impl Core {
             (!self.catalog.jobs.is_empty(), has_queue),
             now,
         );
-        self.actions.extend(survey.map(Action::Survey));
+        self.actions
+            .extend(survey.map(|owners| Action::Survey(owners, self.cluster.model)));
 
         self.revisions
             .retain(|ticket| self.scheduler.nodes.is_flying(ticket));

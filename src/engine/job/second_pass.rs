@@ -155,7 +155,7 @@ impl Job {
         // Raw points are added, the rows of another CQ change, and tags move.
         filters.has_having
             || (filters.has_where && reasons.has(Reason::Upstream))
-            || sql::groups_by_tags(query_body)
+            || sql::grouping(query_body).has_no_history
     }
 
     /// A call would put what a replica that is behind gives over rows that are there.

@@ -234,11 +234,10 @@ fn old_rows(old: &Job, new: &Job, shares_target: bool, now: Now) -> OldRows {
 /// Whether the two queries differ in GROUP BY's durations alone.
 fn is_regrouped(old: &Job, new: &Job) -> bool {
     let around = |job: &Job| {
-        let mut query_body = job.cq.definition().query_body.clone();
-        if let Shape::Buckets { durations_at, .. } = job.cq.shape() {
-            query_body.replace_range(durations_at.clone(), "1s");
-        }
-        query_body
+        let query_body = &job.cq.definition().query_body;
+        let has_buckets = matches!(job.cq.shape(), Shape::Buckets { .. });
+        (sql::with_durations(query_body, "1s").filter(|_| has_buckets))
+            .unwrap_or_else(|| query_body.clone())
     };
     sql::is_same_query(&around(old), &around(new))
 }

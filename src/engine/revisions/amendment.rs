@@ -36,10 +36,12 @@ pub fn amendment(
         tally.changed >= BY_QUERY_VALUES_MIN || found.series.len() >= BY_QUERY_SERIES_MIN;
     let cannot_insert = found.no_writing.is_some() || Writes::has_infinity(found);
     let by_query = may_run && tally.changed > 0 && (is_large || cannot_insert);
+    let no_deleting = found.no_deleting.as_ref().filter(|_| tally.deleted > 0);
     if let Some(cause) = found
         .no_writing
         .as_ref()
         .filter(|_| tally.deleted > 0 || (tally.changed > 0 && !by_query))
+        .or(no_deleting)
     {
         return Err(format!("its rows can't be changed: {cause}"));
     }
@@ -54,14 +56,13 @@ pub fn amendment(
                 .map(|only| query.call.clone().restricted_to(only));
             calls.map(|call| job.execute_cq(call, &query.zone, step.timeout))
         });
-        (calls.collect(), Writes::deleting(found))
+        (calls.collect(), Writes::deleting(body, found))
     } else {
-        let calls = Writes::constants(found, body).into_iter();
-        let calls = calls.map(|call| job.execute_cq(call, "UTC", step.timeout));
-        (
-            calls.collect(),
-            Writes::deleting(found).and_inserting(found),
-        )
+        let (calls, writes) = Writes::inserting(body, found);
+        let calls = calls
+            .into_iter()
+            .map(|call| job.execute_cq(call, "UTC", step.timeout));
+        (calls.collect(), writes)
     };
     let footprint = sql::footprint(body);
     let targets = flushed_paths(&footprint).filter(|_| !revised.changed.is_empty());

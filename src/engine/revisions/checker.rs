@@ -148,6 +148,7 @@ impl Checks {
             ignores_purges: false,
             deleted_by: None,
             reads_zeros: reads_zeros(catalog, dependencies, cq),
+            unfinished: Vec::new(),
         };
         Some((
             compare,

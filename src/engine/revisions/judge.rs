@@ -88,14 +88,13 @@ impl Judge<'_> {
         let total = (*cq.shape() == Shape::Total).then(|| job.settled().start);
         let has_partial_rows = cq.has_sliding_buckets() || job.record.steering.refresh_ms.is_some();
         let settled_until = job.settled().end;
-        let query_body = &cq.definition().query_body;
-        let by_tags = sql::groups_by_tags(query_body);
+        let grouping = sql::grouping(&cq.definition().query_body);
         let is_asked = matches!(
             self.cause,
             Cause::Backfill | Cause::Repair | Cause::Effective
         );
         // Nothing is left of a series that was deleted from a group.
-        let may_lack_series = self.cause == Cause::Recheck && sql::has_groups(query_body);
+        let may_lack_series = self.cause == Cause::Recheck && grouping.has_groups;
         let mut expired = BTreeSet::new();
         for series in &mut found.series {
             let may_be_broken_cqs =
@@ -140,7 +139,7 @@ impl Judge<'_> {
                         || is_owed_for(Reason::Replica)
                         || is_owed_for(Reason::Clock)
                         || is_owed_for(Reason::Crash),
-                    may_be_regrouped: by_tags
+                    may_be_regrouped: grouping.has_no_history
                         && !is_asked
                         && timeline.states().contains(time)
                         && !is_owed_for(Reason::SecondPass)
@@ -158,7 +157,7 @@ impl Judge<'_> {
                 }
             }
         }
-        if by_tags {
+        if grouping.may_regroup {
             keep_groups_together(found);
         }
         Judged {

@@ -180,6 +180,7 @@ impl Revisions {
                 .filter(|_| has_reason(&step.task, Reason::Deletion))
                 .map(|origin| origin.revision),
             reads_zeros: reads_zeros(catalog, dependencies, cq),
+            unfinished: job.timeline().unfinished_revisions(&step.periods),
         };
         revision.check = Some(check);
         self.under_way.insert(ticket, revision);
@@ -202,8 +203,16 @@ impl Revisions {
             targets: Vec::new(),
         };
         (revision.check, revision.then) = (None, Some((end, None)));
+        // Only the store tells the next term that these periods, and so their readers, are owed.
+        let next = match revision.step.task {
+            Task::Rerun(..) => {
+                revision.amendment = Some(Box::new(amendment));
+                Next::Save
+            }
+            _ => Next::Do(Errand::Amend(Box::new(amendment))),
+        };
         self.under_way.insert(ticket, revision);
-        Next::Do(Errand::Amend(Box::new(amendment)))
+        next
     }
 
     /// An entry without values.

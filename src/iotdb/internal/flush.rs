@@ -8,7 +8,7 @@ use super::InternalPorts;
 use super::inquiries::{argument, status};
 use super::link::{Flushed, Link};
 use super::stock::LOOKUP_LIMIT;
-use crate::iotdb::cluster::{FLUSH_LIMIT, may_hold};
+use crate::iotdb::cluster::{Database, FLUSH_LIMIT};
 use crate::iotdb::{ClusterError, DataNodes, Node};
 use crate::wire::{Client, Endpoint, Fields, TSStatus, Value, WireError};
 
@@ -21,12 +21,12 @@ impl InternalPorts {
             nodes, restarts, ..
         } = self.directory.data_nodes.borrow().clone();
         let databases = match timeout(LOOKUP_LIMIT, self.databases()).await {
-            Ok(Ok(mut databases)) => {
-                databases.retain(|name| may_hold(name, targets));
+            Ok(Ok(of_tree)) => {
+                let databases = Database::holding(targets, of_tree.iter().map(String::as_str));
                 if databases.is_empty() {
                     return Ok(());
                 }
-                databases
+                databases.into_iter().map(|one| one.name).collect()
             }
             // CQs run on while no ConfigNode answers. To a DataNode, no name means all.
             Ok(Err(_)) | Err(_) => Vec::new(),

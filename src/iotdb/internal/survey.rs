@@ -24,7 +24,11 @@ impl InternalPorts {
         };
         let (users, ttls) = tokio::try_join!(users, self.look_up(|client| client.ttls().boxed()))?;
         let ttls = ttls.map_err(|cause| format!("this IoTDB can't list its TTLs: {cause}"));
-        Ok(Survey { users, ttls })
+        Ok(Survey {
+            users,
+            ttls,
+            tables: None,
+        })
     }
 
     async fn users(&self, owners: &[Owner]) -> Result<Option<Vec<User>>, ClusterError> {

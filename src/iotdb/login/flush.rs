@@ -5,9 +5,8 @@ use tokio::time::{Instant, timeout};
 
 use super::link::Link;
 use super::{SqlLogin, unknown_layout};
-use crate::cq::Pattern;
-use crate::iotdb::cluster::{FLUSH_LIMIT, may_hold};
-use crate::iotdb::{DataNodes, Node, ReadError};
+use crate::iotdb::cluster::{Database, FLUSH_LIMIT};
+use crate::iotdb::{DataNodes, Node, Read, ReadError};
 
 impl SqlLogin {
     pub(super) async fn flush(&self, targets: &[String]) -> Result<(), String> {
@@ -41,15 +40,12 @@ impl SqlLogin {
         self.directory.require_no_restart(restarts)
     }
 
-    async fn databases(&self, targets: &[String]) -> Result<Vec<String>, ReadError> {
+    async fn databases(&self, targets: &[String]) -> Result<Vec<Database>, ReadError> {
         let sql = "SHOW DATABASES";
         let table = self.ask(sql).await?;
         self.require_system().await?;
         let names = table.texts("Database").ok_or_else(|| unknown_layout(sql))?;
-        Ok(names
-            .filter(|name| may_hold(name, targets))
-            .map(str::to_owned)
-            .collect())
+        Ok(Database::holding(targets, names))
     }
 
     /// A node whose disk is full drops the rows, turns ReadOnly and answers with success.
@@ -57,7 +53,7 @@ impl SqlLogin {
         &self,
         node: &Node,
         link: &Link,
-        databases: &[String],
+        databases: &[Database],
     ) -> Result<(), String> {
         let cause = match link.flush(databases.to_vec()).await {
             Ok(true) if node.is_running() => self.directory.note_read_only(node),
@@ -68,11 +64,21 @@ impl SqlLogin {
     }
 
     /// Its answer may come from a node's next process, which only a later look can rule out.
-    async fn flush_cluster(&self, databases: &[String]) -> Result<(), String> {
-        let names = Vec::from_iter(databases.iter().map(|name| Pattern::quoted(name)));
-        let sql = format!("FLUSH {} ON CLUSTER", names.join(", "));
-        let flushed = self.ask_within(&sql, "UTC", FLUSH_LIMIT).await;
-        flushed.map_err(|error| error.to_string())?;
+    async fn flush_cluster(&self, databases: &[Database]) -> Result<(), String> {
+        for alike in databases.chunk_by(|a, b| a.model == b.model) {
+            let names = Vec::from_iter(alike.iter().map(Database::quoted));
+            let read = Read {
+                sql: &format!("FLUSH {} ON CLUSTER", names.join(", ")),
+                model: alike[0].model,
+                zone: "UTC",
+                timeout: FLUSH_LIMIT,
+                cells_max: 0,
+            };
+            self.reader
+                .read_once(read)
+                .await
+                .map_err(|error| error.to_string())?;
+        }
         let (ended, mut looked) = (Some(Instant::now()), self.looked.subscribe());
         // The sender lives as long as `self`.
         drop(looked.wait_for(|began| *began >= ended).await);

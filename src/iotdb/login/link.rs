@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
-use crate::cq::Pattern;
-use crate::iotdb::cluster::FLUSH_LIMIT;
+use crate::cq::Model;
+use crate::iotdb::cluster::{Database, FLUSH_LIMIT};
 use crate::iotdb::{Session, SessionError};
 use crate::wire::code;
 
@@ -15,7 +15,7 @@ const KEEP_ALIVE_PAUSE: Duration = Duration::from_secs(3);
 const QUEUED_FLUSHES_MAX: usize = 16;
 
 struct Flush {
-    databases: Vec<String>,
+    databases: Vec<Database>,
     reply: oneshot::Sender<Result<bool, SessionError>>,
 }
 
@@ -36,7 +36,7 @@ impl Link {
 
     /// Returns whether the node is ReadOnly afterwards. The task finishes a flush whose caller
     /// has left, so a slow one doesn't cost the session.
-    pub async fn flush(&self, databases: Vec<String>) -> Result<bool, String> {
+    pub async fn flush(&self, databases: Vec<Database>) -> Result<bool, String> {
         let (reply, flushed) = oneshot::channel();
         self.0.send(Flush { databases, reply }).await.ok();
         let flushed = flushed.await.map_err(|_| "its session has ended")?;
@@ -59,11 +59,18 @@ async fn serve(mut session: Session, mut flushes: mpsc::Receiver<Flush>) -> Opti
     None
 }
 
-async fn flush(session: &mut Session, databases: &[String]) -> Result<bool, SessionError> {
+async fn flush(session: &mut Session, databases: &[Database]) -> Result<bool, SessionError> {
     // One at a time, since a database that the node doesn't hold fails the whole statement.
     for database in databases {
-        let sql = format!("FLUSH {} ON LOCAL", Pattern::quoted(database));
-        match session.query(&sql, Some(FLUSH_LIMIT), usize::MAX).await {
+        let sql = format!("FLUSH {} ON LOCAL", database.quoted());
+        if database.model != Model::Tree {
+            session.switch_to(database.model).await?;
+        }
+        let flushed = session.query(&sql, Some(FLUSH_LIMIT), usize::MAX).await;
+        if database.model != Model::Tree {
+            session.switch_to(Model::Tree).await?;
+        }
+        match flushed {
             Err(SessionError::Refused {
                 code: code::DATABASE_NOT_EXIST,
                 ..

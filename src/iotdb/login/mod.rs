@@ -23,6 +23,7 @@ use super::{
     ReadError, Reader, SessionError, StockCall, Survey, Table, Way,
 };
 use crate::calendar::Timestamp;
+use crate::cq::Model;
 use crate::sql;
 use crate::wire::{Endpoint, TCQEntry, TCreateCQReq, TExecuteCQ};
 
@@ -72,6 +73,7 @@ impl SqlLogin {
     ) -> Result<Table, ReadError> {
         let read = Read {
             sql,
+            model: Model::Tree,
             zone,
             timeout,
             cells_max: LISTED_CELLS_MAX,
@@ -150,7 +152,7 @@ impl Cluster for SqlLogin {
             .await
             .map_err(ReadError::Unusable)?;
         let ask = async {
-            session.execute("SET SQL_DIALECT = TABLE").await?;
+            session.switch_to(Model::Table).await?;
             session.execute("SHOW CONFIGURATION").await
         };
         let rows = match timeout(LOOKUP_LIMIT, ask).await {

@@ -95,6 +95,7 @@ impl SqlLogin {
         Ok(Survey {
             users: Some(users),
             ttls: Ok(ttls),
+            tables: None,
         })
     }
 

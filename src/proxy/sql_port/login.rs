@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uuid::Uuid;
 
-use super::replies::wrong_model;
+use super::model::SessionModel;
 use crate::proxy::port::Verdict;
 use crate::proxy::side::Side;
 use crate::sql::{quote_id, wrapper};
@@ -27,6 +27,8 @@ pub(in crate::proxy) struct State {
     login: Arc<Mutex<Option<Login>>>,
     /// Whether the shim has sent it rows. Until then, no fetch needs a look.
     pub(super) has_listed: AtomicBool,
+    /// Whether it may have left the tree model.
+    pub(super) may_use_tables: AtomicBool,
 }
 
 /// A login that the DataNode has accepted.
@@ -66,6 +68,7 @@ impl State {
         let Some(TextField { text: user, .. }) = call.text_field(USER_PATH) else {
             return Verdict::Forward;
         };
+        self.note_configuration(call);
         let login = Arc::clone(&self.login);
         Verdict::Observe(Box::new(move |reply| {
             let opened = reply.decode::<SqlOpenSessionResult>().ok()?.result_value?;
@@ -84,10 +87,15 @@ fn lock(login: &Mutex<Option<Login>>) -> MutexGuard<'_, Option<Login>> {
 /// `statement`, for an id that no CQ has. Gives the refusal, if there is one.
 pub(super) async fn check_privilege(
     statement: &TextField<'_>,
+    model: &SessionModel,
     data_node: &mut Side,
 ) -> Result<Option<TSStatus>, WireError> {
     let id = wrapper::probe_id(Uuid::new_v4());
-    let probe = format!("DROP CQ {}", quote_id(&id));
+    let probe = match model {
+        SessionModel::Tree => format!("DROP CQ {}", quote_id(&id)),
+        // It takes the same privilege.
+        SessionModel::Table(_) => "SHOW VARIABLES".to_owned(),
+    };
     let mut status = try_instead(statement, &probe, data_node).await?;
     // A shim answers 200, and a stock ConfigNode that it lacks this very id. The DataNode asks
     // neither before its check has passed.
@@ -98,9 +106,7 @@ pub(super) async fn check_privilege(
     if status.is_success() || (status.code == code::NO_SUCH_CQ && names_id) {
         return Ok(None);
     }
-    if let Some(refusal) = wrong_model(&status) {
-        return Ok(Some(refusal));
-    }
+
     if status.code != code::NO_PERMISSION {
         let cause = status.message.unwrap_or_default();
         status.message = Some(format!("IoTDB could not check your privilege: {cause}"));
@@ -120,7 +126,7 @@ pub(super) async fn try_instead(
 }
 
 /// Makes a call that the client doesn't see, on the client's own connection to the DataNode.
-async fn ask(data_node: &mut Side, call: &[u8]) -> Result<Vec<u8>, WireError> {
+pub(super) async fn ask(data_node: &mut Side, call: &[u8]) -> Result<Vec<u8>, WireError> {
     data_node.write(call).await?;
     loop {
         let held_bytes = data_node.bytes().len();
@@ -140,6 +146,6 @@ async fn ask(data_node: &mut Side, call: &[u8]) -> Result<Vec<u8>, WireError> {
     }
 }
 
-fn required<T>(result: Option<T>) -> Result<T, WireError> {
+pub(super) fn required<T>(result: Option<T>) -> Result<T, WireError> {
     result.ok_or_else(|| WireError::Malformed("the reply has no result".into()))
 }

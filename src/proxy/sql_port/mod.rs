@@ -4,6 +4,7 @@ mod changes;
 mod findings;
 mod listings;
 mod login;
+mod model;
 mod readers;
 mod replies;
 mod tasks;
@@ -18,12 +19,14 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::login::State;
+use self::model::SessionModel;
 use self::replies::{Audit, Rewording};
 pub use self::tasks::Task;
 use super::listener;
 use super::port::{Port, Verdict};
 use super::side::Side;
 use super::typed::Typed;
+use super::typed_table::NEEDS_RELEASE;
 use crate::iotdb::{Directory, Way};
 use crate::sql::{Command, STATEMENT_BYTES_MAX, Statement, quote_id, wrapper};
 use crate::wire::{
@@ -123,39 +126,55 @@ impl SqlPort {
 
     /// Whether a statement of IoTDB's own can't come back to a shim by way of a DataNode.
     fn is_task(&self, command: &Command) -> bool {
-        let is_by_name =
-            matches!(command, Command::Create(one) | Command::Explain(one) if one.is_by_name());
-        is_by_name || self.route.way() == Way::Login
+        let needs_login =
+            matches!(command, Command::Create(one) | Command::Explain(one) if one.needs_login());
+        needs_login || self.route.way() == Way::Login
     }
 
     async fn judge_statement(
         &self,
         call: &Message<'_>,
         client: &Side,
-        data_node: Option<&mut Side>,
+        mut data_node: Option<&mut Side>,
         state: &State,
     ) -> Result<Verdict, WireError> {
         // A call that can't be read is the DataNode's to refuse, in its usual words.
         let Some(statement) = call.text_field(STATEMENT_PATH) else {
             return Ok(Verdict::Forward);
         };
-        let command = match Command::read(&statement.text) {
-            None => return Ok(Verdict::Forward),
-            Some(Ok(command)) => command,
+        let Some(command) = Command::read(&statement.text) else {
+            state.note_statement(&statement.text);
+            return Ok(Verdict::Forward);
+        };
+        let model = state.model(call, data_node.as_deref_mut()).await?;
+        let has_tables = matches!(model, SessionModel::Table(_));
+        if has_tables && !self.route.directory().release().inserts_from_queries() {
+            let cause = format!(
+                "{NEEDS_RELEASE}; for those of the tree model, connect with sql_dialect=tree"
+            );
+            return replies::with_status(call, TSStatus::of(code::SEMANTIC_ERROR, cause))
+                .map(Verdict::Answer);
+        }
+        let command = match (command, &model) {
+            (Ok(command), SessionModel::Table(Some(database))) => command.in_database(database),
+            (command, _) => command,
+        };
+        let command = match command {
+            Ok(command) => command,
             // With no shim in front of the ConfigNode, that would keep what a DataNode makes of it.
-            Some(Err(mistake)) if self.route.way() == Way::Login => {
+            Err(mistake) if has_tables || self.route.way() == Way::Login => {
                 let status = TSStatus::of(code::SQL_PARSE_ERROR, mistake.to_string());
                 return replies::with_status(call, status).map(Verdict::Answer);
             }
-            // The DataNode still gets it: it knows the session's model, and may read more.
-            Some(Err(mistake)) => {
+            // The DataNode still gets it: it may read more.
+            Err(mistake) => {
                 let restate = Rewording::Mistake(mistake).restate(Audit::default());
                 return Ok(Verdict::Observe(restate));
             }
         };
         let login = state.login();
         let audit = Audit::of(&command, login.as_ref().map(|login| &*login.user));
-        if !self.needs_shim(&command) {
+        if !has_tables && !self.needs_shim(&command) {
             let mistake = match &command {
                 Command::Create(create) => create.mistake_in_body(),
                 _ => None,
@@ -169,7 +188,7 @@ impl SqlPort {
             client,
             audit,
         };
-        let is_task = self.is_task(&command);
+        let is_task = has_tables || self.is_task(&command);
         if let Command::Create(create) = &command
             && !create.is_extended()
             && !is_task
@@ -204,7 +223,7 @@ impl SqlPort {
                 Err(cause) => return execute.answer(TSStatus::of(code::SEMANTIC_ERROR, cause)),
             },
         };
-        let task = match login::check_privilege(&execute.statement, data_node).await? {
+        let task = match login::check_privilege(&execute.statement, &model, data_node).await? {
             None => task,
             Some(refusal) if refusal.code == code::NO_PERMISSION && task.only_shows() => {
                 let denial = refusal.message.unwrap_or_default();
@@ -262,10 +281,13 @@ impl SqlPort {
 
     /// A DataNode reports a batch as done even where the ConfigNode refused one of its statements,
     /// so a wrong CQ would vanish without a word. Nor can the shim's own statements take their turn.
-    fn judge_batch(&self, call: &Message) -> Result<Verdict, WireError> {
+    fn judge_batch(&self, call: &Message, state: &State) -> Result<Verdict, WireError> {
         let Ok(SqlExecuteBatchStatementArgs { req }) = call.decode() else {
             return Ok(Verdict::Forward);
         };
+        req.statements
+            .iter()
+            .for_each(|sql| state.note_statement(sql));
         let needs_shim = |sql: &String| matches!(Command::read(sql), Some(Ok(command)) if self.needs_shim(&command));
         let Some(position) = req.statements.iter().position(needs_shim) else {
             return Ok(Verdict::Forward);
@@ -344,7 +366,7 @@ impl Port for SqlPort {
     ) -> Result<Verdict, WireError> {
         match call.method {
             OPEN_METHOD => Ok(state.observe_login(call)),
-            BATCH_METHOD => self.judge_batch(call),
+            BATCH_METHOD => self.judge_batch(call, state),
             method if FETCH_METHODS.contains(&method) => {
                 Ok(ResultSet::reply_to_fetch(call)?.map_or(Verdict::Forward, Verdict::Answer))
             }

@@ -1,7 +1,7 @@
 //! What a user sees who may not manage CQs: those whose targets that user may read.
 
 use crate::cq::Pattern;
-use crate::engine::{CqStatus, Refusal, Request};
+use crate::engine::{CqStatus, Refusal, Request, Tables};
 use crate::iotdb::Privilege;
 use crate::proxy::Cqs;
 use crate::sql::{self, Statement};
@@ -25,12 +25,17 @@ impl Cqs {
     /// One who may read nothing is refused.
     pub(super) async fn reader(&self, user: &str, denial: String) -> Result<Reader, Refusal> {
         let grants = self.cluster.grants(user, Privilege::ReadData).await;
-        let grants = Vec::from_iter(
+        let mut grants = Vec::from_iter(
             grants
                 .map_err(Refusal::Cluster)?
                 .iter()
                 .flat_map(|one| sql::pattern(one)),
         );
+        if let Ok(login) = self.login_for_tables()
+            && let Ok(granted) = Tables(&login).grants(user).await
+        {
+            grants.extend(granted.scopes("SELECT").cloned());
+        }
         match grants.is_empty() {
             true => Err(Refusal::Denied(denial)),
             false => Ok(Reader { grants, denial }),

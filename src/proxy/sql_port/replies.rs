@@ -28,20 +28,6 @@ pub(super) fn with_status(call: &Message, mut status: TSStatus) -> Result<Vec<u8
     call.reply(&SqlExecuteStatementResult { result_value })
 }
 
-/// The refusal for a table-model session, if that is what a DataNode's answer to a CQ statement
-/// comes from. Only that model's parser words its errors this way.
-pub(super) fn wrong_model(status: &TSStatus) -> Option<TSStatus> {
-    let (_, problem) = status
-        .message
-        .as_ref()?
-        .split_once(": mismatched input '")?;
-    let (word, _) = problem.split_once("'. Expecting: ")?;
-    let cause = "CQs are for the tree model, and this session uses the table model: \
-                 connect with sql_dialect=tree";
-    (status.code == code::SQL_PARSE_ERROR && word.chars().all(char::is_alphabetic))
-        .then(|| TSStatus::of(code::SQL_PARSE_ERROR, cause))
-}
-
 /// Who has asked for what. The statement's text is not logged.
 #[derive(Default)]
 pub(super) struct Audit {
@@ -121,7 +107,7 @@ impl Rewording {
             let result = reply.decode::<SqlExecuteStatementResult>().ok();
             if let Some(TSExecuteStatementResp { status, .. }) = result.and_then(|r| r.result_value)
             {
-                let other = wrong_model(&status).or_else(|| self.status_for(&status));
+                let other = self.status_for(&status);
                 audit.log(other.as_ref().unwrap_or(&status));
                 if let Some(status) = other {
                     return with_status(reply, status).ok();

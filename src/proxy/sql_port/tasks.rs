@@ -229,9 +229,9 @@ impl Cqs {
             ),
             Task::Changes(query) => self.changes(query).await?,
             Task::Verify(request) => self.verify(request).await?,
-            Task::Create(typed) => {
+            Task::Create(mut typed) => {
                 if !typed.is_checked {
-                    self.create_typed(&typed).await?;
+                    self.create_typed(&mut typed).await?;
                 }
                 match typed.statement.is_explained() {
                     true => {
@@ -241,13 +241,17 @@ impl Cqs {
                     false => return Ok(None),
                 }
             }
-            Task::Drop { id, if_exists } => match self.drop_cq(id).await {
+            Task::Drop { id, if_exists } => match self.drop_either(id).await {
                 Err(failure) if !(if_exists && failure.0.code == code::NO_SUCH_CQ) => {
                     return Err(failure);
                 }
                 _ => return Ok(None),
             },
-            Task::Show => listings::stock(&self.show().await?),
+            Task::Show => listings::stock(
+                &self
+                    .list_with(self.cluster.ask_stock(StockCall::Show).await?)
+                    .await?,
+            ),
             Task::AsReader { denial, .. } => return Err(Refusal::Denied(denial).into()),
         }))
     }
@@ -265,6 +269,16 @@ impl Cqs {
             }
         }
         reply
+    }
+
+    /// Unlike a DataNode, a client can't go on to the ConfigNode that leads.
+    async fn drop_either(&self, id: String) -> Result<(), Failure> {
+        let stock = self.cluster.ask_stock(StockCall::Show).await?;
+        if self.drop_ours(&id, &stock).await? {
+            self.cluster.ask_stock(StockCall::Drop(id.clone())).await?;
+            self.warn_of_last_run(&id);
+        }
+        Ok(())
     }
 
     async fn rename(&self, id: String, to: String) -> Result<(), Refusal> {

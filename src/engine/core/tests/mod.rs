@@ -77,6 +77,7 @@ impl Bench {
             ),
             now,
             survey: Survey {
+                tables: None,
                 users: Some(vec![root]),
                 ttls: Ok(Vec::new()),
             },
@@ -173,7 +174,7 @@ impl Bench {
                 self.log.push(*entry);
                 return Some(Event::Written(Ok(())));
             }
-            Action::Survey(_) => return Some(Event::Surveyed(Ok(self.survey.clone()))),
+            Action::Survey(..) => return Some(Event::Surveyed(Ok(self.survey.clone()))),
             Action::Flush(targets) => {
                 self.flushes += 1;
                 self.flushed = targets;

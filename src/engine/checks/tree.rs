@@ -1,0 +1,141 @@
+//! The errands of the tree model.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::amend::{Deletion, Rewrite};
+use super::comparison::{Compare, Comparison, Vacancy};
+use super::dialect::{Dialect, Summary};
+use super::stored::Stored;
+use super::{CheckError, Checker, Examination, statements};
+use crate::calendar::Timestamp;
+use crate::cq::{Call, Footprint, Model, Pattern, TimeRange};
+use crate::iotdb::{Outcome, Privilege};
+use crate::sql;
+use crate::wire::{Endpoint, TExecuteCQ};
+
+pub(super) struct TreeDialect;
+
+#[async_trait]
+impl Dialect for TreeDialect {
+    async fn call(&self, checker: &Checker, node: &Endpoint, call: TExecuteCQ) -> Outcome {
+        checker.call_tree(node, call).await
+    }
+
+    async fn examine(
+        &self,
+        checker: &Checker,
+        call: &Call,
+        zone: &str,
+    ) -> Result<Examination, CheckError> {
+        checker.examine(call, zone).await
+    }
+
+    async fn lack(
+        &self,
+        checker: &Checker,
+        (user, privilege): (&str, Privilege),
+        series: Vec<&Pattern>,
+    ) -> Result<Option<String>, CheckError> {
+        checker.lack(user, privilege, series).await
+    }
+
+    async fn admit(
+        &self,
+        checker: &Checker,
+        _: &Compare,
+        footprint: &Footprint,
+    ) -> Result<(), CheckError> {
+        checker.require_readable(footprint).await
+    }
+
+    async fn vacant_until(
+        &self,
+        checker: &Checker,
+        compare: &Compare,
+        vacancy: &Vacancy,
+    ) -> Result<Option<Timestamp>, CheckError> {
+        checker
+            .vacant_until(vacancy, &sql::footprint(&compare.query_body()))
+            .await
+    }
+
+    async fn compare(
+        &self,
+        checker: &Checker,
+        compare: &Compare,
+    ) -> Result<Comparison, CheckError> {
+        checker
+            .compare_with_query(compare, &sql::footprint(&compare.query_body()))
+            .await
+    }
+
+    async fn stored(
+        &self,
+        checker: &Checker,
+        series_and_expected: (Vec<&Pattern>, usize),
+        times: &TimeRange,
+        timeout: Duration,
+    ) -> Result<BTreeMap<Pattern, Stored>, CheckError> {
+        checker.stored(series_and_expected, times, timeout).await
+    }
+
+    async fn summarize(
+        &self,
+        checker: &Checker,
+        summary: Summary,
+        series: Vec<&Pattern>,
+        times: &TimeRange,
+    ) -> Result<BTreeMap<Pattern, i64>, CheckError> {
+        checker.aggregate(summary.function(), series, times).await
+    }
+
+    async fn heads(
+        &self,
+        checker: &Checker,
+        compare: &Compare,
+        sources: Vec<Pattern>,
+    ) -> Result<BTreeMap<Pattern, Vec<Timestamp>>, CheckError> {
+        checker
+            .first_points(compare, sources.into_iter().collect())
+            .await
+    }
+
+    fn source_of(&self, series: Pattern) -> Pattern {
+        series
+    }
+
+    fn inserts(&self, query_body: &str, found: &Comparison) -> (Vec<Call>, Vec<String>) {
+        (
+            statements::constants(found, query_body),
+            statements::inserts(found),
+        )
+    }
+
+    async fn insert(&self, checker: &Checker, statements: Vec<String>) -> Result<(), CheckError> {
+        checker.ask_all(Model::Tree, statements).await
+    }
+
+    async fn delete(
+        &self,
+        checker: &Checker,
+        deletions: &[Deletion],
+        _: Rewrite,
+    ) -> Result<(), CheckError> {
+        checker
+            .ask_all(Model::Tree, statements::deletes(deletions))
+            .await
+    }
+}
+
+impl Summary {
+    pub(super) fn function(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::FirstTime => "min_time",
+            Self::LastTime => "max_time",
+        }
+    }
+}
