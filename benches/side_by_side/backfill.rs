@@ -66,7 +66,7 @@ impl Period {
         }
     }
 
-    fn edges(self, side: Side, range: &Range<i64>) -> Vec<i64> {
+    pub fn edges(self, side: Side, range: &Range<i64>) -> Vec<i64> {
         let mut edges = match (self, side) {
             (Self::Minute, _) => even_edges(range, MINUTE_MS),
             (Self::Hour, _) => even_edges(range, HOUR_MS),

@@ -22,6 +22,7 @@ mod restate;
 mod scale;
 mod schedule;
 mod stage;
+mod tables;
 mod time_of_use;
 mod usage;
 mod verify;
@@ -36,7 +37,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 19] = [
+const PARTS: [(&str, Part); 20] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -48,6 +49,7 @@ const PARTS: [(&str, Part); 19] = [
     ("time_of_use", time_of_use::run),
     ("verify", verify::run),
     ("restate", restate::run),
+    ("tables", tables::run),
     ("relay", relay::beside_haproxy),
     ("busy", relay::while_cqs_fire),
     ("steady", schedule::steady),

@@ -171,6 +171,13 @@ impl Stage {
         result
     }
 
+    /// Restarts the shim with root's login.
+    pub fn log_in(&mut self) {
+        let root = self.cluster.root("UTC");
+        self.shim().set_login(&root.user, &root.password).unwrap();
+        self.restart_shim();
+    }
+
     /// Returns when the new process was started.
     pub fn restart_shim(&mut self) -> Instant {
         self.shim().stop().unwrap();

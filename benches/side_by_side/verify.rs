@@ -22,8 +22,7 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
     }
     stage.set_up_idle_shim();
     let root = stage.cluster.root(ZONE);
-    stage.shim().set_login(&root.user, &root.password).unwrap();
-    stage.restart_shim();
+    stage.log_in();
     for (period, name) in PERIODS {
         let (meters, id) = (period.meters(), stage.fresh_name());
         let (mut session, target) = (stage.session(ZONE), format!("root.{id}"));

@@ -38,9 +38,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn print_results(demo: &Demo) -> anyhow::Result<usize> {
     let (mut total, mut differing) = (0, 0);
     for cq in &demo.results {
-        // The bodies are alike, so only the first is shown.
+        // The tree model's bodies are alike, so only the first is shown.
         let shown = match cq.statement.split_once("BEGIN") {
-            Some((head, _)) if total > 0 => format!("{head}BEGIN ... END"),
+            Some((head, body)) if total > 0 && !body.contains("INSERT") => {
+                format!("{head}BEGIN ... END")
+            }
             _ => cq.statement.clone(),
         };
         output::line(format_args!(

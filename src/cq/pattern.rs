@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::table_series::{ANY_DATABASE, Tags};
+use super::table_series::{ANY_DATABASE, TableName, Tags};
 
 /// One level or more.
 pub(crate) const ANY_LEVELS: &str = "**";
@@ -109,6 +109,11 @@ impl Pattern {
             false => format!("`{level}`"),
         };
         Vec::from_iter(Levels::of(path).enumerate().map(quote)).join(".")
+    }
+
+    /// Whether a query with this target writes all of it, as far as it has the points.
+    pub fn is_certain(&self) -> bool {
+        self.is_literal() || TableName::of(&self.0).is_some()
     }
 
     /// Whether it is one series.

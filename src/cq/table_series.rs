@@ -126,7 +126,11 @@ impl TableName {
     pub fn of(path: &str) -> Option<Self> {
         let mut levels = path.split('.');
         Some(Self {
-            database: Some(unescape(levels.next().filter(|first| *first != "root")?)),
+            database: Some(unescape(
+                levels
+                    .next()
+                    .filter(|first| !first.eq_ignore_ascii_case("root"))?,
+            )),
             table: unescape(levels.next()?),
         })
     }

@@ -154,11 +154,14 @@ impl Database {
 /// quoted in only one of them.
 fn may_hold(database: &str, targets: &[String]) -> bool {
     let database = database.replace('`', "");
-    targets.iter().any(|target| {
-        let target = target.replace('`', "");
-        let mut levels = database.split('.').zip(target.split('.'));
-        levels.all(|(ours, theirs)| ours == theirs)
-    })
+    targets
+        .iter()
+        .filter(|one| TableName::of(one).is_none())
+        .any(|target| {
+            let target = target.replace('`', "");
+            let mut levels = database.split('.').zip(target.split('.')).skip(1);
+            levels.all(|(ours, theirs)| ours == theirs)
+        })
 }
 
 #[cfg(test)]

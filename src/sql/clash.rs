@@ -2,7 +2,7 @@
 
 use super::{Creation, IfExists, Statement, footprint, quote_id};
 use crate::calendar::{Span, Timestamp};
-use crate::cq::{Cq, Crossing, Definition, Footprint, Pattern, Timing};
+use crate::cq::{Cq, Crossing, Definition, Footprint, Model, Pattern, Timing};
 
 const NOT_NESTED: &str = "the periods don't nest";
 const OVERWRITES: &str = "one would overwrite the other's rows";
@@ -20,13 +20,14 @@ impl Clash {
 
     /// Both write to `target`. They may if they have the same query, or are fixed, as on stock.
     pub fn of_writers(new: &Definition, other: &Definition, target: &Pattern) -> Option<Self> {
-        let clashes = (new.is_calendar() || other.is_calendar())
+        let clashes = (new.is_calendar() || other.is_calendar() || new.model() == Model::Table)
             && other.id != new.id
             && !other.has_query_of(new);
-        clashes.then(|| {
-            Self(format!(
-                "CQ {} writes {target} already, and {OVERWRITES}: give INTO another series, or \
-                 replace or drop that CQ",
+        let elsewhere = match new.model() {
+            Model::Tree => "give INTO another series",
+            Model::Table => "write other fields, give each CQ its own value in a tag",
+        };
+        clashes.then(|| { Self(format!( "CQ {} writes {target} already, and {OVERWRITES}: {elsewhere}, or replace or drop that CQ",
                 other.id
             ))
         })

@@ -15,12 +15,15 @@ use iotdb_cq_shim::internals::wire::{
 use crate::fixtures;
 
 /// Between them they have the words that the reader looks for.
-const BODIES: [&str; 5] = [
+const BODIES: [&str; 8] = [
     "SELECT max_value(s) INTO root.db.device(m) FROM root.db.device GROUP BY(1mo)",
     "SELECT avg(s) INTO root.o.::(a) FROM root.x.**, root.`a``b`.d* GROUP BY TIME(3month, 1mo) FILL(LINEAR)",
     "SELECT DIFF(sum(s)) INTO root.a.end(s) FROM root.a GROUP BY(1year), LEVEL = 1, 2 SLIMIT 1",
     "SELECT CASE WHEN s > 1. THEN 'a''b' END INTO root.a(t) FROM root.a WHERE time > 1 LIMIT 5",
     "SELECT count(s) INTO root.a(c) FROM root.a GROUP BY([1, 9), 1d), TAGS(k) HAVING s OFFSET 1",
+    "INSERT INTO e.m (time, meter, kwh) SELECT date_bin(1mo, time), meter, sum(kwh) FROM e.r GROUP BY 1, meter",
+    "INSERT INTO m (time, \"a b\") WITH w AS (SELECT * FROM r) SELECT w.time, 'it''s' FROM w LEFT JOIN lookup(t) u ON w.k = u.k",
+    "insert into m(time, v) select p, max(x) over (partition by p) from (select date_bin(1day, time) p, count(*) x from r, s where r.time = s.time group by p)",
 ];
 
 const TIMES: [&str; 5] = [

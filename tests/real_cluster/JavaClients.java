@@ -13,7 +13,8 @@ import org.apache.iotdb.session.Session;
 
 /**
  * Uses IoTDB's Java clients as root. The arguments are "jdbc", "jdbc-compact" or "session", a host,
- * a port, and the statements. IOTDB_PASSWORD has the password, and the JVM's zone is the session's.
+ * a port, for JDBC a dialect, and the statements. IOTDB_PASSWORD has the password, and the JVM's
+ * zone is the session's.
  */
 public final class JavaClients {
   private static final String PASSWORD = System.getenv("IOTDB_PASSWORD");
@@ -37,10 +38,10 @@ public final class JavaClients {
    * Runs each statement through the method that suits it, and prints its rows as the CLI does, or
    * its error. One that begins with BATCH goes in a batch.
    */
-  private static void jdbc(String host, int port, List<String> statements)
+  private static void jdbc(String host, int port, String dialect, List<String> statements)
       throws ClassNotFoundException, SQLException {
     Class.forName("org.apache.iotdb.jdbc.IoTDBDriver");
-    String url = "jdbc:iotdb://" + host + ":" + port + "/";
+    String url = "jdbc:iotdb://" + host + ":" + port + "?sql_dialect=" + dialect;
     try (Connection connection = DriverManager.getConnection(url, "root", PASSWORD);
         Statement statement = connection.createStatement()) {
       for (String sql : statements) {
@@ -114,7 +115,7 @@ public final class JavaClients {
     int port = Integer.parseInt(args[2]);
     if (args[0].startsWith("jdbc")) {
       Config.rpcThriftCompressionEnable = args[0].equals("jdbc-compact");
-      jdbc(args[1], port, List.of(args).subList(3, args.length));
+      jdbc(args[1], port, args[3], List.of(args).subList(4, args.length));
     } else {
       sessions(args[1], port, args[3], args[4]);
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use iotdb_cq_shim::internals::lab::{Login, Row, Session, Value};
 
-use crate::fixture::{SHANGHAI, UTC, create, ok, refusal, shared};
+use crate::fixture::{Deployment, SHANGHAI, UTC, create, ok, refusal, shared};
 use crate::sql_statements::check_client;
 use crate::support::stand_in::Running;
 
@@ -106,18 +106,26 @@ fn inserts_queries_and_ddl_work_as_before() {
 #[ignore = "needs Python with apache-iotdb; CQ_SHIM_TEST_PYTHON names the interpreter"]
 fn apaches_python_client_works_on_the_sql_port() {
     let deployment = shared();
-    let python = env::var_os("CQ_SHIM_TEST_PYTHON").unwrap_or("python3".into());
+    check_client(&deployment, "from_python", |statements| {
+        through_python(&deployment, "tree", statements)
+    });
+}
+
+pub fn through_python(deployment: &Deployment, dialect: &str, statements: &[&str]) -> String {
     let (endpoint, login) = (
         deployment.shim.sql_endpoint(),
         deployment.cluster.root(SHANGHAI),
     );
-    check_client(&deployment, "from_python", |statements| {
-        let mut command = Command::new(python);
-        command
-            .args(["-c", include_str!("python_client.py")])
-            .args([&endpoint.host, &endpoint.port.to_string(), &login.zone])
-            .args(statements)
-            .env("IOTDB_PASSWORD", &login.password);
-        Running::spawn(&mut command).output(0).0
-    });
+    let mut command = Command::new(env::var_os("CQ_SHIM_TEST_PYTHON").unwrap_or("python3".into()));
+    command
+        .args(["-c", include_str!("python_client.py")])
+        .args([
+            &endpoint.host,
+            &endpoint.port.to_string(),
+            &login.zone,
+            dialect,
+        ])
+        .args(statements)
+        .env("IOTDB_PASSWORD", &login.password);
+    Running::spawn(&mut command).output(0).0
 }

@@ -9,12 +9,12 @@ use std::{fs, thread};
 use iotdb_cq_shim::internals::lab::{Login, Process, Scratch, Session, Signal, iotdb_jars};
 use iotdb_cq_shim::internals::wire::Protocol;
 
-use crate::fixture::{UTC, ok, room_for_a_cluster};
+use crate::fixture::{UTC, ok, room_for_a_cluster, shared};
 use crate::support::{BINARY, PATIENCE, wait_until};
 
 /// The longest silence: a step on a loaded machine.
 const LINE_LIMIT: Duration = PATIENCE.saturating_mul(3);
-const VERDICT: &str = "30 of 30 rows";
+const VERDICT: &str = " rows read back from IoTDB";
 
 struct Demo {
     process: Process,
@@ -79,8 +79,13 @@ impl Demo {
 
 #[test]
 fn the_demo_finds_every_row_right() {
+    let has_tables = shared().has_table_cqs();
     let _room = room_for_a_cluster();
     let demo = Demo::start(&[]);
+    if has_tables {
+        demo.read_until("INSERT INTO monthly");
+        assert_eq!(demo.read_until("2024-02-29 00:00:00 +08:00  31 days"), "ok");
+    }
     assert_eq!(
         demo.read_until("2024-03-31 00:00:00 +01:00  23 hours"),
         "ok"
@@ -89,7 +94,11 @@ fn the_demo_finds_every_row_right() {
         demo.read_until("2024-10-27 00:00:00 +02:00  25 hours"),
         "ok"
     );
-    demo.read_until(VERDICT);
+    demo.read_until(if has_tables {
+        "41 of 41 rows"
+    } else {
+        "30 of 30 rows"
+    });
     assert_eq!(
         demo.read_until("2024-06-01 to 2024-07-01  differs"),
         "9999.0"

@@ -86,22 +86,20 @@ fn assert_runs_by_the_clients_months(deployment: &Deployment, id: &str) {
 }
 
 /// What the JDBC driver makes of these statements, in the cluster's protocol.
-pub fn through_jdbc(deployment: &Deployment, statements: &[&str]) -> String {
+pub fn through_jdbc(deployment: &Deployment, dialect: &str, statements: &[&str]) -> String {
     let client = match deployment.cluster.root(SHANGHAI).protocol {
         Protocol::Binary => "jdbc",
         Protocol::Compact => "jdbc-compact",
     };
-    Java::program(deployment, client, statements).finish()
+    Java::program(deployment, client, &[&[dialect], statements].concat()).finish()
 }
 
-#[test]
-fn the_cli_takes_every_statement() {
-    let deployment = shared();
+pub fn through_cli(deployment: &Deployment, dialect: &str, statements: &[&str]) -> String {
     let (endpoint, login) = (
         deployment.shim.sql_endpoint(),
         deployment.cluster.root(SHANGHAI),
     );
-    let port = endpoint.port.to_string();
+    let (port, script) = (endpoint.port.to_string(), statements.join(";\n"));
     let address = [
         "org.apache.iotdb.cli.Cli",
         "-h",
@@ -109,10 +107,24 @@ fn the_cli_takes_every_statement() {
         "-p",
         &port,
     ];
+    let rest = [
+        "-u",
+        &login.user,
+        "-pw",
+        &login.password,
+        "-sql_dialect",
+        dialect,
+        "-e",
+        &script,
+    ];
+    Java::start(deployment, &[&address[..], &rest].concat()).finish()
+}
+
+#[test]
+fn the_cli_takes_every_statement() {
+    let deployment = shared();
     check_client(&deployment, "from_cli", |statements| {
-        let script = statements.join(";\n");
-        let rest = ["-u", &login.user, "-pw", &login.password, "-e", &script];
-        Java::start(&deployment, &[&address[..], &rest].concat()).finish()
+        through_cli(&deployment, "tree", statements)
     });
 }
 
@@ -121,7 +133,7 @@ fn the_jdbc_driver_takes_every_statement_but_not_in_a_batch() {
     let deployment = shared();
     check_client(&deployment, "from_jdbc", |statements| {
         let batch = ["BATCH DROP CQ IF EXISTS from_jdbc"];
-        let output = through_jdbc(&deployment, &[statements, &batch].concat());
+        let output = through_jdbc(&deployment, "tree", &[statements, &batch].concat());
         let (others, batch) = output.rsplit_once("Exception: ").unwrap();
         assert!(batch.starts_with("statement 1 of this batch"), "{output}");
         others.to_owned()

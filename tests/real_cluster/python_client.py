@@ -7,7 +7,7 @@ import pandas
 from iotdb.Session import Session
 from iotdb.utils.exception import StatementExecutionException
 
-host, port, zone, *statements = sys.argv[1:]
+host, port, zone, dialect, *statements = sys.argv[1:]
 # Redirection would take the client from the shim's port to a DataNode's own.
 session = Session(
     host,
@@ -17,6 +17,7 @@ session = Session(
     zone_id=zone,
     enable_redirection=False,
 )
+session.sql_dialect = dialect
 session.open(False)
 for sql in statements:
     try:

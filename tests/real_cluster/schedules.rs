@@ -4,58 +4,34 @@ use std::time::SystemTime;
 
 use iotdb_cq_shim::calendar::Precision;
 
+use crate::calendar_cases::{Case, MONTH_ENDS, MONTHS, ZONES, cases};
 use crate::fixture::{NEW_YORK, SHANGHAI, STOCK_TICKER, UTC, create, ok, refusal, shared};
 use crate::support::{PATIENCE, wait_for};
 
-const MONTHS: &[&str] = &[
-    "2024-01-01",
-    "2024-02-01",
-    "2024-03-01",
-    "2024-04-01",
-    "2024-05-01",
-    "2024-06-01",
-    "2024-07-01",
-    "2024-08-01",
-    "2024-09-01",
-    "2024-10-01",
-    "2024-11-01",
-    "2024-12-01",
-    "2025-01-01",
-];
-const MONTH_ENDS: &[&str] = &[
-    "2024-01-31",
-    "2024-02-29",
-    "2024-03-31",
-    "2024-04-30",
-    "2024-05-31",
-    "2024-06-30",
-    "2024-07-31",
-    "2024-08-31",
-    "2024-09-30",
-    "2024-10-31",
-    "2024-11-30",
-    "2024-12-31",
-    "2025-01-31",
-    "2025-02-28",
-];
-const YEARS: &[&str] = &["2022-01-01", "2023-01-01", "2024-01-01", "2025-01-01"];
-
-/// In each zone: creates the CQ on the SQL port, backfills from the first edge to the last, and
-/// expects one row between each two.
-#[track_caller]
-fn check(name: &str, resample: &str, grouping: &str, edges: &[&str]) {
+#[test]
+fn each_schedule_gives_one_row_for_each_of_its_periods() {
     let deployment = shared();
-    for (number, zone) in [UTC, SHANGHAI, NEW_YORK].into_iter().enumerate() {
-        let id = format!("{name}_{number}");
-        ok(deployment
-            .sql_port(zone)
-            .execute(&create(&id, resample, grouping)));
-        deployment.backfill(&id, edges[0], edges[edges.len() - 1]);
-        assert_eq!(
-            deployment.rows_of(&id),
-            deployment.expected(zone, edges),
-            "{zone}"
-        );
+    for Case {
+        name,
+        resample,
+        period,
+        edges,
+    } in cases()
+    {
+        for (number, zone) in ZONES.into_iter().enumerate() {
+            let id = format!("{name}_{number}");
+            ok(deployment.sql_port(zone).execute(&create(
+                &id,
+                resample,
+                &format!("GROUP BY({period})"),
+            )));
+            deployment.backfill(&id, edges[0], edges[edges.len() - 1]);
+            assert_eq!(
+                deployment.rows_of(&id),
+                deployment.expected(zone, edges),
+                "{name} in {zone}"
+            );
+        }
     }
 }
 
@@ -79,90 +55,6 @@ fn the_monthly_statement_needs_the_sql_port_and_works_there() {
     assert_eq!(
         deployment.select("SELECT monthly_max, monthly_min FROM root.db.device"),
         deployment.expected(SHANGHAI, MONTHS)
-    );
-}
-
-#[test]
-fn monthly() {
-    check(
-        "monthly",
-        "RESAMPLE EVERY 1mo RANGE 1mo",
-        "GROUP BY(1mo)",
-        MONTHS,
-    );
-}
-
-#[test]
-fn month_end() {
-    check(
-        "month_end",
-        "RESAMPLE EVERY 1mo BOUNDARY 2024-01-31T00:00:00",
-        "GROUP BY(1mo)",
-        MONTH_ENDS,
-    );
-}
-
-#[test]
-fn month_end_buckets_in_a_quarterly_window() {
-    let resample = "RESAMPLE EVERY 3mo BOUNDARY 2024-01-31T00:00:00";
-    check("quarterly", resample, "GROUP BY(1mo)", &MONTH_ENDS[..7]);
-}
-
-#[test]
-fn yearly_from_a_leap_day() {
-    let edges = [
-        "2020-02-29",
-        "2021-02-28",
-        "2022-02-28",
-        "2023-02-28",
-        "2024-02-29",
-        "2025-02-28",
-    ];
-    check(
-        "leap_day",
-        "RESAMPLE EVERY 1y BOUNDARY 2020-02-29T00:00:00",
-        "GROUP BY(1y)",
-        &edges,
-    );
-}
-
-#[test]
-fn a_range_that_ends_a_month_early() {
-    check(
-        "lagging",
-        "RESAMPLE EVERY 1mo RANGE 2mo, 1mo",
-        "GROUP BY(1mo)",
-        &MONTHS[..5],
-    );
-}
-
-#[test]
-fn every_inherited_from_a_monthly_group_by() {
-    check("inherited_month", "", "GROUP BY(1mo)", &MONTHS[..5]);
-}
-
-#[test]
-fn every_inherited_from_a_yearly_group_by() {
-    check("inherited_year", "", "GROUP BY(1y)", YEARS);
-}
-
-#[test]
-fn long_unit_names() {
-    check(
-        "long_units",
-        "RESAMPLE EVERY 1month RANGE 1MONTH",
-        "GROUP BY(1month)",
-        &MONTHS[..5],
-    );
-}
-
-#[test]
-fn a_year_is_twelve_months() {
-    check(
-        "twelve_months",
-        "RESAMPLE EVERY 1y RANGE 12mo",
-        "GROUP BY(12mo)",
-        YEARS,
     );
 }
 

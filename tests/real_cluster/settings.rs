@@ -6,14 +6,17 @@ use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::lab::ClusterOptions;
 use iotdb_cq_shim::internals::wire::Protocol;
 
-use crate::fixture::{Deployment, NEW_YORK, create, ok, room_for_a_cluster};
+use crate::calendar_cases::cases;
+use crate::fixture::{Deployment, NEW_YORK, UTC, create, hour, ok, room_for_a_cluster};
 use crate::sql_statements::{check_a_long_listing, check_listings};
 use crate::support::wait_for;
+use crate::table_calendar;
+use crate::tables::in_tables;
 use crate::ttl::check_a_ttl_on_the_device;
 
 fn check(precision: Precision, protocol: Protocol, last_check: fn(&Deployment)) {
     let _room = room_for_a_cluster();
-    let deployment = Deployment::start(
+    let mut deployment = Deployment::start(
         ClusterOptions {
             precision,
             protocol,
@@ -57,6 +60,27 @@ fn check(precision: Precision, protocol: Protocol, last_check: fn(&Deployment)) 
 
     check_a_ttl_on_the_device(&deployment);
     last_check(&deployment);
+    check_tables(&mut deployment);
+}
+
+fn check_tables(deployment: &mut Deployment) {
+    if !deployment.has_table_cqs() {
+        return;
+    }
+    let root = deployment.cluster.root(UTC);
+    ok(deployment.shim.set_login(&root.user, &root.password));
+    ok(deployment.shim.restart());
+    ok(deployment.shim.wait_for_open_gate());
+    table_calendar::load(
+        deployment,
+        "tables",
+        hour(UTC, "2024-01-25")..hour(UTC, "2024-11-15"),
+    );
+    let mut session = in_tables(deployment.sql_port(UTC), "tables");
+    for case in cases().filter(|case| ["quarterly", "daily", "weekly"].contains(&case.name)) {
+        ok(session.execute(&table_calendar::create(&case, NEW_YORK)));
+        table_calendar::check(deployment, "tables", &case, NEW_YORK);
+    }
 }
 
 #[test]

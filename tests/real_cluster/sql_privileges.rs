@@ -11,7 +11,6 @@ use thrift::protocol::TSerializable;
 use crate::fixture::{Deployment, UTC, create, ok, refusal, shared};
 use crate::sql_statements::{details, monthly};
 use crate::support::{PATIENCE, wait_until};
-use crate::way::has_only_a_login;
 
 /// A connection to the SQL port that sends whatever ids it is given.
 struct Connection(TcpStream);
@@ -190,17 +189,21 @@ fn a_replacement_belongs_to_its_sender_whom_the_log_names() {
 }
 
 #[test]
-fn a_table_model_session_is_told_that_cqs_are_for_the_tree_model() {
+fn a_table_model_session_manages_the_same_cqs_or_is_told_which_release_it_needs() {
     let deployment = shared();
     let mut connection = Connection::open(&deployment);
-    let ids = connection.log_in(&deployment.cluster.root(UTC), "table");
-    let mut statements = statements_on("of_tables");
-    statements.extend([
-        create("of_tables", "RESAMPLE EVERY 1mo", "GROUP BY(1mo)"),
-        create("of_tables", "RESAMPLE EVERY 1h", "GROUP BY(1h)"),
-    ]);
-    statements.extend(["SHOW CQS", "DROP CQ of_tables"].map(String::from));
-    // As a client, the shim names the mistake in it.
-    statements.extend((!has_only_a_login()).then(|| "PAUSE CQ".to_owned()));
-    connection.is_refused(ids.unwrap(), &statements, 700, "CQs are for the tree model");
+    let ids = connection
+        .log_in(&deployment.cluster.root(UTC), "table")
+        .unwrap();
+    let statements = ["SHOW CQS", "PAUSE CQ of_tables", "DROP CQ of_tables"].map(String::from);
+    if !deployment.has_table_cqs() {
+        return connection.is_refused(ids, &statements, 701, "2.0.6 or later");
+    }
+    deployment.execute(&create("of_tables", "RESAMPLE EVERY 1mo", "GROUP BY(1mo)"));
+    for sql in statements {
+        let status = connection.execute(ids, &sql).status;
+        assert!(status.is_success(), "{sql}: {status}");
+    }
+    assert!(!deployment.lists("of_tables"));
+    connection.is_refused(ids, &["PAUSE CQ".to_owned()], 700, "line 1, column 9");
 }

@@ -158,7 +158,10 @@ pub fn check_a_long_listing(deployment: &Deployment) {
     admin.import(&file).unwrap();
 
     let old_form = lines(&mut deployment.sql_port(UTC), "SHOW CQS DETAILS").join("\n");
-    for listing in [old_form, through_jdbc(deployment, &["SHOW CQS DETAILS"])] {
+    for listing in [
+        old_form,
+        through_jdbc(deployment, "tree", &["SHOW CQS DETAILS"]),
+    ] {
         let rows = Vec::from_iter(listing.split("|many_").skip(1));
         assert_eq!(rows.len(), ids.len());
         for (row, id) in rows.iter().zip(&ids) {

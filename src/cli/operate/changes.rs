@@ -153,7 +153,7 @@ fn row(change: &LoggedChange, local: &LocalTime) -> [String; 5] {
         value => show_value(value),
     });
     let note = match change.outcome {
-        ChangeOutcome::Made => "",
+        ChangeOutcome::Made => change.note().unwrap_or_default(),
         ChangeOutcome::Held => change.note().unwrap_or("held"),
     };
     let period = local.row(start..end, time);

@@ -54,7 +54,8 @@ impl Checker {
                 let changes = &new.series[place].changes;
                 for change in &series.changes {
                     if let Ok(at) = changes.binary_search_by_key(&change.time, |one| one.time) {
-                        let is_repeat = old.origin.revision == new.origin.revision || (change.is_held && new.cause == Cause::Upstream);
+                        let is_repeat = old.origin.revision == new.origin.revision
+                            || (change.is_held && new.cause == Cause::Upstream);
                         is_logged[place][at] = is_repeat && changes[at] == *change;
                     }
                 }

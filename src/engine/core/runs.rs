@@ -111,10 +111,17 @@ impl Core {
             // It may have come, or got these periods, after the node went down.
             if job.replicas == Replicas::NodeDown && self.dependencies.reads_raw_points(key, job) {
                 let losses = &self.cluster.losses;
-                let unseen = ALL_TIME.start..job.period_at(losses.seen_from());
-                for lost in losses.times().chain([unseen]) {
+                for lost in losses.times() {
                     job.doubt_replicas_points(&lost, periods);
                 }
+                let is_clean = self.cluster.stops.are_clean();
+                job.doubt_unseen_past(
+                    losses.seen_from(),
+                    periods,
+                    is_clean,
+                    self.settings.grace,
+                    now,
+                );
             }
             self.flushes.expect(key, job, wrote.kind, periods, now);
             self.dependencies.follow(&mut self.catalog, key, wrote);

@@ -249,6 +249,26 @@ impl Job {
         }
     }
 
+    /// The node that is down may lack points from before this term. After a clean stop it has none
+    /// that the others lack, so a second pass could only make these rows worse.
+    pub fn doubt_unseen_past(
+        &mut self,
+        term_start: Timestamp,
+        written: &TimeRange,
+        is_clean: bool,
+        grace: Duration,
+        now: Now,
+    ) {
+        let end = self.period_at(term_start).min(written.end);
+        let past = written.start
+            ..self
+                .first_unripe(end, grace, now)
+                .map_or(end, |time| time.min(end));
+        if !past.is_empty() && self.doubt_replicas_points(&past, &past) && is_clean {
+            self.apply(Fact::Passed(past));
+        }
+    }
+
     /// A replica may come back without the points of the `lost` times. The rows that are computed
     /// before then are the better ones. Returns whether there may be any `among` these periods.
     pub fn doubt_replicas_points(&mut self, lost: &TimeRange, among: &TimeRange) -> bool {

@@ -88,7 +88,7 @@ impl Requests<'_> {
     fn refuse_taken_target(&self, new: &Definition) -> Result<(), Refusal> {
         let own = self.catalog.job(&new.id).map(|old| old.footprint().targets);
         let mut targets = sql::footprint(&new.query_body).targets;
-        targets.retain(|target| target.is_literal() && !own.iter().any(|own| own.contains(target)));
+        targets.retain(|target| target.is_certain() && !own.iter().any(|own| own.contains(target)));
         for target in targets {
             let writers = self
                 .dependencies
@@ -99,7 +99,8 @@ impl Requests<'_> {
                 .filter_map(|key| self.catalog.jobs.get(&key))
             {
                 if let Some(clash) = Clash::of_writers(new, other.cq.definition(), &target)
-                    && other.footprint().targets.contains(&target)
+                    && (other.footprint().targets.iter())
+                        .any(|one| one.is_certain() && one.overlaps(&target))
                 {
                     return Err(Refusal::invalid(clash));
                 }

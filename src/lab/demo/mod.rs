@@ -4,6 +4,7 @@ mod compare;
 mod correction;
 mod example;
 mod expected;
+mod table;
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -74,7 +75,7 @@ impl Demo {
 
         step(
             4,
-            "Creating two monthly CQs and a daily one through the shim's SQL port, and backfilling 2024",
+            "Creating monthly and daily CQs through the shim's SQL port, and backfilling 2024",
         );
         let mut examples = Vec::from(backfilled_examples(&year));
         examples.push(daily_example(&year));
@@ -87,6 +88,7 @@ impl Demo {
             }
         }
 
+        let of_table = table::run(&year, &shim, Session::open(shim.sql_endpoint(), &login)?)?;
         step(
             5,
             "Creating one that is due in a few seconds, and waiting for the scheduler",
@@ -94,7 +96,9 @@ impl Demo {
         examples.push(run_live(&recent, &load_zone(ZONE)?, &mut session)?);
 
         let results = examples.iter().map(|example| example.check(&mut session));
-        let results = results.collect::<Result<_, _>>()?;
+        let mut results = results.collect::<Result<Vec<_>, _>>()?;
+        // After the tree model's CQ with its schedule.
+        results.splice(2..2, of_table);
 
         step(
             6,

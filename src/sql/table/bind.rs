@@ -55,10 +55,12 @@ impl Schema {
 }
 
 impl TableQuery<'_> {
-    /// What can be told without its tables, which are taken to have a column `time`.
+    /// What can be told without its tables, as long as it is clear that its source has `time`.
     pub(in crate::sql) fn check(&self) -> Result<(), Error> {
         self.check_bins().map_err(Error::Table)?;
-        if self.has_wildcard && !self.names.contains("time")
+        let has_several = self.sources.iter().filter(|one| !one.is_lookup()).count() > 1;
+        if has_several
+            || !self.names.contains("time")
             || self.bins.iter().any(|bin| bin.column != "time")
         {
             return Ok(());
@@ -72,7 +74,9 @@ impl TableQuery<'_> {
                 Category::Field
             },
         };
-        let [restricted, lookup] = [&self.names, &BTreeSet::new()].map(|names| Schema {
+        let mut names = self.names.clone();
+        names.retain(|name| name == "time" || !self.aliases.contains(name));
+        let [restricted, lookup] = [&names, &BTreeSet::new()].map(|names| Schema {
             columns: names.iter().map(column).collect(),
             beneath: None,
         });
@@ -164,6 +168,10 @@ impl TableQuery<'_> {
 
         binding.time = target.time().to_owned();
         let mut copied = BTreeSet::new();
+        for (number, tag, value) in lineage.constants.iter().cloned() {
+            copied.insert(Origin::Tag(number, tag.clone()));
+            binding.sources[number].constants.insert(tag, value);
+        }
         for name in target.names(Category::Tag) {
             let origin = self.origin_of(name, &rows);
             for one in lineage.decided_by(origin.cloned()) {
@@ -174,11 +182,9 @@ impl TableQuery<'_> {
                     copied.insert(one);
                 }
             }
-            let tag = match origin {
-                Some(Origin::Text(value)) => Tag::Constant(value.clone()),
-                Some(_) => Tag::Varying,
-                None => Tag::Null,
-            };
+            let tag = origin.map_or(Tag::Null, |one| {
+                lineage.constant(one).map_or(Tag::Varying, Tag::Constant)
+            });
             binding.tags.insert(name.to_owned(), tag);
         }
         for (number, (table, schema)) in self.sources.iter().zip(sources).enumerate() {

@@ -48,12 +48,29 @@ pub struct Source {
     /// For each tag of the target that is one of its own, the name here.
     #[serde(skip_serializing_if = "is_default")]
     pub tags: BTreeMap<String, String>,
+    /// The tags that WHERE requires to have one value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub constants: BTreeMap<String, String>,
     /// The fields that are read, if it is the target too.
     #[serde(skip_serializing_if = "is_default")]
     pub fields: Vec<String>,
     /// The tree's series, if it is a view.
     #[serde(skip_serializing_if = "is_default")]
     pub beneath: Option<String>,
+}
+
+impl Source {
+    /// The rows that the query may read.
+    pub fn scope(&self) -> Tags {
+        let values = self
+            .constants
+            .iter()
+            .map(|(tag, value)| (tag.clone(), Some(value.clone())));
+        Tags {
+            values: values.collect(),
+            is_open: true,
+        }
+    }
 }
 
 impl Binding {

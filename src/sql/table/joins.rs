@@ -1,9 +1,9 @@
 //! Follows FROM. Two tables that the window restricts may meet only within a period.
 
-use sqlparser::ast::{BinaryOperator, Expr, JoinConstraint, JoinOperator, Select};
+use sqlparser::ast::{BinaryOperator, Expr, JoinConstraint, JoinOperator, Select, TableFactor};
 
 use super::lineage::{Column, Lineage, Origin, Refusal, Relation};
-use super::query::parts;
+use super::query::{call, name_parts, parts};
 
 /// The pairs that a condition requires to be equal.
 fn equalities(condition: &Expr) -> Vec<[&Expr; 2]> {
@@ -58,7 +58,31 @@ impl Lineage<'_> {
             }
             all = self.join_on([all, left], filter, [false, false])?;
         }
+        self.note_constants(select, &all);
         Ok(all)
+    }
+
+    /// Further out, a condition may come after a window function that has seen other rows.
+    fn note_constants(&mut self, select: &Select, input: &Relation) {
+        let factors = select.from.iter().flat_map(|item| {
+            item.joins
+                .iter()
+                .map(|join| &join.relation)
+                .chain([&item.relation])
+        });
+        let own = Vec::from_iter(factors.filter_map(|factor| match factor {
+            TableFactor::Table { name, .. } => self.source_at(parts(name)[0]),
+            _ => None,
+        }));
+        for pair in select.selection.iter().flat_map(equalities) {
+            if let [Origin::Tag(number, tag), Origin::Text(value)]
+            | [Origin::Text(value), Origin::Tag(number, tag)] =
+                pair.map(|one| self.origin(one, input))
+                && own.contains(&number)
+            {
+                self.constants.push((number, tag, value));
+            }
+        }
     }
 
     /// `keeps` says of each side whether its rows stay without a partner.
@@ -72,8 +96,8 @@ impl Lineage<'_> {
         let edge = sides[0].columns.len();
         // The side of a column, or of the column in a `date_bin`.
         let side = |expr: &Expr| {
-            let inside = super::query::call(expr).and_then(|(_, arguments)| *arguments.last()?);
-            let column = both.find(super::query::name_parts(inside.unwrap_or(expr))?)?;
+            let inside = call(expr).and_then(|(_, arguments)| *arguments.last()?);
+            let column = both.find(name_parts(inside.unwrap_or(expr))?)?;
             let place = both
                 .columns
                 .iter()

@@ -79,9 +79,13 @@ pub(super) struct Lineage<'a> {
     subqueries: BTreeMap<String, Relation>,
     /// In a row, the first of each pair decides the second.
     pub follows: Vec<(Origin, Origin)>,
+    /// The tags that the WHERE beside their table requires to have one value.
+    pub constants: Vec<(usize, String, String)>,
     /// The expressions of the SELECT under way.
     computed: BTreeMap<String, Origin>,
     count: usize,
+    /// How often each WITH is used.
+    uses: BTreeMap<String, usize>,
 }
 
 impl<'a> Lineage<'a> {
@@ -91,8 +95,10 @@ impl<'a> Lineage<'a> {
             schemas,
             subqueries: BTreeMap::new(),
             follows: Vec::new(),
+            constants: Vec::new(),
             computed: BTreeMap::new(),
             count: 0,
+            uses: BTreeMap::new(),
         }
     }
 
@@ -112,6 +118,21 @@ impl<'a> Lineage<'a> {
             }
         }
         known
+    }
+
+    /// The text that it is in every row.
+    pub fn constant(&self, origin: &Origin) -> Option<String> {
+        // The uses of a WITH share their origins, and a condition holds for only one of them.
+        let are_apart = self.uses.values().all(|count| *count == 1);
+        let is_it = |one: &Origin| {
+            one == origin || (are_apart && self.decided_by([one.clone()]).contains(origin))
+        };
+        self.decided_by([origin.clone()])
+            .into_iter()
+            .find_map(|one| match &one {
+                Origin::Text(text) if is_it(&one) => Some(text.clone()),
+                _ => None,
+            })
     }
 
     pub fn query(&mut self, query: &Query) -> Result<Relation, Refusal> {
@@ -165,10 +186,11 @@ impl<'a> Lineage<'a> {
             _ => return Err("FROM takes tables, lookup(table) and subqueries".into()),
         };
         let Some(number) = self.source_at(name[0]) else {
+            *self.uses.entry(name[0].value.clone()).or_default() += 1;
             let named = self.subqueries.get(&name[0].value).cloned();
             let unknown = || {
                 format!(
-                    "{} is the name of a table and of a WITH: give that another",
+                    "{} is the name of a table, and elsewhere of a WITH: give that another",
                     name[0]
                 )
             };
@@ -199,7 +221,7 @@ impl<'a> Lineage<'a> {
         Ok(relation.renamed(Some(&table.name.table), alias))
     }
 
-    fn source_at(&self, first: &Ident) -> Option<usize> {
+    pub fn source_at(&self, first: &Ident) -> Option<usize> {
         let start =
             |table: &super::query::Table| table.lookup_at.as_ref().unwrap_or(&table.name_at).start;
         (self.query.sources.iter()).position(|table| start(table) == bytes(first.span).start)

@@ -52,7 +52,8 @@ pub(super) fn parse(text: &str) -> Result<Insert, ReadError> {
                 .rsplit_once(" at Line: 1, Column: ")
                 .unwrap_or((&cause, ""));
             let at = column.parse().map_or(text.len(), |n: usize| n - 1);
-            Err(unreadable(at, &cause.replacen("Expected:", "expected", 1)))
+            let cause = format!("{cause:.300}").replacen("Expected:", "expected", 1);
+            Err(unreadable(at, &cause))
         }
         (Err(_), _) => Err(unreadable(0, "the query is nested too deeply")),
     }

@@ -8,10 +8,10 @@ use sqlparser::ast::{
     Spanned, TableFactor, TableObject, Visit, Visitor,
 };
 
-use super::binding::Binding;
+use super::binding::{Binding, Source};
 use super::parse::{bytes, parse};
 use crate::calendar::SpanLiteral;
-use crate::cq::{Footprint, Pattern, TableName, Tags};
+use crate::cq::{Footprint, Pattern, TableName};
 use crate::sql::ReadError;
 use crate::sql::body::{Body, Filters, GroupByTime};
 use crate::sql::lexer::Lexer;
@@ -38,6 +38,8 @@ pub struct TableQuery<'a> {
     pub(super) names: BTreeSet<String>,
     /// `SELECT *` and `count(*)`.
     pub(super) has_wildcard: bool,
+    pub(super) aliases: BTreeSet<String>,
+    has_window: bool,
 }
 
 pub struct Table {
@@ -126,17 +128,25 @@ fn closing(text: &str, offset: usize) -> usize {
 #[derive(Default)]
 struct Finder<'a> {
     text: &'a str,
-    subqueries: BTreeSet<String>,
+    /// The name of each WITH, and where it ends.
+    subqueries: Vec<(String, usize)>,
     sources: Vec<Table>,
     bins: Vec<Bin>,
     filters: Filters,
     names: BTreeSet<String>,
     has_wildcard: bool,
+    aliases: BTreeSet<String>,
+    has_window: bool,
 }
 
 impl Finder<'_> {
     fn refuse<T>(&self, at: &Ident, cause: &str) -> Result<T, ReadError> {
         Err(ReadError::at(self.text, bytes(at.span).start, cause))
+    }
+
+    fn is_subquery(&self, name: &Ident) -> bool {
+        (self.subqueries.iter())
+            .any(|(one, end)| *one == name.value && *end <= bytes(name.span).start)
     }
 
     fn table(&mut self, factor: &TableFactor) -> Result<(), ReadError> {
@@ -148,7 +158,7 @@ impl Finder<'_> {
         };
         let (name, arguments) = (parts(name), args.as_ref().map(|all| plain(&all.args)));
         let mut table = match (&name[..], arguments.as_deref()) {
-            ([only], None) if self.subqueries.contains(&only.value) => return Ok(()),
+            ([only], None) if self.is_subquery(only) => return Ok(()),
             (_, None) => Table::read(&name, self.text)?,
             ([function], Some([Some(argument)]))
                 if function.value == "lookup"
@@ -185,6 +195,7 @@ impl Finder<'_> {
         let Some((name, arguments)) = call(expr) else {
             return Ok(());
         };
+        self.has_window |= matches!(expr, Expr::Function(function) if function.over.is_some());
         self.has_wildcard |= arguments.contains(&None) || name.value == "columns";
         match (&*name.value, &arguments[..]) {
             ("diff", _) => self.refuse(
@@ -226,13 +237,23 @@ impl Visitor for Finder<'_> {
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<ReadError> {
         let named = query.with.iter().flat_map(|with| &with.cte_tables);
-        (self.subqueries).extend(named.map(|one| one.alias.name.value.clone()));
+        (self.subqueries).extend(named.map(|one| {
+            (
+                one.alias.name.value.clone(),
+                bytes(one.closing_paren_token.0.span).end,
+            )
+        }));
         ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<ReadError> {
         self.filters.has_where |= select.selection.is_some();
         self.filters.has_having |= select.having.is_some();
+        self.aliases
+            .extend(select.projection.iter().filter_map(|item| match item {
+                SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+                _ => None,
+            }));
         self.has_wildcard |= select.projection.iter().any(|item| {
             matches!(
                 item,
@@ -289,6 +310,8 @@ impl<'a> TableQuery<'a> {
             filters: found.filters,
             names: found.names,
             has_wildcard: found.has_wildcard,
+            aliases: found.aliases,
+            has_window: found.has_window,
         })
     }
 
@@ -311,6 +334,18 @@ impl<'a> TableQuery<'a> {
         })
     }
 
+    /// Whether a row may depend on devices other than those that its tags name, as a share of a total does.
+    pub fn mixes_devices(&self, binding: &Binding) -> bool {
+        let restricted = self
+            .sources
+            .iter()
+            .zip(&binding.sources)
+            .filter(|(one, _)| !one.is_lookup());
+        self.has_window
+            || BTreeSet::from_iter(restricted.map(|(_, one)| Vec::from_iter(one.tags.keys()))).len()
+                > 1
+    }
+
     pub fn may_read(&self, column: &str) -> bool {
         self.has_wildcard || self.names.contains(column)
     }
@@ -322,17 +357,18 @@ impl<'a> TableQuery<'a> {
 
     pub(super) fn footprint(&self) -> Footprint {
         let (unbound, mut sources) = (Binding::default(), BTreeSet::new());
-        let (binding, any) = (self.binding.as_ref().unwrap_or(&unbound), unbound.scope());
+        let binding = self.binding.as_ref().unwrap_or(&unbound);
         for (place, table) in self.sources.iter().enumerate() {
             let source = binding.sources.get(place);
-            let series = |field| table.name.series(&any, field);
+            let scope = source.map_or_else(|| unbound.scope(), Source::scope);
+            let series = |field| table.name.series(&scope, field);
             match source.map_or(&[][..], |one| &one.fields) {
                 [] => sources.extend([series(None)]),
                 fields => sources.extend(fields.iter().map(|field| series(Some(field)))),
             }
             sources.extend(source.and_then(|one| Some(Pattern::of(&[one.beneath.as_ref()?]))));
         }
-        let scope: Tags = binding.scope();
+        let scope = binding.scope();
         let targets = self
             .fields()
             .map(|field| self.target.name.series(&scope, Some(field)));

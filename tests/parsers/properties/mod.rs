@@ -7,6 +7,7 @@ mod query;
 mod request;
 mod snapshot;
 mod statement;
+mod table;
 mod wrapper;
 mod zone;
 

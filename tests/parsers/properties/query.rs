@@ -1,7 +1,9 @@
 //! What a query reads and writes, and its shape.
 
 use iotdb_cq_shim::calendar::Precision;
-use iotdb_cq_shim::internals::cq::{Definition, Pattern, Shape, Ttl, shortest_ttl};
+use iotdb_cq_shim::internals::cq::{
+    Definition, Model, Pattern, Shape, TableName, Ttl, shortest_ttl,
+};
 use iotdb_cq_shim::internals::sql::{PATTERNS_MAX, footprint, pattern};
 
 use super::assert_brief;
@@ -10,6 +12,9 @@ use super::assert_brief;
 pub fn any_text_is_read(text: &str) {
     if let Ok(read) = pattern(text).inspect_err(assert_brief) {
         is_well_formed(&read);
+    }
+    if Model::of(text) == Model::Table {
+        return super::table::any_text_is_read(text);
     }
     let found = footprint(text);
     for patterns in [&found.sources, &found.targets] {
@@ -49,7 +54,10 @@ pub fn shape_agrees_with_creation(accepted: &Definition, precision: Precision) {
 fn is_well_formed(read: &Pattern) {
     assert_eq!(pattern(read.as_str()).as_ref(), Ok(read));
     assert!(read.covers(read) && read.overlaps(read));
-    assert!(read.literal_prefix().starts_with("root"));
+    assert_eq!(
+        read.levels().next() == Some("root"),
+        TableName::of(read.as_str()).is_none()
+    );
 }
 
 fn a_ttl_on_everything_is_never_lengthened(patterns: &[Pattern]) {

@@ -4,6 +4,7 @@
 mod chains;
 mod points;
 mod statements;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -24,6 +25,8 @@ const QUICK_SEEDS: u64 = 64;
 const BATCH: usize = 16;
 /// One seed in so many also makes a chain.
 const CHAIN_STEP: usize = 4;
+/// And one in so many a statement of the table model.
+const TABLE_STEP: usize = 3;
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -34,6 +37,9 @@ struct Counts {
     values: usize,
     refused_chains: u64,
     compared_chains: u64,
+    refused_tables: u64,
+    compared_tables: u64,
+    table_values: usize,
 }
 
 struct Trial {
@@ -72,6 +78,8 @@ fn every_accepted_statement_gets_the_same_rows_in_every_way() {
     ok(deployment.shim.wait_for_open_gate());
     points::load(&deployment);
     chains::load(&deployment);
+    let has_tables = deployment.has_table_cqs();
+    has_tables.then(|| tables::load(&deployment));
     let mut trial = Trial {
         asker: Asker::start(deployment.cluster.config_nodes[0].endpoint()),
         deployment,
@@ -80,12 +88,16 @@ fn every_accepted_statement_gets_the_same_rows_in_every_way() {
     };
     for batch in Vec::from_iter(seeds()).chunks(BATCH) {
         trial.run_batch(batch);
+        for &seed in batch.iter().step_by(TABLE_STEP).filter(|_| has_tables) {
+            trial.run_table(seed);
+        }
         eprintln!("up to seed {}: {:?}", batch[batch.len() - 1], trial.counts);
     }
     assert!(trial.faults.is_empty(), "{}", trial.faults.join("\n\n"));
     let counts = trial.counts;
     assert!(
-        counts.compared >= (counts.refused + counts.failing) / 2,
+        counts.compared >= (counts.refused + counts.failing) / 2
+            && counts.compared_tables >= counts.refused_tables,
         "{counts:?}"
     );
 }
@@ -124,6 +136,17 @@ impl Trial {
                 Ok(false) => self.counts.refused_chains += 1,
                 Err(fault) => self.report(fault),
             }
+        }
+    }
+
+    fn run_table(&mut self, seed: u64) {
+        match tables::check(&self.deployment, seed) {
+            Ok(Some(values)) => {
+                self.counts.compared_tables += 1;
+                self.counts.table_values += values;
+            }
+            Ok(None) => self.counts.refused_tables += 1,
+            Err(fault) => self.report(fault),
         }
     }
 

@@ -7,7 +7,7 @@ use super::points::{DEVICES, FAMILIES, NUMBERS};
 /// Stands for the path below which a statement writes.
 pub const TARGET: &str = "TARGET";
 
-const ZONES: [&str; 4] = [
+pub const ZONES: [&str; 4] = [
     "Europe/Berlin",
     "Asia/Kolkata",
     "America/New_York",
@@ -19,7 +19,7 @@ const MONTHS: [&str; 2] = ["2024-09-01", "2024-12-02"];
 
 /// The clauses of RESAMPLE, the durations of GROUP BY that go with them, and the dates to run.
 #[rustfmt::skip]
-const SCHEDULES: [(&str, &[&str], [&str; 2]); 10] = [
+pub const SCHEDULES: [(&str, &[&str], [&str; 2]); 10] = [
     ("EVERY 1day", &["1day", "1day", "12hour", "1h", "8h"], DAYS),
     ("EVERY 1day BOUNDARY 2024-01-01T06:00:00", &["1day", "8hour"], DAYS),
     ("EVERY 1day RANGE 2day", &["1day", "2day, 1day"], DAYS),

@@ -8,7 +8,7 @@ use super::points::{ANY_ROW, Described};
 use super::{Tables, bound, examine};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Pattern, TableSeries, Tags, Value, Verdict};
-use crate::engine::checks::comparison::{Compare, Comparison, SeriesDifferences};
+use crate::engine::checks::comparison::{Compare, Comparison, Difference, SeriesDifferences};
 use crate::engine::checks::computed::{Cell, differences};
 use crate::engine::checks::dialect::Summary;
 use crate::engine::checks::purge::Sources;
@@ -248,11 +248,14 @@ async fn find_purges(
         let key = |tags: &Tags, names: &[&String]| {
             Vec::from_iter(names.iter().map(|name| tags.value(name).map(str::to_owned)))
         };
-        let mut by_key = BTreeMap::<_, Vec<_>>::new();
+        let (mut by_key, scope) = (BTreeMap::<_, Vec<_>>::new(), source.scope());
         for device in tables
             .devices(&tables.described(&table.name).await?)
             .await?
         {
+            if !scope.covers(&device) {
+                continue;
+            }
             let series = table.name.series(&device, Some(ANY_ROW));
             by_key
                 .entry(key(&device, &theirs))
@@ -277,6 +280,9 @@ async fn find_purges(
         .filter(|(one, _)| !one.is_former_group);
     checker.find_purges(compare, series.collect()).await?;
     found.series.retain(|one| !one.differences.is_empty());
+    if query.mixes_devices(binding) {
+        share_purges(compare, found);
+    }
     Ok(())
 }
 
@@ -312,4 +318,17 @@ async fn hold_shrunk(
         }
     }
     Ok(())
+}
+
+/// The purge of one device reaches the rows of all.
+fn share_purges(compare: &Compare, found: &mut Comparison) {
+    let purged = found.series.iter().flat_map(|series| {
+        let is_purged =
+            |one: &&Difference| series.is_former_group || series.purged_until > Some(one.time);
+        series.differences.iter().rfind(is_purged)
+    });
+    let until = purged.map(|one| compare.cq.period_of(one.time).end).max();
+    for series in &mut found.series {
+        series.purged_until = series.purged_until.max(until);
+    }
 }
