@@ -32,7 +32,6 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
 fn measure(stage: &mut Stage, figures: &mut Figures, store: &str) {
     // The log of the round before would count against this one's limit.
     stage.set_up(Side::Shim, Vec::new);
-    let root = stage.cluster.root(ZONE);
     stage.log_in();
     let (meters, mut session) = (Period::Hour.meters(), stage.session(ZONE));
     let (restated, fresh) = (stage.fresh_name(), stage.fresh_name());
