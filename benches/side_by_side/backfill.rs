@@ -21,10 +21,10 @@ const TARGET: Target = Target::RatioAtMost(1.5);
 /// What the allocator may keep by chance.
 const MEMORY_NOISE_MB: f64 = 2.0;
 
-static HOURLY_METERS: LazyLock<Meters> = LazyLock::new(|| Meters {
+static METERS: LazyLock<Meters> = LazyLock::new(|| Meters {
     database: "root.meters",
     count: setting("CQ_SHIM_BENCH_METERS", 200),
-    step_ms: HOUR_MS,
+    step_ms: 15 * MINUTE_MS,
 });
 const FAST_METER: Meters = Meters {
     database: "root.fast",
@@ -43,7 +43,7 @@ pub enum Period {
 pub struct Trial {
     /// By the wall clock, in ms.
     pub during: Range<i64>,
-    seconds: f64,
+    pub seconds: f64,
     shim_peak_mb: f64,
 }
 
@@ -51,7 +51,7 @@ impl Period {
     pub fn meters(self) -> &'static Meters {
         match self {
             Self::Minute => &FAST_METER,
-            _ => &HOURLY_METERS,
+            _ => &METERS,
         }
     }
 
@@ -150,7 +150,12 @@ fn over_a_year(stage: &mut Stage, figures: &mut Figures, period: Period, name: &
     let (ours, theirs) = stage.both(|stage, side| period.trial(stage, side, YEAR).seconds);
     let meters = period.meters().count;
     let work = format!("Backfill of a year, {meters} meters, {name}: seconds");
-    figures.add(&work, PEER, TARGET, (ours, theirs));
+    let most = if matches!(period, Period::Hour) {
+        0.6
+    } else {
+        1.0
+    };
+    figures.add(&work, PEER, Target::RatioAtMost(most), (ours, theirs));
 }
 
 pub fn hours(stage: &mut Stage, figures: &mut Figures) {

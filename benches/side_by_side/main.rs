@@ -15,6 +15,7 @@ mod cqs;
 mod create;
 mod data_node;
 mod figures;
+mod late;
 mod live;
 mod meters;
 mod relay;
@@ -37,7 +38,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 20] = [
+const PARTS: [(&str, Part); 22] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -48,6 +49,8 @@ const PARTS: [(&str, Part); 20] = [
     ("minutes", backfill::minutes),
     ("time_of_use", time_of_use::run),
     ("verify", verify::run),
+    ("late", late::repair),
+    ("watch", late::watch),
     ("restate", restate::run),
     ("tables", tables::run),
     ("relay", relay::beside_haproxy),

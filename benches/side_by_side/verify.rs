@@ -75,7 +75,7 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
         figures.add(
             &format!("{work}: seconds"),
             "two SELECTs",
-            Target::RatioAtMost(1.5),
+            Target::RatioAtMost(0.8),
             (ours.0, theirs.0),
         );
         if matches!(period, Period::Hour) {

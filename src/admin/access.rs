@@ -10,8 +10,8 @@ use subtle::ConstantTimeEq;
 /// A supervisor or load balancer has no token, and these tell it nothing but yes or no.
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 
-/// A backup holds the change log, and so the figures, which not every local user may read.
-const BACKUP: &str = "/v1/snapshot";
+/// These have figures, which not every local user may read.
+const PRIVATE: [&str; 3] = ["/v1/snapshot", "/figures", "/changes"];
 
 pub struct Access {
     pub token: String,
@@ -29,7 +29,7 @@ impl Access {
             Some(given) => (given.to_str().ok())
                 .and_then(|given| token_in(given, reads))
                 .is_some_and(|given| given.ct_eq(self.token.as_bytes()).into()),
-            None if request.uri().path() == BACKUP => false,
+            None if PRIVATE.contains(&request.uri().path()) => false,
             None => self.on_loopback && reads && names_loopback(request),
         }
     }

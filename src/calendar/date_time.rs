@@ -1,8 +1,9 @@
 //! Date-times as text.
 
 use std::fmt::Write;
+use std::ops::Range;
 
-use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 
 use super::duration::split_while;
 use super::zone::parse_offset_id;
@@ -208,6 +209,35 @@ impl Zone {
         let seconds = next.and_then(|date| self.to_unix_seconds(date.into()));
         let end = seconds.and_then(|seconds| seconds.checked_mul(precision.ticks_per_second()));
         Timestamp(end.unwrap_or(start.0.saturating_add(1)))
+    }
+
+    /// The year, month or day that a person has named in any plain way, or else one tick.
+    pub(crate) fn parse_span(
+        &self,
+        text: &str,
+        precision: Precision,
+        now: Timestamp,
+    ) -> Result<Range<Timestamp>, Error> {
+        let text = text.trim();
+        let spelt = |text: &str, patterns: &[&str]| {
+            let mut dates = patterns
+                .iter()
+                .flat_map(|one| NaiveDate::parse_from_str(text, one));
+            dates.find(|date| date.year() >= 1_000)
+        };
+        if text.len() == 4
+            && let Ok(year @ 1_900..2_200) = text.parse::<i32>()
+        {
+            let first = |year| self.parse_time(&format!("{year}-01"), precision);
+            return Ok(first(year)?..first(year + 1)?);
+        }
+        let day = spelt(text, &["%d.%m.%Y", "%d %B %Y", "%B %d %Y", "%B %d, %Y"])
+            .map(|date| date.to_string());
+        let month = spelt(&format!("1 {text}"), &["%d %B %Y", "%d %m.%Y"])
+            .map(|date| date.format("%Y-%m").to_string());
+        let text = day.or(month).unwrap_or(text.to_owned());
+        let start = self.parse_flag_time(&text, precision, now)?;
+        Ok(start..self.end_of_date(&text, start, precision))
     }
 
     /// As [`Self::parse_time`], but takes `now`, and refuses an integer that looks like a date.

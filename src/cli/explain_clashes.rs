@@ -38,8 +38,7 @@ pub fn first_clash(explained: &[Explanation], data_dir: Option<&Path>) -> Option
 }
 
 fn as_it_runs(cq: &CqStatus, precision: Precision, now: Timestamp) -> Option<Cq> {
-    let options = cq.options();
-    let full = sql::full_statement(&cq.sql, &options, cq.boundary.map(|time| (time, precision)));
+    let full = cq.statement();
     let creation = Creation {
         zone: &cq.zone,
         user: &cq.user,

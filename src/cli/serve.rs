@@ -136,6 +136,16 @@ pub struct Args {
     #[arg(value_parser = positive_duration)]
     min_every: Duration,
 
+    /// With a login: how many months of each calendar CQ to watch for late data; 0 for none
+    #[arg(
+        long,
+        env = "CQ_SHIM_WATCH_MONTHS",
+        value_name = "N",
+        default_value_t = 13
+    )]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=120))]
+    watch_months: u8,
+
     /// Take over --upstream with nftables, without restarting the ConfigNode (Linux, CAP_NET_ADMIN)
     #[arg(long, env = "CQ_SHIM_INTERCEPT", value_parser = FalseyValueParser::new())]
     intercept: bool,
@@ -219,6 +229,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             min_timeout: args.min_timeout,
             min_every: args.min_every,
             grace: Settings::GRACE,
+            watch_months: args.watch_months,
         },
     })?)
 }

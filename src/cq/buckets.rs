@@ -106,6 +106,18 @@ impl Buckets<'_> {
         all.last().map(|last| last.end)
     }
 
+    /// Whether they fill their window, and `other` would lay the same ones there.
+    pub fn fill_like(&self, other: &Self) -> bool {
+        let mut at = self.window.start;
+        for own in self.grid().until(self.window.end) {
+            if own.start != at || other.grid().first_from(at).as_ref() != Some(&own) {
+                return false;
+            }
+            at = own.end;
+        }
+        at == self.window.end
+    }
+
     /// Whether a DataNode lays the same ones in a call from `start`, which is where one starts.
     pub fn as_data_node(&self, start: Timestamp) -> bool {
         let theirs = || self.schedule.grid_from(start, self.interval, self.step);

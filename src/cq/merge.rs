@@ -3,6 +3,7 @@
 //! That holds where each row depends on its own period alone, and the periods are whole, of one
 //! length and without gaps. A DataNode then lays the same buckets for one call as for many.
 
+use super::buckets::Buckets;
 use super::{Cq, Shape, Work};
 use crate::calendar::{Index, Occurrence, Schedule, Timestamp};
 
@@ -14,10 +15,11 @@ impl Cq {
     pub fn merge_scheduled(&self, work: &Work, bound: Timestamp) -> Option<Work> {
         let last = work.schedule.last_ending_by(bound)?;
         let (last, period_ticks) = self.last_alike(work, last)?;
-        Some(join(work, &last, &self.scheduled(last), period_ticks))
+        Some(join(work, &last, &self.scheduled(last), Some(period_ticks)))
     }
 
-    /// The same for the work of [`Cq::again`] on periods up to `end`.
+    /// The same for the work of [`Cq::again`] on periods up to `end`. Its periods may differ in
+    /// length, and then take several calls.
     pub fn merge_again(
         &self,
         work: &Work,
@@ -31,7 +33,12 @@ impl Cq {
         let schedule = &work.schedule;
         let wanted = schedule.last_starting_by(Timestamp(end.0.checked_sub(1)?))?;
         let last = schedule.last_ending_by(bound.min(until))?.min(wanted);
-        let (last, period_ticks) = self.last_alike(work, last)?;
+        let (last, period_ticks) = match self.last_on_grid(work, last) {
+            Some(last) => (last, None),
+            None => self
+                .last_alike(work, last)
+                .map(|(last, ticks)| (last, Some(ticks)))?,
+        };
         let rest = self.again(&(last.start..end), until)?;
         Some(join(work, &last, &rest, period_ticks))
     }
@@ -77,6 +84,25 @@ impl Cq {
         Some((last, length))
     }
 
+    /// The furthest window up to `last` that goes on with the calendar buckets of `work`.
+    fn last_on_grid(&self, work: &Work, last: Index) -> Option<Occurrence> {
+        let (schedule, first) = (&work.schedule, work.window);
+        let grid = self
+            .buckets(schedule, first)
+            .filter(Buckets::are_calendar)?;
+        let is_on_grid = |window: &Occurrence| {
+            (self.buckets(schedule, *window)).is_some_and(|own| own.fill_like(&grid))
+        };
+        (first.start >= self.bounds.start && self.may_merge() && is_on_grid(&first))
+            .then_some(())?;
+        let following = |window: &Occurrence| {
+            let next = schedule.occurrence(Index(window.index.0 + 1)).ok()?;
+            let joins = next.index <= last && (window.start..=window.end).contains(&next.start);
+            (joins && is_on_grid(&next)).then_some(next)
+        };
+        (std::iter::successors(following(&first), following).take(CALENDAR_WINDOWS_MAX)).last()
+    }
+
     /// The one length of a window's periods, if they fill it.
     fn period_ticks(&self, schedule: &Schedule, window: Occurrence) -> Option<i64> {
         if *self.shape() == Shape::Points {
@@ -90,7 +116,7 @@ impl Cq {
     }
 }
 
-fn join(first: &Work, last: &Occurrence, rest: &Work, period_ticks: i64) -> Work {
+fn join(first: &Work, last: &Occurrence, rest: &Work, period_ticks: Option<i64>) -> Work {
     Work {
         window: Occurrence {
             execution: last.execution,
@@ -100,7 +126,7 @@ fn join(first: &Work, last: &Occurrence, rest: &Work, period_ticks: i64) -> Work
         periods: first.periods.start..rest.periods.end,
         settles: first.settles.start..rest.settles.end,
         windows: last.index.0 - first.window.index.0 + 1,
-        period_ticks: Some(period_ticks),
+        period_ticks,
         ..first.clone()
     }
 }

@@ -168,7 +168,11 @@ impl TableSeries {
         let mut levels = series.levels().skip(2);
         Some(Self {
             table: TableName::of(series.as_str())?,
-            tags: Tags::read(levels.next()?)?,
+            tags: Tags::read(
+                levels
+                    .next()
+                    .map(|tags| if tags == "*" { "{*}" } else { tags })?,
+            )?,
             column: unescape(levels.next()?),
         })
     }

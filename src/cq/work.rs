@@ -15,7 +15,7 @@ pub struct Work {
     pub settles: TimeRange,
     /// Above 1 where `window` is several that share a call. It then has the index of the first.
     pub windows: u64,
-    /// The one length of the periods of such windows.
+    /// The one length of the periods of such windows, unless they are calendar buckets.
     pub(super) period_ticks: Option<i64>,
     /// The most time that a call of several calendar buckets may cover.
     pub span_ticks_max: Option<i64>,

@@ -150,6 +150,9 @@ impl Edge {
                 "waits for CQ {other}, where {}; backfill that CQ, or acknowledge its gap",
                 describe_gap(cq, gap)
             ),
+            None if let Some(health) = cq.waits_for_health => {
+                format!("waits for CQ {other}, which is {}", health.name())
+            }
             None => format!("waits until CQ {other} has covered its window"),
         })
     }

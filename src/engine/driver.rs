@@ -17,9 +17,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::change_log::ChangeLog;
-use super::checks::Checker;
+use super::checks::{Checker, SharedSums};
 use super::clock::{Clock, Now};
 use super::core::{Action, Core, Event, WorkId};
+use super::key::Ticket;
 use super::ports::{Iotdb, Sql};
 use super::requests::Settings;
 use super::{Caller, CqStatus, Refusal, Reply, Request};
@@ -61,6 +62,7 @@ pub struct Engine {
     requests: mpsc::Sender<(Request, Caller)>,
     store: Arc<dyn Store>,
     change_log: ChangeLog,
+    checker: Checker,
     pub vitals: watch::Receiver<Vitals>,
 }
 
@@ -95,6 +97,7 @@ impl Engine {
             iotdb: Arc::clone(&surroundings.iotdb),
             log: store.log().clone(),
             rewriting: Arc::default(),
+            shared_sums: SharedSums::default(),
         };
         let driver = Driver {
             core: Core::new(
@@ -106,7 +109,7 @@ impl Engine {
                 now,
             ),
             store: Arc::clone(&store),
-            checker,
+            checker: checker.clone(),
             precision,
             surroundings,
             started,
@@ -121,6 +124,7 @@ impl Engine {
             requests: sender,
             store,
             change_log,
+            checker,
             vitals: driver.vitals.subscribe(),
         };
         Ok((engine, driver))
@@ -137,6 +141,13 @@ impl Engine {
             Request::TrimLog(trim) => {
                 let zone = self.status_of(trim.id.as_ref()).await?.map(|cq| cq.zone);
                 return Ok(change_log.trim(trim, zone).await?.into());
+            }
+            Request::Details(query) => {
+                let mut reply = self.ask_core(Request::Details(query.clone())).await?;
+                if let Reply::Details(details) = &mut reply {
+                    self.checker.add_figures(details, query.reading).await;
+                }
+                return Ok(reply);
             }
             Request::ExportLog(after) => return Ok(change_log.log.export(*after).await?.into()),
             Request::ImportLog(batch) => {
@@ -270,6 +281,14 @@ impl Driver {
         self.work.push(work.boxed());
     }
 
+    fn send(&mut self, ticket: Ticket, call: impl Future<Output = Outcome> + Send + 'static) {
+        let call = while_leading(Arc::clone(&self.store), call, Outcome::Unreachable);
+        self.start(
+            WorkId::Run(ticket),
+            call.map(move |outcome| Event::Answered(ticket, outcome)),
+        );
+    }
+
     fn perform(&mut self, action: Action) {
         let (iotdb, store) = (
             Arc::clone(&self.surroundings.iotdb),
@@ -278,12 +297,11 @@ impl Driver {
         match action {
             Action::Send(ticket, node, request) => {
                 let checker = self.checker.clone();
-                let call = async move { checker.call(&node, request).await };
-                let call = while_leading(store, call, Outcome::Unreachable);
-                self.start(
-                    WorkId::Run(ticket),
-                    call.map(move |outcome| Event::Answered(ticket, outcome)),
-                );
+                self.send(ticket, async move { checker.call(&node, request).await });
+            }
+            Action::SendAll(ticket, nodes, calls) => {
+                let checker = self.checker.clone();
+                self.send(ticket, async move { checker.call_all(&nodes, calls).await });
             }
             Action::Do(id, errand) => {
                 let errand = self.checker.clone().carry_out(*errand);

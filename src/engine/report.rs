@@ -8,7 +8,7 @@ use crate::calendar::{Occurrence, Precision, Span, TimeOfUse, Timestamp, Zone};
 use crate::cq::{
     Backfill, BackfillState, PeriodState, Policy, Reason, Run, State, Tally, TimeRange,
 };
-use crate::sql::Options;
+use crate::sql::{Options, full_statement};
 use crate::store::LogUsage;
 
 /// The one judgement of a CQ that every command, page and metric shows. The worst comes first.
@@ -105,6 +105,9 @@ pub struct CqStatus {
     /// The CQs that it depends on, and that no longer write what it reads.
     pub gone: Vec<String>,
     pub waits_for: Option<String>,
+    /// That of the other CQ, if it is paused or failing.
+    #[serde(default)]
+    pub waits_for_health: Option<Health>,
     /// The gap in that CQ, if that is the cause.
     pub waits_for_gap: Option<Gap>,
     /// Whether it waits for the CQs that write what it reads.
@@ -168,6 +171,15 @@ pub struct CqStatus {
 }
 
 impl CqStatus {
+    /// The CREATE that would make it as it is now.
+    pub fn statement(&self) -> String {
+        full_statement(
+            &self.sql,
+            &self.options(),
+            self.boundary.map(|time| (time, self.precision)),
+        )
+    }
+
     /// What its statement would have in WITH.
     pub fn options(&self) -> Options {
         let zone = Zone::for_display(&self.zone);
@@ -330,6 +342,7 @@ pub struct CqHistory {
 pub struct Overview {
     /// Of all CQs, whatever was searched for.
     pub tally: BTreeMap<Health, usize>,
+    pub backfilling: usize,
     pub matching: usize,
     pub cqs: Vec<(CqStatus, Calendar)>,
 }
@@ -339,8 +352,24 @@ pub struct Overview {
 pub struct Details {
     pub history: CqHistory,
     pub calendar: Calendar,
-    /// The CQs that run after it.
+    /// Why the time that was asked for is ignored.
+    pub unreadable_time: Option<String>,
+    /// The CQs whose rows it reads, and those that read its own.
+    pub reads: Vec<String>,
     pub feeds: Vec<String>,
+    /// Those and their neighbours in turn, from the raw points up.
+    pub chain: Vec<Vec<(String, Health)>>,
+    pub targets: Vec<String>,
+    pub figures: Vec<Figures>,
+    pub has_more_series: bool,
+    pub figures_error: Option<String>,
+}
+
+/// The stored numbers of one series.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Figures {
+    pub series: String,
+    pub points: Vec<(Timestamp, f64)>,
 }
 
 /// What the timeline says of some neighbouring windows.
@@ -349,6 +378,8 @@ pub struct Calendar {
     /// Oldest first.
     pub cells: Vec<Cell>,
     pub has_earlier: bool,
+    /// A time in the last of the next windows, unless these are the latest.
+    pub later: Option<Timestamp>,
 }
 
 /// The time that one window adds to those before it.
@@ -358,6 +389,7 @@ pub struct Cell {
     pub outcome: Outcome,
     /// Whether the present lies in it.
     pub is_open: bool,
+    pub is_revised: bool,
 }
 
 /// Where several apply to a cell, the first counts.
@@ -382,14 +414,28 @@ pub enum Outcome {
     /// It has rows that a later run will add to.
     SoFar,
     Coming,
-    Filled,
+    Provisional,
+    Final,
+    Revised,
     Closed,
     /// It is closed, and has an adjustment.
     Adjusted,
     /// It has run, over a source that doesn't exist.
     Empty,
+    /// It has run, and the login finds no row.
+    Blank,
     NotRun,
     Unknown,
+}
+
+impl Outcome {
+    /// Whether that is all that there is to say of it.
+    pub fn has_run(self) -> bool {
+        matches!(
+            self,
+            Self::Provisional | Self::Final | Self::Revised | Self::Closed
+        )
+    }
 }
 
 /// The CQs that write what a query reads, and those that read what it writes.

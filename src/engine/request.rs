@@ -406,13 +406,15 @@ pub struct Watch {
     pub watcher: Uuid,
 }
 
-/// A page of the CQs whose id or statement holds `search` in any letter case.
+/// A page of the CQs whose id, statement or error holds `search` in any letter case, or that
+/// read or write it.
 ///
 /// The one whose id it is comes first, and then the worst.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OverviewQuery {
     pub search: String,
     pub health: Option<Health>,
+    pub is_backfilling: bool,
     pub offset: usize,
     pub limit: usize,
 }
@@ -420,6 +422,15 @@ pub struct OverviewQuery {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DetailsQuery {
     pub id: String,
-    /// The calendar ends with the window that holds this time, which is read in the CQ's zone.
+    /// The calendar has this year, month or day, or ends at this time. It is read in the CQ's zone.
     pub until: Option<String>,
+    pub reading: Reading,
+}
+
+/// What the login is to tell of a CQ's stored rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reading {
+    Presence,
+    Values,
 }

@@ -16,6 +16,8 @@ pub struct Verify {
     pub at: Option<Timestamp>,
     /// Has the periods with findings run again.
     pub repair: bool,
+    /// Compares only where the summaries have changed.
+    pub quick: bool,
     /// Leaves even the timeline and the log as they are.
     pub dry_run: bool,
     /// If there are any, only these source devices are compared and repaired.

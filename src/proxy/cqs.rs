@@ -40,7 +40,7 @@ pub struct Cqs {
     pub leader: Arc<Leader>,
     pub cluster: Arc<dyn Cluster>,
     pub login: Option<Arc<Reader>>,
-    pub(super) options: Options,
+    pub options: Options,
     /// One adopt, handback or import at a time.
     pub(super) transfers: Mutex<()>,
     /// How many the last search found.

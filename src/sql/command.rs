@@ -50,6 +50,7 @@ pub enum Command {
         to: Option<String>,
         only: Vec<String>,
         shallow: bool,
+        quick: bool,
         repair: bool,
         dry_run: bool,
         reason: Option<String>,
@@ -257,11 +258,14 @@ impl Command {
         let (from, to) = (time_after(lexer, "FROM")?, time_after(lexer, "TO")?);
         let (mut only, mut shallow, mut repair, mut dry_run, mut reason) =
             (Vec::new(), false, false, false, None);
+        let mut quick = false;
         loop {
             if only.is_empty() && lexer.peek()?.is("ONLY") {
                 only = read_only(lexer)?;
             } else if lexer.accept("SHALLOW")? {
                 shallow = true;
+            } else if lexer.accept("QUICK")? {
+                quick = true;
             } else if lexer.accept("REPAIR")? {
                 repair = true;
             } else if !repair && lexer.peek()?.is_any(&["REASON", "DRY"]) {
@@ -279,6 +283,7 @@ impl Command {
                     to,
                     only,
                     shallow,
+                    quick,
                     repair,
                     dry_run,
                     reason,

@@ -9,6 +9,15 @@ use super::{Error, OnlyError, ReadError};
 use crate::calendar::Precision;
 use crate::cq::{Definition, Footprint, Model, Pattern};
 
+/// With more devices than this that have changed, a query reads all.
+pub const NARROWED_MAX: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Source,
+    Target,
+}
+
 pub(super) trait Dialect {
     /// Reads `source[within]`. Errors give positions in `source`.
     fn body(&self, source: &str, within: Range<usize>) -> Result<Body, ReadError>;
@@ -18,6 +27,8 @@ pub(super) trait Dialect {
     fn grouping(&self, query_body: &str) -> Grouping;
     fn narrowed(&self, query_body: &str, only: &[Pattern]) -> Result<Vec<Pattern>, OnlyError>;
     fn restricted(&self, query_body: &str, only: &[Pattern]) -> Result<String, OnlyError>;
+    /// For each series, the devices that have a part in it or take it in.
+    fn devices_of(&self, query_body: &str, series: &[(Side, &Pattern)]) -> Option<Vec<Pattern>>;
 }
 
 /// All that running a query needs, from one reading.
@@ -49,6 +60,8 @@ pub struct Grouping {
     pub has_no_history: bool,
     /// That decides which group a series is in.
     pub may_regroup: bool,
+    /// A later run of a period may name its rows otherwise, and leave the old ones behind.
+    pub may_rename_rows: bool,
 }
 
 pub(super) fn dialect(query_body: &str) -> &'static dyn Dialect {
@@ -83,4 +96,16 @@ pub fn restricted(query_body: &str, only: &[Pattern]) -> Result<String, OnlyErro
         [] => Ok(query_body.to_owned()),
         _ => dialect(query_body).restricted(query_body, only),
     }
+}
+
+/// The devices to which the query can be restricted if only these series have changed.
+pub fn devices_of(query_body: &str, series: &[(Side, &Pattern)]) -> Option<Vec<Pattern>> {
+    (1..=4 * NARROWED_MAX)
+        .contains(&series.len())
+        .then_some(())?;
+    let mut devices = dialect(query_body).devices_of(query_body, series)?;
+    devices.sort();
+    devices.dedup();
+    let devices = narrowed(query_body, &devices).ok();
+    devices.filter(|all| all.len() <= NARROWED_MAX)
 }

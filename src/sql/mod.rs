@@ -50,7 +50,9 @@ pub use clash::Clash;
 pub use columns::only_adds_columns;
 pub use command::{Command, Periods, may_change_model};
 pub use define::Creation;
-pub use dialect::{footprint, grouping, is_same_query, narrowed, restricted};
+pub use dialect::{
+    NARROWED_MAX, Side, devices_of, footprint, grouping, is_same_query, narrowed, restricted,
+};
 pub use error::{Error, ReadError};
 pub use explanation::{Explanation, runs_from};
 pub use file::{Placed, read_each, read_statements};

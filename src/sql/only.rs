@@ -43,7 +43,7 @@ pub fn read_only(paths: &[String]) -> Result<Vec<Pattern>, OnlyError> {
     paths.iter().map(read).collect()
 }
 
-/// `meter=m1`, `meter = 'm 1'`, or several as a series' name has them: `{meter=m1,site=a}`.
+/// `meter=m1`, `meter = 'm 1'`, `meter=NULL`, or several as a series' name has them: `{meter=m1,site=a}`.
 fn read_tags(text: &str) -> Option<Tags> {
     let one = || {
         let (tag, value) = text.split_once('=')?;
@@ -55,11 +55,14 @@ fn read_tags(text: &str) -> Option<Tags> {
                 inside.replace(&quote.repeat(2), quote)
             })
         };
-        let (tag, value) = (
-            inside(tag.trim(), "\"").to_lowercase(),
-            inside(value.trim(), "'"),
-        );
-        Some([(tag, Some(value))].into())
+        let value = Some(value.trim()).filter(|value| !value.eq_ignore_ascii_case("NULL"));
+        Some(
+            [(
+                inside(tag.trim(), "\"").to_lowercase(),
+                value.map(|value| inside(value, "'")),
+            )]
+            .into(),
+        )
     };
     let values = Tags::read(text).map(|tags| tags.values).or_else(one)?;
     Some(Tags {
@@ -89,18 +92,7 @@ impl Call {
 
 /// The devices from which a query writes `device`, or more where INTO doesn't tell.
 pub fn devices_behind(query_body: &str, device: &Pattern) -> Vec<Pattern> {
-    let Some(query) = Query::read(query_body) else {
-        return Vec::new();
-    };
-    let is_it = |target: Pattern| Pattern::of(&[target.split_last().0]).overlaps(device);
-    let behind = |prefix: Pattern| match query.is_separable() {
-        true => fill_in(&prefix, &query.targets[0], device),
-        false => Some(prefix),
-    };
-    match query.written().any(is_it) {
-        true => query.devices().filter_map(behind).collect(),
-        false => Vec::new(),
-    }
+    Query::read(query_body).map_or_else(Vec::new, |query| query.devices_behind(device))
 }
 
 /// `prefix` with the levels that the placeholders of `target` must have had to give `device`.
@@ -163,6 +155,18 @@ fn shared(a: &Pattern, b: &Pattern) -> Option<Pattern> {
 impl Query<'_> {
     fn devices(&self) -> impl Iterator<Item = Pattern> {
         self.prefixes.iter().map(|one| Pattern::of(&one.levels))
+    }
+
+    pub(super) fn devices_behind(&self, device: &Pattern) -> Vec<Pattern> {
+        let is_it = |target: Pattern| Pattern::of(&[target.split_last().0]).overlaps(device);
+        let behind = |prefix: Pattern| match self.is_separable() {
+            true => fill_in(&prefix, &self.targets[0], device),
+            false => Some(prefix),
+        };
+        match self.written().any(is_it) {
+            true => self.devices().filter_map(behind).collect(),
+            false => Vec::new(),
+        }
     }
 
     pub(super) fn is_separable(&self) -> bool {

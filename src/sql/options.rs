@@ -333,7 +333,7 @@ pub(super) fn read_text(lexer: &mut Lexer<'_>, what: &str) -> Result<String, Rea
         let next = lexer.peek()?;
         let closes = next.is(")") && !text.ends_with('(');
         let follows = next.is_any(&[
-            ",", ";", "TO", "FORCE", "REPAIR", "REASON", "BEGIN", "ONLY", "SHALLOW",
+            ",", ";", "TO", "FORCE", "REPAIR", "REASON", "BEGIN", "ONLY", "SHALLOW", "QUICK",
         ]) || next.is_any(&NAMES);
         if next.kind == Kind::End || closes || follows {
             break;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::body::Body;
 use super::compare::is_same_tree_query;
-use super::dialect::{Dialect, Grouping, Outline, Rows};
+use super::dialect::{Dialect, Grouping, Outline, Rows, Side};
 use super::footprint::footprint_of;
 use super::query::Query;
 use super::{OnlyError, ReadError, flaws};
@@ -51,11 +51,24 @@ impl Dialect for TreeDialect {
             has_groups: !query.tags.is_empty() || !query.levels.is_empty(),
             has_no_history: !query.tags.is_empty(),
             may_regroup: !query.tags.is_empty(),
+            may_rename_rows: !query.tags.is_empty(),
         })
     }
 
     fn narrowed(&self, query_body: &str, only: &[Pattern]) -> Result<Vec<Pattern>, OnlyError> {
         (Query::read(query_body).ok_or(OnlyError::Inseparable)?).narrowed(only)
+    }
+
+    fn devices_of(&self, query_body: &str, series: &[(Side, &Pattern)]) -> Option<Vec<Pattern>> {
+        let query = Query::read(query_body).filter(Query::is_separable)?;
+        let each = series.iter().map(|(side, series)| {
+            let device = Pattern::of(&[series.split_last().0]);
+            match side {
+                Side::Source => Some(vec![device]),
+                Side::Target => Some(query.devices_behind(&device)).filter(|all| !all.is_empty()),
+            }
+        });
+        Some(each.collect::<Option<Vec<_>>>()?.concat())
     }
 
     fn restricted(&self, query_body: &str, only: &[Pattern]) -> Result<String, OnlyError> {

@@ -75,8 +75,8 @@ public final class JavaClients {
   }
 
   /**
-   * Opens a session with the default settings and one with the manual's. After a line of input,
-   * each runs one statement.
+   * Opens a session with the default settings and one with the manual's. Each asks a query,
+   * and after a line of input runs one statement.
    */
   private static void sessions(String host, int port, String byDefault, String byManual)
       throws IOException, InterruptedException, IoTDBConnectionException {
@@ -85,6 +85,8 @@ public final class JavaClients {
     usual.open();
     pinned.open();
     usual.waitForAnotherPortThan(port);
+    System.out.println("default query: " + listing(usual));
+    System.out.println("manual query: " + listing(pinned));
     System.out.println("connected");
     System.in.read();
     System.out.println("default: " + outcome(usual, byDefault));
@@ -98,6 +100,15 @@ public final class JavaClients {
         .username("root")
         .password(PASSWORD)
         .zoneId(ZoneId.systemDefault());
+  }
+
+  private static String listing(Session session) throws IoTDBConnectionException {
+    try {
+      session.executeQueryStatement("SHOW CQS DETAILS").closeOperationHandle();
+      return "listed";
+    } catch (StatementExecutionException refusal) {
+      return refusal.getMessage();
+    }
   }
 
   private static String outcome(Session session, String sql) throws IoTDBConnectionException {

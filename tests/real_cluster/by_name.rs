@@ -197,7 +197,7 @@ fn a_month_that_left_out_a_meter_without_a_tag_is_a_gap() {
 }
 
 #[test]
-fn a_recheck_does_not_take_a_deleted_meter_out_of_past_totals() {
+fn only_force_takes_a_deleted_meter_out_of_past_totals() {
     let site = Site::at(NOW, "retired");
     for meter in ["north.a", "north.b"] {
         site.load(meter, "2024-01-01", "2024-03-01");
@@ -214,7 +214,11 @@ fn a_recheck_does_not_take_a_deleted_meter_out_of_past_totals() {
     wait_until("the recheck to hold its changes", || {
         !site.held("retired").is_empty()
     });
+    site.refuses(&["verify", "retired", "--repair"]);
+    site.refuses(&["backfill", "retired", "--last", "2"]);
     assert_eq!(rows(&site, "root.out.retired.north.s"), months(&[2, 2]));
+    site.cli(&["backfill", "retired", "--last", "2", "--force"]);
+    assert_eq!(rows(&site, "root.out.retired.north.s"), months(&[1, 1]));
 }
 
 #[test]

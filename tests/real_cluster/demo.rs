@@ -128,7 +128,7 @@ fn keep_serves_clients_until_ctrl_c() {
         ("", ">cq_month_end</a></h3>"),
         (
             "cq?id=cq_month_end",
-            r#">31 Jan 2024</span><span class="result">filled</span><span class="length">29 days<"#,
+            r#">31 Jan 2024</span><span class="result">final</span><span class="length">29 days<"#,
         ),
     ] {
         let page = agent.get(format!("{address}{path}")).call().unwrap();

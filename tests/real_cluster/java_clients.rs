@@ -141,7 +141,7 @@ fn the_jdbc_driver_takes_every_statement_but_not_in_a_batch() {
 }
 
 #[test]
-fn a_session_returns_to_the_port_after_a_restart_only_without_auto_fetch() {
+fn a_session_stays_on_the_port_only_without_auto_fetch() {
     let mut deployment = exclusive();
     let statements = [&monthly("auto_fetch")[..], &monthly("no_auto_fetch")];
     let mut java = Java::program(&deployment, "session", &statements);
@@ -155,6 +155,8 @@ fn a_session_returns_to_the_port_after_a_restart_only_without_auto_fetch() {
     java.input.write_all(b"\n").ok();
 
     let output = java.finish();
+    assert!(output.contains("default query: 700: "), "{output}");
+    assert!(output.contains("manual query: listed"), "{output}");
     assert!(output.contains("\ndefault: 700: "), "{output}");
     assert!(output.contains("\nmanual: created"), "{output}");
     assert!(!deployment.lists("auto_fetch"));

@@ -13,6 +13,8 @@ use crate::support::stand_in::{Clock, Running, at};
 use crate::support::wait_for;
 use crate::way::has_only_a_login;
 
+const WATCH: &str = "CQ_SHIM_WATCH_MONTHS";
+
 /// Takes an entry of `list --json`. Periods that wait out a late call have their rows.
 pub fn has_rows_to_repair(cq: &Value) -> bool {
     let mut to_do = cq["to_do"].as_array().unwrap().iter();
@@ -186,9 +188,15 @@ impl Rewound {
         };
         ok(rewound.shim.stop());
         fs::rename(rewound.shim.data_dir(), rewound.set_aside()).unwrap();
-        rewound.shim.options.env = vec![rewound.clock.variable()];
+        // The watch would find a test's late points at any moment.
+        rewound.shim.options.env = vec![rewound.clock.variable(), (WATCH.into(), "0".into())];
         rewound.start_shim();
         rewound
+    }
+
+    pub fn watch_as_by_default(&mut self) {
+        self.shim.options.env.retain(|(name, _)| name != WATCH);
+        self.start_shim();
     }
 
     /// The clock runs on from there, so choose a time well before the next hour.

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use crate::calls::Decision;
 use crate::excuses::Excuse;
-use crate::kinds::{SERIES, Times, home, series};
+use crate::kinds::{DAY_MS, SERIES, Times, home, series};
 use crate::process::Process;
 use crate::query::{Query, word};
 use crate::rows::{Lack, Row};
@@ -180,7 +180,7 @@ impl Sql for Process {
 impl World {
     fn answer(&mut self, sql: &str, decision: &Decision) -> Table {
         let now = self.now();
-        if let Some(name) = sql.strip_prefix("SHOW TIMESERIES ") {
+        if let Some(name) = word(sql, "SHOW TIMESERIES ", ' ') {
             let row = [name, "INT64"].map(|text| Value::Text(text.to_owned()));
             return table(
                 &[("Timeseries", "TEXT"), ("DataType", "TEXT")],
@@ -198,6 +198,9 @@ impl World {
         }
         if sql.contains("v > -") {
             return self.answer_query(sql, &times, decision, has_sight);
+        }
+        if sql.starts_with("SELECT count(v), sum(v) ") {
+            return self.answer_sums(sql, from, has_sight);
         }
         let mut points = self.rows.visible(from, &times, now);
         let name = format!("root.{}.d.v", SERIES[from]);
@@ -222,6 +225,32 @@ impl World {
             }
             _ => panic!("a DataNode can't read {sql}"),
         }
+    }
+
+    fn answer_sums(&self, sql: &str, from: usize, has_sight: bool) -> Table {
+        let (start, rest) = sql.split_once('[').unwrap().1.split_once(", ").unwrap();
+        let [start, end] =
+            [start, rest.split_once(')').unwrap().0].map(|time| time.parse::<i64>().unwrap());
+        let slices = (start..end).step_by(28 * DAY_MS as usize).map(|time| {
+            let mut points =
+                self.rows
+                    .visible(from, &(time..end.min(time + 28 * DAY_MS)), self.now());
+            points.retain(|_| has_sight);
+            let sum = points
+                .iter()
+                .map(|(_, value)| *value as f64)
+                .reduce(|a, b| a + b);
+            (
+                time,
+                vec![
+                    Value::Int(points.len() as i64),
+                    sum.map_or(Value::Null, Value::Float),
+                ],
+            )
+        });
+        let [count, sum] =
+            ["count", "sum"].map(|function| format!("{function}(root.{}.d.v)", SERIES[from]));
+        table(&[(&count, "INT64"), (&sum, "DOUBLE")], slices)
     }
 
     fn answer_query(

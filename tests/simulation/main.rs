@@ -1,6 +1,6 @@
 //! The real engine under a virtual clock, among seeded faults.
 //!
-//! `CQ_SHIM_TEST_SEEDS=N` runs N seeds from 0 and half as many of each later kind, or N from
+//! `CQ_SHIM_TEST_SEEDS=N` runs N seeds from 0 and fewer of each later kind, or N from
 //! `CQ_SHIM_TEST_FIRST_SEED`.
 //! `CQ_SHIM_TEST_SEED=S` replays one and prints its trace.
 
@@ -27,6 +27,7 @@ mod rows;
 mod source;
 mod store;
 mod story;
+mod watching;
 mod world;
 mod writes;
 
@@ -42,6 +43,8 @@ const SEEDS_DEFAULT: u64 = 500;
 const LIVE_SEEDS: u64 = 1_000_000;
 /// Those from this one on have no replicas, and close periods and name the first of a formula.
 const CLOSING_SEEDS: u64 = 2_000_000;
+/// The same, and the shim watches for late data.
+const WATCH_SEEDS: u64 = 3_000_000;
 const VIOLATIONS_SHOWN: usize = 200;
 /// What must happen in some seed, besides every request.
 const EVENTS: &[&str] = &[
@@ -147,6 +150,8 @@ const CLOSING_EVENTS: &[&str] = &[
     "effective in the future",
 ];
 
+const WATCH_EVENTS: &[&str] = &["watched for a day", "quick finding", "late data noticed"];
+
 fn number(variable: &str) -> Option<u64> {
     Some(env::var(variable).ok()?.parse().expect("a number"))
 }
@@ -175,6 +180,7 @@ fn no_seed_breaks_a_promise() {
             (0, seeds),
             (LIVE_SEEDS, seeds / 2),
             (CLOSING_SEEDS, seeds / 2),
+            (WATCH_SEEDS, seeds / 4),
         ],
     };
     let all = Mutex::new(
@@ -220,6 +226,7 @@ fn no_seed_breaks_a_promise() {
         .chain(client::REQUESTS)
         .chain(live)
         .chain(closing)
+        .chain(WATCH_EVENTS.iter().filter(|_| has(WATCH_SEEDS)))
     {
         assert!(seen.contains_key(event), "no seed had: {event}");
     }

@@ -4,7 +4,7 @@ use iotdb_cq_shim::calendar::Timestamp;
 use iotdb_cq_shim::internals::cq::{Entry, Progress, State, Steering, Token};
 use iotdb_cq_shim::internals::engine::{
     Acknowledge, BackfillEvent, BackfillRequest, DetailsQuery, NewCq, OneCq, OverviewQuery, Query,
-    Request, Resume, Set, Watch,
+    Reading, Request, Resume, Set, Watch,
 };
 use uuid::Uuid;
 
@@ -172,8 +172,13 @@ impl Client {
             1 => Request::List,
             2 => Request::Status(id),
             3 => Request::History(OneCq { id }),
-            4 if self.world.below(2) == 0 => Request::Details(DetailsQuery { id, until: None }),
+            4 if self.world.below(2) == 0 => Request::Details(DetailsQuery {
+                id,
+                until: None,
+                reading: Reading::Values,
+            }),
             4 => Request::Overview(OverviewQuery {
+                is_backfilling: false,
                 search: id,
                 health: None,
                 offset: 0,

@@ -30,6 +30,7 @@ pub struct Story {
     pub leaders: Vec<Client>,
     backup: Arc<Mutex<Vec<Entry>>>,
     concurrency: usize,
+    is_watched: bool,
     replaces: Option<Replacing>,
 }
 
@@ -40,6 +41,7 @@ pub async fn tell(seed: u64, traced: bool) -> Verdict {
         leaders: Vec::new(),
         backup: Arc::default(),
         concurrency: 1 + world.below(4),
+        is_watched: seed >= crate::WATCH_SEEDS,
         replaces: [Replacing::Schedules, Replacing::Targets]
             .get(world.below(6))
             .copied(),
@@ -73,6 +75,9 @@ pub async fn tell(seed: u64, traced: bool) -> Verdict {
         }
     }
     story.calm_down().await;
+    if story.is_watched {
+        story.watch(seed).await;
+    }
     std::mem::take(&mut world.lock().verdict)
 }
 
@@ -231,6 +236,7 @@ impl Story {
                 min_timeout: Duration::from_secs(5),
                 min_every: Duration::from_secs(1),
                 grace: Duration::from_millis(grace_ms as u64),
+                watch_months: if self.is_watched { 13 } else { 0 },
             },
             clock: Arc::new(self.world.clone()),
             iotdb: process.clone(),

@@ -78,6 +78,7 @@ async fn punctual_runs_leave_nothing_behind() {
             min_timeout: Duration::from_secs(60),
             min_every: Duration::from_secs(1),
             grace: Settings::GRACE,
+            watch_months: 0,
         },
         clock: Arc::new(VirtualClock(started)),
         iotdb: tally.clone(),

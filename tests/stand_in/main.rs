@@ -32,6 +32,7 @@ mod monitoring;
 mod outages;
 mod owner;
 mod page;
+mod page_finding;
 mod page_periods;
 mod page_shims;
 mod peers;

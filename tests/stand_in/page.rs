@@ -50,12 +50,11 @@ fn failing_cqs_come_first_and_months_have_their_real_lengths() {
     assert_says(&browser.texts(".cq.bad .notice")[0], "as scripted");
 
     let of = |card: usize, part: &str| format!(".cq:nth-of-type({card}) .cell{part}");
-    let results = |card| browser.texts(&of(card, " .result"));
+    let word = "e.textContent.replace(/provisional|final/, 'ran')";
+    let results = |card| browser.each::<String>(&of(card, " .result"), word);
     assert_eq!(
         results(1),
-        [
-            "filled", "filled", "filled", "failed", "due", "coming", "coming"
-        ]
+        ["ran", "ran", "ran", "failed", "due", "coming", "coming"]
     );
     assert_eq!(results(4)[9..], ["accepted gap", "coming", "coming"]);
     assert_eq!(results(2), ["paused"; 7]);

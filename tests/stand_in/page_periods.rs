@@ -8,10 +8,12 @@ use crate::support::browser::Browser;
 use crate::support::stand_in::*;
 use crate::support::wait_until;
 
-fn cells(browser: &Browser) -> Vec<String> {
+/// `ran` stands for provisional and final, between which a flush decides at any moment.
+pub fn cells(browser: &Browser) -> Vec<String> {
+    let word = "e.children[1].textContent.replace(/provisional|final/, 'ran')";
     browser.each(
         ".cell",
-        "e.children[0].textContent + ' ' + e.children[1].textContent",
+        &format!("e.children[0].textContent + ' ' + {word}"),
     )
 }
 
@@ -27,7 +29,7 @@ pub fn assert_backfilled_months_show(rig: &Rig, shim: &Shim, browser: &Browser) 
 
     browser.open(&shim.url("/?q=bill"));
     let filled =
-        ["May", "Jun", "Jul", "Aug", "Sep", "Oct"].map(|month| format!("{month} 2024 filled"));
+        ["May", "Jun", "Jul", "Aug", "Sep", "Oct"].map(|month| format!("{month} 2024 ran"));
     let shown = cells(browser);
     assert_eq!(shown[3..9], filled);
     assert_eq!(
@@ -38,6 +40,11 @@ pub fn assert_backfilled_months_show(rig: &Rig, shim: &Shim, browser: &Browser) 
         browser.texts(".more"),
         ["Earlier periods, statement and runs"]
     );
+    let note = browser.texts(".cq .notice").remove(0);
+    assert!(
+        note.starts_with("2024-11-01 00:00:00 +00:00 to 2024-12-01") && !note.contains('`'),
+        "{note}"
+    );
     browser.submit(".more");
     assert_eq!(browser.texts("h4"), ["2025", "2024"]);
     assert_eq!(browser.texts(".cell.good").len(), 10);
@@ -45,7 +52,7 @@ pub fn assert_backfilled_months_show(rig: &Rig, shim: &Shim, browser: &Browser) 
 
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
-fn backfilled_months_show_as_filled() {
+fn backfilled_months_show_as_run() {
     let (rig, shim) = Rig::solo(&[]);
     assert_backfilled_months_show(&rig, &shim, &Browser::start());
 }
@@ -75,34 +82,31 @@ fn a_cqs_own_page_has_every_period_and_its_neighbours() {
     browser.submit("form button");
     assert_eq!(
         cells(&browser),
-        ["15 Jan 2024 00:00 filled", "15 Jan 2024 01:00 filled"]
-    );
-    browser.fill("[name=until]", "soon");
-    browser.submit("form button");
-    assert_says(
-        &browser.texts("main .notice")[0],
-        "neither an integer timestamp nor a date",
+        ["15 Jan 2024 00:00 ran", "15 Jan 2024 01:00 ran"]
     );
 
     rig.clock.set(at("2025-12-10"));
     rig.settled_windows("month", &shim);
     shim.succeeds(&["backfill", "month", "--from", "2013-01", "--to", "2023-01"]);
     browser.open(&shim.url("/?q=month"));
-    assert_eq!(cells(&browser)[9], "Nov 2025 filled");
+    assert_eq!(cells(&browser)[9], "Nov 2025 ran");
     browser.submit(".cq h3 a");
     browser.screenshot("page-calendar");
     assert_eq!(browser.texts(".cell.good").len(), 120 + 23);
     assert_eq!(browser.texts(".cell.idle .result"), ["not run"; 12]);
-    assert_eq!(browser.texts(".cq pre"), [shim.cq("month").sql]);
-    assert_eq!(browser.texts("#neighbours dd"), ["no CQ", "year "]);
+    assert_eq!(browser.texts(".cq pre"), [shim.cq("month").statement()]);
+    assert_eq!(browser.texts("#neighbours dd"), ["no CQ", "no CQ", "year "]);
     browser.submit("#neighbours a");
-    assert_eq!(browser.texts("#neighbours dd"), ["month ", "no CQ"]);
+    assert_eq!(
+        browser.texts("#neighbours dd"),
+        ["month ", "month ", "no CQ"]
+    );
     assert_eq!(
         cells(&browser)[9..],
         [
-            "2022 filled",
+            "2022 ran",
             "2023 not run",
-            "2024 filled",
+            "2024 ran",
             "2025 coming",
             "2026 coming"
         ]

@@ -53,6 +53,7 @@ async fn with_log(log: &[LogEntry]) -> (Engine, Arc<dyn Store>, TempDir) {
             min_timeout: Duration::from_secs(60),
             min_every: Duration::from_secs(1),
             grace: Settings::GRACE,
+            watch_months: 0,
         },
         clock: Arc::new(SystemClock),
         iotdb: Arc::new(Grants),

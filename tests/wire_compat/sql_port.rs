@@ -223,14 +223,22 @@ async fn only_a_drop_that_has_passed_the_data_node_proves_the_privilege() {
 
 #[tokio::test]
 async fn nothing_is_wrapped_unless_months_are_upgraded() {
-    for mode in [LegacyCalendar::Reject, LegacyCalendar::Fixed] {
-        let mut session = session(Ok(()), mode).await;
-        let single = statement_call(Protocol::Binary, "executeStatement", MONTHLY);
-        for call in [single, batch_call(Protocol::Binary, &[MONTHLY])] {
-            let (arrived, _) = exchange(&mut session, &call, &Fields::default()).await;
-            assert_eq!(arrived, call);
-        }
+    let mut fixed = session(Ok(()), LegacyCalendar::Fixed).await;
+    let single = statement_call(Protocol::Binary, "executeStatement", MONTHLY);
+    for call in [single.clone(), batch_call(Protocol::Binary, &[MONTHLY])] {
+        let (arrived, _) = exchange(&mut fixed, &call, &Fields::default()).await;
+        assert_eq!(arrived, call);
     }
+    let (mut client, _data_node) = session(Ok(()), LegacyCalendar::Reject).await;
+    client.send(&single).await;
+    let reply = client.receive().await;
+    let SqlExecuteStatementResult { result_value } =
+        Message::read(&reply).unwrap().decode().unwrap();
+    let status = result_value.unwrap().status;
+    assert!(
+        status.code == 701 && status.to_string().contains("is set not to"),
+        "{status}"
+    );
 }
 
 #[tokio::test]

@@ -2,34 +2,41 @@
 
 use maud::{Markup, html};
 
-use super::text;
+use super::{prose, text};
 use crate::iotdb::Way;
 use crate::leader::{Front, NodeStatus, Status};
 use crate::proxy::Stray;
+use crate::wire::LegacyCalendar;
 
 const STRAYS_MAX: usize = 10;
 
 /// `has_answer` says whether a leader has just answered.
-pub(super) fn render(status: &Status, has_answer: bool, strays: &[Stray]) -> Markup {
+pub(super) fn render(
+    status: &Status,
+    has_answer: bool,
+    months: LegacyCalendar,
+    strays: &[Stray],
+) -> Markup {
     let notice = |tone: &str, lead: &str, cause: &Option<String>| {
-        html! { @if let Some(cause) = cause { p.notice.(tone) { b { (lead) } " " (text(cause)) } } }
+        html! { @if let Some(cause) = cause { p.notice.(tone) { b { (lead) } " " (prose(cause)) } } }
     };
     html! {
         section aria-label="Cluster" {
             div.tiles {
-                (gate(status, has_answer))
+                (gate(status, has_answer, months))
                 (leader(status, has_answer))
                 (nodes("ConfigNodes", &status.config_nodes, status))
                 (nodes("DataNodes", &status.data_nodes, status))
             }
             div {
                 (notice("bad", "The cluster doesn't answer:", &status.discovery_error))
+                (notice("bad", "No DataNode is running:", &(!has_data_node(status)).then(|| "no CQ can run".to_owned())))
                 (notice("bad", "The catalog can't be used:", &status.catalog_error))
                 (notice("warn", "A replica is behind:", &status.replica_lag()))
                 (notice("warn", "The gate is closed:", &status.gate_cause))
                 @for Stray { id, kind } in strays.iter().take(STRAYS_MAX) {
                     p.notice.warn.stray {
-                        b { "Stray CQ " (text(id)) } " " (kind) "; " (kind.remedy(status.iotdb_release())) "."
+                        b { "Stray CQ " (text(id)) } " " (prose(&format!("{kind}; {}.", kind.remedy(status.iotdb_release()))))
                     }
                 }
                 @if strays.len() > STRAYS_MAX {
@@ -48,9 +55,38 @@ fn tile(name: &str, tone: &str, value: &str, note: &str) -> Markup {
     html! { div.card.tile.(tone) { h2 { (name) } p.value { (value) } p.quiet { (note) } } }
 }
 
-fn gate(status: &Status, has_answer: bool) -> Markup {
+/// The gravest trouble of the cluster, for a tab's title.
+pub(super) fn trouble(status: &Status, has_answer: bool) -> Option<&'static str> {
+    let all = [
+        (status.discovery_error.is_some(), "no cluster"),
+        (!has_answer, "no leader"),
+        (status.catalog_error.is_some(), "no catalog"),
+        (!has_data_node(status), "no DataNode"),
+    ];
+    all.into_iter()
+        .find_map(|(is_so, trouble)| is_so.then_some(trouble))
+}
+
+fn has_data_node(status: &Status) -> bool {
+    status.discovery_error.is_some()
+        || status
+            .data_nodes
+            .iter()
+            .any(|node| node.status.is_running())
+}
+
+fn gate(status: &Status, has_answer: bool, months: LegacyCalendar) -> Markup {
     match status.gate_open {
-        true if !has_answer || (status.leading && status.catalog_error.is_some()) => {
+        _ if months == LegacyCalendar::Reject => {
+            tile("Gate", "warn", "Set to reject", "Calendar CQs are refused")
+        }
+        _ if months == LegacyCalendar::Fixed => {
+            tile("Gate", "warn", "Set to fixed", "New CQs get 30-day months")
+        }
+        true if !has_answer
+            || status.discovery_error.is_some()
+            || (status.leading && status.catalog_error.is_some()) =>
+        {
             tile("Gate", "bad", "Blocked", "Calendar CQs are refused")
         }
         true => tile("Gate", "good", "Open", "Calendar CQs are accepted"),

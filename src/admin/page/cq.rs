@@ -4,10 +4,13 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use maud::{Markup, html};
 
-use super::{Html, Parameters, Shim, address, ask, calendar, class, document, text};
+use super::{
+    Html, Parameters, Shim, address, ask, calendar, chart, class, document, link, prose, refused,
+    text,
+};
 use crate::admin::words::{self, LocalTime, Tone};
 use crate::cq::{Run, RunResult, printable};
-use crate::engine::{CqStatus, Details, DetailsQuery, Edge, Refusal, Request};
+use crate::engine::{CqStatus, Details, DetailsQuery, Edge, Health, Reading, Request};
 
 /// A CQ's own page has the rest.
 const HEADING_NOTES_MAX: usize = 4;
@@ -15,33 +18,27 @@ const HEADING_NOTES_MAX: usize = 4;
 pub(super) async fn page(
     State(shim): Shim,
     Query(mut parameters): Parameters,
+    reading: Reading,
 ) -> (StatusCode, Html) {
     let query = DetailsQuery {
         id: parameters.remove("id").unwrap_or_default(),
         until: parameters
             .remove("until")
             .filter(|text| !text.trim().is_empty()),
+        reading,
     };
-    let (id, until) = (&query.id, query.until.as_deref());
-    let (status, content) = match ask(&shim, Request::Details(query.clone())).await {
-        Ok(details) => (StatusCode::OK, render(&details, until)),
-        Err(refusal) => {
-            let status = match refusal {
-                Refusal::NoSuchCq(_) => StatusCode::NOT_FOUND,
-                Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
-                _ => StatusCode::SERVICE_UNAVAILABLE,
-            };
-            let notice = html! {
-                p.notice.bad { b { "This CQ can't be shown: " } (text(&refusal.to_string())) }
-                nav.pager { @if until.is_some() { a href=(address(id)) { "Latest periods" } } a href="." { "All CQs" } }
-            };
-            (status, notice)
+    let mut title = format!("{} · cq-shim", text(&query.id));
+    let (status, content) = match ask::<Details>(&shim, Request::Details(query.clone())).await {
+        Ok(details) => {
+            let health = details.history.cq.health;
+            if health < Health::Paused {
+                title = format!("{} · {title}", health.name());
+            }
+            (StatusCode::OK, render(&details, &query))
         }
+        Err(refusal) => refused("This CQ can't be shown: ", &refusal),
     };
-    (
-        status,
-        document(&format!("{} · cq-shim", text(id)), content),
-    )
+    (status, document(&title, content))
 }
 
 pub(super) fn heading(cq: &CqStatus) -> Markup {
@@ -64,41 +61,76 @@ fn heading_with(cq: &CqStatus, notes_max: usize) -> Markup {
         p.schedule.quiet { "Every " (words::schedule(cq)) " · " (text(&cq.zone)) " · as " (text(&cq.user)) }
         ul.notes {
             @for (place, note) in words::notes(cq).take(notes_max).enumerate() {
-                li.notice[has_remark && place == 0] { (text(&note)) }
+                li.notice[has_remark && place == 0] { (prose(&note)) }
             }
         }
     }
 }
 
-fn render(details: &Details, until: Option<&str>) -> Markup {
-    let (cq, runs) = (&details.history.cq, &details.history.runs);
-    let links = |name: &str, ids: Vec<&String>| {
-        html! { div {
-            dt { (name) }
-            dd { @if ids.is_empty() { "no CQ" } @for id in ids { a href=(address(id)) { (text(id)) } " " } }
-        } }
+fn chain(details: &Details) -> Markup {
+    html! {
+        @if details.chain.len() > 1 {
+            ol #chain aria-label="Its chain, from the raw points up" {
+                @for step in &details.chain { li { @for (id, health) in step {
+                    a.badge.(class(Tone::of(*health))) href=(address(id)) title=(health.name())
+                        aria-current=[(*id == details.history.cq.id).then_some("page")] { (text(id)) }
+                } } }
+            }
+        }
+    }
+}
+
+fn render(details: &Details, query: &DetailsQuery) -> Markup {
+    let (cq, runs, until) = (
+        &details.history.cq,
+        &details.history.runs,
+        query.until.as_deref(),
+    );
+    let links = |name: &str, ids: &[String]| {
+        html! { div { dt { (name) } dd {
+            @if ids.is_empty() { "no CQ" }
+            @for id in ids { a href=(address(id)) { (text(id)) } " " }
+        } } }
     };
-    let upstream = cq.after.iter().chain(&cq.reads_from).chain(&cq.cycle);
+    let mut awaited = [&cq.after[..], &cq.reads_from].concat();
+    awaited.sort();
+    awaited.dedup();
+    let path = if query.reading == Reading::Values {
+        "figures"
+    } else {
+        "cq"
+    };
     html! {
         article.card.cq.(class(Tone::of(cq.health))) {
             (heading_with(cq, usize::MAX))
-            pre { (printable(&cq.sql)) }
+            pre { (printable(&cq.statement())) }
             dl.facts #neighbours {
-                (links("Reads from", upstream.collect()))
-                (links("Feeds", details.feeds.iter().collect()))
+                (links("Reads from", &details.reads)) (links("Waits for", &awaited)) (links("Feeds", &details.feeds))
             }
+            (chain(details))
         }
         section {
             div.toolbar {
                 h2 { "Periods" }
-                p.tally { a href="#runs" { "Runs" } @if until.is_some() { a href=(address(&cq.id)) { "Latest periods" } } }
-                form action="cq" {
+                p.tally {
+                    @if query.reading != Reading::Values {
+                        a #show-figures href=(link("figures", &[("id", &cq.id), ("until", until.unwrap_or_default())])) { "Figures" }
+                    }
+                    a href=(link("changes", &[("id", &cq.id)])) { "Changes" }
+                    a href="#runs" { "Runs" }
+                    @if until.is_some() { a href=(link(path, &[("id", &cq.id)])) { "Latest periods" } }
+                }
+                form action=(path) {
                     input type="hidden" name="id" value=(cq.id);
-                    input name="until" placeholder="Up to a date, such as 2024-03" aria-label="Up to a date";
+                    input name="until" value=[until] placeholder="A day, a month or a year" aria-label="A day, a month or a year";
                     button { "Go" }
                 }
             }
-            div.card { (calendar::groups(cq, &details.calendar)) }
+            @if let Some(cause) = &details.unreadable_time {
+                p.notice.warn #unreadable { (text(cause)) ". Write 2025, 2025-03, 2025-03-17 or 17 Mar 2025." }
+            }
+            @if query.reading == Reading::Values { (chart::render(details)) }
+            div.card { (calendar::groups(cq, &details.calendar, path)) }
         }
         section #runs {
             div.toolbar { h2 { "Runs " span.quiet { "the latest first" } } }
@@ -122,7 +154,7 @@ fn run(run: &Run, local: &LocalTime) -> Markup {
                 @if run.attempts > 1 { ", " (run.attempts) " tries" }
                 @if let Some(node) = &run.node { ", on " (text(node)) }
             }
-            @if let Some(note) = &run.note { p { (text(note)) } }
+            @if let Some(note) = &run.note { p { (prose(note)) } }
             @if let Some(error) = &run.error {
                 p.error { @if run.result == RunResult::Succeeded { "Before that: " } (text(error)) }
             }

@@ -1,6 +1,8 @@
 //! The status page. It is whole without its script, and `maud` escapes whatever is put into it.
 
 mod calendar;
+mod changes;
+mod chart;
 mod cluster;
 mod cq;
 mod list;
@@ -11,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::Router;
 use axum::extract::{Query, State};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::routing::get;
 use maud::{DOCTYPE, Markup, html};
 use tokio::time::timeout;
@@ -19,7 +21,7 @@ use tokio::time::timeout;
 use super::words::Tone;
 use crate::calendar::{Precision, Zone};
 use crate::cq::printable;
-use crate::engine::{Refusal, Reply, Request};
+use crate::engine::{Reading, Refusal, Reply, Request};
 use crate::proxy::Cqs;
 
 /// A statement may be 256 KiB long, and an id nearly that.
@@ -37,7 +39,15 @@ pub(super) fn routes() -> Router<Arc<Cqs>> {
     };
     Router::new()
         .route("/", get(list::page))
-        .route("/cq", get(cq::page))
+        .route(
+            "/cq",
+            get(|shim, parameters| cq::page(shim, parameters, Reading::Presence)),
+        )
+        .route(
+            "/figures",
+            get(|shim, parameters| cq::page(shim, parameters, Reading::Values)),
+        )
+        .route("/changes", get(changes::page))
         .route(
             "/style.css",
             file("text/css; charset=utf-8", include_str!("style.css")),
@@ -60,6 +70,19 @@ async fn ask<T: TryFrom<Reply>>(shim: &Cqs, request: Request) -> Result<T, Refus
             "the leading shim gave no answer in {seconds} s"
         )))
     })
+}
+
+fn refused(lead: &str, refusal: &Refusal) -> (StatusCode, Markup) {
+    let status = match refusal {
+        Refusal::NoSuchCq(_) => StatusCode::NOT_FOUND,
+        Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    let notice = html! {
+        p.notice.bad { b { (lead) } (prose(&refusal.to_string())) }
+        nav.pager { a href="." { "All CQs" } }
+    };
+    (status, notice)
 }
 
 fn document(title: &str, content: Markup) -> Html {
@@ -122,5 +145,29 @@ fn text(text: &str) -> String {
     match text.char_indices().nth(TEXT_CHARS_MAX) {
         Some((end, _)) => printable(&text[..end]) + "…",
         None => printable(text),
+    }
+}
+
+/// The same for a message of the shim's, with its commands as code and its ranges in words.
+fn prose(message: &str) -> Markup {
+    let message = text(message);
+    let mut pieces = message.split('[');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    let is_time = |text| Zone::utc().parse_time(text, Precision::Ms).is_ok() && text.contains(':');
+    for piece in pieces {
+        let range = piece
+            .split_once(')')
+            .and_then(|(range, rest)| Some((range.split_once(", ")?, rest)));
+        plain += &match range {
+            Some(((start, end), rest)) if is_time(start) && is_time(end) => {
+                format!("{start} to {end}{rest}")
+            }
+            _ => format!("[{piece}"),
+        };
+    }
+    html! {
+        @for (place, piece) in plain.split('`').enumerate() {
+            @if place % 2 == 1 { code { (piece) } } @else { (piece) }
+        }
     }
 }

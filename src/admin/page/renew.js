@@ -20,14 +20,25 @@ function patch(old, fresh) {
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
-  for (const extra of olds.slice(freshes.length)) extra.remove();
+  const freshes = [...fresh.childNodes];
   for (const [place, node] of freshes.entries()) {
-    const was = olds[place];
-    if (!was) old.append(node);
+    // A CQ that has moved in the list takes its own nodes along, and so the focus.
+    const moved = key(node) === null ? undefined : [...old.childNodes].find((one) => key(one) === key(node));
+    if (moved && moved !== old.childNodes[place]) old.insertBefore(moved, old.childNodes[place] ?? null);
+    const was = old.childNodes[place];
+    if (!was || key(was) !== key(node)) old.insertBefore(node, was ?? null);
     else if (was instanceof Element && node instanceof Element && was.tagName === node.tagName) patch(was, node);
     else if (!was.isEqualNode(node)) was.replaceWith(node);
   }
+  for (const extra of [...old.childNodes].slice(freshes.length)) extra.remove();
+}
+
+/**
+ * @param {Node} node
+ * @returns {string | null}
+ */
+function key(node) {
+  return node instanceof Element ? node.getAttribute("data-key") : null;
 }
 
 /** @returns {Promise<void>} */
@@ -36,7 +47,10 @@ async function renew() {
   const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!fresh.getElementById("made")) throw new Error("the answer is not this page");
+  const focused = document.activeElement;
   patch(document.body, fresh.body);
+  document.title = fresh.title;
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 for (;;) {

@@ -16,6 +16,7 @@ use crate::cli::output::{self, one_line};
 use crate::cq::{Tally, TimeRange};
 use crate::engine::{self, LeftOut, Settle, Settling, Verified, show_value};
 
+const QUICK_MISSES: &str = "--quick goes by counts and sums of 28 days. It can miss a point that was moved, changes that cancel out, and a changed text.";
 const PROGRESS: &str = "{bar:30} {percent}% {wide_msg}";
 const PROGRESS_STEPS: f64 = 1_000.0;
 /// How often progress is printed where it can't be overwritten in place.
@@ -49,6 +50,10 @@ pub struct Verify {
     /// Leave out the CQs that these read from. By default those go first, down to the raw points
     #[arg(long)]
     shallow: bool,
+
+    /// Compare only where counts and sums have changed since the rows were last found right
+    #[arg(long)]
+    quick: bool,
     #[command(flatten)]
     only: Only,
     #[command(flatten)]
@@ -268,6 +273,9 @@ pub fn verify(args: Verify) -> anyhow::Result<()> {
             None => reports.push(report),
         }
     }
+    if args.quick && !args.listing.json {
+        output::line(QUICK_MISSES)?;
+    }
     let (mut wrong, mut not_compared) = (0, 0);
     for report in reports {
         wrong += usize::from(!report.is_right(&client)?);
@@ -320,6 +328,7 @@ fn plan(client: &Client, args: &Verify) -> anyhow::Result<Vec<(engine::Verify, B
             dry_run: args.dry_run,
             only: args.only.paths.clone(),
             shallow: args.shallow,
+            quick: args.quick,
             user: Some(revision::user()),
             reason: args.reason.text.clone(),
             ..engine::Verify::default()

@@ -55,7 +55,7 @@ fn one_by_one(cq: &Cq, mut work: Work, until: Timestamp) -> Vec<Call> {
 #[test]
 fn catching_up_and_running_again_give_the_same_rows_merged_or_not() {
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut bound = |from: Timestamp| Timestamp(from.0 + (86_400_000 << rng.u8(..8)));
+    let mut bound = |from: Timestamp| Timestamp(from.0 + (86_400_000 << rng.u8(..10)));
     for (resample, group_by, can_merge) in SCHEDULES {
         let mut has_merged = false;
         for zone in ZONES {

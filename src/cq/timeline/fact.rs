@@ -2,11 +2,11 @@
 
 use super::reasons::{Reason, Reasons};
 use super::state::{
-    Adjusted, Asked, Context, Cut, Doubt, PeriodState, Query, SchemaFault, StoppedWriter, Timeline,
-    WRITERS_MAX,
+    Adjusted, Asked, Context, Cut, Doubt, Narrowed, PeriodState, Query, SchemaFault, StoppedWriter,
+    Timeline, WRITERS_MAX,
 };
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Backfill, BackfillState, TimeRange, overlap};
+use crate::cq::{ALL_TIME, Backfill, BackfillState, Ranges, TimeRange, overlap};
 
 /// The most ranges of each kind in a timeline.
 pub(super) const RANGES_MAX: usize = 128;
@@ -22,6 +22,8 @@ pub enum Fact {
     Revised(TimeRange, Query),
     /// The same for only some of their series, or for none.
     Amended(TimeRange),
+    /// A revision has changed some of their values.
+    Changed(TimeRange),
     /// The periods before this are closed, and the others are not.
     Closed(Timestamp),
     /// These closed periods have those adjustments.
@@ -50,6 +52,8 @@ pub enum Fact {
     Abandoned(TimeRange, PeriodState),
     Acknowledged(TimeRange),
     Owed(TimeRange, Reasons),
+    /// These are all the periods that are owed only for some devices.
+    Narrowed(Narrowed),
     /// They need no second pass any more.
     Passed(TimeRange),
     /// They are no longer owed.
@@ -83,6 +87,8 @@ pub enum Fact {
     /// The CQ no longer waits for the stopped writer with this id.
     WriterReleased(String),
     Examined(Option<SchemaFault>),
+    /// Its totals are made of so many series at that time. `None` begins the count anew.
+    Counted(Option<u64>, Timestamp),
 }
 
 impl Timeline {
@@ -110,6 +116,12 @@ impl Timeline {
             Fact::Amended(periods) => self
                 .to_do
                 .change(&periods, |old| old?.without(Reason::Revision)),
+            Fact::Changed(periods) => {
+                let revised = &mut self.context().revised;
+                revised.set(&periods, ());
+                let last_to_go = revised.iter().nth_back(RANGES_MAX).map(|(one, ())| one.end);
+                last_to_go.inspect(|end| revised.clear(&(ALL_TIME.start..*end)));
+            }
             Fact::Closed(until) => self.close(until),
             Fact::Adjusted(periods, found) => self.adjust(&periods, found),
             Fact::Confirmed(periods) => {
@@ -117,6 +129,7 @@ impl Timeline {
                 self.dispel(&periods, Doubt::Chosen);
             }
             Fact::Refuted(periods) => {
+                self.widen(&periods);
                 let wrong =
                     |old: Option<PeriodState>| old.filter(|old| old.is_gap()).or(Some(Wrong));
                 self.periods.change(&periods, wrong);
@@ -171,7 +184,9 @@ impl Timeline {
                 });
                 self.stopped.retain(|_| periods != ALL_TIME);
             }
+            Fact::Narrowed(new) => self.context().narrowed = Some(new),
             Fact::Owed(periods, new) => {
+                self.widen(&periods);
                 self.to_do
                     .change(&periods, |old| Some(old.map_or(new, |old| old.with(new))));
             }
@@ -222,7 +237,12 @@ impl Timeline {
                 (self.periods, self.to_do, self.by_earlier_query) = Default::default();
                 (self.is_complete, self.reach) = (true, None);
                 let context = self.context();
-                (context.doubts, context.adjusted, context.effective) = Default::default();
+                (
+                    context.doubts,
+                    context.adjusted,
+                    context.effective,
+                    context.revised,
+                ) = Default::default();
             }
             Fact::Inherited => self.is_complete = false,
             Fact::Cut(Query::Earlier(number), cut) => {
@@ -274,6 +294,13 @@ impl Timeline {
             }
             Fact::WriterReleased(id) => self.stopped.retain(|one| one.id != id),
             Fact::Examined(fault) => self.context().fault = fault,
+            Fact::Counted(count, time) => {
+                let context = self.context();
+                if count.is_some() && count < context.sources {
+                    context.source_deleted = context.source_deleted.max(Some(time));
+                }
+                context.sources = count;
+            }
         }
         self.bound();
     }
@@ -305,6 +332,12 @@ impl Timeline {
         self.dispel(periods, Doubt::Chosen);
     }
 
+    fn widen(&mut self, periods: &TimeRange) {
+        if let Some(narrowed) = self.context.as_mut().and_then(|one| one.narrowed.as_mut()) {
+            narrowed.periods.clear(periods);
+        }
+    }
+
     fn dispel(&mut self, periods: &TimeRange, doubt: Doubt) {
         if let Some(context) = &mut self.context {
             context.doubts.change(periods, |old| old?.without(doubt));
@@ -320,6 +353,14 @@ impl Timeline {
         (self.by_earlier_query).join_closest(RANGES_MAX, |a, b| a.filter(|_| a == b));
         if let Some(context) = &mut self.context {
             context.doubts.join_closest(RANGES_MAX, Doubt::with);
+            context.narrowed.take_if(|one| {
+                let mut owed = Ranges::default();
+                for (periods, ()) in one.periods.iter() {
+                    (self.to_do.within(&periods)).for_each(|(part, _)| owed.set(&part, ()));
+                }
+                one.periods = owed;
+                !(1..=RANGES_MAX).contains(&one.periods.len())
+            });
             context
                 .asked
                 .retain(|one| self.to_do.within(&one.periods).next().is_some());

@@ -17,7 +17,7 @@ mod trust;
 pub use self::fact::Fact;
 pub use self::reasons::{Reason, Reasons};
 pub use self::state::{
-    Adjusted, Asked, Cut, Doubt, PeriodState, Query, SchemaFault, StoppedWriter, Timeline,
-    WRITERS_MAX,
+    Adjusted, Asked, Cut, Doubt, Narrowed, PeriodState, Query, SchemaFault, StoppedWriter,
+    Timeline, WRITERS_MAX,
 };
 pub use self::trust::{Owed, Permit, Rows, Why};

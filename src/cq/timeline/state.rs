@@ -1,5 +1,7 @@
 //! What a timeline holds. The stores keep it as JSON, so its keys are a file format.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::reasons::{Reason, Reasons};
@@ -118,6 +120,14 @@ pub struct Asked {
     pub only: Vec<String>,
 }
 
+/// Owed periods in which the rows of all other devices are right.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Narrowed {
+    pub periods: Ranges<()>,
+    pub devices: BTreeSet<String>,
+}
+
 /// Closed periods whose billed values differ from the right ones.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -215,6 +225,16 @@ pub(super) struct Context {
     /// By time.
     #[serde(skip_serializing_if = "is_default")]
     pub adjusted: Vec<Adjusted>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub narrowed: Option<Narrowed>,
+    /// The latest periods whose rows a revision has changed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revised: Ranges<()>,
+    /// How many series its totals are made of, and when that number last fell.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub source_deleted: Option<Timestamp>,
 }
 
 impl Timeline {
@@ -348,6 +368,38 @@ impl Timeline {
         doubts.map(|(_, doubt)| doubt)
     }
 
+    pub fn revised(&self) -> Option<&Ranges<()>> {
+        self.context.as_ref().map(|context| &context.revised)
+    }
+
+    pub fn sources(&self) -> Option<u64> {
+        self.context.as_ref()?.sources
+    }
+
+    /// The totals before this time may hold a series that has been deleted.
+    pub fn source_deleted(&self) -> Option<Timestamp> {
+        self.context.as_ref()?.source_deleted
+    }
+
+    pub fn narrowed(&self) -> Option<&Narrowed> {
+        self.context.as_ref()?.narrowed.as_ref()
+    }
+
+    /// The devices for which these periods are owed, if the others have right rows throughout.
+    pub fn owed_devices(&self, periods: &TimeRange) -> Option<&BTreeSet<String>> {
+        let narrowed = self.narrowed()?;
+        let is_covered = narrowed
+            .periods
+            .within(periods)
+            .any(|(one, ())| one == *periods);
+        let is_known =
+            |(_, state): (_, PeriodState)| state.has_rows() || state == PeriodState::Wrong;
+        (is_covered
+            && self.periods.within(periods).all(is_known)
+            && self.doubts(periods).next().is_none())
+        .then_some(&narrowed.devices)
+    }
+
     pub fn asked(&self) -> &[Asked] {
         self.context.as_ref().map_or(&[], |context| &context.asked)
     }
@@ -422,7 +474,11 @@ impl Timeline {
             && self.to_do.is_in_order()
             && self.by_earlier_query.is_in_order()
             && self.to_sweep.is_in_order()
-            && self.context.iter().all(|one| one.doubts.is_in_order())
+            && self.narrowed().is_none_or(|one| one.periods.is_in_order())
+            && self
+                .context
+                .iter()
+                .all(|one| one.doubts.is_in_order() && one.revised.is_in_order())
             && self.stopped.iter().all(|one| one.owed.is_in_order())
             && unfinished.count() <= BACKFILLS_MAX
     }

@@ -245,7 +245,7 @@ fn explain(
             "it reads the view {name}, whose TTL cq-shim can't tell"
         )));
     }
-    found.source = names.first().cloned();
+    (found.source, found.sources) = (names.first().cloned(), Some(names.len() as u64));
     if mapping.aligns_by_device() {
         // A series that is gone, or has another name now, is not one whose points were deleted.
         let devices = mapping.devices(&names);

@@ -70,6 +70,8 @@ pub struct Comparison {
     pub no_deleting: Option<String>,
     /// Any series that the query reads.
     pub source: Option<Pattern>,
+    /// How many series or devices it reads.
+    pub sources: Option<u64>,
     /// For an undo, the queries that periods had before.
     pub earlier_queries: Ranges<u32>,
     /// For closed periods, the adjustments that the log has, and those whose rows are right by now.

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::amend::{Deletion, Rewrite};
 use super::comparison::{Compare, Comparison, Vacancy};
 use super::stored::Stored;
+use super::summaries::Sums;
 use super::table::TableDialect;
 use super::tree::TreeDialect;
 use super::{CheckError, Checker, Examination};
@@ -18,7 +19,7 @@ use crate::wire::{Endpoint, TExecuteCQ};
 
 /// What a DataNode tells of a series from the statistics of its files.
 #[derive(Clone, Copy)]
-pub(super) enum Summary {
+pub(super) enum Statistic {
     Count,
     FirstTime,
     LastTime,
@@ -72,13 +73,36 @@ pub(super) trait Dialect: Sync {
     ) -> Result<BTreeMap<Pattern, Stored>, CheckError>;
 
     /// For each series that has points in `times`.
-    async fn summarize(
+    async fn statistic(
         &self,
         checker: &Checker,
-        summary: Summary,
+        statistic: Statistic,
         series: Vec<&Pattern>,
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, i64>, CheckError>;
+
+    /// Those of the series that match `subject`. `times` are whole slices, or a part of one.
+    async fn sums(
+        &self,
+        checker: &Checker,
+        subject: &Pattern,
+        times: &TimeRange,
+    ) -> Result<Sums, CheckError>;
+
+    /// The first of the series that a target stands for.
+    async fn some_series(
+        &self,
+        checker: &Checker,
+        target: &Pattern,
+        most: usize,
+    ) -> Result<Vec<Pattern>, CheckError>;
+
+    async fn has_rows(
+        &self,
+        checker: &Checker,
+        target: &Pattern,
+        times: &TimeRange,
+    ) -> Result<bool, CheckError>;
 
     /// The times of the first points of each source.
     async fn heads(

@@ -24,6 +24,8 @@ pub struct Examination {
     pub flaw: Option<String>,
     /// Whether a series is in none of its groups.
     pub has_untagged: bool,
+    /// How many series or devices it reads, if it adds several up.
+    pub sources: Option<u64>,
 }
 
 impl Checker {
@@ -36,6 +38,9 @@ impl Checker {
         let sources = self.schema(&footprint.sources).await?;
         let mut found = Examination {
             unmatched: mapping.unmatched(&sources.names()),
+            sources: sql::grouping(&call.query_body)
+                .has_groups
+                .then_some(sources.0.len() as u64),
             ..Examination::default()
         };
         let targets = self.schema(&footprint.targets).await?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::comparison::Compare;
-use super::dialect::{Summary, dialect_of};
+use super::dialect::{Statistic, dialect_of};
 use super::stored::{Selection, by_series, series_of};
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
@@ -17,14 +17,14 @@ impl Checker {
     /// The first or the last time of each target's rows that show that there were points.
     pub(super) async fn edge_rows(
         &self,
-        summary: Summary,
+        statistic: Statistic,
         cq: &Cq,
         targets: Vec<&Pattern>,
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, Timestamp>, CheckError> {
         if !cq.writes_zeros() {
             let first = dialect_of(cq)
-                .summarize(self, summary, targets, times)
+                .statistic(self, statistic, targets, times)
                 .await?
                 .into_iter();
             return Ok(first.map(|(name, time)| (name, Timestamp(time))).collect());
@@ -37,7 +37,7 @@ impl Checker {
                     devices: devices.clone(),
                 };
                 let (select, and) = (
-                    one.select(summary.function(), times),
+                    one.select(statistic.function(), times),
                     if *times == ALL_TIME { "WHERE" } else { "AND" },
                 );
                 // Only by device does the filter hold for each one alone.

@@ -117,6 +117,7 @@ mod tests {
     #[tokio::test]
     async fn a_retry_logs_only_what_is_not_the_latest_entry_of_its_value() {
         let checker = Checker {
+            shared_sums: Default::default(),
             login: None,
             rewriting: Arc::default(),
             iotdb: Arc::new(Arc::new(InternalPorts::new(

@@ -12,6 +12,7 @@ mod computed;
 mod devices;
 mod dialect;
 mod examine;
+mod figures;
 mod heads;
 mod line_up;
 mod logged;
@@ -21,6 +22,8 @@ mod rounding;
 mod schema;
 mod statements;
 mod stored;
+mod summaries;
+mod sums;
 mod suspicion;
 mod table;
 mod tags;
@@ -38,6 +41,7 @@ pub use self::amend::{Amendment, Writes};
 pub use self::comparison::{Compare, Comparison, Difference, Vacancy};
 use self::dialect::dialect;
 pub use self::examine::Examination;
+pub use self::summaries::{SLICE_DAYS, SharedSums, Summaries, Summarize, Summarized};
 pub use self::table::{Tables, needs, needs_of_login};
 use super::Refusal;
 use super::ports::{Iotdb, Sql};
@@ -55,6 +59,7 @@ pub const CELLS_MAX: usize = 600_000;
 pub enum Errand {
     Compare(Box<Compare>),
     Examine { call: Call, zone: String },
+    Summarize(Box<Summarize>),
     Amend(Box<Amendment>),
 }
 
@@ -64,6 +69,7 @@ pub enum Found {
     /// The targets have no rows up to this time, so nothing was compared.
     Vacant(Timestamp),
     Examination(Examination),
+    Summaries(Summarized),
     Amended,
 }
 
@@ -126,6 +132,7 @@ pub struct Checker {
     pub log: Log,
     /// Held for writing while rows of a table are deleted and written again.
     pub rewriting: Arc<RwLock<()>>,
+    pub shared_sums: SharedSums,
 }
 
 impl Checker {
@@ -139,6 +146,7 @@ impl Checker {
                     .await
                     .map(Found::Examination)
             }
+            Errand::Summarize(asked) => self.summarize(&asked).await.map(Found::Summaries),
             Errand::Amend(amendment) => self.amend(*amendment).await.map(|()| Found::Amended),
         }
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::comparison::{Compare, Difference, SeriesDifferences};
-use super::dialect::{Summary, dialect_of};
+use super::dialect::{Statistic, dialect_of};
 use super::heads::HEAD_POINTS;
 use super::suspicion::{hold_shrunk_first_period, hold_shrunk_totals, island_end};
 use super::{CheckError, Checker};
@@ -69,7 +69,7 @@ impl Checker {
         if !compare.reads_zeros {
             let (sources, before) = (sources_of(&series), ALL_TIME.start..start);
             let earlier = dialect_of(cq)
-                .summarize(self, Summary::Count, sources.iter().collect(), &before)
+                .statistic(self, Statistic::Count, sources.iter().collect(), &before)
                 .await?;
             let has_begun = |one: &Pattern| earlier.get(one) > Some(&(STRAGGLERS_MAX as i64));
             series.retain_mut(|(_, paths)| {
@@ -80,10 +80,10 @@ impl Checker {
         let heads = self.heads(compare, sources_of(&series)).await?;
         let targets = Vec::from_iter(series.iter().map(|(one, _)| &one.name));
         let first_rows = self
-            .edge_rows(Summary::FirstTime, cq, targets.clone(), &ALL_TIME)
+            .edge_rows(Statistic::FirstTime, cq, targets.clone(), &ALL_TIME)
             .await?;
         let last_rows = self
-            .edge_rows(Summary::LastTime, cq, targets, &ALL_TIME)
+            .edge_rows(Statistic::LastTime, cq, targets, &ALL_TIME)
             .await?;
         for (one, paths) in series {
             let Some((&first_row, &last_row)) =
@@ -136,9 +136,9 @@ impl Checker {
                 .flatten(),
         );
         let firsts = dialect_of(cq)
-            .summarize(
+            .statistic(
                 self,
-                Summary::FirstTime,
+                Statistic::FirstTime,
                 sources.into_iter().collect(),
                 &ALL_TIME,
             )
@@ -198,7 +198,7 @@ impl Checker {
         times: &TimeRange,
     ) -> Result<bool, CheckError> {
         Ok(!self
-            .edge_rows(Summary::FirstTime, cq, vec![target], times)
+            .edge_rows(Statistic::FirstTime, cq, vec![target], times)
             .await?
             .is_empty())
     }

@@ -76,7 +76,7 @@ impl Schema {
     }
 }
 
-fn is_number(data_type: &str) -> bool {
+pub(super) fn is_number(data_type: &str) -> bool {
     matches!(data_type, "INT32" | "INT64" | "FLOAT" | "DOUBLE")
 }
 

@@ -136,6 +136,14 @@ pub(super) fn series_of(column: &str) -> Result<Pattern, CheckError> {
         .map_err(|_| MappingError::Unknown("IoTDB gives a series another name"))?)
 }
 
+/// The same for a column such as `count(root.db.d.s)`.
+pub(super) fn aggregated(column: &str) -> Result<Pattern, CheckError> {
+    let name = column
+        .split_once('(')
+        .and_then(|(_, rest)| rest.strip_suffix(')'));
+    series_of(name.unwrap_or_default())
+}
+
 /// Takes a result apart into its series.
 pub(super) fn by_series(mut table: Table) -> Result<Vec<(Pattern, Stored)>, CheckError> {
     let columns = std::mem::take(&mut table.columns).into_iter().enumerate();
@@ -231,12 +239,8 @@ impl Checker {
             let table = self.ask(&selection.select(function, times)).await?;
             let values = table.rows.iter().flat_map(|row| &row.values);
             for (column, value) in table.columns.iter().zip(values) {
-                let name = column
-                    .name
-                    .split_once('(')
-                    .and_then(|(_, rest)| rest.strip_suffix(')'));
                 if let Value::Int(number) = value {
-                    all.insert(series_of(name.unwrap_or_default())?, *number);
+                    all.insert(aggregated(&column.name)?, *number);
                 }
             }
         }

@@ -7,8 +7,9 @@ use async_trait::async_trait;
 
 use super::amend::{Deletion, Rewrite};
 use super::comparison::{Compare, Comparison, Vacancy};
-use super::dialect::{Dialect, Summary};
-use super::stored::Stored;
+use super::dialect::{Dialect, Statistic};
+use super::stored::{Stored, series_of};
+use super::summaries::Sums;
 use super::{CheckError, Checker, Examination, statements};
 use crate::calendar::Timestamp;
 use crate::cq::{Call, Footprint, Model, Pattern, TimeRange};
@@ -82,14 +83,55 @@ impl Dialect for TreeDialect {
         checker.stored(series_and_expected, times, timeout).await
     }
 
-    async fn summarize(
+    async fn statistic(
         &self,
         checker: &Checker,
-        summary: Summary,
+        statistic: Statistic,
         series: Vec<&Pattern>,
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, i64>, CheckError> {
-        checker.aggregate(summary.function(), series, times).await
+        checker.aggregate(statistic.function(), series, times).await
+    }
+
+    async fn sums(
+        &self,
+        checker: &Checker,
+        subject: &Pattern,
+        times: &TimeRange,
+    ) -> Result<Sums, CheckError> {
+        checker.tree_sums(subject, times).await
+    }
+
+    async fn some_series(
+        &self,
+        checker: &Checker,
+        target: &Pattern,
+        most: usize,
+    ) -> Result<Vec<Pattern>, CheckError> {
+        let listed = checker
+            .ask(&format!(
+                "SHOW TIMESERIES {} LIMIT {most}",
+                Pattern::quoted(target.as_str())
+            ))
+            .await?;
+        listed
+            .texts("Timeseries")
+            .into_iter()
+            .flatten()
+            .map(series_of)
+            .collect()
+    }
+
+    async fn has_rows(
+        &self,
+        checker: &Checker,
+        target: &Pattern,
+        times: &TimeRange,
+    ) -> Result<bool, CheckError> {
+        Ok(!checker
+            .aggregate("min_time", vec![target], times)
+            .await?
+            .is_empty())
     }
 
     async fn heads(
@@ -130,7 +172,7 @@ impl Dialect for TreeDialect {
     }
 }
 
-impl Summary {
+impl Statistic {
     pub(super) fn function(self) -> &'static str {
         match self {
             Self::Count => "count",

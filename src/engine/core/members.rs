@@ -89,6 +89,7 @@ impl Core {
         notice_fast_past(&mut self.catalog, key, now);
         if let Some(job) = self.catalog.get_mut(key) {
             self.checks.want_examination(key, job, is_new, now);
+            self.checks.want_watch(key, now);
             self.checks.want_recheck(key, job, now);
         }
     }

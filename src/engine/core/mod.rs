@@ -59,6 +59,8 @@ pub enum Event {
 #[derive(Debug)]
 pub enum Action {
     Send(Ticket, Endpoint, TExecuteCQ),
+    /// Calls that take several slots at once, and have one outcome.
+    SendAll(Ticket, Vec<Endpoint>, Vec<TExecuteCQ>),
     /// Work for the login, or for the change log.
     Do(WorkId, Box<Errand>),
     /// Stop it, whether or not it was sent yet.
@@ -105,7 +107,7 @@ impl Core {
             dependencies: Dependencies::default(),
             scheduler: Scheduler::new(settings, seed, now),
             revisions: Revisions::new(has_login),
-            checks: Checks::new(has_login, settings.min_timeout),
+            checks: Checks::new(has_login, settings),
             writer: Writer::default(),
             flushes: Flushes::default(),
             watchers: Watchers::new(),

@@ -55,6 +55,15 @@ impl Core {
             Some((ticket, node, Order::Call(request))) => {
                 self.actions.push(Action::Send(ticket, node, request))
             }
+            Some((ticket, node, Order::Calls(calls))) => {
+                let mut nodes = vec![node];
+                nodes.extend(
+                    self.scheduler
+                        .nodes
+                        .share(ticket, calls.len() - 1, now.uptime),
+                );
+                self.actions.push(Action::SendAll(ticket, nodes, calls));
+            }
             Some((ticket, node, Order::Revise(step))) => {
                 let next = self.revisions.begin(
                     &mut self.catalog,

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use super::links::Dependencies;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Fact, Origin, PeriodState, Query, Ranges, Reason, Reasons, Run, RunKind, Shape,
-    TimeRange, overlap,
+    Asked, Cause, Fact, Origin, Pattern, PeriodState, Query, Ranges, Reason, Reasons, Run, RunKind,
+    Shape, TimeRange, overlap,
 };
 use crate::engine::catalog::Catalog;
 
 use crate::engine::job::{Job, Wrote};
 use crate::engine::key::JobKey;
-use crate::sql;
+use crate::sql::{self, Side};
 
 /// Rows that have been written, or are about to be.
 pub struct Invalidation<'a> {
@@ -21,6 +21,8 @@ pub struct Invalidation<'a> {
     pub is_live: bool,
     pub reasons: Reasons,
     pub origin: Option<&'a Origin>,
+    /// If there are any, no other series has changed.
+    pub series: &'a [Pattern],
 }
 
 impl Dependencies {
@@ -36,6 +38,7 @@ impl Dependencies {
                 upstream
             },
             origin: wrote.origin.as_ref(),
+            series: &[],
         };
         self.invalidate(catalog, key, &invalidation);
     }
@@ -61,6 +64,7 @@ impl Dependencies {
             is_live: true,
             reasons: Reason::Upstream.into(),
             origin: None,
+            series: &[],
         };
         self.invalidate(catalog, key, &invalidation);
     }
@@ -86,7 +90,12 @@ impl Dependencies {
                 stale.clear(&partial);
             }
             if let Some(job) = catalog.get_mut(reader).filter(|_| !stale.is_empty()) {
-                (stale.iter()).for_each(|(periods, ())| job.mark(periods, new.reasons));
+                let read = Vec::from_iter(new.series.iter().map(|one| (Side::Source, one)));
+                let devices =
+                    sql::devices_of(&job.cq.definition().query_body, &read).unwrap_or_default();
+                for (periods, ()) in stale.iter() {
+                    job.mark_devices(periods, new.reasons, &devices);
+                }
                 if let Some(origin) = new.origin.cloned() {
                     job.apply(Fact::Asked(Asked {
                         periods,

@@ -2,16 +2,19 @@
 
 use super::Job;
 use crate::calendar::{Index, Occurrence, Timestamp};
-use crate::cq::{ALL_TIME, Owed, PeriodState, Ranges, Rows, RunKind, RunResult, overlap};
+use crate::cq::{
+    ALL_TIME, Owed, PeriodState, Ranges, Rows, RunKind, RunResult, TimeRange, overlap,
+};
 use crate::engine::clock::Now;
 use crate::engine::{Calendar, Cell, CqStatus, Outcome};
 
 impl Job {
-    /// At most `count` windows, up to the one that holds `until` or else the one after the present.
+    /// The windows that hold `times`. For an instant, it is `count` windows up to there, and by
+    /// default up to the one after the present.
     pub fn calendar(
         &self,
         status: &CqStatus,
-        until: Option<Timestamp>,
+        times: Option<TimeRange>,
         count: usize,
         now: Now,
     ) -> Calendar {
@@ -20,39 +23,70 @@ impl Job {
         let last = Index(open.max(self.record.progress.next).0.saturating_add(1));
         let latest = (schedule.occurrence(last)).map_or(now.wall, |one| Timestamp(one.end.0 - 1));
         let asked = status.backfills.iter().map(|one| one.from);
-        let first = asked.fold(self.known_from(), Timestamp::min);
-
-        let outcomes = self.outcomes(status);
-        let windows = (self.cq).windows_back(until.unwrap_or(latest).min(latest), count as u64 + 1);
+        let known_from = asked.fold(self.known_from(), Timestamp::min);
+        let until = times
+            .as_ref()
+            .map_or(latest, |times| Timestamp(times.end.0 - 1));
+        let (first, until, count) = match times.filter(|times| times.start < until) {
+            // A month has more hours than a year has days.
+            Some(dates) => (dates.start, until, 2 * count),
+            None => (known_from, until.min(latest), count),
+        };
+        let (outcomes, revised) = (self.outcomes(status), self.timeline().revised());
+        let windows = self.cq.windows_back(until, count as u64).take(count);
         let cells = windows.take_while(|one| one.end > first).map(|window| {
             let times = window.start..window.end;
+            let is_revised = revised.is_some_and(|all| all.within(&times).next().is_some());
             Cell {
-                outcome: self.outcome(status, &window, &outcomes, now),
+                outcome: match self.outcome(status, &window, &outcomes, now) {
+                    Outcome::Final | Outcome::Provisional if is_revised => Outcome::Revised,
+                    outcome => outcome,
+                },
                 is_open: times.contains(&now.wall),
+                is_revised,
                 times,
             }
         });
-        let mut cells = Vec::from_iter(cells.take(count + 1));
-        let has_earlier = cells.len() > count;
-        cells.truncate(count);
+        let mut cells = Vec::from_iter(cells);
         cells.reverse();
-        Calendar { cells, has_earlier }
+        let shown = (cells.first().zip(cells.last()))
+            .map(|(first, last)| first.times.start..last.times.end);
+        let later = shown
+            .as_ref()
+            .filter(|shown| shown.end < latest)
+            .map(|shown| {
+                let each = (shown.end.0 - shown.start.0) / cells.len() as i64;
+                // Some overlap, so that no shorter window is passed over.
+                Timestamp(
+                    shown
+                        .end
+                        .0
+                        .saturating_add(each.saturating_mul(count as i64 / 3)),
+                )
+                .min(latest)
+            });
+        Calendar {
+            has_earlier: shown.is_some_and(|shown| shown.start > known_from),
+            later,
+            cells,
+        }
     }
 
     /// What applies to each time. `Coming` stands for all that a live run has yet to write.
     fn outcomes(&self, status: &CqStatus) -> Ranges<Outcome> {
         let (timeline, mut all) = (self.timeline(), Ranges::default());
-        let unless_held = |outcome| match status.waits_for {
-            _ if !status.state.runs() => Outcome::Paused,
-            Some(_) => Outcome::Waiting,
-            None => outcome,
-        };
+        // A backfill goes on while its CQ is paused.
+        let backfilling = status
+            .waits_for
+            .as_ref()
+            .map_or(Outcome::Backfilling, |_| Outcome::Waiting);
         let (pending, covered, trusts) = (self.pending(), self.covered_until(), timeline.trusts());
         for (periods, trust) in trusts.iter() {
             all.set(
                 &periods,
                 match trust.rows {
-                    Rows::Provisional | Rows::Final => Outcome::Filled,
+                    Rows::Provisional => Outcome::Provisional,
+                    Rows::Final => Outcome::Final,
                     Rows::NeverRun => Outcome::NotRun,
                     Rows::Unknown => Outcome::Unknown,
                     Rows::Discarded | Rows::Accepted => Outcome::Accepted,
@@ -86,7 +120,7 @@ impl Job {
         (status.outdated.iter()).for_each(|one| add(one.start..one.end, Outcome::OutOfDate));
         for (periods, trust) in trusts.iter() {
             match trust.owed {
-                Some(Owed::Backfill) => add(periods, unless_held(Outcome::Backfilling)),
+                Some(Owed::Backfill) => add(periods, backfilling),
                 Some(Owed::Stopped) if trust.rows < Rows::Provisional => {}
                 Some(_) => add(periods, Outcome::OutOfDate),
                 None => {}
@@ -105,9 +139,11 @@ impl Job {
         let times = window.start..window.end;
         let parts = || outcomes.within(&times).map(|(_, outcome)| outcome);
         match parts().min().unwrap_or(Outcome::Unknown) {
-            Outcome::Filled if self.has_no_rows() => Outcome::Empty,
-            Outcome::Filled if parts().any(|part| part != Outcome::Filled) => Outcome::Partial,
-            Outcome::Filled | Outcome::EarlierQuery if times.start < self.closed_until() => {
+            ran if ran.has_run() && self.has_no_rows() => Outcome::Empty,
+            ran if ran.has_run() && !parts().all(Outcome::has_run) => Outcome::Partial,
+            Outcome::Provisional | Outcome::Final | Outcome::EarlierQuery
+                if times.start < self.closed_until() =>
+            {
                 match self
                     .timeline()
                     .adjusted()

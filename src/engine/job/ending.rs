@@ -82,6 +82,8 @@ impl Job {
         let (kind, mut attempt, flight) = self.land(ticket, &ending)?;
         if matches!(outcome, Outcome::Unreachable(_)) {
             self.note_unanswered(kind, &flight);
+        } else if flight.has_parts && outcome != Outcome::Succeeded {
+            self.note_unreported(&flight.rows);
         }
         if let Some(cause) = outcome.into_error() {
             return Some(self.fail(attempt, &flight, cause, ending, now));

@@ -77,6 +77,8 @@ pub struct Flight {
     pub rows: TimeRange,
     pub is_partial: bool,
     pub is_merged: bool,
+    /// It is several calls, of which some may succeed while another fails.
+    pub has_parts: bool,
     /// The time that it covers.
     pub span_ticks: i64,
     /// No row was computed further than this.

@@ -70,11 +70,7 @@ impl Job {
     /// Closing a connection doesn't stop its query. A live call is repeated with the same figures.
     pub(super) fn note_unanswered(&mut self, kind: RunKind, flight: &Flight) {
         if flight.phase == Phase::Calling {
-            let (new, old) = (
-                &flight.rows,
-                self.take_unreported().unwrap_or(flight.rows.clone()),
-            );
-            self.unreported = Some(Box::new(old.start.min(new.start)..old.end.max(new.end)));
+            self.note_unreported(&flight.rows);
         }
         let may_spoil = match flight.phase {
             Phase::Calling => kind != RunKind::Scheduled || flight.is_partial,
@@ -93,6 +89,11 @@ impl Job {
             .filter(|(kind, _)| *kind != RunKind::Refresh);
         let flights = attempts.filter_map(|(_, one)| one.flight.as_ref());
         (flights.filter(|one| one.phase == Phase::Calling)).map(|one| one.periods.clone())
+    }
+
+    pub(super) fn note_unreported(&mut self, new: &TimeRange) {
+        let old = self.take_unreported().unwrap_or(new.clone());
+        self.unreported = Some(Box::new(old.start.min(new.start)..old.end.max(new.end)));
     }
 
     pub fn take_unreported(&mut self) -> Option<TimeRange> {

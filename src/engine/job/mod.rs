@@ -8,7 +8,9 @@ mod ending;
 mod health;
 mod lane;
 mod late_calls;
+mod narrowing;
 mod pace;
+mod parts;
 mod periods;
 mod planning;
 mod record;
@@ -16,6 +18,7 @@ mod replacement;
 mod revising;
 mod run;
 mod second_pass;
+mod suspects;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -34,6 +37,7 @@ use self::revising::Clearance;
 pub use self::revising::{Revise, Revised, RevisionEnd, WRITE_LIMIT};
 pub use self::run::Order;
 use self::second_pass::SecondPass;
+use self::suspects::Suspects;
 use crate::calendar::{Index, Occurrence, Timestamp};
 use crate::cq::{
     ALL_TIME, Closed, Cq, Entry, Fact, Footprint, History, Invalid, Query, Renaming, RunKind,
@@ -83,6 +87,7 @@ pub struct Job {
     clearances: Vec<Clearance>,
     is_slow: Option<bool>,
     pace: Pace,
+    pub suspects: Option<Box<Suspects>>,
     /// The furthest that a call of this term has reached, with or without an answer.
     sent_until: Timestamp,
     /// The rows that a call without an answer may still write, and the uptime until which it may.
@@ -138,6 +143,7 @@ impl Job {
             clearances: Vec::new(),
             is_slow: None,
             pace: Pace::default(),
+            suspects: None,
             sent_until: ALL_TIME.start,
             unanswered: None,
             unreported: None,

@@ -40,9 +40,13 @@ impl Pace {
         (self.span_ticks, self.wary_calls) = (span_ticks / SPLIT_INTO, WARY_CALLS);
     }
 
+    pub fn is_wary(&self) -> bool {
+        self.wary_calls > 0
+    }
+
     /// A window's own buckets share calls from the start, as they do on a stock ConfigNode.
     pub fn span_in_window(&self) -> Option<i64> {
-        (self.wary_calls > 0).then_some(self.span_ticks)
+        self.is_wary().then_some(self.span_ticks)
     }
 }
 

@@ -3,8 +3,8 @@
 use super::Job;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    ALL_TIME, Cut, Doubt, Expiry, Fact, PeriodState, Query, Ranges, Reason, Reasons, Rows, RunKind,
-    Shape, TimeRange, Ttls, overlap,
+    ALL_TIME, Cut, Doubt, Expiry, Fact, Pattern, PeriodState, Query, Ranges, Reason, Reasons, Rows,
+    RunKind, Shape, TimeRange, Ttls, overlap,
 };
 use crate::engine::Unchecked;
 use crate::engine::clock::Now;
@@ -17,6 +17,8 @@ pub struct Segment {
     pub query: Result<Query, Unchecked>,
     /// The start of the neighbouring periods that are alike too.
     pub from: Timestamp,
+    /// If there are any, the rows of all other devices are known to be right.
+    pub devices: Vec<Pattern>,
 }
 
 impl Job {
@@ -287,6 +289,7 @@ impl Job {
             periods: range.start..alike.end.min(range.end).min(query_end),
             query: unchecked.map_or(Ok(query), Err),
             from: alike.start,
+            devices: Vec::new(),
         })
     }
 }

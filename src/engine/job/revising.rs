@@ -54,6 +54,8 @@ pub struct Revise {
     pub is_fenced: bool,
     /// If there are any, only these devices are compared.
     pub only: Vec<Pattern>,
+    /// The same, where all the others are known to be right.
+    pub owed_devices: Vec<Pattern>,
 }
 
 pub enum RevisionEnd {
@@ -61,7 +63,7 @@ pub enum RevisionEnd {
     Vacant(Timestamp),
     /// The values can't be compared, so the rest of the task is a plain run.
     Blind,
-    /// It is to be tried again with fewer periods.
+    /// It is to be tried again, with fewer periods or more devices.
     TooLarge,
     /// A failure that doesn't count against a backfill.
     Waits(String),
@@ -216,6 +218,12 @@ impl Job {
             is_fenced: periods.start < self.closed_until()
                 || self.is_fenced(attempt, periods.start, rows),
             only: attempt.only.clone(),
+            owed_devices: match attempt.task {
+                Task::Rerun(..) if attempt.only.is_empty() => {
+                    self.owed_devices(&periods, attempt.query)
+                }
+                _ => Vec::new(),
+            },
             may_copy_a_loss: self
                 .may_copy_a_loss(attempt, periods.start)
                 .is_some_and(|lost| lost.start <= periods.start),
@@ -357,6 +365,7 @@ impl Job {
 
     fn record_revision(&mut self, attempt: &Attempt, revised: &Revised) -> Option<Wrote> {
         let (task, periods) = (&attempt.task, &revised.periods);
+        (revised.changed.iter()).for_each(|(changed, ())| self.apply(Fact::Changed(changed)));
         if let Some(mut backfill) = self.backfill_of(task).cloned() {
             backfill.revision.tally += revised.tally;
             self.apply(Fact::Backfill(backfill));
@@ -456,6 +465,15 @@ impl Job {
 }
 
 impl Revise {
+    /// There are none if it compares all.
+    pub fn compared_devices(&self) -> &Vec<Pattern> {
+        if self.only.is_empty() {
+            &self.owed_devices
+        } else {
+            &self.only
+        }
+    }
+
     /// `only`, as a timeline keeps it.
     pub fn devices(&self) -> Vec<String> {
         self.only.iter().map(Pattern::to_string).collect()

@@ -19,6 +19,8 @@ const SIDE_TIMEOUT_MAX: Duration = Duration::from_secs(3_600);
 /// What a step needs done.
 pub enum Order {
     Call(TExecuteCQ),
+    /// For different periods, so they may run at once.
+    Calls(Vec<TExecuteCQ>),
     Revise(Box<Revise>),
 }
 
@@ -41,7 +43,7 @@ impl Job {
         &mut self,
         kind: RunKind,
         new: Option<Box<Attempt>>,
-        (ticket, settings): (Ticket, Settings),
+        (ticket, slots, settings): (Ticket, usize, Settings),
         now: Now,
     ) -> (Progressed, Option<Order>) {
         let (mut progressed, min_timeout) = (Progressed::default(), settings.min_timeout);
@@ -57,11 +59,17 @@ impl Job {
             return (progressed, None);
         }
         let reach = self.reach_of(&attempt, now);
-        let (step, passage, until) = self.plan(&mut attempt, reach, &mut progressed, now);
-        let (Some(call), Some(passage)) = (step.call, passage) else {
+        let (mut step, passage, until) = self.plan(&mut attempt, reach, &mut progressed, now);
+        let (Some(mut call), Some(passage)) = (step.call, passage) else {
             progressed.ended = self.advance(kind, attempt, step.end, now);
             return (progressed, None);
         };
+        let parts = self.parts(&attempt, (step.start, until), slots, now);
+        if let Some((calls, end)) = &parts
+            && let Some(last) = calls.last()
+        {
+            (step.end, call.end, call.rows.end) = (*end, last.end, last.rows.end);
+        }
         let timeout = self.timeout(kind, attempt.work.window.timeout_ms, min_timeout);
         // Its rows stay in doubt for as long as it may run.
         let timeout = match call.is_partial && self.cq.has_sliding_buckets() {
@@ -76,6 +84,7 @@ impl Job {
             rows: call.rows.clone(),
             is_partial: call.is_partial,
             is_merged: call.is_merged,
+            has_parts: parts.is_some(),
             span_ticks: call.end.0.saturating_sub(call.start.0),
             until,
             may_be_undone: false,
@@ -84,6 +93,12 @@ impl Job {
             deadline: now.uptime.saturating_add(timeout),
         };
         let order = match passage {
+            _ if let Some((calls, _)) = parts => {
+                let requests = calls
+                    .into_iter()
+                    .map(|call| self.request(&attempt, call, timeout));
+                Order::Calls(requests.collect())
+            }
             Passage::Run(_) => Order::Call(self.request(&attempt, call, timeout)),
             Passage::Revise(periods) if periods.is_empty() => {
                 let end = attempt.work.periods.end;

@@ -151,11 +151,12 @@ impl Job {
             return false;
         };
         let query_body = &self.cq_for(attempt.query).definition().query_body;
-        let filters = sql::filters(query_body);
+        let (filters, grouping) = (sql::filters(query_body), sql::grouping(query_body));
         // Raw points are added, the rows of another CQ change, and tags move.
         filters.has_having
             || (filters.has_where && reasons.has(Reason::Upstream))
-            || sql::grouping(query_body).has_no_history
+            || grouping.has_no_history
+            || grouping.may_rename_rows
     }
 
     /// A call would put what a replica that is behind gives over rows that are there.

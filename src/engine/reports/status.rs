@@ -227,7 +227,7 @@ impl Reports<'_> {
         self.fault(key, job).or_else(unchecked).or_else(unclosed)
     }
 
-    fn condition(&self, key: JobKey, job: &Job, now: Now) -> Condition {
+    pub(super) fn condition(&self, key: JobKey, job: &Job, now: Now) -> Condition {
         let (catalog, dependencies) = (self.catalog, self.dependencies);
         let circumstances = Circumstances {
             outage: self.cluster.outage(),
@@ -280,6 +280,13 @@ impl Reports<'_> {
             cycle: self.catalog.ids(&links.cycle),
             gone: Dependencies::gone(self.catalog, job).cloned().collect(),
             waits_for: blocker.map(|blocker| blocker.id.to_owned()),
+            waits_for_health: blocker.and_then(|blocker| {
+                let other = self.catalog.job(blocker.id)?;
+                let is_failing = other.error(self.cluster.outage(), now).is_some();
+                (!other.record.state.runs())
+                    .then_some(Health::Paused)
+                    .or(is_failing.then_some(Health::Failing))
+            }),
             waits_for_gap: blocker.and_then(|blocker| match blocker.hold {
                 Hold::Gap(gap) => Some(gap),
                 Hold::Running | Hold::Stopped => None,
@@ -332,6 +339,7 @@ impl Reports<'_> {
             cycle: Vec::new(),
             gone: Vec::new(),
             waits_for: None,
+            waits_for_health: None,
             waits_for_gap: None,
             infer: true,
             cross_grid: false,

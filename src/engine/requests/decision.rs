@@ -26,6 +26,8 @@ pub struct Settings {
     pub min_every: Duration,
     /// A point that arrives within this of its window's end is in the row after the second pass.
     pub grace: Duration,
+    /// How far back it looks for late data. With 0, it doesn't.
+    pub watch_months: u8,
 }
 
 impl Settings {

@@ -44,10 +44,10 @@ impl Requests<'_> {
             return Err(Refusal::RefreshTooFrequent(min_every.as_millis() as u64));
         }
         let refresh_ms = request.refresh_ms.or(old.refresh_ms).filter(|ms| *ms > 0);
-        if refresh_ms.is_some() && sql::groups_by_tags(&job.cq.definition().query_body) {
+        if refresh_ms.is_some() && sql::grouping(&job.cq.definition().query_body).may_rename_rows {
             return Err(Refusal::invalid(
-                "with GROUP BY TAGS, a refresh would leave rows to a tag that its last series has \
-                 left: unset refresh, and write a CQ with shorter periods",
+                "with GROUP BY TAGS, or a tag that is computed or looked up, a refresh would leave rows \
+                 under a tag that no longer applies: unset refresh, and write a CQ with shorter periods",
             ));
         }
         if request.delay_ms > Some(DELAY_MS_MAX) {

@@ -9,8 +9,6 @@ use crate::engine::key::JobKey;
 pub(super) const URGENT: Duration = Duration::ZERO;
 /// The first time that isn't urgent.
 pub(super) const SOON: Duration = Duration::from_nanos(1);
-/// Each kind of chore keeps one query running for at most a twentieth of the time.
-const REST_FACTOR: u32 = 19;
 
 #[derive(Default)]
 pub(super) struct Agenda {
@@ -45,7 +43,7 @@ impl Agenda {
         self.is_busy = true;
     }
 
-    pub fn end(&mut self, took: Duration, now: Duration) {
-        (self.is_busy, self.rests_until) = (false, now + took * REST_FACTOR);
+    pub fn end(&mut self, rest: Duration, now: Duration) {
+        (self.is_busy, self.rests_until) = (false, now + rest);
     }
 }

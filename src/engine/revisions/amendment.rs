@@ -47,7 +47,7 @@ pub fn amendment(
     }
     let (calls, writes) = if by_query {
         let parts = match &found.device_groups[..] {
-            [] => std::slice::from_ref(&step.only),
+            [] => std::slice::from_ref(step.compared_devices()),
             groups => groups,
         };
         let calls = queries.flat_map(|(_, query)| {

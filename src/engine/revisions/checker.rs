@@ -10,6 +10,7 @@ use super::findings::{Context, Findings, Scope, findings};
 use super::judge::reads_zeros;
 use super::sizes::Sizes;
 use super::verify_reply;
+use super::watch::Watch;
 use crate::calendar::Timestamp;
 use crate::cq::{Ranges, RunKind, TimeRange};
 use crate::engine::catalog::Catalog;
@@ -18,8 +19,11 @@ use crate::engine::clock::Now;
 use crate::engine::dependencies::Dependencies;
 use crate::engine::job::{Job, Segment};
 use crate::engine::key::JobKey;
-use crate::engine::{Caller, Refusal, Verified, Verify};
+use crate::engine::{Caller, Refusal, Settings, Verified, Verify};
 use crate::iotdb::ReadError;
+
+/// Rechecks and examinations each keep one query running for at most a twentieth of the time.
+const REST_FACTOR: u32 = 19;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CheckId(u64);
@@ -27,8 +31,8 @@ pub struct CheckId(u64);
 /// One step of a `verify`.
 pub struct Verification {
     pub(super) key: JobKey,
-    pub(super) compare: Compare,
-    pub(super) scope: Scope,
+    pub(super) errand: Errand,
+    pub(super) scope: Option<Scope>,
     pub(super) request: Verify,
     pub(super) reply: Verified,
 }
@@ -37,6 +41,7 @@ pub(super) enum Purpose {
     /// With the reply so far.
     Verify(Caller, Box<(Verify, Verified)>),
     Recheck,
+    Watch,
     Examine,
 }
 
@@ -61,6 +66,7 @@ pub struct Checks {
     pub(super) rechecks: Agenda,
     /// The number of each recheck's pass, and how far that has come.
     pub(super) passes: BTreeMap<JobKey, (usize, Option<Timestamp>)>,
+    pub(super) watch: Watch,
     pub(super) examinations: Agenda,
     /// The periods that were grouped by tags, which may have left a series out.
     pub(super) grouped: BTreeMap<JobKey, Ranges<()>>,
@@ -71,10 +77,11 @@ pub struct Checks {
 }
 
 impl Checks {
-    pub fn new(has_login: bool, min_timeout: Duration) -> Self {
+    pub fn new(has_login: bool, settings: Settings) -> Self {
         Self {
             has_login,
-            min_timeout,
+            min_timeout: settings.min_timeout,
+            watch: Watch::new(settings.watch_months),
             ..Self::default()
         }
     }
@@ -114,6 +121,9 @@ impl Checks {
             if !is_busy && self.under_way.is_empty() {
                 self.start_recheck(context, now);
             }
+            if !is_busy && self.under_way.is_empty() {
+                self.start_watch(context, now);
+            }
         }
     }
 
@@ -121,11 +131,14 @@ impl Checks {
     pub(super) fn comparison(
         &self,
         (catalog, dependencies): (&Catalog, &Dependencies),
-        key: JobKey,
-        job: &Job,
+        (key, job): (JobKey, &Job),
         segment: &Segment,
+        now: Now,
     ) -> Option<(Compare, Scope)> {
-        let (query, span_ticks) = (segment.query.ok()?, self.sizes.span_ticks(key));
+        let query = segment.query.ok()?;
+        let span_ticks = self
+            .sizes
+            .span_ticks((key, !segment.devices.is_empty()), &segment.periods);
         let cq = job.cq_for(query);
         let check = cq.check(
             &segment.periods,
@@ -138,7 +151,7 @@ impl Checks {
         let compare = Compare {
             cq: cq.clone(),
             check: check.clone(),
-            only: Vec::new(),
+            only: segment.devices.clone(),
             is_closed: check.periods.start < job.closed_until(),
             timeout: job.timeout(RunKind::Rerun, window_ms, self.min_timeout),
             owner: job.cq.definition().user.clone(),
@@ -155,6 +168,8 @@ impl Checks {
             Scope {
                 check,
                 only: Vec::new(),
+                suspects: segment.devices.clone(),
+                began: now.uptime,
                 query,
                 ran_from: segment.from,
                 untouched,
@@ -213,6 +228,10 @@ impl Checks {
         self.errors.remove(&key);
         self.passes.remove(&key);
         self.sizes.forget(key);
+        self.watch.forget(key);
+        if let Some(job) = context.catalog.get_mut(key) {
+            job.suspects = None;
+        }
     }
 
     /// A DataNode is down, or may have restarted.
@@ -264,15 +283,37 @@ impl Checks {
         } = self.under_way.remove(&id)?;
         let took = now.uptime.saturating_sub(began);
         let (mut examination, outage) = (None, context.cluster.why_not_whole());
-        // `Ok(None)` is a comparison that was too large, and that is to be split.
+        let is_narrow = scope.as_ref().is_some_and(|one| !one.suspects.is_empty());
+        let job = context.catalog.get_mut(key);
+        // After `Ok(None)`, the next step begins at the same period.
         let result = match (result, scope) {
-            (Err(error), Some(scope)) if self.sizes.split(key, &scope.check, &error) => Ok(None),
+            (Err(error), Some(scope))
+                if self.sizes.split((key, is_narrow), &scope.check, &error) =>
+            {
+                Ok(None)
+            }
+            // Those devices may lack a series that the others have.
+            (Err(_), _) if is_narrow => {
+                job.into_iter().for_each(Job::suspect_all_devices);
+                Ok(None)
+            }
+            // Without summaries, it compares every value.
+            (Err(_), None) if matches!(purpose, Purpose::Verify(..)) => {
+                job.into_iter().for_each(|job| job.suspects = None);
+                Ok(None)
+            }
+            (Ok(Found::Summaries(found)), _) => {
+                if let Some(job) = job {
+                    job.take_summaries(found, now);
+                }
+                Ok(None)
+            }
             (Err(error), _) => Err(error),
             (Ok(_), Some(_)) if let Some(cause) = outage => {
                 Err(ReadError::Unusable(cause.to_owned()).into())
             }
             (Ok(Found::Comparison(found)), Some(scope)) => {
-                self.sizes.succeeded(key, &scope.check, &found);
+                self.sizes.succeeded((key, is_narrow), &scope.check, &found);
                 let findings = findings(context, key, scope, found, now);
                 // A comparison that began earlier must not call these right.
                 let found = findings.iter().flat_map(|one| one.found.differences());
@@ -290,7 +331,7 @@ impl Checks {
             }
             (Ok(_), _) => Ok(None),
         };
-        if !matches!(purpose, Purpose::Verify(..)) {
+        if matches!(purpose, Purpose::Recheck | Purpose::Examine) {
             self.note_error(context.catalog, key, result.as_ref().err());
         }
         match purpose {
@@ -298,11 +339,14 @@ impl Checks {
                 verify_reply::send(context, key, caller, *step, result, now)
             }
             Purpose::Recheck => {
-                self.rechecks.end(took, now.uptime);
+                self.rechecks.end(took * REST_FACTOR, now.uptime);
                 self.end_recheck(context, key, result, now);
             }
+            Purpose::Watch => {
+                self.end_watch(context, (key, took), result, now);
+            }
             Purpose::Examine => {
-                self.examinations.end(took, now.uptime);
+                self.examinations.end(took * REST_FACTOR, now.uptime);
                 self.end_examination(context, key, result.map(|_| examination), now);
             }
         }

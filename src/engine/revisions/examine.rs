@@ -32,6 +32,9 @@ impl Checks {
         if !self.has_login {
             job.apply(Fact::Examined(None));
         }
+        if is_new {
+            job.apply(Fact::Counted(None, now.wall));
+        }
         self.examine_at(key, if is_new { URGENT } else { now.uptime + SOON });
     }
 
@@ -108,6 +111,13 @@ impl Checks {
                     self.grouped.entry(key).or_default().set(&periods, ());
                 }
             }
+        }
+        if let (Ok(Some(found)), Some(job)) = (&result, context.catalog.get_mut(key))
+            && found.sources.is_some()
+            && found.sources != job.timeline().sources()
+        {
+            job.apply(Fact::Counted(found.sources, now.wall));
+            context.catalog.unsaved.insert(key);
         }
         let fault = result.ok().flatten().and_then(|found| {
             let graph = &context.dependencies.graph;

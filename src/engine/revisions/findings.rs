@@ -1,13 +1,15 @@
 //! What a `verify` or a recheck has found, and what the timeline learns from it.
 
+use std::time::Duration;
+
 use tracing::info;
 
 use super::judge::{Judge, Judged, cover, name_series, periods_of};
 use super::reviser::Revisions;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Adjusted, Asked, Cause, Check, Fact, Origin, Query, Ranges, Reason, Run, RunKind, RunResult,
-    Shape, TimeRange, Verdict, overlap,
+    Adjusted, Asked, Cause, Check, Fact, Origin, Pattern, Query, Ranges, Reason, Run, RunKind,
+    RunResult, Shape, TimeRange, Verdict, overlap,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{Comparison, Difference};
@@ -17,6 +19,7 @@ use crate::engine::dependencies::Dependencies;
 use crate::engine::durability::Writer;
 use crate::engine::job::Job;
 use crate::engine::key::JobKey;
+use crate::sql::{self, Side};
 
 /// A comparison ends with the row time at which it has found so many differences.
 const DIFFERENCES_MAX: usize = 10_000;
@@ -36,6 +39,9 @@ pub(super) struct Scope {
     pub check: Check,
     /// If there are any, only these devices are compared.
     pub only: Vec<String>,
+    /// The same, where all the others are known to be right.
+    pub suspects: Vec<Pattern>,
+    pub began: Duration,
     pub query: Query,
     pub ran_from: Timestamp,
     /// The periods that no run has written since the comparison began.
@@ -142,11 +148,23 @@ impl Findings {
             )),
             false => cover(&periods_of(cq, &self.found, Self::is_finding)),
         };
+        let written = Vec::from_iter(
+            self.found
+                .series
+                .iter()
+                .map(|one| (Side::Target, &one.name)),
+        );
+        let devices = sql::devices_of(&cq.definition().query_body, &written)
+            .filter(|_| self.scope.only.is_empty() && self.scope.query == Query::Current)
+            .unwrap_or_default();
         let intact = self.judged.intact_from.max(checked.start)..checked.end;
         let mut right = Ranges::default();
         (self.scope.untouched.within(&intact)).for_each(|(periods, ())| right.set(&periods, ()));
         // A value that is kept, or left to another CQ, has not been shown to be right.
-        if !self.judged.shared.is_empty() || !self.scope.only.is_empty() {
+        if !self.judged.shared.is_empty()
+            || !self.scope.only.is_empty()
+            || !self.scope.suspects.is_empty()
+        {
             right.clear(checked);
         }
         let differing = cover(&periods_of(cq, &self.found, |_| true));
@@ -155,13 +173,21 @@ impl Findings {
             .iter()
             .for_each(|(periods, ())| job.apply(Fact::Confirmed(periods)));
         let (only, mut runs) = (&self.scope.only, Vec::new());
+        for (periods, ()) in self
+            .scope
+            .untouched
+            .within(checked)
+            .filter(|_| only.is_empty())
+        {
+            job.acquit(&periods, &self.scope.suspects, self.scope.began);
+        }
         let reason = if only.is_empty() {
             Reason::Repair
         } else {
             Reason::SomeDevices
         };
         let ask = |job: &mut Job, periods: TimeRange, (cause, origin)| {
-            job.mark(periods.clone(), reason);
+            job.mark_devices(periods.clone(), reason.into(), &devices);
             job.apply(Fact::Asked(Asked {
                 periods,
                 cause,
@@ -218,7 +244,37 @@ impl Findings {
         Some(())
     }
 
-    fn describe(&self, finder: &str, is_inside: impl Fn(&Difference) -> bool) -> String {
+    /// The same for a comparison that nobody has asked for, unless its input is about to change.
+    pub fn enter_unasked(
+        mut self,
+        context: &mut Context<'_>,
+        key: JobKey,
+        repair: Option<Cause>,
+        now: Now,
+    ) -> Option<()> {
+        let job = context.catalog.get(key)?;
+        let blocker = context
+            .dependencies
+            .blocker(context.catalog, key, &self.scope.check.periods);
+        blocker.is_none().then_some(())?;
+        // Two CQs would write over each other for ever.
+        let shared = &self.judged.shared;
+        self.found.retain(|series, _| !shared.contains(series));
+        let has_findings =
+            self.found.differences().any(Self::is_finding) || self.unlogged(job).is_some();
+        if !has_findings {
+            context
+                .revisions
+                .repeats
+                .confirm(key, &self.scope.check.periods);
+        }
+        let repair = repair
+            .filter(|_| has_findings)
+            .map(|cause| (cause, context.revisions.new_origin(None, None)));
+        self.enter(context.catalog, key, repair, now)
+    }
+
+    pub fn describe(&self, finder: &str, is_inside: impl Fn(&Difference) -> bool) -> String {
         let is_meant = |one: &Difference| Self::is_finding(one) && is_inside(one);
         let count = |is_it: fn(&Difference) -> bool| {
             self.found

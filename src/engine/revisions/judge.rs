@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Case, Cause, Cq, Expiry, Pattern, Query, Ranges, Reason, Rows, Shape, Tally, TimeRange, Verdict,
+    ALL_TIME, Case, Cause, Cq, Expiry, Pattern, Query, Ranges, Reason, Rows, Shape, Tally,
+    TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{Comparison, Difference};
@@ -94,7 +95,14 @@ impl Judge<'_> {
             Cause::Backfill | Cause::Repair | Cause::Effective
         );
         // Nothing is left of a series that was deleted from a group.
-        let may_lack_series = self.cause == Cause::Recheck && grouping.has_groups;
+        let has_fewer = self.query == Query::Current
+            && found.sources.is_some()
+            && found.sources < job.timeline().sources();
+        let may_lack_series_until = match self.cause == Cause::Recheck || has_fewer {
+            true => Some(ALL_TIME.end),
+            false => job.timeline().source_deleted(),
+        };
+        let may_lack_series = |time| grouping.has_groups && Some(time) < may_lack_series_until;
         let mut expired = BTreeSet::new();
         for series in &mut found.series {
             let may_be_broken_cqs =
@@ -128,7 +136,7 @@ impl Judge<'_> {
                     is_purged: series.is_former_group || series.purged_until > Some(time),
                     is_in_doubt: one.verdict == Verdict::Hold
                         || (may_be_broken_cqs && one.is_extra())
-                        || (may_lack_series && one.shrinkage() > Some(0.0))
+                        || (may_lack_series(time) && one.shrinkage() > Some(0.0))
                         || self.is_endless
                         || self.query == Query::Unknown
                         || (needs_backfill && !self.is_backfill)

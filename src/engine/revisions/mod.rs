@@ -1,4 +1,4 @@
-//! All that compares stored rows with their query: revisions, `verify`, `recheck` and examinations.
+//! All that compares stored rows with their query: revisions, `verify`, `recheck`, the watch and examinations.
 
 mod adjusting;
 mod agenda;
@@ -15,6 +15,7 @@ mod reviser;
 mod sizes;
 mod verify;
 mod verify_reply;
+mod watch;
 
 pub use self::checker::{CheckId, Checks, Verification};
 pub use self::findings::Context;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::agenda::SOON;
 use super::checker::{Checks, Purpose};
-use super::findings::{Context, Findings};
+use super::findings::{Context, Findings, Scope};
 use crate::calendar::Timestamp;
 use crate::cq::{Cause, Ranges, TimeRange};
-use crate::engine::checks::{CheckError, Errand};
+use crate::engine::checks::{CheckError, Compare, Errand};
 use crate::engine::clock::Now;
-use crate::engine::job::Job;
+use crate::engine::job::{Job, Segment};
 use crate::engine::key::JobKey;
 
 /// Between two passes over one CQ.
@@ -28,46 +28,57 @@ impl Checks {
     }
 
     pub(super) fn start_recheck(&mut self, context: &Context<'_>, now: Now) {
-        let catalog = &*context.catalog;
         while let Some(key) = self.rechecks.pop(now.uptime) {
-            let Some(job) = catalog
-                .get(key)
-                .filter(|job| job.record.steering.recheck.is_some())
-            else {
+            let job = context.catalog.get(key);
+            let Some(job) = job.filter(|job| job.record.steering.recheck.is_some()) else {
                 continue;
             };
             let (number, at) = self.passes.get(&key).copied().unwrap_or_default();
-            let mut rest = Ranges::default();
-            (pass(job, number, at, now).iter()).for_each(|periods| rest.set(periods, ()));
-            (job.timeline().owing()).for_each(|(periods, _)| rest.clear(&periods));
-            while let Some(segment) =
-                { rest.iter().next() }.and_then(|(first, ())| job.segment(&first, false, now))
+            let all = |segment: &Segment| Some(segment.clone());
+            if let Some(rest) = pass(job, number, at, now)
+                && let Some((compare, scope)) =
+                    self.first_comparison(context, (key, job), &rest, all, now)
             {
-                match self.comparison((catalog, context.dependencies), key, job, &segment) {
-                    None => rest.clear(&segment.periods),
-                    Some((_, scope))
-                        if context
-                            .dependencies
-                            .blocker(catalog, key, &scope.check.periods)
-                            .is_some() =>
-                    {
-                        rest.clear(&scope.check.periods);
-                    }
-                    Some((compare, scope)) => {
-                        self.rechecks.begin();
-                        return self.start(
-                            key,
-                            Purpose::Recheck,
-                            Errand::Compare(Box::new(compare)),
-                            Some(scope),
-                            now,
-                        );
-                    }
-                }
+                self.rechecks.begin();
+                let errand = Errand::Compare(Box::new(compare));
+                return self.start(key, Purpose::Recheck, errand, Some(scope), now);
             }
             self.passes
                 .insert(key, ((number + 1) % DIVISORS.len(), None));
             self.rechecks.want(key, now.uptime + PASS_PAUSE);
+        }
+    }
+
+    /// Of those periods that are at rest, and that `narrow` leaves of a segment.
+    pub(super) fn first_comparison(
+        &self,
+        context: &Context<'_>,
+        (key, job): (JobKey, &Job),
+        periods: &TimeRange,
+        narrow: impl Fn(&Segment) -> Option<Segment>,
+        now: Now,
+    ) -> Option<(Compare, Scope)> {
+        let (catalog, dependencies) = (&*context.catalog, context.dependencies);
+        let mut rest = Ranges::default();
+        rest.set(periods, ());
+        (job.timeline().owing()).for_each(|(periods, _)| rest.clear(&periods));
+        loop {
+            let (first, ()) = rest.iter().next()?;
+            let segment = job.segment(&first, false, now)?;
+            let comparison = narrow(&segment)
+                .and_then(|part| self.comparison((catalog, dependencies), (key, job), &part, now));
+            let end = match comparison {
+                None => segment.periods.end,
+                Some((_, scope))
+                    if dependencies
+                        .blocker(catalog, key, &scope.check.periods)
+                        .is_some() =>
+                {
+                    scope.check.periods.end
+                }
+                found => return found,
+            };
+            rest.clear(&(first.start..end));
         }
     }
 
@@ -82,53 +93,31 @@ impl Checks {
             return self.rechecks.want(key, now.uptime + PASS_PAUSE);
         };
         self.rechecks.want(key, now.uptime);
-        let Some(mut findings) = findings.filter(|_| may_recheck(job)) else {
-            return;
-        };
-        let periods = &findings.scope.check.periods;
-        self.passes.entry(key).or_default().1 = Some(periods.end);
-        if context
-            .dependencies
-            .blocker(context.catalog, key, periods)
-            .is_none()
-        {
-            // Two CQs would write over each other for ever.
-            let shared = &findings.judged.shared;
-            findings.found.retain(|series, _| !shared.contains(series));
-            let has_findings = findings.found.differences().any(Findings::is_finding)
-                || findings.unlogged(job).is_some();
-            if !has_findings {
-                context.revisions.repeats.confirm(key, periods);
-            }
-            let origin = has_findings.then(|| context.revisions.new_origin(None, None));
-            findings.enter(
-                context.catalog,
-                key,
-                origin.map(|origin| (Cause::Recheck, origin)),
-                now,
-            );
+        if let Some(findings) = findings.filter(|_| horizon_start(job, now).is_some()) {
+            self.passes.entry(key).or_default().1 = Some(findings.scope.check.periods.end);
+            findings.enter_unasked(context, key, Some(Cause::Recheck), now);
         }
     }
 }
 
-fn may_recheck(job: &Job) -> bool {
-    job.record.steering.recheck.is_some()
-        && job.record.state.runs()
-        && job.standing().denial.is_none()
-        && job.flaw.is_none()
+/// Whether its rows are compared without being asked for.
+pub(super) fn may_check(job: &Job) -> bool {
+    job.record.state.runs() && job.standing().denial.is_none() && job.flaw.is_none()
+}
+
+/// How far back its `recheck` reaches, if that can work.
+pub(super) fn horizon_start(job: &Job, now: Now) -> Option<Timestamp> {
+    let horizon = job.record.steering.recheck.filter(|_| may_check(job))?;
+    let schedule = job.cq.schedule();
+    (schedule
+        .zone()
+        .apply(now.wall, horizon, -1, schedule.precision()))
+    .ok()
 }
 
 /// What is left of a pass that has come as far as `at`. It covers the periods that reach into the horizon.
 fn pass(job: &Job, number: usize, at: Option<Timestamp>, now: Now) -> Option<TimeRange> {
-    let (horizon, schedule) = (
-        job.record.steering.recheck.filter(|_| may_recheck(job))?,
-        job.cq.schedule(),
-    );
-    let oldest = schedule
-        .zone()
-        .apply(now.wall, horizon, -1, schedule.precision())
-        .ok()?;
-    let end = job.settled().end;
+    let (oldest, end) = (horizon_start(job, now)?, job.settled().end);
     let length = Some(end.0.saturating_sub(oldest.0)).filter(|length| *length > 0)?;
     let start = Timestamp(end.0 - (length / DIVISORS[number]).max(1));
     Some(at.unwrap_or_else(|| job.cq.period_of(start).start)..end)

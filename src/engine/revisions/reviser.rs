@@ -14,8 +14,8 @@ use super::repeats::{FirstChange, Repeats};
 use super::sizes::Sizes;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Origin, Query, Reason, Reasons, Run, RunKind,
-    RunResult, TimeRange, Verdict,
+    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Narrowed, Origin, Query, Reason, Reasons, Run,
+    RunKind, RunResult, TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{
@@ -144,7 +144,8 @@ impl Revisions {
         });
         let Some(check) = cq.check(
             &step.periods,
-            self.sizes.span_ticks(key),
+            self.sizes
+                .span_ticks((key, !step.owed_devices.is_empty()), &step.periods),
             (ran_from, step.until),
         ) else {
             return Next::End(RevisionEnd::Revised(Box::new(Revised::unchanged(
@@ -163,7 +164,7 @@ impl Revisions {
         let compare = Compare {
             cq: cq.clone(),
             check: check.clone(),
-            only: step.only.clone(),
+            only: step.compared_devices().clone(),
             is_closed: step.periods.start < job.closed_until(),
             timeout: step.timeout,
             owner: job.cq.definition().user.clone(),
@@ -269,14 +270,14 @@ impl Revisions {
     ) -> Option<Next> {
         let revision = self.under_way.remove(&ticket)?;
         let (key, step) = (revision.key, &revision.step);
-        let job = catalog.get(key)?;
+        let (job, is_narrow) = (catalog.get(key)?, !step.owed_devices.is_empty());
         let error = match (result, &revision.check) {
             (Ok(Found::Vacant(end)), _) => {
                 let end = end.min(never_run_until(job, step));
                 return Some(Next::End(RevisionEnd::Vacant(end)));
             }
             (Ok(Found::Comparison(found)), Some(check)) => {
-                self.sizes.succeeded(key, check, &found);
+                self.sizes.succeeded((key, is_narrow), check, &found);
                 crash_point("compared");
                 return Some(self.decide(catalog, dependencies, (ticket, revision), found, now));
             }
@@ -284,7 +285,14 @@ impl Revisions {
             (Err(error), _) if revision.then.is_some() => {
                 return Some(Next::End(RevisionEnd::Failed(error.to_string())));
             }
-            (Err(error), Some(check)) if self.sizes.split(key, check, &error) => {
+            (Err(error), Some(check)) if self.sizes.split((key, is_narrow), check, &error) => {
+                return Some(Next::End(RevisionEnd::TooLarge));
+            }
+            // Those devices may lack a series that the others have.
+            (Err(_), _) if is_narrow => {
+                catalog
+                    .get_mut(key)?
+                    .apply(Fact::Narrowed(Narrowed::default()));
                 return Some(Next::End(RevisionEnd::TooLarge));
             }
             (Err(error), _) => error,
@@ -391,6 +399,11 @@ impl Revisions {
         let is_meant =
             is_undo || job.is_forced(&step.task) || has_reason(&step.task, Reason::Deletion);
         let row_periods = periods_of(cq, &found, |one| one.verdict != Verdict::Keep);
+        // A query, or an earlier try, may write other series too.
+        let series = found.series.iter().filter(|one| {
+            amendment.calls.is_empty() && !amendment.is_retry && one.differences.iter().any(is_made)
+        });
+        let series = Vec::from_iter(series.map(|one| one.name.clone()));
         let entry = LogEntry {
             row_periods,
             series: logged(found),
@@ -421,6 +434,7 @@ impl Revisions {
                 is_live: false,
                 reasons,
                 origin: Some(&entry.origin),
+                series: &series,
             };
             dependencies.invalidate(catalog, key, &invalidation);
         }

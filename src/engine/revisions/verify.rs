@@ -1,14 +1,15 @@
-//! `verify`. Each request compares the next few periods, so no state is kept between them.
+//! `verify`. Each request compares the next few periods, and the first of a quick one reads the summaries.
 
 use super::checker::{Checks, Purpose, Verification};
 use super::plan::read_only;
-use crate::cq::{ALL_TIME, Pattern, Tally, overlap};
+use crate::cq::{ALL_TIME, Pattern, Shape, Tally, TimeRange, overlap};
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::Errand;
 use crate::engine::clock::Now;
 use crate::engine::cluster::ClusterState;
 use crate::engine::dependencies::Dependencies;
 use crate::engine::{Caller, LeftOut, Refusal, Verified, Verify};
+use crate::sql;
 
 /// Further requests wait for their turn.
 const VERIFIES_MAX: usize = 4;
@@ -72,25 +73,60 @@ impl Checks {
             tally: Tally::default(),
             revision: request.revision,
         };
-        while let Some(at) = reply.next.take()
-            && let Some(segment) = job.segment(&(at..reply.range.end), true, now)
+        // Summaries don't see tags and lookups.
+        let is_quick = request.quick
+            && only.is_empty()
+            && *job.cq.shape() != Shape::Total
+            && !sql::grouping(&job.cq.definition().query_body).has_no_history;
+        let step = |errand, scope, reply| Verification {
+            key,
+            errand,
+            scope,
+            request: request.clone(),
+            reply,
+        };
+        if is_quick
+            && request.at.is_none()
+            && let Some(mut summarize) = job.summarize(&reply.range, now)
         {
-            reply.next = Some(segment.periods.end);
+            summarize.viewer.clone_from(&request.viewer);
+            return Ok(Ok(step(
+                Errand::Summarize(Box::new(summarize)),
+                None,
+                reply,
+            )));
+        }
+        while let Some(at) = reply.next.take()
+            && let Some(mut segment) = job.segment(&(at..reply.range.end), true, now)
+        {
+            let TimeRange { start, end } = segment.periods;
             if let Err(reason) = segment.query {
-                let (start, end) = (segment.periods.start, segment.periods.end);
                 reply.left_out.push(LeftOut { start, end, reason });
-            } else if let Some((mut compare, mut scope)) =
-                self.comparison((catalog, dependencies), key, job, &segment)
+            } else if is_quick {
+                match job.first_suspect(&segment) {
+                    Some(suspect) if suspect.periods.start == start => segment = suspect,
+                    later => {
+                        let end = later.map_or(end, |one| one.periods.start);
+                        (reply.checked, reply.next) = (
+                            Some(start..end),
+                            Some(end).filter(|end| *end < reply.range.end),
+                        );
+                        break;
+                    }
+                }
+            }
+            reply.next = Some(segment.periods.end);
+            if let Some((mut compare, mut scope)) =
+                self.comparison((catalog, dependencies), (key, job), &segment, now)
             {
-                (scope.only, compare.only) = (only.iter().map(Pattern::to_string).collect(), only);
+                scope.only = only.iter().map(Pattern::to_string).collect();
+                compare.only.extend(only);
                 (compare.viewer, reply.next) = (request.viewer.clone(), Some(at));
-                return Ok(Ok(Verification {
-                    key,
-                    compare,
-                    scope,
-                    request: request.clone(),
+                return Ok(Ok(step(
+                    Errand::Compare(Box::new(compare)),
+                    Some(scope),
                     reply,
-                }));
+                )));
             }
         }
         Ok(Err(reply))
@@ -98,12 +134,6 @@ impl Checks {
 
     pub fn start_verify(&mut self, caller: Caller, one: Verification, now: Now) {
         let purpose = Purpose::Verify(caller, Box::new((one.request, one.reply)));
-        self.start(
-            one.key,
-            purpose,
-            Errand::Compare(Box::new(one.compare)),
-            Some(one.scope),
-            now,
-        );
+        self.start(one.key, purpose, one.errand, one.scope, now);
     }
 }

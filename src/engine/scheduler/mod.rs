@@ -18,6 +18,7 @@ use super::dependencies::Dependencies;
 use super::job::{Ending, Job, Next, Order, Progressed, RevisionEnd, WRITE_LIMIT};
 use super::key::{Class, JobKey, Ticket};
 use crate::calendar::{Precision, Timestamp};
+use crate::cq::RunKind;
 use crate::iotdb::Outcome;
 use crate::wire::Endpoint;
 
@@ -223,9 +224,14 @@ impl Scheduler {
             .pick(class, job.avoids(kind), now.uptime)?
             .clone();
         let ticket = self.nodes.next_ticket();
-        let (progressed, order) = job.step(kind, attempt, (ticket, self.settings), now);
+        let slots = match kind == RunKind::Backfill && self.queues.is_empty() {
+            true => self.nodes.spare_slots(now.uptime),
+            false => 1,
+        };
+        let (progressed, order) = job.step(kind, attempt, (ticket, slots, self.settings), now);
         let allowed = order.as_ref().map(|order| match order {
             Order::Call(request) => Duration::from_millis(request.timeout.unsigned_abs()),
+            Order::Calls(all) => Duration::from_millis(all[0].timeout.unsigned_abs()),
             Order::Revise(revise) => {
                 revise.timeout.saturating_mul(QUERIES_PER_REVISION) + WRITE_LIMIT
             }

@@ -19,6 +19,7 @@ const REST: Duration = Duration::from_secs(5);
 /// A new Raft leader lists healthy nodes as Unknown for a moment, so calls get this grace.
 const LOST_GRACE: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Flight {
     pub ticket: Ticket,
     pub job: JobKey,
@@ -49,6 +50,27 @@ struct Node {
 impl Node {
     fn counted(&self) -> impl Iterator<Item = &Flight> {
         self.flights.iter().filter(|flight| !flight.overdue)
+    }
+
+    /// Those that one backfill may take, which the last is not.
+    fn spare_slots(&self, now: Duration) -> usize {
+        match self.running && self.rests_until <= now {
+            true => (self.limit - 1).saturating_sub(self.counted().count()),
+            false => 0,
+        }
+    }
+
+    fn board(&mut self, flight: Flight) {
+        self.flights
+            .iter_mut()
+            .for_each(|other| other.alone = false);
+        let (alone, node_name) = (self.flights.is_empty(), Arc::clone(&self.name));
+        self.last_ticket = flight.ticket;
+        self.flights.push(Flight {
+            alone,
+            node_name,
+            ..flight
+        });
     }
 
     fn has_room(&self, class: Class) -> bool {
@@ -141,11 +163,7 @@ impl Nodes {
     ) {
         self.last_ticket = self.next_ticket();
         if let Some(node) = self.nodes.get_mut(endpoint) {
-            for flight in &mut node.flights {
-                flight.alone = false;
-            }
-            node.last_ticket = self.last_ticket;
-            node.flights.push(Flight {
+            node.board(Flight {
                 ticket: self.last_ticket,
                 job,
                 node: endpoint.clone(),
@@ -154,17 +172,40 @@ impl Nodes {
                 deadline: now.saturating_add(allowed),
                 class,
                 overdue: false,
-                alone: node.flights.is_empty(),
+                alone: true,
             });
         }
     }
 
-    /// Frees the call's slot. `None` if it was given up earlier.
+    pub fn spare_slots(&self, now: Duration) -> usize {
+        self.nodes.values().map(|node| node.spare_slots(now)).sum()
+    }
+
+    /// Gives a flight up to `most` further slots, and returns their nodes.
+    pub fn share(&mut self, ticket: Ticket, most: usize, now: Duration) -> Vec<Endpoint> {
+        let mut flights = self.nodes.values().flat_map(|node| &node.flights);
+        let first = flights.find(|one| one.ticket == ticket).cloned();
+        let take = |_| {
+            let nodes = self
+                .nodes
+                .iter_mut()
+                .filter(|(_, node)| node.spare_slots(now) > 0);
+            let (endpoint, node) = nodes.min_by_key(|(_, node)| node.flights.len())?;
+            node.board(Flight {
+                node: endpoint.clone(),
+                class: Class::Heavy,
+                ..first.clone()?
+            });
+            Some(endpoint.clone())
+        };
+        (0..most).map_while(take).collect()
+    }
+
+    /// Frees the call's slots. `None` if it was given up earlier.
     pub fn end(&mut self, ticket: Ticket) -> Option<Flight> {
-        self.nodes.values_mut().find_map(|node| {
-            let position = node.flights.iter().position(|f| f.ticket == ticket)?;
-            Some(node.flights.remove(position))
-        })
+        let own = (self.nodes.values_mut())
+            .flat_map(|node| node.flights.extract_if(.., |one| one.ticket == ticket));
+        own.last()
     }
 
     /// Adjusts the node's limit and standing to how a call ended.

@@ -34,8 +34,8 @@ pub(super) fn run(
     );
     for sql in [
         "SET SQL_DIALECT = TABLE",
-        "CREATE DATABASE energy",
-        "USE energy",
+        "CREATE DATABASE demo",
+        "USE demo",
         "CREATE TABLE readings (meter STRING TAG, s INT64 FIELD)",
         "CREATE TABLE monthly (meter STRING TAG, high INT64 FIELD, low INT64 FIELD)",
         &format!(

@@ -109,11 +109,7 @@ fn shim_details(cq: &CqStatus) -> Details {
         option("recheck"),
         option("after"),
         options.since.as_ref().and_then(text),
-        text(sql::full_statement(
-            &cq.sql,
-            &options,
-            cq.boundary.map(|time| (time, cq.precision)),
-        )),
+        text(cq.statement()),
         cq.final_to.map(&local).and_then(text),
         cq.closed_to.map(&local).and_then(text),
         number(cq.adjustments),

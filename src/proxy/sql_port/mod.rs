@@ -76,13 +76,12 @@ pub async fn serve_sql_port(
     identity: Option<Identity>,
     stop: CancellationToken,
 ) {
-    let upgrades = matches!(legacy_calendar, LegacyCalendar::Upgrade);
     listener::serve(
         listener,
         SqlPort {
             route,
             identity,
-            upgrades,
+            legacy_calendar,
         },
         stop,
     )
@@ -92,8 +91,7 @@ pub async fn serve_sql_port(
 struct SqlPort {
     route: Arc<dyn SqlRoute>,
     identity: Option<Identity>,
-    /// Whether months in a statement are the calendar's.
-    upgrades: bool,
+    legacy_calendar: LegacyCalendar,
 }
 
 /// An execute call whose statement is about CQs.
@@ -121,7 +119,9 @@ impl SqlPort {
     /// Whether a DataNode can't be given the statement as it is.
     fn needs_shim(&self, command: &Command) -> bool {
         let has_months = matches!(command, Command::Create(create) if create.is_calendar());
-        command.is_extended() || (has_months && self.upgrades) || self.is_task(command)
+        command.is_extended()
+            || (has_months && self.legacy_calendar != LegacyCalendar::Fixed)
+            || self.is_task(command)
     }
 
     /// Whether a statement of IoTDB's own can't come back to a shim by way of a DataNode.
@@ -259,7 +259,7 @@ impl SqlPort {
     }
 
     async fn admit(&self, create: &Statement) -> Result<(), TSStatus> {
-        if create.is_calendar() && !self.upgrades {
+        if create.is_calendar() && self.legacy_calendar != LegacyCalendar::Upgrade {
             let cause = "this cq-shim is set not to run CQs by the calendar: use fixed \
                          durations, or ask its operator";
             return Err(TSStatus::of(code::SEMANTIC_ERROR, cause));

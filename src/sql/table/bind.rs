@@ -58,8 +58,7 @@ impl TableQuery<'_> {
     /// What can be told without its tables, as long as it is clear that its source has `time`.
     pub(in crate::sql) fn check(&self) -> Result<(), Error> {
         self.check_bins().map_err(Error::Table)?;
-        let has_several = self.sources.iter().filter(|one| !one.is_lookup()).count() > 1;
-        if has_several
+        if self.sources.len() > 1
             || !self.names.contains("time")
             || self.bins.iter().any(|bin| bin.column != "time")
         {
@@ -76,23 +75,19 @@ impl TableQuery<'_> {
         };
         let mut names = self.names.clone();
         names.retain(|name| name == "time" || !self.aliases.contains(name));
-        let [restricted, lookup] = [&names, &BTreeSet::new()].map(|names| Schema {
+        let schema = Schema {
             columns: names.iter().map(column).collect(),
             beneath: None,
-        });
-        let schemas = self.sources.iter().map(|one| {
-            if one.is_lookup() {
-                &lookup
-            } else {
-                &restricted
-            }
-        });
-        let rows = Lineage::new(self, &Vec::from_iter(schemas)).query(&self.select);
+        };
+        let schemas = [&schema];
+        let rows = Lineage::new(self, &schemas).query(&self.select);
         rows.map(drop).map_err(Error::Table)
     }
 
     fn check_bins(&self) -> Result<(), Refusal> {
-        let mut lengths = self.bins.iter().map(|bin| bin.length.text());
+        // Once it is bound, the planner gives the first one the length that all of them get.
+        let typed = self.bins.iter().filter(|_| self.binding.is_none());
+        let mut lengths = typed.map(|bin| bin.length.text());
         match (
             lengths.next(),
             self.sources.iter().all(|one| one.is_lookup()),

@@ -1,6 +1,10 @@
 //! Follows FROM. Two tables that the window restricts may meet only within a period.
 
-use sqlparser::ast::{BinaryOperator, Expr, JoinConstraint, JoinOperator, Select, TableFactor};
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    BinaryOperator, Expr, JoinConstraint, JoinOperator, Select, TableFactor, visit_expressions,
+};
 
 use super::lineage::{Column, Lineage, Origin, Refusal, Relation};
 use super::query::{call, name_parts, parts};
@@ -22,6 +26,58 @@ fn equalities(condition: &Expr) -> Vec<[&Expr; 2]> {
     pairs
 }
 
+pub(super) fn factors(select: &Select) -> impl Iterator<Item = &TableFactor> {
+    select.from.iter().flat_map(|item| {
+        item.joins
+            .iter()
+            .map(|join| &join.relation)
+            .chain([&item.relation])
+    })
+}
+
+/// With whether the rows of each side stay without a partner.
+fn constraint(operator: &JoinOperator) -> Option<(&JoinConstraint, [bool; 2])> {
+    Some(match operator {
+        JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => {
+            (on, [false, false])
+        }
+        JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (on, [true, false]),
+        JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (on, [false, true]),
+        JoinOperator::FullOuter(on) => (on, [true, true]),
+        _ => return None,
+    })
+}
+
+/// The columns by which a SELECT chooses and pairs rows, each with its table if that is written.
+pub(super) fn deciding_columns(select: &Select) -> Vec<(Option<String>, String)> {
+    let joins = select.from.iter().flat_map(|item| &item.joins);
+    let (mut conditions, mut all) = (Vec::from_iter(&select.selection), Vec::new());
+    for (constraint, _) in joins.filter_map(|join| constraint(&join.join_operator)) {
+        match constraint {
+            JoinConstraint::On(on) => conditions.push(on),
+            JoinConstraint::Using(names) => all.extend(
+                names
+                    .iter()
+                    .flat_map(parts)
+                    .map(|one| (None, one.value.clone())),
+            ),
+            _ => {}
+        }
+    }
+    for condition in conditions {
+        let _ = visit_expressions(condition, |expr| {
+            if let Some((column, table)) = name_parts(expr).and_then(<[_]>::split_last) {
+                all.push((
+                    table.last().map(|name| name.value.clone()),
+                    column.value.clone(),
+                ));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+    all
+}
+
 fn side_by_side(left: Relation, right: Relation) -> Relation {
     Relation {
         columns: [left.columns, right.columns].concat(),
@@ -37,15 +93,8 @@ impl Lineage<'_> {
             let mut left = self.factor(&item.relation)?;
             for join in &item.joins {
                 let right = self.factor(&join.relation)?;
-                let (constraint, keeps) = match &join.join_operator {
-                    JoinOperator::Join(on)
-                    | JoinOperator::Inner(on)
-                    | JoinOperator::CrossJoin(on) => (on, [false, false]),
-                    JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (on, [true, false]),
-                    JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (on, [false, true]),
-                    JoinOperator::FullOuter(on) => (on, [true, true]),
-                    _ => return Err("write an inner, a left, a right or a full join".into()),
-                };
+                let (constraint, keeps) = constraint(&join.join_operator)
+                    .ok_or("write an inner, a left, a right or a full join")?;
                 left = match constraint {
                     JoinConstraint::On(on) => self.join_on([left, right], Some(on), keeps)?,
                     JoinConstraint::None => self.join_on([left, right], filter, keeps)?,
@@ -64,13 +113,7 @@ impl Lineage<'_> {
 
     /// Further out, a condition may come after a window function that has seen other rows.
     fn note_constants(&mut self, select: &Select, input: &Relation) {
-        let factors = select.from.iter().flat_map(|item| {
-            item.joins
-                .iter()
-                .map(|join| &join.relation)
-                .chain([&item.relation])
-        });
-        let own = Vec::from_iter(factors.filter_map(|factor| match factor {
+        let own = Vec::from_iter(factors(select).filter_map(|factor| match factor {
             TableFactor::Table { name, .. } => self.source_at(parts(name)[0]),
             _ => None,
         }));
@@ -167,7 +210,7 @@ impl Lineage<'_> {
         let restricted = sides.each_ref().map(|side| side.is_restricted);
         if restricted == [true; 2] && !meets {
             return Err("the join would pair the rows of all periods that run together. Join on equal \
-                times or periods, or write lookup(tariffs) for a table that the window is not to restrict".into());
+                times or periods, or write lookup(tariffs) for a table that the window is not to restrict. In place of ASOF, give each price its start and its end".into());
         } else if [0, 1]
             .into_iter()
             .any(|one| keeps[one] && !restricted[one] && restricted[1 - one])

@@ -20,11 +20,11 @@ pub use self::binding::Binding;
 pub use self::query::TableQuery;
 pub use self::render::{condition, quoted, quoted_table, text_literal};
 use super::body::Body;
-use super::dialect::{Dialect, Grouping, Outline, Rows};
+use super::dialect::{Dialect, Grouping, Outline, Rows, Side};
 use super::lexer::{Kind, Lexeme};
 use super::{OnlyError, ReadError, compare};
 use crate::calendar::Precision;
-use crate::cq::{Definition, Footprint, Pattern, Tags};
+use crate::cq::{Definition, Footprint, Pattern, TableSeries, Tags};
 
 pub(super) struct TableDialect;
 
@@ -78,6 +78,7 @@ impl Dialect for TableDialect {
             has_groups: binding.has_groups,
             has_no_history: binding.has_no_history,
             may_regroup: binding.has_no_history && binding.has_derived_tags(),
+            may_rename_rows: binding.has_derived_tags(),
         })
     }
 
@@ -100,6 +101,40 @@ impl Dialect for TableDialect {
             true => Err(OnlyError::NoMatch("tables: write tag=value".to_owned())),
             false => Ok(left),
         }
+    }
+
+    fn devices_of(&self, query_body: &str, series: &[(Side, &Pattern)]) -> Option<Vec<Pattern>> {
+        let query = TableQuery::read(query_body).ok()?;
+        let binding = query
+            .binding
+            .as_ref()
+            .filter(|one| !query.mixes_devices(one))?;
+        let mut all = Vec::new();
+        for (side, series) in series {
+            let TableSeries { table, tags, .. } = TableSeries::of(series)?;
+            if *side == Side::Target {
+                all.push(tags.values);
+                continue;
+            }
+            let sources = query.sources.iter().zip(&binding.sources);
+            for (read, source) in sources.filter(|(one, _)| one.name == table) {
+                let value = |own: &String| tags.value(own).map(str::to_owned);
+                let values = source
+                    .tags
+                    .iter()
+                    .map(|(tag, own)| (tag.clone(), value(own)));
+                all.push((!read.is_lookup()).then(|| values.collect())?);
+            }
+        }
+        let each = all.into_iter().map(|values| {
+            let tags = Some(Tags {
+                values,
+                is_open: true,
+            })
+            .filter(|one| !one.values.is_empty())?;
+            Some(Pattern::of(&[tags.to_string()]))
+        });
+        each.collect()
     }
 
     fn restricted(&self, query_body: &str, only: &[Pattern]) -> Result<String, OnlyError> {

@@ -1,7 +1,8 @@
 //! Where a body names its tables and its periods.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range};
+use std::rc::Rc;
 
 use sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, SelectItem,
@@ -9,6 +10,7 @@ use sqlparser::ast::{
 };
 
 use super::binding::{Binding, Source};
+use super::joins::{deciding_columns, factors};
 use super::parse::{bytes, parse};
 use crate::calendar::SpanLiteral;
 use crate::cq::{Footprint, Pattern, TableName};
@@ -48,6 +50,8 @@ pub struct Table {
     /// With `lookup(…)` around it, so that the window doesn't restrict it.
     pub(super) lookup_at: Option<Range<usize>>,
     pub(super) has_alias: bool,
+    /// For a lookup in a join, the names that may be those of the columns which choose its row.
+    pub chosen_by: Option<BTreeSet<String>>,
 }
 
 /// A `date_bin`.
@@ -80,6 +84,7 @@ impl Table {
             name_at: bytes(parts[0].span).start..bytes(table.span).end,
             lookup_at: None,
             has_alias: false,
+            chosen_by: None,
         })
     }
 }
@@ -130,6 +135,8 @@ struct Finder<'a> {
     text: &'a str,
     /// The name of each WITH, and where it ends.
     subqueries: Vec<(String, usize)>,
+    /// By where each table of a join starts, the columns that its SELECT has in conditions.
+    joined: BTreeMap<usize, Rc<[(Option<String>, String)]>>,
     sources: Vec<Table>,
     bins: Vec<Bin>,
     filters: Filters,
@@ -166,8 +173,18 @@ impl Finder<'_> {
             {
                 let table = Table::read(&Vec::from_iter(inside), self.text)?;
                 let at = bytes(function.span).start..closing(self.text, table.name_at.end);
+                let own = alias
+                    .as_ref()
+                    .map_or(&table.name.table, |one| &one.name.value);
+                let chosen_by = self.joined.get(&at.start).map(|all| {
+                    let all = all
+                        .iter()
+                        .filter(|(table, _)| table.as_ref().is_none_or(|one| one == own));
+                    all.map(|(_, column)| column.clone()).collect()
+                });
                 Table {
                     lookup_at: Some(at),
+                    chosen_by,
                     ..table
                 }
             }
@@ -249,6 +266,19 @@ impl Visitor for Finder<'_> {
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<ReadError> {
         self.filters.has_where |= select.selection.is_some();
         self.filters.has_having |= select.having.is_some();
+        let factors = Vec::from_iter(factors(select));
+        if factors.len() > 1 {
+            let columns = Rc::from(deciding_columns(select));
+            for factor in factors {
+                if let TableFactor::Table { name, .. } = factor {
+                    self.joined.extend(
+                        parts(name)
+                            .first()
+                            .map(|first| (bytes(first.span).start, Rc::clone(&columns))),
+                    );
+                }
+            }
+        }
         self.aliases
             .extend(select.projection.iter().filter_map(|item| match item {
                 SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
@@ -346,8 +376,17 @@ impl<'a> TableQuery<'a> {
                 > 1
     }
 
+    /// Whether a new tag of a source, or a new row of a lookup, could make it count rows twice or lose some.
+    pub fn is_fragile(&self) -> bool {
+        self.bins.is_empty() || self.sources.iter().any(Table::is_lookup)
+    }
+
     pub fn may_read(&self, column: &str) -> bool {
-        self.has_wildcard || self.names.contains(column)
+        self.has_wildcard || self.names_column(column)
+    }
+
+    pub fn names_column(&self, column: &str) -> bool {
+        self.names.contains(column)
     }
 
     /// The target first.

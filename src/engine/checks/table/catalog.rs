@@ -223,6 +223,36 @@ impl Tables<'_> {
             result => result?,
         };
         let types = Vec::from_iter(result.columns.iter().map(|one| &*one.data_type));
-        query.bind(&schemas, &types).map_err(impossible)
+        let binding = query.bind(&schemas, &types).map_err(impossible)?;
+        for source in &query.sources {
+            if let Some(chosen_by) = &source.chosen_by {
+                self.require_one_row(&source.name, &schemas[&source.name], chosen_by)
+                    .await?;
+            }
+        }
+        Ok(binding)
+    }
+
+    /// Two rows of a lookup that no condition tells apart would both join, and count a point twice.
+    async fn require_one_row(
+        self,
+        name: &TableName,
+        schema: &Schema,
+        chosen_by: &BTreeSet<String>,
+    ) -> Result<(), CheckError> {
+        let keys = (schema.columns.iter())
+            .filter(|one| one.category == Category::Tag || chosen_by.contains(&one.name));
+        let keys = Vec::from_iter(keys.map(|one| quoted(&one.name))).join(", ");
+        let group_by = if keys.is_empty() { "" } else { "GROUP BY" };
+        let sql = format!(
+            "SELECT count(*) FROM {} {group_by} {keys} HAVING count(*) > 1 LIMIT 1",
+            quoted_table(name)
+        );
+        match self.ask(&sql).await?.rows.is_empty() {
+            true => Ok(()),
+            false => Err(CheckError::Impossible(format!(
+                "the lookup {name} has two rows that the join doesn't tell apart, so a point would count twice: delete one, or give each row the times in which it holds, and join on those too"
+            ))),
+        }
     }
 }

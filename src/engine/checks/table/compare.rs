@@ -10,11 +10,11 @@ use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Pattern, TableSeries, Tags, Value, Verdict};
 use crate::engine::checks::comparison::{Compare, Comparison, Difference, SeriesDifferences};
 use crate::engine::checks::computed::{Cell, differences};
-use crate::engine::checks::dialect::Summary;
+use crate::engine::checks::dialect::Statistic;
 use crate::engine::checks::purge::Sources;
 use crate::engine::checks::{CELLS_MAX, CheckError, Checker};
 use crate::iotdb::ReadError;
-use crate::sql::table::{Binding, TableQuery, condition, quoted};
+use crate::sql::table::{Binding, Category, TableQuery, condition, quoted};
 
 /// The right values of each field, by device.
 type Computed = BTreeMap<Tags, Vec<BTreeMap<Timestamp, Cell>>>;
@@ -104,6 +104,9 @@ pub(super) async fn compare(
 ) -> Result<Comparison, CheckError> {
     let (tables, query_body) = (Tables(checker.sql()?), compare.query_body());
     let (query, binding) = bound(&query_body)?;
+    if query.is_fragile() {
+        tables.bind(&query).await?;
+    }
     let (scope, began) = (Scope::of(tables, &query, &binding).await?, Instant::now());
     let rows = (&compare.check.rows, scope.conditions());
     let ((mut right, computed_cells), (mut stored, stored_cells)) = tokio::try_join!(
@@ -153,6 +156,8 @@ pub(super) async fn compare(
     found.series.sort_by(|a, b| a.name.cmp(&b.name));
     if !found.series.is_empty() && !compare.ignores_purges {
         find_purges(checker, compare, (&query, &binding), &mut found).await?;
+        hold_before_fields(tables, &query, &mut found).await?;
+        found.sources = examine::count_sources(tables, &query, &binding).await?;
     }
     if found.differences().any(|one| one.is_extra()) {
         for user in [tables.0.user(), &compare.owner] {
@@ -296,8 +301,8 @@ async fn hold_shrunk(
         return Ok(());
     }
     let firsts = tables
-        .summarize(
-            Summary::FirstTime,
+        .statistic(
+            Statistic::FirstTime,
             each.iter().flatten().flatten().collect(),
             &ALL_TIME,
         )
@@ -316,6 +321,55 @@ async fn hold_shrunk(
         for one in doubted.filter(|one| one.shrinkage() > Some(0.0)) {
             one.verdict = Verdict::Hold;
         }
+    }
+    Ok(())
+}
+
+/// DROP COLUMN takes a field's points, and leaves the rows that would show a purge.
+async fn hold_before_fields(
+    tables: Tables<'_>,
+    query: &TableQuery<'_>,
+    found: &mut Comparison,
+) -> Result<(), CheckError> {
+    if !found
+        .differences()
+        .any(|one| one.shrinkage() > Some(0.0) || one.is_extra())
+    {
+        return Ok(());
+    }
+    let mut latest = ALL_TIME.start;
+    for source in query.sources.iter().filter(|one| !one.is_lookup()) {
+        let table = tables.described(&source.name).await?;
+        let time = quoted(table.schema.time());
+        let fields = table
+            .schema
+            .names(Category::Field)
+            .filter(|name| query.names_column(name));
+        let firsts = fields.map(|name| format!("first_by({time}, {})", quoted(name)));
+        let firsts =
+            Vec::from_iter([format!("first({time})")].into_iter().chain(firsts)).join(", ");
+        let result = tables
+            .ask(&format!(
+                "SELECT {firsts} {}",
+                table.rows(&ALL_TIME, Vec::new())
+            ))
+            .await?;
+        let firsts = result
+            .rows
+            .iter()
+            .flat_map(|row| &row.values)
+            .map(|value| match value {
+                Value::Int(time) => Timestamp(*time),
+                _ => ALL_TIME.end,
+            });
+        let firsts = Vec::from_iter(firsts);
+        latest = (firsts.iter().filter(|first| **first > firsts[0])).fold(latest, |a, b| a.max(*b));
+    }
+    let all = found.series.iter_mut().flat_map(|one| &mut one.differences);
+    for one in
+        all.filter(|one| one.time < latest && (one.shrinkage() > Some(0.0) || one.is_extra()))
+    {
+        one.verdict = Verdict::Hold;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::{Tables, bound};
 use crate::cq::{TableName, Tags, Value};
 use crate::engine::checks::{CheckError, Examination};
-use crate::sql::table::{Category, TableQuery, quoted, quoted_table};
+use crate::sql::table::{Binding, Category, TableQuery, quoted, quoted_table};
 
 pub(super) async fn examine(
     tables: Tables<'_>,
@@ -18,6 +18,7 @@ pub(super) async fn examine(
             );
         }
         Ok(_) => {
+            found.sources = count_sources(tables, &query, &binding).await?;
             let is_written = |name: &str| query.fields().any(|one| one == name);
             if first_nan(tables, &query.target.name, is_written)
                 .await?
@@ -30,6 +31,26 @@ pub(super) async fn examine(
         Err(error) => return Err(error),
     }
     Ok(found)
+}
+
+/// The devices of its sources, if it adds several up.
+pub(super) async fn count_sources(
+    tables: Tables<'_>,
+    query: &TableQuery<'_>,
+    binding: &Binding,
+) -> Result<Option<u64>, CheckError> {
+    let mut count = 0;
+    for source in query
+        .sources
+        .iter()
+        .filter(|one| binding.has_groups && !one.is_lookup())
+    {
+        count += tables
+            .devices(&tables.described(&source.name).await?)
+            .await?
+            .len() as u64;
+    }
+    Ok(binding.has_groups.then_some(count))
 }
 
 pub(super) fn twice(query: &TableQuery<'_>, device: &Tags) -> String {

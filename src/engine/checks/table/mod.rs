@@ -6,6 +6,7 @@ mod deleting;
 mod examine;
 mod inserts;
 mod points;
+mod sums;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,8 +16,9 @@ use async_trait::async_trait;
 pub use self::catalog::{Tables, needs, needs_of_login};
 use super::amend::{Deletion, Rewrite};
 use super::comparison::{Compare, Comparison, Vacancy};
-use super::dialect::{Dialect, Summary};
+use super::dialect::{Dialect, Statistic};
 use super::stored::Stored;
+use super::summaries::Sums;
 use super::{CheckError, Checker, Examination};
 use crate::calendar::Timestamp;
 use crate::cq::{Call, Footprint, Model, Pattern, TableName, TableSeries, TimeRange};
@@ -39,6 +41,9 @@ async fn run(checker: &Checker, call: &TExecuteCQ) -> Result<(), CheckError> {
     let (tables, (query, binding)) = (Tables(checker.sql()?), bound(&call.query_body)?);
     if let Some(lack) = tables.grants(&call.username).await?.lack(needs(&query)) {
         return Err(CheckError::Impossible(lack));
+    }
+    if query.is_fragile() {
+        tables.bind(&query).await?;
     }
     let sql = query.insert(
         &binding,
@@ -133,16 +138,43 @@ impl Dialect for TableDialect {
         Tables(checker.sql()?).stored(series, times, timeout).await
     }
 
-    async fn summarize(
+    async fn statistic(
         &self,
         checker: &Checker,
-        summary: Summary,
+        statistic: Statistic,
         series: Vec<&Pattern>,
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, i64>, CheckError> {
         Tables(checker.sql()?)
-            .summarize(summary, series, times)
+            .statistic(statistic, series, times)
             .await
+    }
+
+    async fn sums(
+        &self,
+        checker: &Checker,
+        subject: &Pattern,
+        times: &TimeRange,
+    ) -> Result<Sums, CheckError> {
+        Tables(checker.sql()?).sums(subject, times).await
+    }
+
+    async fn some_series(
+        &self,
+        checker: &Checker,
+        target: &Pattern,
+        most: usize,
+    ) -> Result<Vec<Pattern>, CheckError> {
+        Tables(checker.sql()?).some_series(target, most).await
+    }
+
+    async fn has_rows(
+        &self,
+        checker: &Checker,
+        target: &Pattern,
+        times: &TimeRange,
+    ) -> Result<bool, CheckError> {
+        Tables(checker.sql()?).has_rows(target, times).await
     }
 
     async fn heads(

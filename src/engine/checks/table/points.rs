@@ -7,7 +7,7 @@ use super::Tables;
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Pattern, TableName, TableSeries, Tags, TimeRange, Value};
 use crate::engine::checks::CheckError;
-use crate::engine::checks::dialect::Summary;
+use crate::engine::checks::dialect::Statistic;
 use crate::engine::checks::heads::HEAD_POINTS;
 use crate::engine::checks::stored::Stored;
 use crate::sql::table::{Category, Schema, condition, quoted, quoted_table};
@@ -31,7 +31,7 @@ impl Described {
         self.schema.names(Category::Tag)
     }
 
-    fn device(&self, values: &[Value]) -> Tags {
+    pub fn device(&self, values: &[Value]) -> Tags {
         Tags::of(self.tags().zip(values.iter().map(Value::text)))
     }
 
@@ -114,6 +114,55 @@ impl Tables<'_> {
         })
     }
 
+    pub(super) async fn some_series(
+        self,
+        target: &Pattern,
+        most: usize,
+    ) -> Result<Vec<Pattern>, CheckError> {
+        let Some(TableSeries {
+            table,
+            tags,
+            column,
+        }) = TableSeries::of(target)
+        else {
+            return Ok(Vec::new());
+        };
+        let mut devices = self.devices(&self.described(&table).await?).await?;
+        devices.sort();
+        let own = devices
+            .iter()
+            .filter(|device| tags.covers(device))
+            .take(most);
+        Ok(own
+            .map(|device| table.series(device, Some(&column)))
+            .collect())
+    }
+
+    pub(super) async fn has_rows(
+        self,
+        target: &Pattern,
+        times: &TimeRange,
+    ) -> Result<bool, CheckError> {
+        let Some(TableSeries {
+            table,
+            tags,
+            column,
+        }) = TableSeries::of(target)
+        else {
+            return Ok(false);
+        };
+        let (table, column) = (self.described(&table).await?, quoted(&column));
+        let conditions = [
+            condition(&tags, table.tags()),
+            vec![format!("{column} IS NOT NULL")],
+        ];
+        let sql = format!(
+            "SELECT {column} {} LIMIT 1",
+            table.rows(times, conditions.concat())
+        );
+        Ok(!self.ask(&sql).await?.rows.is_empty())
+    }
+
     /// Each device has its points by time. Also returns how many values the result had.
     pub(super) async fn points(
         self,
@@ -181,9 +230,9 @@ impl Tables<'_> {
         Ok(all)
     }
 
-    pub(super) async fn summarize(
+    pub(super) async fn statistic(
         self,
-        summary: Summary,
+        statistic: Statistic,
         series: Vec<&Pattern>,
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, i64>, CheckError> {
@@ -194,10 +243,10 @@ impl Tables<'_> {
                 quoted(table.schema.time()),
                 Vec::from_iter(table.tags().map(quoted)),
             );
-            let function = match summary {
-                Summary::Count => format!("count({time})"),
-                Summary::FirstTime => format!("min({time})"),
-                Summary::LastTime => format!("max({time})"),
+            let function = match statistic {
+                Statistic::Count => format!("count({time})"),
+                Statistic::FirstTime => format!("min({time})"),
+                Statistic::LastTime => format!("max({time})"),
             };
             for column in columns {
                 let has_value =

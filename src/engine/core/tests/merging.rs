@@ -29,7 +29,7 @@ fn a_year_of_quick_windows_takes_a_few_calls_and_one_flush() {
     let watch = bench.backfill("cq", "2023-01", "2024-01").unwrap();
     let calls = bench.run("cq");
     assert_tile(&calls, range("2023-01", "2024-01"));
-    assert_eq!((calls.len(), bench.flushes), (4, 1));
+    assert_eq!((calls.len(), bench.flushes), (1 + 3 * 3, 1));
     let event = bench.watch(&watch);
     assert_eq!((event.done, event.total), (8_760, 8_760));
 }
@@ -49,7 +49,7 @@ fn calls_are_sized_to_take_about_two_seconds() {
     let mut bench = hourly();
     bench.backfill("cq", "2023-01", "2024-01").unwrap();
     let sizes = [(); 5].map(|()| {
-        let size = hours(&bench.flying[0].2);
+        let size: i64 = bench.flying.iter().map(|(.., call)| hours(call)).sum();
         // The first hours are quick, and the rest take 10 ms each.
         let ms = if bench.flying[0].2.start_time < at("2023-01-02").0 {
             1
@@ -78,8 +78,11 @@ fn a_call_that_fails_is_split_and_the_backfill_goes_on() {
         if hours(&call) > 100 {
             bench.answer_all(&Outcome::OutOfMemory("719".to_owned()));
         } else if call.start_time < at("2024-01").0 {
-            written.push((Timestamp(call.start_time), Timestamp(call.end_time)));
-            bench.answer_all(&Outcome::Succeeded);
+            let calls = bench.answer_all(&Outcome::Succeeded).into_iter();
+            let past = calls.filter(|(_, call)| call.start_time < at("2024-01").0);
+            written.extend(
+                past.map(|(_, call)| (Timestamp(call.start_time), Timestamp(call.end_time))),
+            );
         }
     }
     assert_tile(&written, range("2023-01", "2024-01"));
@@ -108,4 +111,27 @@ fn a_reader_merges_only_as_far_as_its_source_has_been_written() {
     }
     assert_tile(&read, range("2024-01-15", "2024-02-15"));
     assert!(read.len() < 10);
+}
+
+#[test]
+fn a_first_load_takes_all_slots_but_the_last_of_each_data_node() {
+    let mut bench = Bench::new(2);
+    let monthly = HOURLY.replace("1h", "1mo");
+    bench.create("cq", "EVERY 1mo", &monthly).unwrap();
+    bench.backfill("cq", "2023-01", "2024-01").unwrap();
+    bench.answer_all(&Outcome::Succeeded);
+    let nodes = BTreeSet::from_iter(bench.flying.iter().map(|(_, node, _)| node.to_string()));
+    assert_eq!(
+        (
+            nodes.len(),
+            bench.core.scheduler.nodes.spare_slots(bench.now.uptime)
+        ),
+        (2, 0)
+    );
+
+    bench.add("live", "EVERY 1s");
+    bench.pass(1);
+    assert!(bench.flying_ids().contains(&"live"));
+    assert_tile(&bench.run("cq"), range("2023-02", "2024-01"));
+    assert_eq!(bench.core.scheduler.nodes.spare_slots(bench.now.uptime), 6);
 }

@@ -56,6 +56,7 @@ impl Bench {
             min_timeout: Duration::from_secs(60),
             min_every: Duration::from_secs(1),
             grace: Settings::GRACE,
+            watch_months: 0,
         };
         let now = Now {
             wall: at("2024-01-15"),
@@ -162,6 +163,11 @@ impl Bench {
     fn perform(&mut self, action: Action) -> Option<Event> {
         match action {
             Action::Send(ticket, node, request) => self.flying.push((ticket, node, request)),
+            Action::SendAll(ticket, nodes, calls) => {
+                let each = calls.into_iter().zip(nodes.into_iter().cycle());
+                self.flying
+                    .extend(each.map(|(call, node)| (ticket, node, call)));
+            }
             Action::Abandon(id) => self.flying.retain(|call| WorkId::Run(call.0) != id),
             Action::Do(id, errand) => {
                 let Errand::Amend(amendment) = *errand else {

@@ -1,0 +1,83 @@
+//! Tables that change under a CQ.
+
+use crate::assert_says;
+use crate::fixture::refusal;
+use crate::table_rows::{MONTHLY, monthly};
+use crate::tables::Database;
+
+#[test]
+fn a_deleted_device_and_a_dropped_field_cost_no_figure() {
+    let Some(mut database) = Database::at("2024-03-02T12:01:00", "retiring") else {
+        return;
+    };
+    for meter in ["a", "b"] {
+        database.load(meter, "2024-01-01", "2024-03-01");
+    }
+    database.run(MONTHLY);
+    database.run(&monthly("top", "max(kwh)"));
+    database.run(
+        "CREATE CQ kwh BEGIN INSERT INTO monthly (time, meter, kwh) \
+         SELECT date_bin(1mo, time), 'all', sum(kwh) FROM readings GROUP BY 1 END",
+    );
+    for id in ["kwh", "top"] {
+        database.backfill(id, "2024-01-01", "2024-03-01");
+    }
+    database.run("DELETE DEVICES FROM readings WHERE meter = 'b'");
+    database.refuses(&["verify", "kwh", "--repair"]);
+    database.start_shim();
+    database.refuses(&["backfill", "kwh", "--last", "2"]);
+    database.has(
+        "kwh",
+        &[("all", "2024-01", 1488.0), ("all", "2024-02", 1392.0)],
+    );
+
+    database.run("ALTER TABLE readings DROP COLUMN kwh");
+    database.run("ALTER TABLE readings ADD COLUMN kwh DOUBLE FIELD");
+    database.refuses(&["verify", "top", "--repair"]);
+    let ones = ["a", "b"].map(|meter| ["2024-01", "2024-02"].map(|month| (meter, month, 1.0)));
+    database.has("top", &ones.concat());
+}
+
+#[test]
+fn no_run_counts_a_point_twice_or_loses_a_row() {
+    let Some(database) = Database::at("2024-01-31T12:01:00", "fragile") else {
+        return;
+    };
+    database.load("a", "2024-01-01", "2024-02-01");
+    database.run(MONTHLY);
+    database
+        .run("CREATE TABLE prices (meter STRING TAG, price DOUBLE FIELD, until TIMESTAMP FIELD)");
+    let price = |from: &str, price: u8, until: &str| {
+        database.run(&format!(
+            "INSERT INTO prices VALUES ({from}T00:00:00, 'a', {price}, {until}T00:00:00)"
+        ));
+    };
+    price("2020-01-01", 1, "2024-01-11");
+    let create = |field: &str, times: &str| {
+        format!(
+            "CREATE CQ {field} BEGIN INSERT INTO monthly (time, meter, {field}) SELECT date_bin(1mo, r.time), r.meter, \
+             sum(r.kwh * price) FROM readings r JOIN lookup(prices) p ON r.meter = p.meter {times} GROUP BY 1, 2 END"
+        )
+    };
+    database.run(&create("top", ""));
+    database.run(&create("kwh", "AND r.time >= p.time AND r.time < p.until"));
+    database.run("CREATE TABLE copies (meter STRING TAG, kwh DOUBLE FIELD)");
+    database.run("CREATE CQ copy RESAMPLE EVERY 1mo BEGIN INSERT INTO copies (time, meter, kwh) SELECT time, meter, kwh FROM readings END");
+    price("2024-01-11", 2, "2030-01-01");
+    database.run("ALTER TABLE readings ADD COLUMN phase STRING TAG");
+
+    database.skip_to("2024-02-01T00:10:00");
+    database.await_trouble("top", "failing", "would count twice");
+    database.await_trouble("copy", "failing", "would replace each other");
+    database.cli(&["wait", "kwh", "--to", "2024-02"]);
+    database.has("kwh", &[("a", "2024-01", 240.0 + 2.0 * 504.0)]);
+    database.has("top", &[]);
+
+    let classes = "CREATE CQ classes WITH (refresh = 1h) BEGIN INSERT INTO copies (time, meter, kwh) \
+        SELECT date_bin(1mo, time), CASE WHEN sum(kwh) > 5 THEN 'high' ELSE 'low' END, sum(kwh) FROM readings GROUP BY 1 END";
+    database.run("DROP CQ copy");
+    assert_says(
+        &refusal(&mut database.session(), classes).1,
+        "unset refresh",
+    );
+}

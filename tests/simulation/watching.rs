@@ -1,0 +1,115 @@
+//! The watch and `verify --quick`, once a story has ended with right rows.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use iotdb_cq_shim::internals::cq::PeriodState;
+use iotdb_cq_shim::internals::engine::{CqStatus, Request, Verified, Verify};
+use tokio::time::sleep;
+
+use crate::kinds::DAY_MS;
+use crate::story::Story;
+
+/// A day takes long, so only one seed in so many has it.
+const SEEDS_A_DAY: u64 = 80;
+const NOTICE_LIMIT: Duration = Duration::from_secs(300);
+
+impl Story {
+    pub async fn watch(&self, seed: u64) {
+        let (horizon, is_monthly) = {
+            let world = self.world.lock();
+            if !world.has_login || world.verdict.violation.is_some() {
+                return;
+            }
+            (world.now(), world.unit_ms > DAY_MS)
+        };
+        let ids = Vec::from_iter(self.world.lock().stored.keys().cloned());
+        if is_monthly && seed % SEEDS_A_DAY == 1 {
+            sleep(Duration::from_millis(DAY_MS as u64)).await;
+            let wrong = self.wrong_cqs().await;
+            let mut world = self.world.lock();
+            world.require(
+                wrong.is_empty(),
+                format_args!("the watch found right rows wrong: {wrong:?}"),
+            );
+            world.count("watched for a day");
+        }
+        for id in &ids {
+            let request = Verify {
+                id: id.clone(),
+                quick: true,
+                ..Verify::default()
+            };
+            self.newest().verify_all(request).await;
+        }
+        match self.world.below(3) {
+            0 => self.world.lock().add_late_points(),
+            _ => self.world.lock().correct_points(),
+        }
+        let mut is_noticeable = false;
+        for id in ids {
+            let (quick, full) = (
+                self.findings(&id, horizon, true).await,
+                self.findings(&id, horizon, false).await,
+            );
+            let Some((quick, full)) = quick.zip(full) else {
+                continue;
+            };
+            let cq: CqStatus = self
+                .newest()
+                .ask(Request::Status(id.clone()))
+                .await
+                .unwrap();
+            let is_watched = |(start, end): &(i64, i64)| {
+                *start > horizon - 360 * DAY_MS && cq.final_to.is_some_and(|time| *end <= time.0)
+            };
+            is_noticeable |= cq.calendar && cq.reads_from.is_empty() && full.iter().any(is_watched);
+            let mut world = self.world.lock();
+            world.require(
+                quick == full,
+                format_args!(
+                    "in {id}, the quick verify found {quick:?}, and the full one {full:?}"
+                ),
+            );
+            if !quick.is_empty() {
+                world.count("quick finding");
+            }
+        }
+        if is_noticeable && is_monthly {
+            sleep(NOTICE_LIMIT).await;
+            let wrong = self.wrong_cqs().await;
+            let mut world = self.world.lock();
+            world.require(
+                !wrong.is_empty(),
+                format_args!("the watch has not noticed a change"),
+            );
+            world.count("late data noticed");
+        }
+    }
+
+    /// The periods that a dry run finds wrong.
+    async fn findings(&self, id: &str, horizon: i64, quick: bool) -> Option<BTreeSet<(i64, i64)>> {
+        let mut request = Verify {
+            id: id.to_owned(),
+            to: Some(horizon.to_string()),
+            quick,
+            dry_run: true,
+            ..Verify::default()
+        };
+        let mut periods = BTreeSet::new();
+        loop {
+            let step: Verified = self.newest().ask(Request::Verify(request.clone())).await?;
+            periods.extend(step.findings.iter().map(|one| (one.start.0, one.end.0)));
+            request.at = step.next;
+            if request.at.is_none() {
+                return Some(periods);
+            }
+        }
+    }
+
+    async fn wrong_cqs(&self) -> Vec<String> {
+        let cqs: Vec<CqStatus> = self.newest().ask(Request::List).await.unwrap();
+        let is_wrong = |cq: &CqStatus| cq.gaps.iter().any(|gap| gap.state == PeriodState::Wrong);
+        cqs.into_iter().filter(is_wrong).map(|cq| cq.id).collect()
+    }
+}
