@@ -230,8 +230,7 @@ fn a_deletion_on_purpose_does_not_reach_the_purged_periods_of_a_reader() {
     drop(site.shim.run(&forced));
     site.has("quarter", "b", &[("2024-01", 1_440.0)]);
     site.has("quarter", "a", &QUARTER);
-    let held = site.change(("quarter", "a"), "2024-01", 2_184.0, 744.0);
-    assert_eq!(site.held("quarter"), [held]);
+    assert_eq!(site.held("quarter"), []);
 }
 
 #[test]

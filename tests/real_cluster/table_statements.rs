@@ -56,6 +56,8 @@ fn a_cq_does_no_more_than_its_owner_may() {
     database.run("INSERT INTO readings (time, meter, kwh) VALUES (2024-03-02T00:00:00, 'a', 1)");
     assert_says(&database.refuses(&backfill), "GRANT DELETE ON sold.monthly");
     database.has("kwh", &[("a", "2024-01", 744.0), ("a", "2024-02", 696.0)]);
+    database.run("GRANT DELETE ON sold.monthly TO USER tabler");
+    database.cli(&backfill);
     assert_says(
         &refusal(&mut session, "SHOW CQ kwh CHANGES").1,
         "SELECT ON sold.monthly",

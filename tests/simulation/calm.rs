@@ -13,7 +13,7 @@ use crate::story::{NOTICE_TIME, Story};
 use crate::world::User;
 
 /// Calls, writes and stops that are under way end within this.
-const SETTLING_TIME: Duration = Duration::from_secs(13);
+pub const SETTLING_TIME: Duration = Duration::from_secs(13);
 const ROUND: Duration = Duration::from_secs(4);
 const ROUNDS_MAX: usize = 50;
 

@@ -7,6 +7,7 @@ use iotdb_cq_shim::internals::cq::PeriodState;
 use iotdb_cq_shim::internals::engine::{CqStatus, Request, Verified, Verify};
 use tokio::time::sleep;
 
+use crate::calm::SETTLING_TIME;
 use crate::kinds::DAY_MS;
 use crate::story::Story;
 
@@ -16,17 +17,18 @@ const NOTICE_LIMIT: Duration = Duration::from_secs(300);
 
 impl Story {
     pub async fn watch(&self, seed: u64) {
-        let (horizon, is_monthly) = {
+        let horizon = {
             let world = self.world.lock();
-            if !world.has_login || world.verdict.violation.is_some() {
+            // CQs that run every second would overtake each comparison.
+            if !world.has_login || world.unit_ms < DAY_MS || world.verdict.violation.is_some() {
                 return;
             }
-            (world.now(), world.unit_ms > DAY_MS)
+            world.now()
         };
         let ids = Vec::from_iter(self.world.lock().stored.keys().cloned());
-        if is_monthly && seed % SEEDS_A_DAY == 1 {
+        if seed % SEEDS_A_DAY == 1 {
             sleep(Duration::from_millis(DAY_MS as u64)).await;
-            let wrong = self.wrong_cqs().await;
+            let wrong = self.cqs_with(&[PeriodState::Wrong]).await;
             let mut world = self.world.lock();
             world.require(
                 wrong.is_empty(),
@@ -42,16 +44,18 @@ impl Story {
             };
             self.newest().verify_all(request).await;
         }
+        sleep(SETTLING_TIME).await;
         match self.world.below(3) {
             0 => self.world.lock().add_late_points(),
             _ => self.world.lock().correct_points(),
         }
         let mut is_noticeable = false;
         for id in ids {
-            let (quick, full) = (
-                self.findings(&id, horizon, true).await,
-                self.findings(&id, horizon, false).await,
-            );
+            let before = self.findings(&id, horizon, false).await;
+            let quick = self.findings(&id, horizon, true).await;
+            // Runs and revisions go on meanwhile.
+            let full = (self.findings(&id, horizon, false).await)
+                .filter(|full| Some(full) == before.as_ref());
             let Some((quick, full)) = quick.zip(full) else {
                 continue;
             };
@@ -75,9 +79,11 @@ impl Story {
                 world.count("quick finding");
             }
         }
-        if is_noticeable && is_monthly {
+        if is_noticeable {
             sleep(NOTICE_LIMIT).await;
-            let wrong = self.wrong_cqs().await;
+            let wrong = self
+                .cqs_with(&[PeriodState::Wrong, PeriodState::Held])
+                .await;
             let mut world = self.world.lock();
             world.require(
                 !wrong.is_empty(),
@@ -99,7 +105,13 @@ impl Story {
         let mut periods = BTreeSet::new();
         loop {
             let step: Verified = self.newest().ask(Request::Verify(request.clone())).await?;
-            periods.extend(step.findings.iter().map(|one| (one.start.0, one.end.0)));
+            // What the full one makes of a purge can change although none of those points has.
+            let purged_until = self.world.lock().rows.source.removed_before;
+            let findings = step
+                .findings
+                .iter()
+                .filter(|one| one.start.0 >= purged_until);
+            periods.extend(findings.map(|one| (one.start.0, one.end.0)));
             request.at = step.next;
             if request.at.is_none() {
                 return Some(periods);
@@ -107,9 +119,9 @@ impl Story {
         }
     }
 
-    async fn wrong_cqs(&self) -> Vec<String> {
+    async fn cqs_with(&self, states: &[PeriodState]) -> Vec<String> {
         let cqs: Vec<CqStatus> = self.newest().ask(Request::List).await.unwrap();
-        let is_wrong = |cq: &CqStatus| cq.gaps.iter().any(|gap| gap.state == PeriodState::Wrong);
+        let is_wrong = |cq: &CqStatus| cq.gaps.iter().any(|gap| states.contains(&gap.state));
         cqs.into_iter().filter(is_wrong).map(|cq| cq.id).collect()
     }
 }

@@ -393,6 +393,9 @@ impl Job {
         known
             .filter(|(_, state)| state.has_rows())
             .for_each(|(one, _)| new.clear(&one));
+        for wrong in self.timeline().ranges(PeriodState::Wrong) {
+            (revised.changed.within(&wrong)).for_each(|(one, ())| new.clear(&one));
+        }
         let rows = new.hull().unwrap_or(periods.start..periods.start);
         let wrote = self.wrote(task, periods.clone(), rows);
 
@@ -439,6 +442,12 @@ impl Job {
         }
         for (periods, ()) in revised.held.iter() {
             self.apply(Fact::Held(periods));
+        }
+        // Or each refresh of its source would take the acknowledgement back.
+        for accepted in wrote.acknowledged.iter().filter(|_| !wrote.is_correction) {
+            for (held, ()) in revised.held.within(accepted) {
+                self.apply(Fact::Became(held, PeriodState::Acknowledged));
+            }
         }
         for (periods, ()) in revised.expired.iter() {
             self.apply(Fact::Became(periods, PeriodState::Expired));

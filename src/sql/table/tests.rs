@@ -111,7 +111,7 @@ fn queries_whose_rows_stay_in_their_period_are_accepted() {
         "SELECT time, meter, a.kwh FROM single a FULL JOIN tariffs b USING (time, meter)",
         "SELECT a.time, a.meter, price FROM single a, tariffs b WHERE a.time = b.time AND b.meter = a.meter",
         "SELECT date_bin(1mo, r.time), r.meter, sum(price) FROM readings r JOIN lookup(tariffs) t ON r.time >= t.time GROUP BY 1, 2",
-        "SELECT time, meter, kwh FROM single WHERE meter IN (SELECT meter FROM lookup(tariffs) WHERE time > 5 LIMIT 1)",
+        "SELECT time, meter, kwh FROM single WHERE meter IN (SELECT meter FROM lookup(tariffs) t WHERE t.time > 5 LIMIT 1)",
         "SELECT date_bin(1mo, time), meter, sum(kwh) FROM (SELECT * FROM single UNION ALL SELECT * FROM renamed) GROUP BY 1, 2",
         "SELECT time, meter, CASE WHEN time < 2024-07-01T00:00:00+02:00 THEN kwh END FROM single -- it's old\n",
     ] {

@@ -116,7 +116,7 @@ fn a_reader_merges_only_as_far_as_its_source_has_been_written() {
 #[test]
 fn a_first_load_takes_all_slots_but_the_last_of_each_data_node() {
     let mut bench = Bench::new(2);
-    let monthly = HOURLY.replace("1h", "1mo");
+    let monthly = HOURLY.replace("1h", "1mo").replace("root.b", "root.c");
     bench.create("cq", "EVERY 1mo", &monthly).unwrap();
     bench.backfill("cq", "2023-01", "2024-01").unwrap();
     bench.answer_all(&Outcome::Succeeded);
