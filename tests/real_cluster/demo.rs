@@ -146,7 +146,7 @@ fn keep_serves_clients_until_ctrl_c() {
     };
     assert_eq!(
         ok(ok(Session::open(&endpoint, &login)).execute("SHOW CQS")).len(),
-        4
+        5
     );
     demo.process.signal(Signal::INT);
     assert_eq!(demo.finish(), Some(0));

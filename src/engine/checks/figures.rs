@@ -1,5 +1,6 @@
 //! Reads some of a CQ's stored rows, for the status page.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::dialect::{Statistic, dialect};
@@ -13,8 +14,8 @@ use crate::iotdb::Privilege;
 const SERIES_MAX: usize = 4;
 /// The page asks every few seconds, so it reads only the latest of more rows than this.
 const VALUES_MAX: i64 = 8_000;
-/// Runs of cells in which those series have no row, and for which the others are asked.
-const BLANKS_MAX: usize = 4;
+/// Where those series have no row, the others are asked so many times at most.
+const QUESTIONS_MAX: usize = 12;
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Checker {
@@ -80,16 +81,19 @@ impl Checker {
             cell.outcome.has_run() && cell.times.start >= times.start && !has_row(&cell.times)
         };
         let runs = cells.chunk_by_mut(|a, b| is_blank(a) == is_blank(b)).rev();
-        let blanks = Vec::from_iter(runs.filter(|run| is_blank(&run[0])));
-        for run in blanks
-            .into_iter()
-            .take(if has_more { BLANKS_MAX } else { usize::MAX })
-        {
+        let mut open = VecDeque::from_iter(runs.filter(|run| is_blank(&run[0])));
+        for _ in 0..if has_more { QUESTIONS_MAX } else { open.len() } {
+            let Some(run) = open.pop_front() else { break };
             let (times, mut has_rows) = (run[0].times.start..run[run.len() - 1].times.end, false);
             for target in targets.iter().filter(|_| has_more) {
                 has_rows = has_rows || dialect.has_rows(self, target, &times).await?;
             }
-            (run.iter_mut().filter(|_| !has_rows)).for_each(|cell| cell.outcome = Outcome::Blank);
+            if !has_rows {
+                run.iter_mut()
+                    .for_each(|cell| cell.outcome = Outcome::Blank);
+            } else if run.len() > 1 {
+                open.extend(<[_; 2]>::from(run.split_at_mut(run.len() / 2)));
+            }
         }
         details.has_more_series = has_more;
         let figures = stored.into_iter().map(|(series, one)| {
