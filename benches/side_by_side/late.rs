@@ -13,7 +13,14 @@ use crate::support::stand_in::HOUR_MS;
 use crate::usage::cpu_us;
 use crate::year::{YEAR, ZONE};
 
+/// The watch reads once a minute.
+const WATCHED_S: u64 = 60;
 const WATCH_LIMIT: Duration = Duration::from_secs(600);
+
+fn sql_port(stage: &mut Stage) -> Session {
+    let login = stage.cluster.root(ZONE);
+    Session::open(stage.shim().sql_endpoint(), &login).unwrap()
+}
 
 /// Hours, days and months that have their rows and their summaries.
 struct Chain {
@@ -25,8 +32,7 @@ impl Chain {
     fn load(stage: &mut Stage) -> Self {
         Period::Hour.warm_up(stage);
         stage.log_in();
-        let (name, login) = (stage.fresh_name(), stage.cluster.root(ZONE));
-        let mut session = Session::open(stage.shim().sql_endpoint(), &login).unwrap();
+        let (name, mut session) = (stage.fresh_name(), sql_port(stage));
         let hours = Period::Hour.meters().sums(&format!("root.{name}"), "1h");
         session
             .execute(&format!("CREATE CQ hours BEGIN {hours} END"))
@@ -153,8 +159,8 @@ pub fn watch(stage: &mut Stage, figures: &mut Figures) {
         stage.shim().run(&["verify", "months", "--quick"]).unwrap();
         stage.shim().options.args.pop();
         let before = cpu_us(data_node);
-        sleep(Duration::from_secs(90));
-        (cpu_us(data_node) - before) / 90e4
+        sleep(Duration::from_secs(WATCHED_S));
+        (cpu_us(data_node) - before) / WATCHED_S as f64 / 1e4
     };
     let (unwatched, watched) = (busy("0"), busy("120"));
     figures.add(
@@ -164,7 +170,7 @@ pub fn watch(stage: &mut Stage, figures: &mut Figures) {
         (watched, unwatched),
     );
 
-    chain.session = stage.session(ZONE);
+    chain.session = sql_port(stage);
     chain.set_reading(true);
     let began = Instant::now();
     while stage
@@ -185,6 +191,5 @@ pub fn watch(stage: &mut Stage, figures: &mut Figures) {
         (seconds, 300.0),
     );
     chain.set_reading(false);
-    chain.session = Session::open(stage.shim().sql_endpoint(), &stage.cluster.root(ZONE)).unwrap();
     chain.remove(stage);
 }

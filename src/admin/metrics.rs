@@ -116,6 +116,11 @@ fn register_summary(registry: &mut Registry, summary: &Summary, strays: usize) {
             "Values of closed periods that differ from the right ones",
             summary.adjustments as f64,
         ),
+        (
+            "watch_lag_seconds",
+            "How far the watch for late data is behind",
+            summary.watch_lag_ms as f64 / 1e3,
+        ),
         ("strays", "Strays at the last search", strays as f64),
         (
             "ownerless_cqs",

@@ -480,6 +480,8 @@ pub struct Summary {
     pub totals: Totals,
     /// Among the CQs that aren't paused.
     pub lag_ms_max: u64,
+    /// How far the watch for late data is behind.
+    pub watch_lag_ms: u64,
     /// The first few of those that aren't well, by health and then by lag.
     pub worst: Vec<CqStatus>,
     /// The size of the change log, and its limit.

@@ -137,6 +137,24 @@ fn the_quick_verify_finds_what_the_full_one_does() {
     assert_eq!(rows(&site, &site.target("month", "d"))[2].1, [1.0]);
     require_same_findings(&site, "month");
 
+    // Neither a NaN nor a large sum hides a correction.
+    site.execute(&format!(
+        "INSERT INTO {}(time, s) VALUES ({}, NaN)",
+        site.meter("odd"),
+        at("2024-02-08")
+    ));
+    site.write("d", "2024-04-08", 1 << 50);
+    for value in [2, 3] {
+        site.execute(&format!(
+            "INSERT INTO {}(time, s) VALUES ({}, {value})",
+            site.meter("odd"),
+            at("2024-02-09")
+        ));
+        site.write("d", "2024-04-09", value);
+        require_same_findings(&site, "day");
+        site.cli(&["verify", "day", "--quick", "--repair"]);
+    }
+
     // Changes that cancel out are what it misses.
     site.cli(&["verify", "month", "--quick", "--repair"]);
     site.write("d", "2024-02-10", 0);

@@ -25,7 +25,7 @@ impl Story {
             }
             world.now()
         };
-        let ids = Vec::from_iter(self.world.lock().stored.keys().cloned());
+        let mut ids = Vec::from_iter(self.world.lock().stored.keys().cloned());
         if seed % SEEDS_A_DAY == 1 {
             sleep(Duration::from_millis(DAY_MS as u64)).await;
             let wrong = self.cqs_with(&[PeriodState::Wrong]).await;
@@ -36,13 +36,20 @@ impl Story {
             );
             world.count("watched for a day");
         }
-        for id in &ids {
+        for id in std::mem::take(&mut ids) {
             let request = Verify {
                 id: id.clone(),
-                quick: true,
                 ..Verify::default()
             };
-            self.newest().verify_all(request).await;
+            self.newest()
+                .verify_all(Verify {
+                    quick: true,
+                    ..request.clone()
+                })
+                .await;
+            let steps = self.newest().verify_all(request).await.unwrap_or_default();
+            // What the full one makes of a purge can change although none of those points has.
+            ids.extend(steps.iter().all(|step| step.tally.kept == 0).then_some(id));
         }
         sleep(SETTLING_TIME).await;
         match self.world.below(3) {
@@ -67,7 +74,10 @@ impl Story {
             let is_watched = |(start, end): &(i64, i64)| {
                 *start > horizon - 360 * DAY_MS && cq.final_to.is_some_and(|time| *end <= time.0)
             };
-            is_noticeable |= cq.calendar && cq.reads_from.is_empty() && full.iter().any(is_watched);
+            is_noticeable |= cq.calendar
+                && cq.reads_from.is_empty()
+                && cq.recheck.is_none()
+                && full.iter().any(is_watched);
             let mut world = self.world.lock();
             world.require(
                 quick == full,
@@ -105,13 +115,7 @@ impl Story {
         let mut periods = BTreeSet::new();
         loop {
             let step: Verified = self.newest().ask(Request::Verify(request.clone())).await?;
-            // What the full one makes of a purge can change although none of those points has.
-            let purged_until = self.world.lock().rows.source.removed_before;
-            let findings = step
-                .findings
-                .iter()
-                .filter(|one| one.start.0 >= purged_until);
-            periods.extend(findings.map(|one| (one.start.0, one.end.0)));
+            periods.extend(step.findings.iter().map(|one| (one.start.0, one.end.0)));
             request.at = step.next;
             if request.at.is_none() {
                 return Some(periods);

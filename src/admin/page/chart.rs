@@ -75,7 +75,12 @@ fn chart(figures: &Figures, cells: &[Cell], local: &LocalTime) -> Markup {
                 y(0.0)
             )
         });
-    let label = format!("{} value(s) from {least} to {most}", figures.points.len());
+    let label = format!(
+        "{} value(s) from {} to {}",
+        figures.points.len(),
+        least as f32,
+        most as f32
+    );
     html! {
         figure.chart {
             figcaption { code { (text(&figures.series)) } " " span.quiet { (label) } }

@@ -16,7 +16,7 @@ use crate::cli::output::{self, one_line};
 use crate::cq::{Tally, TimeRange};
 use crate::engine::{self, LeftOut, Settle, Settling, Verified, show_value};
 
-const QUICK_MISSES: &str = "--quick goes by counts and sums of 28 days. It can miss a point that was moved, changes that cancel out, and a changed text.";
+const QUICK_MISSES: &str = "--quick goes by counts and sums of 28 days. It can miss a point that was moved, changes that cancel out or are lost in a sum's last digits, and a changed text.";
 const PROGRESS: &str = "{bar:30} {percent}% {wide_msg}";
 const PROGRESS_STEPS: f64 = 1_000.0;
 /// How often progress is printed where it can't be overwritten in place.

@@ -24,14 +24,14 @@ impl Checker {
         dialect.admit(self, compare, &footprint).await?;
         let mut found = match (compare.undoes, &compare.vacancy) {
             (Some(revision), _) => {
-                Found::Comparison(self.compare_with_log(compare, revision).await?)
+                Found::Comparison(self.compare_with_log(compare, revision).await?.into())
             }
             (_, Some(vacancy))
                 if let Some(end) = dialect.vacant_until(self, compare, vacancy).await? =>
             {
                 Found::Vacant(end)
             }
-            _ => Found::Comparison(dialect.compare(self, compare).await?),
+            _ => Found::Comparison(dialect.compare(self, compare).await?.into()),
         };
         if let Found::Comparison(found) = &mut found
             && !found.series.is_empty()

@@ -65,7 +65,7 @@ pub enum Errand {
 
 #[derive(Debug)]
 pub enum Found {
-    Comparison(Comparison),
+    Comparison(Box<Comparison>),
     /// The targets have no rows up to this time, so nothing was compared.
     Vacant(Timestamp),
     Examination(Examination),

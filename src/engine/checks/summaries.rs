@@ -21,7 +21,7 @@ pub const SLICE_DAYS: i64 = 28;
 /// For so long, one reading serves all the CQs that are watched.
 const SHARED_FOR: Duration = Duration::from_secs(60);
 /// The last bits of a sum depend on its order, which a flush or a compaction changes.
-const UNSURE_BITS: u32 = 12;
+const UNSURE_BITS: u32 = 6;
 
 /// A count or a sum of one series, with the start and the digest of each slice that has points.
 pub(super) type Sums = Vec<(Pattern, Vec<(Timestamp, u64)>)>;
@@ -83,11 +83,13 @@ pub(super) fn digest(value: &Value) -> Option<u64> {
     match value {
         Value::Null | Value::Int(0) => None,
         Value::Int(count) => Some(hash(count)),
-        sum => {
-            let sum = sum.number().filter(|sum| !sum.is_nan());
-            let bits = sum.map(|sum| (sum + 0.0).to_bits() + (1 << (UNSURE_BITS - 1)));
-            Some(hash(bits.map(|bits| bits >> UNSURE_BITS)))
-        }
+        sum => Some(match sum.number()? + 0.0 {
+            // It hides any change of the other points, so it never counts as the same.
+            sum if !sum.is_finite() => fastrand::u64(..),
+            // Whole numbers add up exactly.
+            sum if sum.fract() == 0.0 => hash(sum.to_bits()),
+            sum => hash((sum.to_bits() + (1 << (UNSURE_BITS - 1))) >> UNSURE_BITS),
+        }),
     }
 }
 

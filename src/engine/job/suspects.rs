@@ -1,6 +1,5 @@
 //! The periods whose summaries are new or have changed, and that have not been compared since.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Job, Segment};
@@ -68,18 +67,28 @@ impl Job {
         SLICE_DAYS * 86_400 * self.cq.precision().ticks_per_second()
     }
 
+    /// How far the points reach that these periods are computed from.
+    fn read_until(&self, periods: &TimeRange) -> Timestamp {
+        match self.cq.has_sliding_buckets() || self.cq.needs_neighbours() {
+            true => self.ran_until(),
+            false => {
+                self.cq
+                    .period_of(Timestamp(periods.end.0.saturating_sub(1)))
+                    .end
+            }
+        }
+    }
+
     /// The reading of the summaries of those of these periods that are final, if there are any.
     pub fn summarize(&self, periods: &TimeRange, now: Now) -> Option<Summarize> {
         let (ticks, cq) = (self.slice_ticks(), &self.cq);
-        let end = cq
-            .period_of(Timestamp(periods.end.0.checked_sub(1)?))
-            .end
-            .0
-            .max(0);
+        (!periods.is_empty()).then_some(())?;
+        let end = self.read_until(periods).0.max(0);
         let end = Timestamp((end / ticks).saturating_add(1).saturating_mul(ticks));
-        let end = end
-            .min(self.settled().end)
-            .min(self.timeline().final_until());
+        let end =
+            end.min(self.read_until(
+                &(periods.start..self.settled().end.min(self.timeline().final_until())),
+            ));
         let start = cq.periods_writing(periods.start).start.0;
         let start = start
             .max(end.0.saturating_sub(ticks * (SLICES_MAX as i64 - 1)))
@@ -149,9 +158,15 @@ impl Job {
 
     /// A change of a few devices comes first, and then the latest periods.
     pub fn suspect_periods(&self) -> Vec<TimeRange> {
-        let mut all = Vec::from_iter(self.suspects.iter().flat_map(|one| &one.list));
-        all.sort_by_key(|one| (one.devices.is_empty(), Reverse(one.periods.end)));
-        all.into_iter().map(|one| one.periods.clone()).collect()
+        let (mut some, mut whole) = (Vec::new(), Ranges::default());
+        for one in self.suspects.iter().flat_map(|one| &one.list) {
+            match one.devices.is_empty() {
+                true => whole.set(&one.periods, ()),
+                false => some.push(one.periods.clone()),
+            }
+        }
+        some.extend(whole.iter().rev().map(|(periods, ())| periods));
+        some
     }
 
     /// The first part of a segment for which the summaries don't vouch.
@@ -161,8 +176,14 @@ impl Job {
         };
         let (range, timeline) = (&segment.periods, self.timeline());
         let (mut unseen, mut whole) = (Ranges::default(), Ranges::default());
+        // FILL carries points on from before the first summary.
+        let first = suspects
+            .summaries
+            .values()
+            .next()
+            .map_or(range.start, |one| one.times.start);
         unseen.set(
-            &(range.start..self.cq.period_of(Timestamp(range.end.0 - 1)).end),
+            &(range.start.min(Timestamp(first.0 - 1))..self.read_until(range)),
             (),
         );
         (suspects.summaries.values()).for_each(|one| unseen.clear(&one.times));

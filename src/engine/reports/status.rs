@@ -139,6 +139,7 @@ impl Reports<'_> {
                 .sum(),
             totals: self.catalog.journal.totals,
             lag_ms_max,
+            watch_lag_ms: self.checks.watch_lag(now).as_millis() as u64,
             log: Default::default(),
             login_error: self.checks.login_error().cloned(),
             worst: worst

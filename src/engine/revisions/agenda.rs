@@ -39,6 +39,11 @@ impl Agenda {
         Some(key)
     }
 
+    pub fn wait(&self, now: Duration) -> Duration {
+        let first = self.order.iter().find(|(at, _)| *at > SOON);
+        first.map_or(Duration::ZERO, |(at, _)| now.saturating_sub(*at))
+    }
+
     pub fn begin(&mut self) {
         self.is_busy = true;
     }

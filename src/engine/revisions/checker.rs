@@ -314,7 +314,7 @@ impl Checks {
             }
             (Ok(Found::Comparison(found)), Some(scope)) => {
                 self.sizes.succeeded((key, is_narrow), &scope.check, &found);
-                let findings = findings(context, key, scope, found, now);
+                let findings = findings(context, key, scope, *found, now);
                 // A comparison that began earlier must not call these right.
                 let found = findings.iter().flat_map(|one| one.found.differences());
                 let times = found

@@ -279,7 +279,7 @@ impl Revisions {
             (Ok(Found::Comparison(found)), Some(check)) => {
                 self.sizes.succeeded((key, is_narrow), check, &found);
                 crash_point("compared");
-                return Some(self.decide(catalog, dependencies, (ticket, revision), found, now));
+                return Some(self.decide(catalog, dependencies, (ticket, revision), *found, now));
             }
             (Ok(_), _) => return self.amended(catalog, revision),
             (Err(error), _) if revision.then.is_some() => {

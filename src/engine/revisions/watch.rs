@@ -20,12 +20,18 @@ const FIRST_PAUSE: Duration = Duration::from_secs(5);
 /// Between two readings of a CQ's summaries.
 const PAUSE: Duration = Duration::from_secs(60);
 /// The watch keeps one query running for at most a fiftieth of the time.
-const REST_FACTOR: u32 = 49;
+const SHARE: u32 = 50;
+/// It may spend the share of this much time at once.
+const CREDIT: Duration = Duration::from_secs(300);
+/// After a quicker step, the same CQ has the next turn too.
+const SHORT_STEP: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Watch {
     pub months: u8,
     agenda: Agenda,
+    /// The uptime until which its share is used up.
+    spent_until: Duration,
     /// When each CQ's summaries are to be read again. A comparison comes between two readings.
     readings: BTreeMap<JobKey, (Duration, bool)>,
     /// The CQs whose last try has failed.
@@ -80,6 +86,11 @@ fn feeds_calendar(context: &Context<'_>, key: JobKey) -> bool {
 }
 
 impl Checks {
+    /// How long the CQ has waited that is next to be looked at.
+    pub fn watch_lag(&self, now: Now) -> Duration {
+        self.watch.agenda.wait(now.uptime)
+    }
+
     pub fn want_watch(&mut self, key: JobKey, now: Now) {
         if self.has_login && self.watch.months > 0 {
             self.watch.agenda.want(key, now.uptime + FIRST_PAUSE);
@@ -157,7 +168,11 @@ impl Checks {
         now: Now,
     ) -> Option<()> {
         let watch = &mut self.watch;
-        watch.agenda.end(took * REST_FACTOR, now.uptime);
+        watch.spent_until = watch.spent_until.max(now.uptime) + took * SHARE;
+        watch.agenda.end(
+            watch.spent_until.saturating_sub(now.uptime + CREDIT),
+            now.uptime,
+        );
         let job = context.catalog.get(key)?;
         let findings = match result {
             Ok(findings) => findings,
@@ -170,9 +185,14 @@ impl Checks {
             }
         };
         // What a reading has shown is compared before other CQs are read.
-        watch
-            .agenda
-            .want(key, findings.as_ref().map_or(SOON, |_| now.uptime));
+        watch.agenda.want(
+            key,
+            if findings.is_none() || took < SHORT_STEP {
+                SOON
+            } else {
+                now.uptime
+            },
+        );
         let findings = findings?;
         watch.failing.remove(&key);
         let periods = &findings.scope.check.periods;

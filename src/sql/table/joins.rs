@@ -9,6 +9,9 @@ use sqlparser::ast::{
 use super::lineage::{Column, Lineage, Origin, Refusal, Relation};
 use super::query::{call, name_parts, parts};
 
+/// With its table, if that is written.
+pub(super) type ColumnName = (Option<String>, String);
+
 /// The pairs that a condition requires to be equal.
 fn equalities(condition: &Expr) -> Vec<[&Expr; 2]> {
     let (mut open, mut pairs) = (vec![condition], Vec::new());
@@ -48,8 +51,8 @@ fn constraint(operator: &JoinOperator) -> Option<(&JoinConstraint, [bool; 2])> {
     })
 }
 
-/// The columns by which a SELECT chooses and pairs rows, each with its table if that is written.
-pub(super) fn deciding_columns(select: &Select) -> Vec<(Option<String>, String)> {
+/// The columns by which a SELECT chooses and pairs rows.
+pub(super) fn deciding_columns(select: &Select) -> Vec<ColumnName> {
     let joins = select.from.iter().flat_map(|item| &item.joins);
     let (mut conditions, mut all) = (Vec::from_iter(&select.selection), Vec::new());
     for (constraint, _) in joins.filter_map(|join| constraint(&join.join_operator)) {

@@ -10,7 +10,7 @@ use sqlparser::ast::{
 };
 
 use super::binding::{Binding, Source};
-use super::joins::{deciding_columns, factors};
+use super::joins::{ColumnName, deciding_columns, factors};
 use super::parse::{bytes, parse};
 use crate::calendar::SpanLiteral;
 use crate::cq::{Footprint, Pattern, TableName};
@@ -136,7 +136,7 @@ struct Finder<'a> {
     /// The name of each WITH, and where it ends.
     subqueries: Vec<(String, usize)>,
     /// By where each table of a join starts, the columns that its SELECT has in conditions.
-    joined: BTreeMap<usize, Rc<[(Option<String>, String)]>>,
+    joined: BTreeMap<usize, Rc<[ColumnName]>>,
     sources: Vec<Table>,
     bins: Vec<Bin>,
     filters: Filters,
