@@ -91,14 +91,25 @@ fn expired_periods_show_until_they_are_acknowledged() {
     rig.clock.set(at("2024-04-02"));
     shim.restart();
     assert_eq!(rig.settled_windows("cq", &shim), months(3..4));
-    let gap = "[2024-01-01 00:00:00 +00:00, 2024-03-01 00:00:00 +00:00) is without right rows";
-    assert_unwell(&shim, Health::Incomplete, gap);
+    let assert_gap_from = |shim: &Shim, day: &str| {
+        assert_unwell(shim, Health::Incomplete, "is without right rows");
+        let (from, to) = (
+            format!("{day} 00:00:00 +00:00"),
+            "2024-03-01 00:00:00 +00:00",
+        );
+        assert_says(
+            shim.succeeds(&["list"]),
+            format!("[{from}, {to}) is without"),
+        );
+        assert_says(shim.get("/").body(), format!("{from} to {to} is without"));
+    };
+    assert_gap_from(&shim, "2024-01-01");
 
     shim.wait_until_flushed();
     let said = shim.succeeds(&["acknowledge", "cq", "--to", "2024-02"]);
     assert_says(said, "2024-02-01 00:00:00 +00:00) is without right rows");
     shim.restart();
-    assert_unwell(&shim, Health::Incomplete, "[2024-02-01 00:00:00");
+    assert_gap_from(&shim, "2024-02-01");
     shim.succeeds(&["acknowledge", "cq"]);
     shim.restart();
     assert_all_well(&shim);

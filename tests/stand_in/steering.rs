@@ -33,7 +33,10 @@ fn a_window_waits_visibly_until_the_other_cq_has_covered_it() {
     rig.clock.set(at("2024-04-02"));
     shim.wait_for_health("month", Health::Failing);
     assert_eq!(shim.cq("quarter").health, Health::Waiting);
-    assert_says(shim.succeeds(&["list"]), "quarter: waits until CQ month");
+    assert_says(
+        shim.succeeds(&["list"]),
+        "quarter: waits for CQ month, which is failing",
+    );
     assert_eq!(rig.windows("quarter", 0), []);
 
     rig.data_nodes.script(|_| Reply::Succeed);

@@ -5,7 +5,8 @@ use maud::{Markup, html};
 use tokio::time::timeout;
 
 use super::{
-    ANSWER_LIMIT, Html, Parameters, Shim, ask, calendar, class, cluster, cq, document, link, text,
+    ANSWER_LIMIT, Html, Parameters, Shim, address, ask, calendar, class, cluster, cq, document,
+    link, text,
 };
 use crate::admin::words::Tone;
 use crate::engine::{Health, Overview, OverviewQuery, Refusal, Request};
@@ -141,7 +142,7 @@ fn render(overview: &Overview, place: &Place) -> Markup {
                 p.card.empty { "No CQ matches." }
             }
             @for (status, cells) in &overview.cqs {
-                article.card.cq.(class(Tone::of(status.health))) data-key=(status.id) {
+                article.card.cq.(class(Tone::of(status.health))) data-key=(address(&status.id)) {
                     (cq::heading(status))
                     (calendar::strip(status, cells))
                 }
