@@ -90,7 +90,9 @@ fn among_600_cqs_a_search_and_a_filter_combine_and_the_focus_stays() {
     let (rig, shim) = Rig::solo(&[]);
     for number in 0..600 {
         let (source, target) = (format!("root.p.s{number}.*"), format!("root.q.t{number}"));
-        shim.create(between(&source, &target, monthly(&format!("cq-{number}"))));
+        // Only one falls due, so that the others keep their places.
+        let schedule = if number == 300 { hourly } else { monthly };
+        shim.create(between(&source, &target, schedule(&format!("cq-{number}"))));
     }
     let browser = Browser::start();
     let found = |search: &str| {
@@ -108,14 +110,8 @@ fn among_600_cqs_a_search_and_a_filter_combine_and_the_focus_stays() {
 
     browser.open(&shim.url("/"));
     browser.value::<Option<()>>("document.querySelectorAll('.cq h3 a')[2].focus() || null");
-    rig.data_nodes.script(|call| {
-        if call.request.cq_id == "cq-300" {
-            Reply::Fail(803)
-        } else {
-            Reply::Succeed
-        }
-    });
-    rig.clock.set(at("2024-02-01T00:10:00"));
+    rig.data_nodes.script(|_| Reply::Fail(803));
+    rig.clock.set(at("2024-01-15T01:10:00"));
     wait_until("the failure on the page", || {
         browser.texts(".cq h3")[0] == "cq-300"
     });

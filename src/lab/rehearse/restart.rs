@@ -14,10 +14,13 @@ const ID: &str = "stream";
 
 /// Returns the times whose rows [`count_rows`] is to check.
 pub fn restart_data_nodes(run: &mut Run) -> Result<Range<i64>, Halt> {
-    run.execute(&format!(
-        "CREATE CQ {ID} RESAMPLE EVERY {TICK_MS}ms BEGIN SELECT count(n) \
+    let sql = format!(
+        "CREATE CQ {ID} RESAMPLE EVERY {TICK_MS}ms WITH (zone = 'UTC') BEGIN SELECT count(n) \
          INTO {DATABASE}.{ID}(points) FROM {DATABASE}.writer GROUP BY({TICK_MS}ms) END"
-    ))?;
+    );
+    // Without an option the ConfigNode would get it, which makes no second pass.
+    let created = run.stage.sql_port(run.stage.leading_shim()?).execute(&sql);
+    created.map_err(|cause| Halt::Statement { sql, cause })?;
     let start_ms = next_tick(now_ms());
     run.settle()?;
     let mut end_ms = start_ms;
