@@ -27,6 +27,8 @@ pub struct Reads {
     computed: BTreeMap<(usize, i64), Vec<Row>>,
     /// The SELECTs of stored rows: the series, the range and the true time.
     stored: Vec<(usize, Times, i64)>,
+    /// By series, the latest beginning that its first points have shown.
+    pub beginnings: BTreeMap<usize, i64>,
 }
 
 impl Reads {
@@ -220,6 +222,11 @@ impl World {
             ),
             "count(v)" => one_number(&format!("count({name})"), Some(points.len() as i64)),
             "v" => {
+                if !points.is_empty() {
+                    let beginning = self.beginning(from);
+                    let seen = self.reads.beginnings.entry(from).or_insert(beginning);
+                    *seen = beginning.max(*seen);
+                }
                 points.truncate(word(sql, "LIMIT ", ' ').unwrap().parse().unwrap());
                 numbers(&name, points)
             }

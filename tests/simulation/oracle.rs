@@ -57,7 +57,9 @@ impl World {
                 );
                 continue;
             }
-            let first_point = self.beginning(self.kinds[cq.series].source);
+            let source = self.kinds[cq.series].source;
+            let seen = self.reads.beginnings.get(&source).copied();
+            let first_point = self.beginning(source).max(seen.unwrap_or(i64::MIN));
             for (period, promise) in self.owed(cq, horizon) {
                 if period.time < self.closed_until(cq.target) {
                     standings[cq.target].insert(period.time, Standing::Sound);
@@ -253,7 +255,7 @@ impl World {
 
     /// The latest point at which a source may be taken to begin. A few before a long hole look
     /// like stragglers.
-    fn beginning(&self, series: usize) -> i64 {
+    pub fn beginning(&self, series: usize) -> i64 {
         let (first, now) = (self.first_point(series), self.now());
         let head = self.rows.visible(series, &(first..now + 1), now);
         let begins = |place: &usize| {

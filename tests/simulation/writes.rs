@@ -93,6 +93,9 @@ impl World {
                         || self.kind(target).source != RAW
                 }));
             new = old.row;
+        } else if !changes && old.last_write > number && new.until < old.row.until {
+            // A late call that writes the same figure leaves the row as the later one computed it.
+            new = old.row;
         } else {
             new.write = number;
         }

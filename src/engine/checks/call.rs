@@ -1,11 +1,8 @@
 //! Makes a call. What goes through the login does no more than the CQ's owner could.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::Instant;
 
 use super::comparison::{Comparison, SeriesDifferences};
 use super::computed::{Rows, differences};
@@ -18,35 +15,16 @@ use crate::sql::{self, Mapping, MappingError};
 use crate::wire::{Endpoint, TExecuteCQ};
 
 impl Checker {
-    /// Each node takes one call after another. All of them share one timeout.
+    /// Each call goes to its own node, at once.
     pub async fn call_all(&self, nodes: &[Endpoint], calls: Vec<TExecuteCQ>) -> Outcome {
-        let (next, began) = (AtomicUsize::new(0), Instant::now());
-        let work_off = async |node| {
-            while let Some(call) = calls.get(next.fetch_add(1, Relaxed)) {
-                let outcome = match call.timeout - began.elapsed().as_millis() as i64 {
-                    ..=0 => Outcome::Failed("its calls took longer than their timeout".to_owned()),
-                    timeout => {
-                        self.call(
-                            node,
-                            TExecuteCQ {
-                                timeout,
-                                ..call.clone()
-                            },
-                        )
-                        .await
-                    }
-                };
-                if outcome != Outcome::Succeeded {
-                    next.store(calls.len(), Relaxed);
-                    return Some(outcome);
-                }
-            }
-            None
-        };
-        let failures = join_all(Vec::from_iter(nodes.iter().map(work_off)))
-            .await
+        let calls = nodes.iter().cycle().zip(calls);
+        let outcomes = join_all(Vec::from_iter(
+            calls.map(|(node, call)| self.call(node, call)),
+        ))
+        .await;
+        let failures = outcomes
             .into_iter()
-            .flatten();
+            .filter(|one| *one != Outcome::Succeeded);
         // A call without an answer may still write.
         let worst = failures.max_by_key(|one| matches!(one, Outcome::Unreachable(_)));
         worst.unwrap_or(Outcome::Succeeded)

@@ -65,7 +65,7 @@ pub struct Comparison {
     /// The DataNode's clock, by which it applies them.
     pub clock: Option<Timestamp>,
     pub stock_targets: Vec<Pattern>,
-    /// Why the login may not write these series.
+    /// Why the login or the owner may not write these series.
     pub no_writing: Option<String>,
     pub no_deleting: Option<String>,
     /// Any series that the query reads.

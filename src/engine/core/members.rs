@@ -141,7 +141,7 @@ impl Core {
             job.is_halted = is_halted;
             self.scheduler.abandon(job.stop());
             self.catalog.to_review.insert(key);
-            self.dependencies.follow_unanswered(&mut self.catalog, key);
+            self.dependencies.follow_halt(&mut self.catalog, key, now);
             let (checks, mut context) = self.checks();
             checks.stop(&mut context, key, now);
         }

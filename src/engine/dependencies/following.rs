@@ -9,7 +9,7 @@ use crate::cq::{
     Shape, TimeRange, overlap,
 };
 use crate::engine::catalog::Catalog;
-
+use crate::engine::clock::Now;
 use crate::engine::job::{Job, Wrote};
 use crate::engine::key::JobKey;
 use crate::sql::{self, Side};
@@ -58,6 +58,15 @@ impl Dependencies {
         }
     }
 
+    /// An earlier term may have sent the window that is due, and a CQ that ends never repeats it.
+    pub fn follow_halt(&self, catalog: &mut Catalog, key: JobKey, now: Now) {
+        self.follow_unanswered(catalog, key);
+        let pending = catalog.get(key).and_then(Job::pending);
+        if let Some(due) = pending.filter(|one| one.execution <= now.wall) {
+            self.follow_live(catalog, key, &(due.start..due.end));
+        }
+    }
+
     fn follow_live(&self, catalog: &mut Catalog, key: JobKey, rows: &TimeRange) {
         let invalidation = Invalidation {
             rows,
@@ -71,8 +80,18 @@ impl Dependencies {
 
     /// The readers' periods that hold these rows become owed.
     pub fn invalidate(&self, catalog: &mut Catalog, key: JobKey, new: &Invalidation<'_>) {
-        let former = self.former_readers(catalog, key, new.rows);
-        for &reader in self.links(key).dependants.iter().chain(&former) {
+        self.mark(catalog, &self.links(key).dependants, new);
+        self.invalidate_former(catalog, key, new);
+    }
+
+    /// Former readers don't wait for a revision, so they are told again once it has written.
+    pub fn invalidate_former(&self, catalog: &mut Catalog, key: JobKey, new: &Invalidation<'_>) {
+        let former = Vec::from_iter(self.former_readers(catalog, key, new.rows));
+        self.mark(catalog, &former, new);
+    }
+
+    fn mark(&self, catalog: &mut Catalog, readers: &[JobKey], new: &Invalidation<'_>) {
+        for &reader in readers {
             let Some(job) = catalog.get(reader) else {
                 continue;
             };

@@ -90,6 +90,11 @@ impl Dependencies {
             for (id, targets) in broken.map(|(id, _)| (*id, Vec::new())).chain(moved) {
                 let mut owed = Ranges::default();
                 owed.set(&(job.covered_until()..ALL_TIME.end), PeriodState::Skipped);
+                // Only by running a period has it waited for the writer's rows there.
+                let states = job.timeline().states().iter();
+                for (periods, _) in states.filter(|(_, state)| !state.has_run()) {
+                    owed.set(&periods, PeriodState::Skipped);
+                }
                 stops.push((
                     key,
                     StoppedWriter {

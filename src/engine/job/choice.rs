@@ -94,8 +94,8 @@ impl Job {
             match self.attempt(kind) {
                 _ if kind == RunKind::Refresh => return Next::Call(kind, class, None),
                 Some(attempt) if is_free(attempt) => return Next::Call(kind, class, None),
-                Some(_) => {}
-                None => match self.possible(kind, now).find(is_free) {
+                // One that has begun, and must wait, doesn't hold up the others.
+                _ => match self.possible(kind, now).find(is_free) {
                     Some(attempt) => {
                         let attempt = self.merged(&attempt, now, &must_wait).unwrap_or(attempt);
                         return Next::Call(kind, class, Some(Box::new(attempt)));

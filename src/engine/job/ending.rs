@@ -295,7 +295,10 @@ impl Job {
         work.settles.start = settled.end;
         let (window, windows) = (work.window, work.windows);
         match &attempt.task {
-            Task::Rerun(..) | Task::Refresh if attempt.is_stale => return None,
+            Task::Rerun(..) | Task::Refresh if attempt.is_stale => {
+                self.use_clearance(&attempt.task, end, true);
+                return None;
+            }
             Task::Rerun(reasons, owed_end) => {
                 self.use_clearance(&attempt.task, settled.end, settled.end >= *owed_end);
                 self.apply(Fact::Settled(settled));

@@ -7,8 +7,6 @@ use crate::calendar::Timestamp;
 use crate::cq::Call;
 use crate::engine::clock::Now;
 
-const PARTS_MAX: usize = 64;
-
 impl Job {
     /// The calls for the periods from `start` on, and the end of those, if there are several.
     pub(super) fn parts(
@@ -32,7 +30,8 @@ impl Job {
         );
         let expiry = self.expiry(attempt.query, self.is_forced(&attempt.task), now);
         let (mut work, mut calls, mut at) = (attempt.work.clone(), Vec::new(), start);
-        while at < end && calls.len() < PARTS_MAX {
+        // None waits for a slot, since a TTL or a privilege may change meanwhile.
+        while at < end && calls.len() < slots {
             work.periods = at..cq.period_of(Timestamp(at.0 + share)).end.min(end);
             let step = cq.plan(&work, until, expiry);
             let may_run = |call: &Call| {

@@ -286,6 +286,7 @@ impl Job {
                 let span = revised.periods.end.0.saturating_sub(start.0);
                 self.pace.succeeded(span, revised.read_time);
                 let wrote = self.record_revision(&attempt, &revised);
+                self.narrow_clearances(&task, &revised.periods);
                 let end = match revised.periods.end >= attempt.work.settles.end {
                     true => attempt.work.periods.end,
                     false => revised.periods.end,
@@ -436,6 +437,11 @@ impl Job {
         }
         for (periods, ()) in rest.iter() {
             self.apply(Fact::Revised(periods, attempt.query));
+        }
+        // A call without an answer may have made provisional rows right, and only in memory.
+        let provisional = self.timeline().final_until()..ALL_TIME.end;
+        if let Some(periods) = overlap(periods, &provisional) {
+            self.apply(Fact::Unflushed(periods));
         }
         for (periods, state) in lacking.iter() {
             self.apply(Fact::Became(periods, state));

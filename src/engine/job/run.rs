@@ -47,7 +47,7 @@ impl Job {
         now: Now,
     ) -> (Progressed, Option<Order>) {
         let (mut progressed, min_timeout) = (Progressed::default(), settings.min_timeout);
-        let begun = self.lane_mut(kind).attempt.take().or(new.map(|new| *new));
+        let begun = new.map(|new| *new).or(self.lane_mut(kind).attempt.take());
         let Some(mut attempt) = begun.or_else(|| self.begin(kind, self.record.progress.next, now))
         else {
             self.rest_refresh(now.wall, now);

@@ -34,15 +34,10 @@ pub fn amendment(
         && queries.clone().all(stays_inside);
     let is_large =
         tally.changed >= BY_QUERY_VALUES_MIN || found.series.len() >= BY_QUERY_SERIES_MIN;
-    let cannot_insert = found.no_writing.is_some() || Writes::has_infinity(found);
-    let by_query = may_run && tally.changed > 0 && (is_large || cannot_insert);
+    let by_query = may_run && tally.changed > 0 && (is_large || Writes::has_infinity(found));
+    let no_writing = (found.no_writing.as_ref()).filter(|_| tally.changed + tally.deleted > 0);
     let no_deleting = found.no_deleting.as_ref().filter(|_| tally.deleted > 0);
-    if let Some(cause) = found
-        .no_writing
-        .as_ref()
-        .filter(|_| tally.deleted > 0 || (tally.changed > 0 && !by_query))
-        .or(no_deleting)
-    {
+    if let Some(cause) = no_writing.or(no_deleting) {
         return Err(format!("its rows can't be changed: {cause}"));
     }
     let (calls, writes) = if by_query {

@@ -14,8 +14,8 @@ use super::repeats::{FirstChange, Repeats};
 use super::sizes::Sizes;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Narrowed, Origin, Query, Reason, Reasons, Run,
-    RunKind, RunResult, TimeRange, Verdict,
+    ALL_TIME, Asked, Cause, Check, Fact, LogEntry, Narrowed, Origin, Pattern, Query, Ranges,
+    Reason, Reasons, Run, RunKind, RunResult, TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{
@@ -50,12 +50,34 @@ pub(super) struct Revision {
     node: Endpoint,
     pub step: Revise,
     check: Option<Check>,
-
     amendment: Option<Box<Amendment>>,
     /// How it ends once that has been carried out, and what the history is told.
     then: Option<(RevisionEnd, Option<Run>)>,
     /// The first value that `recheck` has it change.
     first_change: Option<FirstChange>,
+    correction: Option<Correction>,
+}
+
+/// What a revision's readers are told.
+struct Correction {
+    changed: Ranges<()>,
+    reasons: Reasons,
+    origin: Origin,
+    series: Vec<Pattern>,
+}
+
+impl Correction {
+    fn tell(&self, mut readers: impl FnMut(&Invalidation<'_>)) {
+        for (rows, ()) in self.changed.iter() {
+            readers(&Invalidation {
+                rows: &rows,
+                is_live: false,
+                reasons: self.reasons,
+                origin: Some(&self.origin),
+                series: &self.series,
+            });
+        }
+    }
 }
 
 impl Revisions {
@@ -122,10 +144,10 @@ impl Revisions {
             node,
             step,
             check: None,
-
             amendment: None,
             then: None,
             first_change: None,
+            correction: None,
         };
         let step = &revision.step;
         if !self.has_login || (job.reads_own_rows() && undoes.is_none()) {
@@ -281,7 +303,7 @@ impl Revisions {
                 crash_point("compared");
                 return Some(self.decide(catalog, dependencies, (ticket, revision), *found, now));
             }
-            (Ok(_), _) => return self.amended(catalog, revision),
+            (Ok(_), _) => return self.amended(catalog, dependencies, revision),
             (Err(error), _) if revision.then.is_some() => {
                 return Some(Next::End(RevisionEnd::Failed(error.to_string())));
             }
@@ -428,16 +450,13 @@ impl Revisions {
                 only: step.devices(),
             }));
         }
-        for (rows, ()) in revised.changed.iter() {
-            let invalidation = Invalidation {
-                rows: &rows,
-                is_live: false,
-                reasons,
-                origin: Some(&entry.origin),
-                series: &series,
-            };
-            dependencies.invalidate(catalog, key, &invalidation);
-        }
+        let correction = revision.correction.insert(Correction {
+            changed: revised.changed.clone(),
+            reasons,
+            origin: entry.origin.clone(),
+            series,
+        });
+        correction.tell(|rows| dependencies.invalidate(catalog, key, rows));
         catalog.changed(key);
         amendment.entry = Some(entry).filter(|entry| !entry.series.is_empty());
         revision.amendment = Some(Box::new(amendment));
@@ -460,8 +479,16 @@ impl Revisions {
         })
     }
 
-    fn amended(&mut self, catalog: &mut Catalog, revision: Revision) -> Option<Next> {
+    fn amended(
+        &mut self,
+        catalog: &mut Catalog,
+        dependencies: &Dependencies,
+        revision: Revision,
+    ) -> Option<Next> {
         let (end, run) = revision.then?;
+        if let Some(correction) = &revision.correction {
+            correction.tell(|rows| dependencies.invalidate_former(catalog, revision.key, rows));
+        }
         run.into_iter()
             .for_each(|run| catalog.record(revision.key, run));
         if let Some(change) = revision.first_change {
