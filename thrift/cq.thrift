@@ -4,7 +4,7 @@
 // numbered 1 would be skipped by the server.
 //
 // The discovery calls are not here: releases renumber their replies, so no one IDL
-// describes them. See src/iotdb/inquiries.rs.
+// describes them. See src/iotdb/internal/inquiries.rs.
 
 include "common.thrift"
 

@@ -15,6 +15,7 @@ mod cqs;
 mod create;
 mod data_node;
 mod figures;
+mod fleet;
 mod late;
 mod live;
 mod meters;
@@ -38,7 +39,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 22] = [
+const PARTS: [(&str, Part); 23] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -51,6 +52,7 @@ const PARTS: [(&str, Part); 22] = [
     ("verify", verify::run),
     ("late", late::repair),
     ("watch", late::watch),
+    ("fleet", fleet::run),
     ("restate", restate::run),
     ("tables", tables::run),
     ("relay", relay::beside_haproxy),

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use iotdb_cq_shim::internals::lab::Session;
 
-/// How many meters one statement fills.
-const COPIES_MAX: usize = 20;
+/// How many meters one statement fills, and how many points.
+const COPIES_MAX: usize = 200;
+const POINTS_MAX: usize = 700_000;
 
 /// The devices `m0`, `m1`… of one database, each with a series `s`.
 pub struct Meters {
@@ -26,9 +27,10 @@ impl Meters {
 
     pub fn load(&self, session: &mut Session, range: Range<i64>) {
         let database = self.database;
+        let copies = (POINTS_MAX / self.times(range.clone()).count()).clamp(1, COPIES_MAX);
         let points = self.times(range).map(|time| (time, self.reading(0, time)));
         session.insert(&format!("{database}.m0"), points).unwrap();
-        for meters in Vec::from_iter(1..self.count).chunks(COPIES_MAX) {
+        for meters in Vec::from_iter(1..self.count).chunks(copies) {
             let readings = list(meters.iter().map(|meter| format!("s + {meter}")));
             let series = list(meters.iter().map(|meter| format!("{database}.m{meter}(s)")));
             let copy = format!("SELECT {readings} INTO {series} FROM {database}.m0");
@@ -63,7 +65,32 @@ impl Meters {
         self.check_times(session, target, edges, |_| true);
     }
 
-    /// The same if only some times count. A period without any has no row.
+    /// For too many meters to select at once: each one's rows add up to its readings.
+    pub fn check_totals(
+        &self,
+        session: &mut Session,
+        devices: &str,
+        name: &str,
+        range: Range<i64>,
+    ) {
+        let query = format!(
+            "SELECT sum({name}) FROM {devices} WHERE time >= {} ALIGN BY DEVICE",
+            range.start
+        );
+        let rows = session.execute(&query).unwrap();
+        assert_eq!(rows.len(), self.count, "devices in {devices}");
+        for row in rows {
+            let device = row.values[0].text().unwrap();
+            let meter = device.rsplit_once(".m").unwrap().1.parse().unwrap();
+            let readings = self
+                .times(range.clone())
+                .map(|time| self.reading(meter, time));
+            let sum = readings.sum::<i64>() as f64;
+            assert_eq!(row.values[1].number(), Some(sum), "{device}");
+        }
+    }
+
+    /// The same as `check` if only some times count. A period without any has no row.
     pub fn check_times(
         &self,
         session: &mut Session,

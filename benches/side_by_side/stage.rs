@@ -1,8 +1,8 @@
 //! One real cluster, whose CQs are run now by its ConfigNode and now by a shim.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::time::Instant;
+use std::{env, fs};
 
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::admin;
@@ -43,10 +43,13 @@ impl Stage {
             full_speed: true,
             ..ClusterOptions::default()
         };
+        let mut shim_options = ShimOptions::new(BINARY);
+        let log_level = env::vars().filter(|(name, _)| name == "CQ_SHIM_LOG_LEVEL");
+        shim_options.env.extend(log_level);
         Self {
             round: 0,
             loaded: BTreeSet::new(),
-            shim_options: ShimOptions::new(BINARY),
+            shim_options,
             names_taken: 0,
             shim: None,
             stand_in: None,

@@ -81,6 +81,14 @@ impl Zone {
         &self.wire_id
     }
 
+    /// The zone that always has the offset which this one has at `time`, if that is whole minutes.
+    pub(crate) fn fixed_at(&self, time: Timestamp, precision: Precision) -> Option<Self> {
+        let seconds = self
+            .offset_at(time, precision)
+            .filter(|all| all % 60 == 0)?;
+        Self::load(&wire_offset(seconds)).ok()
+    }
+
     /// Seconds east of UTC at `time`; `None` beyond the calendar.
     pub(crate) fn offset_at(&self, time: Timestamp, precision: Precision) -> Option<i32> {
         let seconds = time.0.div_euclid(precision.ticks_per_second());

@@ -1,7 +1,7 @@
 //! The GROUP BY buckets of one window.
 
 use super::{Cq, Shape, TimeRange, Work};
-use crate::calendar::{Grid, Occurrence, Schedule, Span, Timestamp};
+use crate::calendar::{Grid, Occurrence, Schedule, Span, Timestamp, Zone};
 
 /// The most GROUP BY buckets with months or days that one window may hold.
 pub const BUCKETS_MAX: u32 = 1_000;
@@ -104,6 +104,29 @@ impl Buckets<'_> {
         };
         let all = std::iter::successors(Some(first.clone()), following);
         all.last().map(|last| last.end)
+    }
+
+    /// The last bucket from `first` up to `limit` that months at one offset from UTC give too.
+    /// With an offset, no DataNode's own zone rules have a part in them.
+    pub fn months_until(&self, first: &TimeRange, limit: Timestamp) -> Option<(TimeRange, Zone)> {
+        let (months, precision) = (self.step, self.schedule.precision());
+        (months == Span::new(months.months, 0, 0) && months == self.interval).then_some(())?;
+        let zone = self.schedule.zone().fixed_at(first.start, precision)?;
+        let ours = std::iter::successors(Some(first.clone()), |last| self.first_from(last.end));
+        let is_alike = |(number, bucket): &(i64, TimeRange)| {
+            let edge = |time, times| zone.apply(time, months, times, precision).ok();
+            edge(first.start, *number) == Some(bucket.start)
+                && edge(first.start, number + 1) == Some(bucket.end)
+                // Releases differ in where they count a bucket's end from.
+                && edge(bucket.start, 1) == Some(bucket.end)
+                && bucket.end <= limit
+        };
+        let (_, last) = (0..).zip(ours).take_while(is_alike).last()?;
+        Some((last, zone))
+    }
+
+    pub fn months(&self) -> i64 {
+        self.step.months
     }
 
     /// Whether they fill their window, and `other` would lay the same ones there.

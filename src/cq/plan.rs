@@ -26,6 +26,8 @@ pub struct Call {
     pub is_merged: bool,
     /// How long it may run before a point that it needs expires.
     pub time_left: Option<Duration>,
+    /// An offset to send in place of the CQ's zone.
+    pub offset: Option<String>,
 }
 
 /// What to do about the first periods of some work.
@@ -139,7 +141,7 @@ impl Cq {
 
     /// A DataNode counts GROUP BY's months from the call's start, which loses the day of the month
     /// after a short one. So such buckets are grouped by their exact length, and only neighbours
-    /// of one length share a call.
+    /// of one length share a call, or months that it is sure to count as the shim does.
     fn plan_buckets(
         &self,
         work: &Work,
@@ -158,15 +160,29 @@ impl Cq {
             let limit = Timestamp(first.start.0.saturating_add(span));
             let limit = limit.min(last.end).min(window_end).min(until);
             let end = buckets.even_until(&first, limit).unwrap_or(first_end);
-            let length = first_end.0.saturating_sub(first.start.0);
-            let next = Timestamp(end.0 - length + 1);
-            let call = Call {
-                query_body: self.grouped_by_ticks(length),
-                rows: first.start..next,
-                is_merged: end > first_end,
-                ..self.call(first.start, end, end < first.end)
+            let months = work
+                .may_count_months
+                .then(|| buckets.months_until(&first, limit));
+            let call = match months.flatten().filter(|(last, _)| last.end > end) {
+                Some((last, zone)) => Call {
+                    query_body: self.grouped_by(&format!("{}mo", buckets.months())),
+                    rows: first.start..Timestamp(last.start.0 + 1),
+                    is_merged: true,
+                    offset: Some(zone.wire_id().to_owned()),
+                    ..self.call(first.start, last.end, false)
+                },
+                None => {
+                    let length = first_end.0.saturating_sub(first.start.0);
+                    Call {
+                        query_body: self.grouped_by_ticks(length),
+                        rows: first.start..Timestamp(end.0 - length + 1),
+                        is_merged: end > first_end,
+                        ..self.call(first.start, end, end < first.end)
+                    }
+                }
             };
-            (call, buckets.edge_from(next).min(wanted_end))
+            let next = buckets.edge_from(call.rows.end);
+            (call, next.min(wanted_end))
         } else if would_cut {
             (self.call(first.start, until, true), wanted_end)
         } else {
@@ -284,6 +300,7 @@ impl Cq {
             is_partial,
             is_merged: false,
             time_left: None,
+            offset: None,
         }
     }
 

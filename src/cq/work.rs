@@ -19,6 +19,8 @@ pub struct Work {
     pub(super) period_ticks: Option<i64>,
     /// The most time that a call of several calendar buckets may cover.
     pub span_ticks_max: Option<i64>,
+    /// Whether a call may go with an offset in place of its zone, and have its months counted so.
+    pub may_count_months: bool,
 }
 
 impl Work {
@@ -31,6 +33,7 @@ impl Work {
             windows: 1,
             period_ticks: None,
             span_ticks_max: None,
+            may_count_months: false,
         }
     }
 

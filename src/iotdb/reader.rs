@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
+use tracing::debug;
 
 use super::{Directory, Login, Node, Session, SessionError, Table};
+use crate::calendar::excerpt;
 use crate::cq::Model;
 use crate::wire::{Endpoint, Protocol, code, detect_protocol_with};
 
@@ -116,7 +118,12 @@ impl Reader {
             None => self.log_in_for(read).await.map_err(ReadError::Unusable)?,
         };
         let query = session.query(read.sql, Some(read.timeout), read.cells_max);
-        let result = match timeout(read.timeout + REPLY_SLACK, query).await {
+        let began = Instant::now();
+        let answer = timeout(read.timeout + REPLY_SLACK, query).await;
+        // Figures stay out of the log.
+        let head = read.sql.split(" VALUES").next().unwrap_or_default();
+        debug!(sql = %excerpt(head), took = ?began.elapsed(), "a statement of the login");
+        let result = match answer {
             Ok(Ok(table)) => Ok(table),
             Ok(Err(SessionError::TooLarge)) => return Err(ReadError::TooLarge),
             Ok(Err(SessionError::Refused { code, message })) if code != code::NOT_LOGIN => {

@@ -46,6 +46,14 @@ pub fn filters(query_body: &str) -> Filters {
         .map_or_else(|_| Filters::default(), |body| body.filters)
 }
 
+/// Whether the zone of a call may have a part in the figures, through a date or a CAST.
+pub fn may_use_zone(query_body: &str) -> bool {
+    let is_date =
+        |text: &[u8]| text[..4].iter().all(u8::is_ascii_digit) && b"-/.".contains(&text[4]);
+    query_body.as_bytes().windows(5).any(is_date)
+        || query_body.to_ascii_uppercase().contains("CAST")
+}
+
 /// Whether a query's GROUP BY time clause has months or days.
 pub fn groups_by_calendar(query_body: &str) -> Result<bool, ReadError> {
     Ok(Body::read(query_body, 0..query_body.len())?.is_calendar())

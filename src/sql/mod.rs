@@ -44,7 +44,7 @@ mod validate;
 mod warnings;
 pub mod wrapper;
 
-pub use body::{filters, groups_by_calendar, with_durations};
+pub use body::{filters, groups_by_calendar, may_use_zone, with_durations};
 pub use by_name::{NO_TAG, groups_by_tags, parts_by_name};
 pub use clash::Clash;
 pub use columns::only_adds_columns;

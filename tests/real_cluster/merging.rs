@@ -3,7 +3,7 @@
 use iotdb_cq_shim::internals::iotdb::Outcome;
 use iotdb_cq_shim::internals::wire::TExecuteCQ;
 
-use crate::fixture::{UTC, ok};
+use crate::fixture::{UTC, hour, ok};
 use crate::operator::Rewound;
 use crate::readings::{hours, load};
 use crate::support::asker::Asker;
@@ -93,5 +93,41 @@ fn a_backfill_writes_what_a_call_for_each_window_writes() {
         });
         assert!(!single.is_empty(), "{id}");
         assert_eq!(merged, single, "{id}");
+    }
+}
+
+#[test]
+fn months_that_share_a_call_have_each_of_their_hours() {
+    let deployment = Rewound::to("2024-03-15T00:10:00");
+    load(
+        &deployment,
+        "root.months.a",
+        hours(UTC, "2022-12-30", "2024-02-02"),
+    );
+    for (id, zone, day, time) in [
+        ("berlin", "Europe/Berlin", 1, "00:00:00"),
+        ("shanghai", "Asia/Shanghai", 1, "00:00:00"),
+        ("gas", "America/Chicago", 1, "09:00:00"),
+        ("late", "America/New_York", 28, "23:00:00"),
+        ("last", "Asia/Tokyo", 31, "00:00:00"),
+        ("thirtieth", "Europe/Berlin", 30, "00:00:00"),
+    ] {
+        let lengths = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31];
+        let edges = Vec::from_iter((0..).zip(lengths).map(|(month, length)| {
+            let (year, month, day) = (2023 + month / 12, month % 12 + 1, length.min(day));
+            hour(zone, &format!("{year}-{month:02}-{day:02}T{time}"))
+        }));
+        deployment.execute(&format!(
+            "CREATE CQ {id} RESAMPLE EVERY 1mo BOUNDARY 2023-01-{day:02}T{time} WITH (zone = '{zone}') \
+             BEGIN SELECT count(s) INTO root.out.months_{id}(n) FROM root.months.a GROUP BY(1mo) END"
+        ));
+        let [from, to] = [edges[0], edges[12]].map(|edge| deployment.ticks(edge).to_string());
+        deployment.backfill(id, &from, &to);
+        let select = format!("SELECT n FROM root.out.months_{id} WHERE time < {to}");
+        let rows = ok(deployment.data_node(UTC).execute(&select));
+        let found = rows.iter().map(|row| (row.time, row.values[0].number()));
+        let expected = (edges.windows(2))
+            .map(|pair| (deployment.ticks(pair[0]), Some((pair[1] - pair[0]) as f64)));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(expected), "{id}");
     }
 }

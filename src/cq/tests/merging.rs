@@ -89,7 +89,8 @@ fn catching_up_and_running_again_give_the_same_rows_merged_or_not() {
                 );
                 while let Some(work) = cq.again(&periods, until) {
                     let merged = cq.merge_again(&work, periods.end, bound(periods.start), until);
-                    let work = merged.filter(|_| merges).unwrap_or(work);
+                    let mut work = merged.filter(|_| merges).unwrap_or(work);
+                    work.may_count_months = merges;
                     periods.start = work.settles.end;
                     calls.extend(match merges {
                         true => cq.calls_of(work, until),
@@ -104,5 +105,36 @@ fn catching_up_and_running_again_give_the_same_rows_merged_or_not() {
             );
         }
         assert_eq!(has_merged, can_merge, "{resample} {group_by}");
+    }
+}
+
+#[test]
+fn months_share_a_call_while_their_offset_stays() {
+    for (zone, boundary, offsets) in [
+        ("Asia/Kolkata", "01", &["+05:30"][..]),
+        (
+            "Europe/Berlin",
+            "01",
+            &["+01:00", "", "+02:00", "", "+01:00"],
+        ),
+        ("UTC", "30", &["", "", "+00:00"]),
+    ] {
+        let resample = format!("EVERY 1mo BOUNDARY 2020-01-{boundary}T00:00:00");
+        let cq = cq(zone, &resample, "1mo)");
+        let edge = |year| {
+            let text = format!("{year}-01-{boundary}");
+            cq.schedule().zone().parse_time(&text, Ms).unwrap()
+        };
+        let (start, end) = (edge(2023), edge(2024));
+        let first = cq.again(&(start..end), end).unwrap();
+        let mut work = cq.merge_again(&first, end, end, end).unwrap();
+        let expected = rows(&one_by_one(&cq, work.clone(), end));
+        work.may_count_months = true;
+        let calls = cq.calls_of(work, end);
+        let sent = calls
+            .iter()
+            .map(|call| call.offset.as_deref().unwrap_or(""));
+        assert_eq!(Vec::from_iter(sent), offsets, "{zone}");
+        assert_eq!((expected.len(), &rows(&calls)), (12, &expected), "{zone}");
     }
 }

@@ -44,11 +44,12 @@ pub(super) fn rows_of(call: &Call) -> impl Iterator<Item = (Timestamp, Timestamp
     let durations = durations.split(')').next().unwrap().split(", ");
     let durations = Vec::from_iter(durations.map(|text| Span::parse(text, Ms).unwrap()));
     let (interval, step) = (durations[0], durations[durations.len() - 1]);
-    let add = |time, span, times| Zone::utc().apply(time, span, times, Ms).unwrap();
-    let starts = (0..)
-        .map(move |n| add(call.start, step, n))
+    let zone = Zone::load(call.offset.as_deref().unwrap_or("UTC")).unwrap();
+    let add = |time, span, times| zone.apply(time, span, times, Ms).unwrap();
+    let rows = (0..)
+        .map(|n| add(call.start, step, n))
         .take_while(|start| *start < call.end);
-    starts.map(move |start| (start, add(start, interval, 1).min(call.end)))
+    Vec::from_iter(rows.map(|start| (start, add(start, interval, 1).min(call.end)))).into_iter()
 }
 
 fn in_order(cq: &Cq, from: Timestamp, now: Timestamp) -> (Rows, Timestamp) {

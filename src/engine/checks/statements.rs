@@ -108,6 +108,7 @@ pub(super) fn constants(found: &Comparison, query_body: &str) -> Vec<Call> {
             is_partial: false,
             is_merged: false,
             time_left: None,
+            offset: None,
         }
     });
     calls.collect()

@@ -35,7 +35,7 @@ pub use self::record::{Change, Record};
 pub use self::replacement::{Move, Past, Replacement};
 use self::revising::Clearance;
 pub use self::revising::{Revise, Revised, RevisionEnd, WRITE_LIMIT};
-pub use self::run::Order;
+pub use self::run::{Order, Room};
 use self::second_pass::SecondPass;
 use self::suspects::Suspects;
 use crate::calendar::{Index, Occurrence, Timestamp};

@@ -14,6 +14,7 @@ const CALL_TIME: Duration = Duration::from_secs(2);
 /// A quick call may have met no points, and says little about a much larger one.
 const GROWTH_MAX: f64 = 64.0;
 const SPLIT_INTO: i64 = 4;
+const PARTS_PER_CALL_MAX: i64 = 8;
 /// After a failure, so many calls must succeed before they grow again.
 const WARY_CALLS: u8 = 32;
 
@@ -38,6 +39,11 @@ impl Pace {
 
     pub fn split(&mut self, span_ticks: i64) {
         (self.span_ticks, self.wary_calls) = (span_ticks / SPLIT_INTO, WARY_CALLS);
+    }
+
+    /// A shorter part of a call would mostly add the cost of starting a query.
+    pub fn part_ticks_min(&self) -> i64 {
+        self.span_ticks / PARTS_PER_CALL_MAX
     }
 
     pub fn is_wary(&self) -> bool {

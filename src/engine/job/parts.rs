@@ -26,13 +26,16 @@ impl Job {
         let end = first_known.map_or(end, |(periods, _)| periods.start);
         let (cq, share) = (
             self.cq_for(attempt.query),
-            end.0.saturating_sub(start.0) / slots as i64,
+            (end.0.saturating_sub(start.0) / slots as i64).max(self.pace.part_ticks_min()),
         );
         let expiry = self.expiry(attempt.query, self.is_forced(&attempt.task), now);
         let (mut work, mut calls, mut at) = (attempt.work.clone(), Vec::new(), start);
         // None waits for a slot, since a TTL or a privilege may change meanwhile.
         while at < end && calls.len() < slots {
-            work.periods = at..cq.period_of(Timestamp(at.0 + share)).end.min(end);
+            work.periods = at..cq
+                .period_of(Timestamp(at.0.saturating_add(share)))
+                .end
+                .min(end);
             let step = cq.plan(&work, until, expiry);
             let may_run = |call: &Call| {
                 let passage = self.passage(attempt, at, &call.rows, now);

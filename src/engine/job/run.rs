@@ -7,14 +7,24 @@ use super::ending::Progressed;
 use super::lane::{Attempt, Flight, Phase, Task};
 use super::revising::{Passage, Revise};
 use crate::calendar::{Index, Timestamp};
-use crate::cq::{Call, Fact, Query, Rows, RunKind, TimeRange};
+use crate::cq::{Call, Fact, Model, Query, Rows, RunKind, TimeRange};
 use crate::engine::Settings;
 use crate::engine::clock::Now;
 use crate::engine::key::Ticket;
+use crate::sql;
 use crate::wire::TExecuteCQ;
 
 /// For a call that isn't a live one, whose rows stay in doubt for as long as it may run.
 const SIDE_TIMEOUT_MAX: Duration = Duration::from_secs(3_600);
+
+/// What the DataNodes offer a step.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// How many calls it may make at once.
+    pub slots: usize,
+    /// Whether they count months in the zone of the call.
+    pub counts_months: bool,
+}
 
 /// What a step needs done.
 pub enum Order {
@@ -43,7 +53,7 @@ impl Job {
         &mut self,
         kind: RunKind,
         new: Option<Box<Attempt>>,
-        (ticket, slots, settings): (Ticket, usize, Settings),
+        (ticket, room, settings): (Ticket, Room, Settings),
         now: Now,
     ) -> (Progressed, Option<Order>) {
         let (mut progressed, min_timeout) = (Progressed::default(), settings.min_timeout);
@@ -54,6 +64,14 @@ impl Job {
             return (progressed, None);
         };
         self.spare_earlier_rows(&mut attempt);
+        let definition = self.cq_for(attempt.query).definition();
+        attempt.work.may_count_months = room.counts_months
+            && definition
+                .grouping
+                .as_ref()
+                .is_some_and(|one| one.step.months > 0)
+            && definition.model() == Model::Tree
+            && !sql::may_use_zone(&definition.query_body);
         if let Some(end) = self.leave_out(&attempt) {
             progressed.ended = self.advance(kind, attempt, end, now);
             return (progressed, None);
@@ -64,7 +82,7 @@ impl Job {
             progressed.ended = self.advance(kind, attempt, step.end, now);
             return (progressed, None);
         };
-        let parts = self.parts(&attempt, (step.start, until), slots, now);
+        let parts = self.parts(&attempt, (step.start, until), room.slots, now);
         if let Some((calls, end)) = &parts
             && let Some(last) = calls.last()
         {
@@ -168,7 +186,7 @@ impl Job {
             start_time: call.start.0,
             end_time: call.end.0,
             timeout: i64::try_from(timeout.as_millis()).unwrap_or(i64::MAX),
-            zone_id: zone.to_owned(),
+            zone_id: call.offset.unwrap_or_else(|| zone.to_owned()),
             cq_id: definition.id.clone(),
             username: definition.user.clone(),
         }

@@ -26,14 +26,22 @@ const CREDIT: Duration = Duration::from_secs(300);
 /// After a quicker step, the same CQ has the next turn too.
 const SHORT_STEP: Duration = Duration::from_millis(500);
 
+/// The next reading of a CQ's summaries.
+#[derive(Clone, Copy)]
+struct Reading {
+    /// An uptime.
+    due: Duration,
+    /// A comparison comes between two readings.
+    has_compared: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Watch {
     pub months: u8,
     agenda: Agenda,
     /// The uptime until which its share is used up.
     spent_until: Duration,
-    /// When each CQ's summaries are to be read again. A comparison comes between two readings.
-    readings: BTreeMap<JobKey, (Duration, bool)>,
+    readings: BTreeMap<JobKey, Reading>,
     /// The CQs whose last try has failed.
     failing: BTreeSet<JobKey>,
 }
@@ -106,26 +114,25 @@ impl Checks {
                 self.watch.agenda.want(key, now.uptime + PAUSE);
                 continue;
             };
-            let (due, has_compared) = self
-                .watch
-                .readings
-                .get(&key)
-                .copied()
-                .unwrap_or((SOON, true));
+            let next = |due, has_compared| Reading { due, has_compared };
+            let reading = self.watch.readings.get(&key).copied();
+            let Reading { due, has_compared } = reading.unwrap_or(next(SOON, true));
             let is_due = due <= now.uptime;
             let comparison = (!is_due || !has_compared)
                 .then(|| self.next_suspect(context, (key, job), &periods, now))
                 .flatten();
             let (errand, scope, reading) = match comparison {
-                Some((compare, scope)) => {
-                    (Errand::Compare(Box::new(compare)), Some(scope), (due, true))
-                }
+                Some((compare, scope)) => (
+                    Errand::Compare(Box::new(compare)),
+                    Some(scope),
+                    next(due, true),
+                ),
                 None if is_due && let Some(mut summarize) = job.summarize(&periods, now) => {
                     summarize.shared = Some(shared);
                     (
                         Errand::Summarize(Box::new(summarize)),
                         None,
-                        (now.uptime + PAUSE, false),
+                        next(now.uptime + PAUSE, false),
                     )
                 }
                 None => {

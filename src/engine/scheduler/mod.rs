@@ -15,7 +15,7 @@ use super::Settings;
 use super::catalog::Catalog;
 use super::clock::Now;
 use super::dependencies::Dependencies;
-use super::job::{Ending, Job, Next, Order, Progressed, RevisionEnd, WRITE_LIMIT};
+use super::job::{Ending, Job, Next, Order, Progressed, RevisionEnd, Room, WRITE_LIMIT};
 use super::key::{Class, JobKey, Ticket};
 use crate::calendar::{Precision, Timestamp};
 use crate::cq::RunKind;
@@ -228,7 +228,12 @@ impl Scheduler {
             true => self.nodes.spare_slots(now.uptime),
             false => 1,
         };
-        let (progressed, order) = job.step(kind, attempt, (ticket, slots, self.settings), now);
+        let counts_months = self.nodes.release.counts_months_in_request_zone();
+        let room = Room {
+            slots,
+            counts_months,
+        };
+        let (progressed, order) = job.step(kind, attempt, (ticket, room, self.settings), now);
         let allowed = order.as_ref().map(|order| match order {
             Order::Call(request) => Duration::from_millis(request.timeout.unsigned_abs()),
             Order::Calls(all) => Duration::from_millis(all[0].timeout.unsigned_abs()),

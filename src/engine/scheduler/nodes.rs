@@ -7,9 +7,11 @@ use std::time::Duration;
 use tracing::warn;
 
 use crate::engine::key::{Class, JobKey, Ticket};
-use crate::iotdb::Outcome;
+use crate::iotdb::{Outcome, Release};
 use crate::wire::Endpoint;
 
+/// A DataNode spreads each query over its cores already.
+const PARTS_PER_NODE_MAX: usize = 2;
 /// Calls older than `--min-timeout` that a node may hold besides its limit.
 const OVERDUE_CALLS_MAX: usize = 4;
 /// A halved limit grows by one this often, while calls succeed.
@@ -85,6 +87,7 @@ pub struct Nodes {
     nodes: BTreeMap<Endpoint, Node>,
     concurrency: usize,
     last_ticket: Ticket,
+    pub release: Release,
 }
 
 impl Nodes {
@@ -93,10 +96,13 @@ impl Nodes {
             nodes: BTreeMap::new(),
             concurrency,
             last_ticket: Ticket(0),
+            release: Release::default(),
         }
     }
 
     pub fn update(&mut self, listed: &[crate::iotdb::Node], now: Duration) {
+        let versions = listed.iter().map(|node| node.version.as_deref());
+        self.release = Release::oldest(versions.flatten());
         for listed in listed {
             self.nodes.entry(listed.internal.clone()).or_insert(Node {
                 name: listed.internal.to_string().into(),
@@ -177,8 +183,10 @@ impl Nodes {
         }
     }
 
+    /// How many calls one backfill may make at once.
     pub fn spare_slots(&self, now: Duration) -> usize {
-        self.nodes.values().map(|node| node.spare_slots(now)).sum()
+        let spare = self.nodes.values().map(|node| node.spare_slots(now));
+        spare.map(|slots| slots.min(PARTS_PER_NODE_MAX)).sum()
     }
 
     /// Gives a flight up to `most` further slots, and returns their nodes.

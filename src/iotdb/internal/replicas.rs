@@ -3,7 +3,7 @@
 //! A DataNode that returns answers queries before it has the points that it missed, and is listed
 //! as Running. Only the replica that sends those points knows of the backlog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -82,6 +82,8 @@ pub(super) struct Backlogs {
     regions: Regions,
     /// By region and sending node.
     senders: BTreeMap<(i32, i32), Option<Backlog>>,
+    /// The nodes that have gone down, and are not yet Running again.
+    away: BTreeSet<i32>,
 }
 
 impl InternalPorts {
@@ -93,8 +95,7 @@ impl InternalPorts {
         protocol: Protocol,
     ) {
         let DataNodes { restarts, lost, .. } = self.directory.data_nodes.borrow().clone();
-        // A node's ports close one by one, and open so too.
-        let is_any_lost = nodes.iter().any(|node| lost.contains(&node.id));
+        known.note_away(nodes, &lost);
         let mut error = self
             .find_regions(known, nodes, protocol)
             .await
@@ -138,7 +139,7 @@ impl InternalPorts {
         let replicas = match () {
             _ if known.regions.is_empty() => Replicas::Single,
             _ if !behind.is_empty() => Replicas::Behind,
-            _ if !down.is_empty() || is_any_lost => Replicas::NodeDown,
+            _ if !down.is_empty() || !known.away.is_empty() => Replicas::NodeDown,
             _ => Replicas::Whole,
         };
         let behind = nodes.iter().filter(|node| behind.contains(&node.id));
@@ -184,6 +185,17 @@ impl InternalPorts {
 }
 
 impl Backlogs {
+    /// A node's ports close one by one, and open so too. It takes writes before it is Running, and
+    /// may not pass those on.
+    fn note_away(&mut self, nodes: &[Node], lost: &BTreeSet<i32>) {
+        let is_away = |node: &&Node| {
+            lost.contains(&node.id) || (self.away.contains(&node.id) && node.status.is_unknown())
+        };
+        self.away = nodes.iter().filter(is_away).map(|node| node.id).collect();
+        // So its first backlog is of unknown age.
+        (self.senders).retain(|(_, id), backlog| backlog.is_some() || !self.away.contains(id));
+    }
+
     /// The nodes that are up, and to which a sender is late. It doesn't say to which of several.
     fn behind(&self, down: &[i32]) -> Vec<i32> {
         let late =
@@ -282,6 +294,27 @@ mod tests {
             new.is_some_and(|one| one.is_late)
         };
         (0..).zip(answers).map(after).collect()
+    }
+
+    #[test]
+    fn a_node_is_away_from_its_loss_until_it_is_running() {
+        let mut known = Backlogs::default();
+        for (status, is_lost, is_away) in [
+            ("Unknown", false, false),
+            ("Running", true, true),
+            ("Unknown", false, true),
+            ("Running", false, false),
+        ] {
+            let node = Node {
+                id: 1,
+                internal: "127.0.0.1:1".parse().unwrap(),
+                client: None,
+                status: status.into(),
+                version: None,
+            };
+            known.note_away(&[node], &BTreeSet::from_iter(is_lost.then_some(1)));
+            assert_eq!(known.away.contains(&1), is_away, "{status}");
+        }
     }
 
     #[test]
