@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::dialect::dialect;
@@ -22,6 +23,7 @@ pub const SLICE_DAYS: i64 = 28;
 const SHARED_FOR: Duration = Duration::from_secs(60);
 /// The last bits of a sum depend on its order, which a flush or a compaction changes.
 const UNSURE_BITS: u32 = 6;
+const QUERIES_AT_ONCE: usize = 2;
 
 /// A count or a sum of one series, with the start and the digest of each slice that has points.
 pub(super) type Sums = Vec<(Pattern, Vec<(Timestamp, u64)>)>;
@@ -192,13 +194,23 @@ impl Checker {
         if asked.shared.is_none() {
             self.shared_sums.fresh().clear();
         }
-        let mut read = Vec::new();
-        for (side, subject) in subjects {
+        let mut readings = Vec::new();
+        for (side, subject) in &subjects {
             for (times, own) in asked.queries() {
-                let sums = self.sums(&subject, times, asked.shared.is_some()).await?;
-                read.push((side, own, sums));
+                let sums = self.sums(subject, times, asked.shared.is_some());
+                readings.push(sums.map_ok(|sums| (*side, own, sums)));
             }
         }
+        // Nobody waits for the watch.
+        let at_once = if asked.shared.is_some() {
+            1
+        } else {
+            QUERIES_AT_ONCE
+        };
+        let read: Vec<_> = stream::iter(readings)
+            .buffer_unordered(at_once)
+            .try_collect()
+            .await?;
         Ok(asked.compare(&read))
     }
 
