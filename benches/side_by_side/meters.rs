@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use iotdb_cq_shim::internals::lab::Session;
 
-/// How many meters one statement fills, and how many points.
-const COPIES_MAX: usize = 200;
-const POINTS_MAX: usize = 700_000;
+use crate::support::wait_until;
+
+/// How many meters one statement fills.
+const COPIES_MAX: usize = 20;
 
 /// The devices `m0`, `m1`… of one database, each with a series `s`.
 pub struct Meters {
@@ -27,14 +28,14 @@ impl Meters {
 
     pub fn load(&self, session: &mut Session, range: Range<i64>) {
         let database = self.database;
-        let copies = (POINTS_MAX / self.times(range.clone()).count()).clamp(1, COPIES_MAX);
         let points = self.times(range).map(|time| (time, self.reading(0, time)));
         session.insert(&format!("{database}.m0"), points).unwrap();
-        for meters in Vec::from_iter(1..self.count).chunks(copies) {
+        for meters in Vec::from_iter(1..self.count).chunks(COPIES_MAX) {
             let readings = list(meters.iter().map(|meter| format!("s + {meter}")));
             let series = list(meters.iter().map(|meter| format!("{database}.m{meter}(s)")));
             let copy = format!("SELECT {readings} INTO {series} FROM {database}.m0");
-            session.execute(&copy).unwrap();
+            // A DataNode frees a query's memory late.
+            wait_until("query memory", || session.execute(&copy).is_ok());
         }
         session.execute(&format!("FLUSH {database}")).unwrap();
     }

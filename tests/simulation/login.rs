@@ -250,20 +250,14 @@ impl World {
             (
                 time,
                 vec![
-                    Value::Text(format!("root.{}.d", SERIES[from])),
                     Value::Int(points.len() as i64),
                     sum.map_or(Value::Null, Value::Float),
                 ],
             )
         });
-        table(
-            &[
-                ("Device", "TEXT"),
-                ("count(v)", "INT64"),
-                ("sum(v)", "DOUBLE"),
-            ],
-            slices,
-        )
+        let [count, sum] =
+            ["count", "sum"].map(|function| format!("{function}(root.{}.d.v)", SERIES[from]));
+        table(&[(&count, "INT64"), (&sum, "DOUBLE")], slices)
     }
 
     fn answer_query(

@@ -3,6 +3,7 @@
 //! These only find things out or carry them out. The core decides what follows.
 
 mod adjustments;
+mod aggregates;
 mod amend;
 mod call;
 mod compare;

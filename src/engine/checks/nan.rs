@@ -1,7 +1,7 @@
 //! One point that is NaN makes a sum NaN, and so each figure that is computed from that.
 
 use super::schema::Schema;
-use super::stored::{Selection, series_of};
+use super::stored::Selection;
 use super::{CheckError, Checker};
 use crate::cq::{ALL_TIME, Pattern, Value};
 use crate::sql::quote_id;
@@ -52,17 +52,11 @@ impl Checker {
             (schema.0.get(*name)).is_some_and(|one| matches!(&*one.data_type, "FLOAT" | "DOUBLE"))
         };
         for selection in Selection::of(Vec::from_iter(series.filter(is_float))) {
-            let table = self.ask(&selection.select("sum", &ALL_TIME)).await?;
-            let sums = table.rows.iter().flat_map(|row| &row.values);
-            let mut sums = table.columns.iter().zip(sums);
-            if let Some((column, _)) =
-                sums.find(|(_, sum)| matches!(sum, Value::Float(sum) if sum.is_nan()))
-            {
-                let name = column
-                    .name
-                    .strip_prefix("sum(")
-                    .and_then(|rest| rest.strip_suffix(')'));
-                return series_of(name.unwrap_or_default()).map(Some);
+            let select = selection.select("sum", &ALL_TIME);
+            for (name, sums) in self.aggregates(&selection, &select).await? {
+                if matches!(sums[..], [(_, Value::Float(sum))] if sum.is_nan()) {
+                    return Ok(Some(name));
+                }
             }
         }
         Ok(None)

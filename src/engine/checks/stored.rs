@@ -11,7 +11,7 @@ use crate::iotdb::{Read, ReadError, Row, Table};
 use crate::sql::{self, MappingError};
 use crate::wire::code;
 
-/// A DataNode reserves about 70 KB for each series of a SELECT without an aggregate or ALIGN BY
+/// A DataNode reserves about 70 KB for each series of a SELECT without ALIGN BY
 /// DEVICE, and frees it a second late. A query that finds too little can leave some reserved for good.
 const RAW_SERIES_MAX: usize = 64;
 
@@ -101,6 +101,13 @@ impl Selection {
         all
     }
 
+    /// Whether it may have too many series to align by time, and has names to align by device.
+    pub fn is_wide(&self) -> bool {
+        let has_wildcard = |paths: &[String]| paths.iter().any(|path| path.contains('*'));
+        let is_many = self.names.len() * self.devices.len() > RAW_SERIES_MAX;
+        (is_many || has_wildcard(&self.devices)) && !has_wildcard(&self.names)
+    }
+
     /// With `function` around each measurement, unless that is empty.
     pub fn select(&self, function: &str, times: &TimeRange) -> String {
         let column = |name: &String| match function {
@@ -134,14 +141,6 @@ pub(super) fn within(times: &TimeRange) -> String {
 pub(super) fn series_of(column: &str) -> Result<Pattern, CheckError> {
     Ok(sql::pattern(column)
         .map_err(|_| MappingError::Unknown("IoTDB gives a series another name"))?)
-}
-
-/// The same for a column such as `count(root.db.d.s)`.
-pub(super) fn aggregated(column: &str) -> Result<Pattern, CheckError> {
-    let name = column
-        .split_once('(')
-        .and_then(|(_, rest)| rest.strip_suffix(')'));
-    series_of(name.unwrap_or_default())
 }
 
 /// Takes a result apart into its series.
@@ -224,26 +223,5 @@ impl Checker {
             all.add(by_series(self.read(&select, "UTC", timeout).await?)?)?;
         }
         Ok(all.series)
-    }
-
-    /// `count` or `min_time` of each series that has points in `times`. A DataNode takes both from
-    /// its files' statistics.
-    pub(super) async fn aggregate(
-        &self,
-        function: &str,
-        series: Vec<&Pattern>,
-        times: &TimeRange,
-    ) -> Result<BTreeMap<Pattern, i64>, CheckError> {
-        let mut all = BTreeMap::new();
-        for selection in Selection::of(series) {
-            let table = self.ask(&selection.select(function, times)).await?;
-            let values = table.rows.iter().flat_map(|row| &row.values);
-            for (column, value) in table.columns.iter().zip(values) {
-                if let Value::Int(number) = value {
-                    all.insert(aggregated(&column.name)?, *number);
-                }
-            }
-        }
-        Ok(all)
     }
 }

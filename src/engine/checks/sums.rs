@@ -1,12 +1,10 @@
 //! The counts and sums of the tree's series, for each slice of a summary.
 
 use super::schema::is_number;
-use super::stored::{Selection, aggregated};
+use super::stored::Selection;
 use super::summaries::{SLICE_DAYS, Sums, digest};
 use super::{CheckError, Checker};
-use crate::calendar::Timestamp;
-use crate::cq::{Pattern, TimeRange, Value};
-use crate::iotdb::Table;
+use crate::cq::{Pattern, TimeRange};
 
 /// Other types have no sum.
 pub(super) fn functions(data_type: &str) -> &'static [&'static str] {
@@ -32,39 +30,24 @@ impl Checker {
             let Some(wanted) = alike.first().map(|(_, one)| functions(&one.data_type)) else {
                 continue;
             };
-            for Selection { names, devices } in Selection::of(alike.iter().map(|(name, _)| *name)) {
+            for selection in Selection::of(alike.iter().map(|(name, _)| *name)) {
                 let columns = (wanted.iter()).flat_map(|function| {
-                    names.iter().map(move |name| format!("{function}({name})"))
+                    (selection.names.iter()).map(move |name| format!("{function}({name})"))
                 });
-                // Aligned by time, a few hundred series take all of a DataNode's query memory.
                 let select = format!(
-                    "SELECT {} FROM {} GROUP BY([{}, {}), {SLICE_DAYS}d) ALIGN BY DEVICE",
+                    "SELECT {} FROM {} GROUP BY([{}, {}), {SLICE_DAYS}d)",
                     Vec::from_iter(columns).join(", "),
-                    devices.join(", "),
+                    selection.devices.join(", "),
                     times.start.0,
                     times.end.0
                 );
-                sums.extend(digests(&self.ask(&select).await?)?);
+                for (name, values) in self.aggregates(&selection, &select).await? {
+                    let digests =
+                        (values.iter()).filter_map(|(time, value)| Some((*time, digest(value)?)));
+                    sums.push((name, digests.collect()));
+                }
             }
         }
         Ok(sums)
     }
-}
-
-fn digests(table: &Table) -> Result<Sums, CheckError> {
-    let mut sums = Sums::new();
-    for rows in (table.rows).chunk_by(|a, b| a.values.first() == b.values.first()) {
-        let device = rows[0]
-            .values
-            .first()
-            .and_then(Value::text)
-            .unwrap_or_default();
-        for (place, column) in table.columns.iter().enumerate().skip(1) {
-            let series = aggregated(&column.name.replacen('(', &format!("({device}."), 1))?;
-            let digests = (rows.iter())
-                .filter_map(|row| Some((Timestamp(row.time), digest(&row.values[place])?)));
-            sums.push((series, digests.collect()));
-        }
-    }
-    Ok(sums)
 }
