@@ -23,6 +23,8 @@ pub const SLICE_DAYS: i64 = 28;
 const SHARED_FOR: Duration = Duration::from_secs(60);
 /// The last bits of a sum depend on its order, which a flush or a compaction changes.
 const UNSURE_BITS: u32 = 6;
+/// Of the sources, and as many of the targets.
+const GROUPS: u64 = 1_024;
 const QUERIES_AT_ONCE: usize = 2;
 
 /// A count or a sum of one series, with the start and the digest of each slice that has points.
@@ -31,11 +33,11 @@ type Readings = BTreeMap<(Pattern, Timestamp, Timestamp), (Instant, Arc<Sums>)>;
 /// By the number of their slice.
 pub type Summaries = BTreeMap<i64, Summary>;
 
-/// One slice of time. Its series fall into 256 groups, so its size doesn't grow with the fleet.
+/// One slice of time. Its series fall into groups, so its size doesn't grow with the fleet.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub times: TimeRange,
-    groups: Box<[(u8, Digest)]>,
+    groups: Box<[(u16, Digest)]>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,6 +82,10 @@ fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
+fn group_of(side: Side, series: &Pattern) -> u16 {
+    (hash(series.split_last().0) % GROUPS + GROUPS * side as u64) as u16
+}
+
 /// `None` for the count or the sum of no points.
 pub(super) fn digest(value: &Value) -> Option<u64> {
     match value {
@@ -95,7 +101,7 @@ pub(super) fn digest(value: &Value) -> Option<u64> {
     }
 }
 
-type Groups<'a> = BTreeMap<u8, (Digest, Vec<(Side, &'a Pattern)>)>;
+type Groups<'a> = BTreeMap<u16, (Digest, Vec<(Side, &'a Pattern)>)>;
 
 impl Summarize {
     fn slices(&self) -> impl Iterator<Item = (i64, TimeRange)> {
@@ -127,7 +133,7 @@ impl Summarize {
         let mut slices = BTreeMap::<i64, Groups<'_>>::new();
         for (side, times, sums) in read {
             for (series, digests) in sums.iter() {
-                let (name, group) = (hash(series), hash(series.split_last().0) as u8);
+                let (name, group) = (hash(series), group_of(*side, series));
                 for (start, value) in digests.iter().filter(|one| times.contains(&one.0)) {
                     let groups = slices.entry(start.0 / self.slice_ticks).or_default();
                     let (digest, members) = groups.entry(group).or_default();
@@ -156,7 +162,7 @@ impl Summarize {
     }
 
     /// Those of the groups that have changed. A series that is gone is in none of them.
-    fn devices(&self, old: &[(u8, Digest)], new: &Groups<'_>) -> Option<Vec<Pattern>> {
+    fn devices(&self, old: &[(u16, Digest)], new: &Groups<'_>) -> Option<Vec<Pattern>> {
         let old_names = old.iter().map(|(group, one)| (group, one.names));
         (old_names.eq(new.iter().map(|(group, one)| (group, one.0.names)))).then_some(())?;
         let pairs = old.iter().zip(new.values());

@@ -89,6 +89,9 @@ impl Job {
             return Some(self.fail(attempt, &flight, cause, ending, now));
         }
         self.is_slow = Some(ending.took >= SLOW_CALL);
+        if attempt.work.windows == 1 && !flight.is_merged {
+            self.pace.note_single(ending.took);
+        }
         self.pace.succeeded(flight.span_ticks, ending.took);
         let wrote = self.wrote(&attempt.task, flight.periods.clone(), flight.rows.clone());
         self.narrow_clearances(&attempt.task, &flight.rows);

@@ -30,6 +30,7 @@ pub use self::health::{Blocker, Circumstances, Condition, Hold, SLACK_MS};
 pub use self::lane::Task;
 use self::lane::{Attempt, Flight, KINDS, Lane};
 use self::pace::Pace;
+pub use self::pace::growth;
 pub use self::periods::Segment;
 pub use self::record::{Change, Record};
 pub use self::replacement::{Move, Past, Replacement};

@@ -5,15 +5,20 @@ use std::time::Duration;
 
 use crate::cq::{Check, TimeRange};
 use crate::engine::checks::{CELLS_MAX, CheckError, Comparison};
+use crate::engine::job::growth;
 use crate::engine::key::JobKey;
 
-/// Short enough that runs soon have the DataNode to themselves again.
-const CHECK_TIME: Duration = Duration::from_secs(2);
-const GROWTH_MAX: f64 = 64.0;
-
-/// The time that one comparison may cover: of all a CQ's devices, or of a few that have changed.
+/// For the comparisons of all a CQ's devices, or of a few that have changed.
 #[derive(Default)]
-pub struct Sizes(BTreeMap<(JobKey, bool), i64>);
+pub struct Sizes(BTreeMap<(JobKey, bool), Size>);
+
+#[derive(Default)]
+struct Size {
+    /// The time that one may cover.
+    ticks: i64,
+    /// How long the last one took that couldn't be split.
+    least: Duration,
+}
 
 fn ticks(check: &Check) -> i64 {
     check.periods.end.0.saturating_sub(check.periods.start.0)
@@ -27,7 +32,7 @@ impl Sizes {
         } else {
             0
         };
-        self.0.get(&key).copied().unwrap_or(first)
+        self.0.get(&key).map_or(first, |size| size.ticks)
     }
 
     pub fn forget(&mut self, key: JobKey) {
@@ -37,15 +42,17 @@ impl Sizes {
 
     pub fn succeeded(&mut self, key: (JobKey, bool), check: &Check, found: &Comparison) {
         let room = 0.8 * CELLS_MAX as f64 / found.cells as f64;
-        let factor = CHECK_TIME
-            .div_duration_f64(found.read_time)
-            .min(room)
-            .min(GROWTH_MAX);
-        let (fits, next) = (
-            ((ticks(check) as f64 * factor) as i64).max(1),
-            self.0.entry(key).or_default(),
-        );
-        *next = if factor < 1.0 { fits } else { fits.max(*next) };
+        let size = self.0.entry(key).or_default();
+        if !check.can_split {
+            size.least = found.read_time;
+        }
+        let factor = growth(size.least, found.read_time).min(room);
+        let fits = ((ticks(check) as f64 * factor) as i64).max(1);
+        size.ticks = if factor < 1.0 {
+            fits
+        } else {
+            fits.max(size.ticks)
+        };
     }
 
     /// Returns whether a smaller one may succeed.
@@ -53,7 +60,7 @@ impl Sizes {
         let is_split =
             check.can_split && matches!(error, CheckError::Read(error) if error.may_be_size());
         if is_split {
-            self.0.insert(key, (ticks(check) / 4).max(1));
+            self.0.entry(key).or_default().ticks = (ticks(check) / 4).max(1);
         }
         is_split
     }
