@@ -96,8 +96,8 @@ fn a_long_query_may_have_only_so_many_buckets() {
     assert_refusal(&refusal, code::SEMANTIC_ERROR, "more than 64 GROUP BY");
     shim.create(with_buckets(64));
     rig.pass_hours(24 * 20, &shim);
-    // Neighbours with 31 days share a call.
-    assert_eq!(rig.settled_windows("long", &shim).len(), 53);
+    // Whole months share a call.
+    assert_eq!(rig.settled_windows("long", &shim).len(), 1);
 }
 
 #[test]

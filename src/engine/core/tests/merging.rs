@@ -29,7 +29,7 @@ fn a_year_of_quick_windows_takes_a_few_calls_and_one_flush() {
     let watch = bench.backfill("cq", "2023-01", "2024-01").unwrap();
     let calls = bench.run("cq");
     assert_tile(&calls, range("2023-01", "2024-01"));
-    assert_eq!((calls.len(), bench.flushes), (1 + 3 * 3, 1));
+    assert_eq!((calls.len(), bench.flushes), (1 + 3 * 2, 1));
     let event = bench.watch(&watch);
     assert_eq!((event.done, event.total), (8_760, 8_760));
 }
@@ -114,24 +114,18 @@ fn a_reader_merges_only_as_far_as_its_source_has_been_written() {
 }
 
 #[test]
-fn a_first_load_takes_all_slots_but_the_last_of_each_data_node() {
+fn a_first_load_takes_two_slots_of_each_data_node() {
     let mut bench = Bench::new(2);
     let monthly = HOURLY.replace("1h", "1mo").replace("root.b", "root.c");
     bench.create("cq", "EVERY 1mo", &monthly).unwrap();
     bench.backfill("cq", "2023-01", "2024-01").unwrap();
     bench.answer_all(&Outcome::Succeeded);
     let nodes = BTreeSet::from_iter(bench.flying.iter().map(|(_, node, _)| node.to_string()));
-    assert_eq!(
-        (
-            nodes.len(),
-            bench.core.scheduler.nodes.spare_slots(bench.now.uptime)
-        ),
-        (2, 0)
-    );
+    assert_eq!((nodes.len(), bench.flying.len()), (2, 4));
 
     bench.add("live", "EVERY 1s");
     bench.pass(1);
     assert!(bench.flying_ids().contains(&"live"));
     assert_tile(&bench.run("cq"), range("2023-02", "2024-01"));
-    assert_eq!(bench.core.scheduler.nodes.spare_slots(bench.now.uptime), 6);
+    assert_eq!(bench.core.scheduler.nodes.spare_slots(bench.now.uptime), 4);
 }
