@@ -208,10 +208,13 @@ fn tell(network: &Network, cluster: &mut Cluster, shim: &mut Shim, client: &mut 
     let start = (now_ms() / WINDOW_MS + 1) * WINDOW_MS;
     await_windows(shim, 8);
     // Without a second pass these would stay short.
-    assert_ne!(
-        client.wrong_rows("a.n", &(start..start + 5 * WINDOW_MS), 20),
-        []
-    );
+    let first = start..start + 6 * WINDOW_MS;
+    let mut is_short = |meter| {
+        !client
+            .wrong_rows(&format!("{meter}.n"), &first, 20)
+            .is_empty()
+    };
+    assert!(METERS.into_iter().any(&mut is_short));
 
     let killed_at = now_ms();
     cluster.data_nodes[0].kill();

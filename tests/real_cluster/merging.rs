@@ -122,7 +122,7 @@ fn months_that_share_a_call_have_each_of_their_hours() {
              BEGIN SELECT count(s) INTO root.out.months_{id}(n) FROM root.months.a GROUP BY(1mo) END"
         ));
         let [from, to] = [edges[0], edges[12]].map(|edge| deployment.ticks(edge).to_string());
-        deployment.backfill(id, &from, &to);
+        deployment.cli(&["backfill", id, "--from", &from, "--to", &to]);
         let select = format!("SELECT n FROM root.out.months_{id} WHERE time < {to}");
         let rows = ok(deployment.data_node(UTC).execute(&select));
         let found = rows.iter().map(|row| (row.time, row.values[0].number()));

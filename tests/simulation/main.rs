@@ -235,7 +235,8 @@ fn no_seed_breaks_a_promise() {
 #[test]
 fn seeds_with_rare_faults_keep_the_promises() {
     for seed in [
-        28_858, 29_345, 41_143, 51_045, 61_946, 67_441, 69_185, 72_668, 76_285, 88_054, 1_003_861,
+        28_858, 29_345, 41_143, 51_045, 61_946, 67_441, 69_185, 69_897, 72_668, 76_285, 88_054,
+        1_003_861,
     ] {
         assert_eq!(simulate(seed, false).violation, None, "seed {seed}");
     }

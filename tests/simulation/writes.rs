@@ -62,7 +62,9 @@ impl World {
         if is_overtaken && writer.is_late && self.kind(target).body == Body::Total {
             excuse = Some(Excuse::LateTotal);
         }
-        let is_whole = || !new.is_refresh && new.until == self.kind(target).bucket(time).end;
+        // A live window's first buckets, which have calls of their own, look like a refresh.
+        let is_refresh = new.is_refresh && new.cq.is_some_and(|cq| self.cqs[cq].refreshes);
+        let is_whole = || !is_refresh && new.until == self.kind(target).bucket(time).end;
         let is_unheard = writer.is_late || writer.decision.term != self.term;
         // After a new schedule, a live call has no repeat to overtake it.
         let is_superseded = is_overtaken || (changes && stored.is_some() && self.has_moved(target));
