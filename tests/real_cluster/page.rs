@@ -5,9 +5,10 @@ use std::fs;
 use iotdb_cq_shim::internals::admin::Contact;
 
 use crate::assert_says;
-use crate::readings::rows;
+use crate::readings::{await_rows, rows};
 use crate::site::Site;
 use crate::support::browser::Browser;
+use crate::support::stand_in::at;
 
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
@@ -81,4 +82,45 @@ fn cells_the_chart_and_the_changes_tell_what_is_stored() {
     assert_says(&changes[0], "744.01744.0changed");
     assert_says(&changes[0], "<b>read again</b>");
     assert_eq!(browser.console(), serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_new_billing_day_shows_the_periods_that_ran() {
+    let site = Site::at("2024-04-02T12:01:00", "moved");
+    site.load("a", "2024-01-01", "2024-06-01");
+    for (id, target) in [("day", "day"), ("both", "other")] {
+        site.execute(&site.statement(id, "1mo", None));
+        site.backfill(id, "2024-01-01", "2024-04-01");
+        let statement = (site.statement(id, "1mo", None))
+            .replace("CREATE", "CREATE OR REPLACE")
+            .replace(" BEGIN", " BOUNDARY 2022-01-15 BEGIN")
+            .replace(&format!(".{id}."), &format!(".{target}."));
+        site.execute(&statement);
+    }
+    site.skip_to("2024-05-20T12:01:00");
+    let stored = |rows: &[(&str, f64)]| {
+        Vec::from_iter(rows.iter().map(|(date, sum)| (at(date), vec![*sum])))
+    };
+    let months = [
+        ("2024-01-01", 744.0),
+        ("2024-02-01", 696.0),
+        ("2024-03-01", 744.0),
+        ("2024-04-01", 336.0),
+        ("2024-04-15", 720.0),
+    ];
+    await_rows(&site, &site.target("day", "a"), &stored(&months));
+    let moved = [("2024-03-15", 744.0), ("2024-04-15", 720.0)];
+    await_rows(&site, &site.target("other", "a"), &stored(&moved));
+
+    let browser = Browser::start();
+    let admin = Contact::read(&site.shim.data_dir()).unwrap().admin;
+    browser.open(&format!("http://{admin}/cq?id=day"));
+    assert_eq!(browser.texts("h4"), ["2024"]);
+    let names = ["Jan 2024", "Feb 2024", "Mar 2024", "1 Apr 2024", "15 Apr 2024"];
+    assert_eq!(browser.texts(".cell:not(.coming) .name"), names);
+    assert_eq!(browser.texts(".cell .length")[3], "14d, new schedule");
+    browser.open(&format!("http://{admin}/cq?id=both"));
+    let names = ["15 Mar 2024", "15 Apr 2024"];
+    assert_eq!(browser.texts(".cell:not(.coming) .name"), names);
 }
