@@ -11,6 +11,8 @@ pub struct Case {
     pub is_cut: bool,
     /// The series has rows from before its source's first point, and this period reaches there.
     pub is_purged: bool,
+    /// The period has the source's first remaining point, and its figure has grown, which no purge does.
+    pub has_grown: bool,
     /// The source may have lost points, the period's query isn't known, the catalog is older than
     /// the row, or the same change has been made again and again.
     pub is_in_doubt: bool,
@@ -37,8 +39,9 @@ impl Case {
     pub fn verdict(self) -> Verdict {
         let lacks_points = self.is_cut || self.is_purged;
         let is_partial = lacks_points && (self.is_stored || !self.is_copy);
+        let has_late_points = self.has_grown && !self.is_cut;
         if self.is_closed {
-            if is_partial {
+            if is_partial && !has_late_points {
                 Verdict::Keep
             } else {
                 Verdict::Adjust
@@ -47,7 +50,7 @@ impl Case {
             Verdict::Change
         } else if is_partial {
             // A value that is missing or out of date must show as a gap, as it does after a TTL.
-            match self.is_cut || (self.is_stored && !self.is_outdated) {
+            match self.is_cut || (self.is_stored && !self.is_outdated && !has_late_points) {
                 true => Verdict::Keep,
                 false => Verdict::Hold,
             }

@@ -68,6 +68,9 @@ impl Cqs {
                         one.series
                     );
                     return Err(Refusal::NotClosable(id.to_owned(), cause));
+                } else if let Some(nan) = step.nan {
+                    let cause = format!("CQ {}: {nan}", request.id);
+                    return Err(Refusal::NotClosable(id.to_owned(), cause));
                 }
                 (request.at, request.revision) = (step.next, step.revision);
                 if request.at.is_none() {

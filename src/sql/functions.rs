@@ -37,3 +37,55 @@ impl Function {
         }
     }
 }
+
+/// Whether an expression or a query only has sums, counts and maxima, and multiples of those. It
+/// goes by the text, so that a doubt means no.
+pub fn adds_up(text: &str) -> bool {
+    const ADDING: [&str; 4] = ["SUM", "COUNT", "MAX", "MAX_VALUE"];
+    const OF_TABLES: [&str; 7] = ["MIN", "FIRST", "LAST", "FIRST_BY", "LAST_BY", "LAG", "LEAD"];
+    let text = text.to_ascii_uppercase();
+    let before_brackets = text.split('(').rev().skip(1);
+    let is_letter = |one: char| one.is_alphanumeric() || one == '_';
+    let names =
+        before_brackets.filter_map(|part| part.trim_end().rsplit(|one| !is_letter(one)).next());
+    let (adding, others): (Vec<_>, Vec<_>) = names.partition(|name| ADDING.contains(name));
+    let reads_rows = |name: &&str| {
+        OF_TABLES.contains(name)
+            || matches!(
+                Function::named(name),
+                Function::Aggregate | Function::OverRows
+            )
+    };
+    let is_number = |rest: &str| {
+        rest.trim_start()
+            .starts_with(|one: char| one.is_ascii_digit())
+    };
+    !adding.is_empty()
+        && !others.iter().any(reads_rows)
+        && !text.contains('-')
+        && text.split('/').skip(1).all(is_number)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_sums_counts_and_maxima_add_up() {
+        for (text, expected) in [
+            ("sum(root.a.d.s)", true),
+            ("round(SUM (s) * 0.1 / 1000)", true),
+            (
+                "INSERT INTO t (a) SELECT date_bin(1mo, time), count(*) FROM r",
+                true,
+            ),
+            ("sum(a) / count(a)", false),
+            ("max_value(s) - min_value(s)", false),
+            ("sum(s), avg(s)", false),
+            ("max(s), min(s)", false),
+            ("s * 2", false),
+        ] {
+            assert_eq!(adds_up(text), expected, "{text}");
+        }
+    }
+}

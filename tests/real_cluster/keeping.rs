@@ -105,6 +105,43 @@ fn a_late_reading_costs_no_figure_if_it_comes_before_the_shim_has_seen_the_purge
 }
 
 #[test]
+fn a_figure_that_grows_where_the_points_now_begin_is_held() {
+    let site = Site::at("2024-04-10T12:10:00", "grown");
+    site.load("a", "2024-01-01", "2024-04-01");
+    site.execute(&site.statement("month", "1mo", None));
+    site.backfill("month", "2024-01-01", "2024-04-01");
+    site.delete("a", "2024-01-01", "2024-03-01T00:10:00");
+    site.write("a", "2024-03-13T00:30:00", 1_000);
+
+    site.refuses(&["verify", "month", "--repair"]);
+    site.await_health("month", "incomplete");
+    let held = site.change(("month", "a"), "2024-03", 744.0, 1_743.0);
+    assert_eq!(site.held("month"), [held]);
+    site.refuses(&["close", "month", "--to", "2024-04"]);
+    site.has("month", "a", &MONTHS[..3]);
+}
+
+#[test]
+fn a_column_that_is_added_after_a_purge_gets_no_part_of_a_figure() {
+    let site = Site::at("2024-05-10T12:10:00", "added");
+    site.load("a", "2024-01-01", "2024-05-01");
+    let statement = site.statement("month", "1mo", None);
+    site.execute(&statement);
+    site.backfill("month", "2024-01-01", "2024-05-01");
+    site.delete("a", "2024-01-01", "2024-03-16");
+    let statement = (statement.replace("CREATE", "CREATE OR REPLACE"))
+        .replace("sum(s)", "sum(s), sum(s) * 2")
+        .replace("}(s)", "}(s, cost)");
+    site.execute(&statement);
+
+    site.refuses(&["backfill", "month", "--last", "4"]);
+    site.await_health("month", "incomplete");
+    site.has("month", "a", &MONTHS);
+    let costs = site.select("SELECT cost FROM root.out.added.month.a");
+    assert_eq!(costs, [(at("2024-04"), vec![1_440.0])]);
+}
+
+#[test]
 fn force_follows_a_purged_source_and_undo_brings_the_months_back() {
     let site = purged("forced");
     let said = site.cli(&["backfill", "month", "--last", "4", "--force"]);

@@ -123,6 +123,8 @@ fn a_nan_shows_with_the_filter_that_works() {
         format!("{listed:?}").contains("WHERE s - s = 0"),
         "{listed:?}"
     );
+    let refusal = deployment.refuses(&["close", "nan_month", "--to", "2024-02"]);
+    assert!(refusal.contains("WHERE s - s = 0"), "{refusal}");
     deployment.await_trouble("nan_month", "at_risk", "WHERE s - s = 0");
     deployment.await_trouble(
         "nan_quarter",

@@ -117,7 +117,13 @@ fn a_new_billing_day_shows_the_periods_that_ran() {
     let admin = Contact::read(&site.shim.data_dir()).unwrap().admin;
     browser.open(&format!("http://{admin}/cq?id=day"));
     assert_eq!(browser.texts("h4"), ["2024"]);
-    let names = ["Jan 2024", "Feb 2024", "Mar 2024", "1 Apr 2024", "15 Apr 2024"];
+    let names = [
+        "Jan 2024",
+        "Feb 2024",
+        "Mar 2024",
+        "1 Apr 2024",
+        "15 Apr 2024",
+    ];
     assert_eq!(browser.texts(".cell:not(.coming) .name"), names);
     assert_eq!(browser.texts(".cell .length")[3], "14d, new schedule");
     browser.open(&format!("http://{admin}/cq?id=both"));

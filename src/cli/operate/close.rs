@@ -14,7 +14,7 @@ pub struct Close {
     /// 2024-04 closes March
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     to: String,
-    /// Close them without waiting or verifying, and accept their gaps. The change log says so
+    /// Close them although they are not final or verified, and accept their gaps. The change log says so
     #[arg(long)]
     force: bool,
     #[command(flatten)]

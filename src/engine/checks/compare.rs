@@ -90,6 +90,7 @@ impl Checker {
                 data_type: data_type.unwrap_or_else(|| target.data_type.clone()),
                 is_former_group: target.is_former_group,
                 purged_until: None,
+                adds_up: sql::adds_up(&target.column),
                 differences: differences(points.unwrap_or_default(), right, shape),
             });
         }
@@ -255,7 +256,7 @@ fn explain(
     Ok(())
 }
 
-/// The targets that exist, each with the series that it comes from.
+/// The targets, each with the series that it comes from.
 fn with_sources<'a>(
     found: &'a mut Comparison,
     rows: &Rows,
@@ -272,11 +273,8 @@ fn with_sources<'a>(
         let names = Vec::from_iter(read.map(|(name, _)| name.clone()));
         Some(names).filter(|names| !names.is_empty())
     };
-    let existing = found
-        .series
-        .iter_mut()
-        .filter(|one| one.exists && !one.is_former_group);
-    let with_sources = existing.map(|one| {
+    let current = found.series.iter_mut().filter(|one| !one.is_former_group);
+    let with_sources = current.map(|one| {
         let target = &rows.targets[&one.name];
         let mut paths = target.paths(footprint);
         // Where such a path begins says nothing of a purge, as long as another can tell.

@@ -91,6 +91,8 @@ pub struct SeriesDifferences {
     pub is_former_group: bool,
     /// Its rows before this time have outlived some of their points.
     pub purged_until: Option<Timestamp>,
+    /// No loss of points makes its values grow.
+    pub adds_up: bool,
     /// By time.
     pub differences: Vec<Difference>,
 }

@@ -3,7 +3,7 @@
 //! A series has such rows if it has any from before its source's first remaining point. A few late
 //! readings inside the purged time don't count as that point.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::comparison::{Compare, Difference, SeriesDifferences};
 use super::dialect::{Statistic, dialect_of};
@@ -65,6 +65,10 @@ impl Checker {
             compare.check.queries.iter().map(|query| query.call.start),
         );
         let start = starts.fold(compare.check.rows.start, Timestamp::min);
+        // A new meter has no row, and no column of its own that could show a purge.
+        let shown = series.iter().filter(|(one, _)| one.exists);
+        let shown = BTreeSet::from_iter(shown.flat_map(|(_, paths)| paths.clone()));
+        series.retain(|(_, paths)| paths.iter().any(|path| shown.contains(path)));
         self.doubt_totals(cq, &mut series).await?;
         if !compare.reads_zeros {
             let (sources, before) = (sources_of(&series), ALL_TIME.start..start);
@@ -78,14 +82,16 @@ impl Checker {
             });
         }
         let heads = self.heads(compare, sources_of(&series)).await?;
-        let targets = Vec::from_iter(series.iter().map(|(one, _)| &one.name));
+        let existing = series.iter().filter(|(one, _)| one.exists);
+        let targets = Vec::from_iter(existing.map(|(one, _)| &one.name));
         let first_rows = self
             .edge_rows(Statistic::FirstTime, cq, targets.clone(), &ALL_TIME)
             .await?;
         let last_rows = self
             .edge_rows(Statistic::LastTime, cq, targets, &ALL_TIME)
             .await?;
-        for (one, paths) in series {
+        let mut purges = BTreeMap::<Vec<Pattern>, Option<Timestamp>>::new();
+        for (one, paths) in &mut series {
             let Some((&first_row, &last_row)) =
                 first_rows.get(&one.name).zip(last_rows.get(&one.name))
             else {
@@ -98,12 +104,13 @@ impl Checker {
                 one.differences
                     .retain(|one| one.time > first_row || !is_zero(one));
             }
-            for path in paths {
+            for path in paths.iter() {
                 let times = path.iter().filter_map(|source| heads.get(source)).flatten();
                 let times = BTreeSet::from_iter(times.copied());
                 let head = Vec::from_iter(times.into_iter().take(HEAD_POINTS));
                 let until = self.purged_until(cq, &one.name, first_row, &head).await?;
-                one.purged_until = one.purged_until.max(until);
+                let known = purges.entry(path.clone()).or_default();
+                *known = until.max(*known);
                 let begun = &head[beginnings(&head, first_row).next().unwrap_or(0)..];
                 hold_shrunk_first_period(
                     &mut one.differences,
@@ -114,6 +121,11 @@ impl Checker {
                     self.doubt_island(cq, one, &head, last_row).await?;
                 }
             }
+        }
+        // A column that was added later has no rows to show the purge of its source.
+        for (one, paths) in series {
+            let all = paths.iter().filter_map(|path| *purges.get(path)?);
+            one.purged_until = one.purged_until.max(all.max());
         }
         Ok(())
     }

@@ -82,6 +82,7 @@ impl Checker {
                 exists: true,
                 is_former_group: false,
                 purged_until: None,
+                adds_up: false,
                 differences,
             };
             Some(series).filter(|one| !one.differences.is_empty())

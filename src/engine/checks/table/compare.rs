@@ -130,6 +130,7 @@ pub(super) async fn compare(
     }
 
     let devices = BTreeSet::from_iter(right.keys().chain(stored.keys()).cloned());
+    let adds_up = crate::sql::adds_up(&compare.query_body());
     for device in devices.iter().filter(|one| scope.has_device(one)) {
         let mut right = right.remove(device).unwrap_or_default().into_iter();
         let mut stored = stored.remove(device).unwrap_or_default().into_iter();
@@ -148,6 +149,7 @@ pub(super) async fn compare(
                 exists: true,
                 is_former_group: false,
                 purged_until: None,
+                adds_up,
                 differences: differences(stored, right, compare.cq.shape()),
             });
         }
