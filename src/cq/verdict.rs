@@ -87,6 +87,7 @@ mod tests {
                 is_outdated,
                 is_forced,
                 is_closed: false,
+                has_grown: false,
                 may_be_regrouped: false,
             };
             let closed = Case {
