@@ -105,20 +105,20 @@ fn months_that_share_a_call_have_each_of_their_hours() {
         hours(UTC, "2022-12-30", "2024-02-02"),
     );
     for (id, zone, day, time) in [
-        ("berlin", "Europe/Berlin", 1, "00:00:00"),
-        ("shanghai", "Asia/Shanghai", 1, "00:00:00"),
-        ("gas", "America/Chicago", 1, "09:00:00"),
-        ("late", "America/New_York", 28, "23:00:00"),
-        ("last", "Asia/Tokyo", 31, "00:00:00"),
-        ("thirtieth", "Europe/Berlin", 30, "00:00:00"),
+        ("berlin", "Europe/Berlin", 1, 0),
+        ("shanghai", "Asia/Shanghai", 1, 0),
+        ("gas", "America/Chicago", 1, 9),
+        ("late", "America/New_York", 28, 23),
+        ("last", "Asia/Tokyo", 31, 0),
+        ("thirtieth", "Europe/Berlin", 30, 0),
     ] {
         let lengths = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31];
         let edges = Vec::from_iter((0..).zip(lengths).map(|(month, length)| {
             let (year, month, day) = (2023 + month / 12, month % 12 + 1, length.min(day));
-            hour(zone, &format!("{year}-{month:02}-{day:02}T{time}"))
+            hour(zone, &format!("{year}-{month:02}-{day:02}")) + time
         }));
         deployment.execute(&format!(
-            "CREATE CQ {id} RESAMPLE EVERY 1mo BOUNDARY 2023-01-{day:02}T{time} WITH (zone = '{zone}') \
+            "CREATE CQ {id} RESAMPLE EVERY 1mo BOUNDARY 2023-01-{day:02}T{time:02}:00:00 WITH (zone = '{zone}') \
              BEGIN SELECT count(s) INTO root.out.months_{id}(n) FROM root.months.a GROUP BY(1mo) END"
         ));
         let [from, to] = [edges[0], edges[12]].map(|edge| deployment.ticks(edge).to_string());
