@@ -1,7 +1,7 @@
 //! The shim beside haproxy, a real ConfigNode and hand-written queries.
 //! docs/internals/benchmarks.md has the method.
 //!
-//! `cargo bench` runs every part, and `cargo bench -- relay create` the named ones.
+//! `cargo bench` runs every part but `fleet`, and `cargo bench -- relay create` the named ones.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -84,7 +84,8 @@ fn main() {
 
     let (mut stage, mut figures) = (Stage::start(), Figures::default());
     for (name, part) in PARTS {
-        if named.is_empty() || named.iter().any(|one| one == name) {
+        // Its peer needs a larger heap than the lab gives.
+        if (named.is_empty() && name != "fleet") || named.iter().any(|one| one == name) {
             for round in 1..=rounds {
                 eprintln!("== {name}, round {round} of {rounds}");
                 stage.round = round;
