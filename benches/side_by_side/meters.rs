@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use iotdb_cq_shim::internals::lab::Session;
 
-use crate::support::wait_until;
-
 /// How many meters one statement fills.
 const COPIES_MAX: usize = 20;
 
@@ -34,8 +32,7 @@ impl Meters {
             let readings = list(meters.iter().map(|meter| format!("s + {meter}")));
             let series = list(meters.iter().map(|meter| format!("{database}.m{meter}(s)")));
             let copy = format!("SELECT {readings} INTO {series} FROM {database}.m0");
-            // A DataNode frees a query's memory late.
-            wait_until("query memory", || session.execute(&copy).is_ok());
+            session.execute(&copy).unwrap();
         }
         session.execute(&format!("FLUSH {database}")).unwrap();
     }

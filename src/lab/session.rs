@@ -9,11 +9,13 @@ use tokio::runtime::{Builder, Runtime};
 use super::error::LabError;
 use super::service::WAIT_LIMIT;
 use crate::iotdb::{self, Login, Row, SessionError};
-use crate::wire::Endpoint;
+use crate::wire::{Endpoint, code};
 
 const INSERT_ROWS: usize = 1_000;
+const OVERLOAD_RETRIES: u32 = 40;
+const OVERLOAD_PAUSE: Duration = Duration::from_millis(500);
 
-/// One connection, to a DataNode or to a shim's SQL port. It never retries or reconnects.
+/// One connection, to a DataNode or to a shim's SQL port. It never reconnects.
 #[derive(Debug)]
 pub struct Session {
     endpoint: Endpoint,
@@ -30,10 +32,19 @@ impl Session {
 
     /// Runs any statement, and returns all its rows. IoTDB's errors are [`LabError::Refused`].
     pub fn execute(&mut self, sql: &str) -> Result<Vec<Row>, LabError> {
+        // A DataNode frees the memory of finished queries late.
+        for _ in 0..OVERLOAD_RETRIES {
+            match answer(&self.endpoint, self.inner.execute(sql)) {
+                Err(LabError::Refused { code, .. }) if code::is_overload(code) => {
+                    thread::sleep(OVERLOAD_PAUSE)
+                }
+                result => return result,
+            }
+        }
         answer(&self.endpoint, self.inner.execute(sql))
     }
 
-    /// The same with its columns.
+    /// The same with its columns, and with no second try.
     #[cfg(feature = "testing")]
     pub fn query(&mut self, sql: &str) -> Result<iotdb::Table, LabError> {
         answer(&self.endpoint, self.inner.query(sql, None, usize::MAX))

@@ -32,7 +32,7 @@ fn thousands_of_devices_are_repaired_and_other_queries_go_on() {
     let answers = thread::scope(|scope| {
         let asking = scope.spawn(|| {
             let query = "SELECT sum(s) FROM root.db.fleet.g1.* ALIGN BY DEVICE";
-            let rounds = std::iter::repeat_with(|| bystander.execute(query).map(drop));
+            let rounds = std::iter::repeat_with(|| bystander.query(query).map(drop));
             Vec::from_iter(rounds.take_while(|_| !is_done.load(Ordering::Relaxed)))
         });
         let repaired = site.shim.run(&["verify", "month", "--repair"]);

@@ -61,13 +61,7 @@ impl Deployment {
     /// Runs a statement as root, on the shim's SQL port.
     #[track_caller]
     pub fn execute(&self, sql: &str) {
-        // A DataNode frees the memory of finished queries late.
-        ok(wait_for("the DataNode's memory", || {
-            match self.sql_port(UTC).execute(sql) {
-                Err(error) if error.to_string().starts_with("719: ") => None,
-                answer => Some(answer),
-            }
-        }));
+        ok(self.sql_port(UTC).execute(sql));
     }
 
     /// The verdict and the finding of `doctor` on the CQs.

@@ -14,6 +14,8 @@ use crate::world::World;
 pub struct Closed {
     /// By target: the end of its closed rows.
     until: BTreeMap<usize, i64>,
+    /// The target and the true time of each reopening, and how far its rows were closed before.
+    reopened: Vec<(usize, i64, i64)>,
     /// By target and time: the billed and the right value of the adjustment that stands.
     adjustments: BTreeMap<(usize, i64), (Option<i64>, Option<i64>)>,
     /// The rows that a call of an earlier leader has written over.
@@ -77,11 +79,21 @@ impl World {
         (until.filter(|_| self.kind(target).body != Body::Total)).unwrap_or(i64::MIN)
     }
 
+    /// The furthest that its rows have been closed since the true time `began`.
+    pub fn closed_since(&self, target: usize, began: i64) -> i64 {
+        let later = (self.closed.reopened.iter()).filter(|one| one.0 == target && one.1 >= began);
+        later.fold(self.closed_until(target), |until, one| until.max(one.2))
+    }
+
     pub fn log_closing(&mut self, entry: &LogEntry) {
         let Some(closing) = &entry.closing else {
             return;
         };
         let target = series(closing.targets[0].split('.').nth(1).unwrap());
+        if entry.cause == Cause::Reopen {
+            let reopening = (target, self.now(), self.closed_until(target));
+            self.closed.reopened.push(reopening);
+        }
         self.closed.until.insert(target, closing.to.0);
         (self.closed.has_happened, self.closed.term) = (true, self.term);
         (self.closed.adjustments).retain(|(one, time), _| *one != target || *time < closing.to.0);

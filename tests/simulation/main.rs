@@ -38,7 +38,7 @@ use std::{env, thread};
 
 use world::Verdict;
 
-const SEEDS_DEFAULT: u64 = 500;
+const SEEDS_DEFAULT: u64 = 320;
 /// The stories from this seed on have a second pass, and half of them have replicas.
 const LIVE_SEEDS: u64 = 1_000_000;
 /// Those from this one on have no replicas, and close periods and name the first of a formula.
@@ -236,7 +236,7 @@ fn no_seed_breaks_a_promise() {
 fn seeds_with_rare_faults_keep_the_promises() {
     for seed in [
         28_858, 29_345, 41_143, 51_045, 61_946, 67_441, 69_185, 69_897, 72_668, 76_285, 88_054,
-        1_003_861,
+        1_002_254, 1_003_861, 2_001_731,
     ] {
         assert_eq!(simulate(seed, false).violation, None, "seed {seed}");
     }

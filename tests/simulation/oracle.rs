@@ -111,7 +111,12 @@ impl World {
             promise.since
         };
         let is_right = |since: i64| {
-            let priced_since = if promise.reprices { since } else { i64::MIN };
+            // A second pass takes later points, and no later formula.
+            let priced_since = if promise.reprices {
+                since.min(promise.since)
+            } else {
+                i64::MIN
+            };
             let mut prices = cq.prices_since(priced_since.max(period.times.start));
             prices.any(|price| self.holds(cq, period, since, price))
         };

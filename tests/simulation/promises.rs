@@ -22,7 +22,7 @@ impl World {
         if self.cqs[number].retargeted_at < Some(began) {
             // A closed period is not written, and one before `effective` keeps its formula.
             let (closed, first) = (
-                self.closed_until(self.cqs[number].target),
+                self.closed_since(self.cqs[number].target, began),
                 self.cqs[number].first_period,
             );
             let Times { start, end } = promise.times;
