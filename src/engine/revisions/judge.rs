@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::calendar::Timestamp;
 use crate::cq::{
-    ALL_TIME, Case, Cause, Cq, Expiry, Pattern, Query, Ranges, Reason, Rows, Shape, Tally,
+    ALL_TIME, Case, Cause, Cq, Expiry, Owed, Pattern, Query, Ranges, Reason, Rows, Shape, Tally,
     TimeRange, Verdict,
 };
 use crate::engine::catalog::Catalog;
@@ -129,6 +129,14 @@ impl Judge<'_> {
                 // No loss makes a sum or a count grow.
                 let has_late_points = is_owed_for(Reason::SecondPass)
                     && one.shrinkage().is_some_and(|share| share < 0.0);
+                // A backfill may have written the row with a call that had no answer.
+                let may_be_own = || {
+                    timeline.states().contains(time)
+                        || matches!(
+                            timeline.trust(&instant).owed,
+                            Some(Owed::Stopped | Owed::Backfill)
+                        )
+                };
                 let case = Case {
                     is_stored: !one.is_missing(),
                     is_copy: *cq.shape() == Shape::Points,
@@ -144,7 +152,7 @@ impl Judge<'_> {
                         || self.query == Query::Unknown
                         || (needs_backfill && !self.is_backfill)
                         || (timeline.is_doubted(&instant) && !has_late_points),
-                    is_outdated: (is_corrected && timeline.states().contains(time))
+                    is_outdated: (is_corrected && may_be_own())
                         || is_unfinished
                         || is_owed_for(Reason::SecondPass)
                         || is_owed_for(Reason::Replica)
