@@ -92,7 +92,8 @@ pub fn notice_fast_past(catalog: &mut Catalog, key: JobKey, now: Now) {
     let ran = job.last_due();
     let latest = ran.max(job.history.0.last().map(|run| run.finished));
     let back = latest.map_or(0, |latest| latest.0.saturating_sub(now.wall.0));
-    if back > STEP_MIN_S * catalog.precision.ticks_per_second() {
+    // However little a window is ahead, running it again now would cut it short.
+    if back > STEP_MIN_S * catalog.precision.ticks_per_second() || ran > Some(now.wall) {
         distrust_clock(catalog, key, back, None, now);
     }
 }
