@@ -191,7 +191,9 @@ impl World {
                 continue;
             }
             let is_right = cell.is_some_and(|(start, row)| {
-                let times = *start..row.reach();
+                // A revision that finds the same figure for the whole period writes nothing.
+                let is_compared = self.has_login && time >= row.reach();
+                let times = *start..if is_compared { row.until } else { row.reach() };
                 let is_right_at = |moment| {
                     let mut prices = cq.prices_since(*start);
                     prices.any(|price| {
