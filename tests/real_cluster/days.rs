@@ -1,7 +1,5 @@
 //! Local days and weeks, over a source that holds 1.0 every hour.
 
-use std::sync::Once;
-
 use chrono::NaiveDate;
 
 use crate::fixture::{Deployment, Numbers, UTC, hour, ok, refusal, shared};
@@ -12,8 +10,7 @@ use crate::support::stand_in::{HOUR_MS, at};
 const ONES: &str = "root.db.ones";
 
 fn load_ones(deployment: &Deployment) {
-    static LOADED: Once = Once::new();
-    LOADED.call_once(|| {
+    deployment.prepare("the readings of days", || {
         let all =
             hours(UTC, "2023-07-01", "2024-11-10").chain(hours(UTC, "2011-12-25", "2012-01-05"));
         let points = all.map(|hour| (deployment.ticks(hour), 1));

@@ -1,15 +1,18 @@
-//! The cluster that most tests share, and the rows that its readings must give.
+//! The clusters that most tests share, and the rows that their readings must give.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{
     LazyLock, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
+    TryLockError,
 };
+use std::time::Duration;
 
 use chrono::{NaiveDate, NaiveTime};
 use chrono_tz::Tz;
 use iotdb_cq_shim::calendar::Precision;
 use iotdb_cq_shim::internals::lab::{
-    Cluster, ClusterOptions, LabError, Session, Shim, ShimOptions, Value,
+    Cluster, ClusterOptions, LabError, Session, Shim, ShimOptions, Value, poll,
 };
 
 use crate::support::{BINARY, wait_until};
@@ -42,28 +45,37 @@ pub struct Deployment {
     pub shim: Shim,
     pub cluster: Cluster,
     precision: Precision,
+    prepared: Mutex<BTreeSet<&'static str>>,
 }
 
-/// Never dropped: the lab ends it when the test process ends.
-static SHARED: LazyLock<RwLock<Deployment>> = LazyLock::new(|| {
+/// Each starts when a test finds the earlier ones taken. The lab ends them with the test process.
+static POOL: [LazyLock<RwLock<Deployment>>; 3] = [const { LazyLock::new(pooled) }; 3];
+const TURN_LIMIT: Duration = Duration::from_secs(3_600);
+
+fn pooled() -> RwLock<Deployment> {
     let deployment = Deployment::start(
         ClusterOptions::default(),
         &[STOCK_KEPT, STOCK_IDLE, STOCK_TICKER],
     );
     deployment.load_meter("2019-12-30", "2025-03-03");
     RwLock::new(deployment)
-});
+}
 
 pub fn shared() -> RwLockReadGuard<'static, Deployment> {
-    SHARED.read().unwrap_or_else(PoisonError::into_inner)
+    POOL[0].read().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For a test that would disturb the others.
+/// Any of the pool, for a test that would disturb the others.
 pub fn exclusive() -> RwLockWriteGuard<'static, Deployment> {
-    SHARED.write().unwrap_or_else(PoisonError::into_inner)
+    let take = |one: &'static LazyLock<RwLock<Deployment>>| match one.try_write() {
+        Ok(deployment) => Some(deployment),
+        Err(TryLockError::Poisoned(error)) => Some(error.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    };
+    poll(TURN_LIMIT, || POOL.iter().find_map(take)).expect("no cluster became free")
 }
 
-/// Held while a test runs a cluster of its own, so that there are never more than two.
+/// Held while a test runs a cluster of its own, so that there is only one besides the pool.
 pub fn room_for_a_cluster() -> MutexGuard<'static, ()> {
     static ROOM: Mutex<()> = Mutex::new(());
     ROOM.lock().unwrap_or_else(PoisonError::into_inner)
@@ -96,6 +108,15 @@ impl Deployment {
             shim,
             cluster,
             precision: options.precision,
+            prepared: Mutex::default(),
+        }
+    }
+
+    /// Sets up what several tests need, unless one of them has done so on this cluster.
+    pub fn prepare(&self, name: &'static str, set_up: impl FnOnce()) {
+        let mut prepared = self.prepared.lock().unwrap_or_else(PoisonError::into_inner);
+        if prepared.insert(name) {
+            set_up();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
-use std::sync::{Once, RwLockWriteGuard};
+use std::sync::RwLockWriteGuard;
 use std::{fs, thread};
 
 use iotdb_cq_shim::internals::admin::Contact;
@@ -132,7 +132,7 @@ impl Deployment {
     }
 }
 
-/// The shared cluster behind a shim that has an empty catalog and a clock of its own. IoTDB's
+/// A shared cluster behind a shim that has an empty catalog and a clock of its own. IoTDB's
 /// clock matters only to a TTL.
 pub struct Rewound {
     deployment: RwLockWriteGuard<'static, Deployment>,
@@ -161,9 +161,8 @@ impl Rewound {
 
     /// With the privileges that docs/installation.md names, and no others.
     pub fn log_in_as_in_the_manual(&mut self) -> PathBuf {
-        static CREATED: Once = Once::new();
         const PASSWORD: &str = "Long-enough-1";
-        CREATED.call_once(|| {
+        self.prepare("the manual's login", || {
             self.execute(&format!("CREATE USER cq_shim '{PASSWORD}'"));
             self.execute("GRANT READ ON root.db.** TO USER cq_shim");
             self.execute("GRANT READ, WRITE_DATA ON root.out.** TO USER cq_shim");

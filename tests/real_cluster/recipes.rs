@@ -1,7 +1,5 @@
 //! The recipes of docs/recipes.md that sum the energy of each hour.
 
-use std::sync::Once;
-
 use crate::days::dates;
 use crate::fixture::{Deployment, hour};
 use crate::operator::Rewound;
@@ -11,9 +9,10 @@ use crate::support::wait_until;
 
 /// The readings go on past every period, so a window that is too long shows.
 fn load_line(deployment: &Deployment) {
-    static LOADED: Once = Once::new();
     let hours = hours(BERLIN, "2022-12-30", "2025-04-03");
-    LOADED.call_once(|| load(deployment, "root.plant.line", hours));
+    deployment.prepare("the recipes' readings", || {
+        load(deployment, "root.plant.line", hours)
+    });
 }
 
 #[test]
