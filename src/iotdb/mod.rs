@@ -30,9 +30,7 @@ pub use self::outcome::Outcome;
 pub use self::privileges::{Privilege, missing_grants};
 pub use self::reader::{Read, ReadError, Reader};
 pub use self::release::Release;
-#[cfg(feature = "testing")]
-pub use self::rows::Column;
-pub use self::rows::{Row, Table};
+pub use self::rows::{Column, Row, Table};
 pub use self::session::{Login, Session, SessionError, first_rows};
 pub use self::survey::{Owner, Readable, Survey, User};
 pub use crate::cq::Value;

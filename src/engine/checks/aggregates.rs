@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::stored::{Selection, series_of};
-use super::{CheckError, Checker};
+use super::stored::{Selection, of_each_device, series_of};
+use super::{ASK_TIMEOUT, CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{Pattern, TimeRange, Value};
-use crate::iotdb::{ReadError, Row, Table};
-use crate::wire::code;
+use crate::iotdb::{Column, Row};
 
 /// For each aggregate of each series, its values that aren't null.
 type Aggregates = Vec<(Pattern, Vec<(Timestamp, Value)>)>;
@@ -38,36 +37,27 @@ impl Checker {
         selection: &Selection,
         select: &str,
     ) -> Result<Aggregates, CheckError> {
-        if selection.is_wide() {
-            match self.ask(&format!("{select} ALIGN BY DEVICE")).await {
-                // It names a series twice, by an alias or a view.
-                Err(ReadError::Refused {
-                    code: code::SEMANTIC_ERROR,
-                    ..
-                }) => {}
-                table => return by_device(&table?),
+        if selection.is_wide()
+            && let Some(mut table) = self.read_by_device(select, ASK_TIMEOUT).await?
+        {
+            let mut all = Aggregates::new();
+            for (device, rows) in of_each_device(&mut table.rows) {
+                all.extend(by_column(&table.columns, rows, Some(&device))?);
             }
+            return Ok(all);
         }
         let table = self.ask(select).await?;
-        columns(&table, &table.rows, None)
+        by_column(&table.columns, &table.rows, None)
     }
-}
-
-fn by_device(table: &Table) -> Result<Aggregates, CheckError> {
-    let mut all = Aggregates::new();
-    for rows in (table.rows).chunk_by(|a, b| a.values.first() == b.values.first()) {
-        all.extend(columns(
-            table,
-            rows,
-            rows[0].values.first().and_then(Value::text),
-        )?);
-    }
-    Ok(all)
 }
 
 /// A column is named `count(root.db.d.s)`, or `count(s)` after the one of the device.
-fn columns(table: &Table, rows: &[Row], device: Option<&str>) -> Result<Aggregates, CheckError> {
-    let columns = table.columns.iter().enumerate().skip(device.iter().len());
+fn by_column(
+    columns: &[Column],
+    rows: &[Row],
+    device: Option<&str>,
+) -> Result<Aggregates, CheckError> {
+    let columns = columns.iter().enumerate().skip(device.iter().len());
     let all = columns.map(|(place, column)| {
         let name = (column.name.split_once('(')).and_then(|(_, rest)| rest.strip_suffix(')'));
         let name = series_of(&Vec::from_iter(device.into_iter().chain(name)).join("."))?;

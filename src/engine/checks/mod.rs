@@ -55,6 +55,7 @@ use crate::wire::{Endpoint, TExecuteCQ};
 
 /// The most values of one result, and of one comparison.
 pub const CELLS_MAX: usize = 600_000;
+const ASK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub enum Errand {
@@ -198,7 +199,7 @@ impl Checker {
             sql,
             model,
             zone: "UTC",
-            timeout: Duration::from_secs(60),
+            timeout: ASK_TIMEOUT,
             cells_max: CELLS_MAX,
         };
         self.sql()?.read(read).await

@@ -153,19 +153,17 @@ pub(super) fn by_series(mut table: Table) -> Result<Vec<(Pattern, Stored)>, Chec
     all.collect()
 }
 
-/// The same for ALIGN BY DEVICE, which has only the series with points.
+/// The rows of each device in a result with ALIGN BY DEVICE.
+pub(super) fn of_each_device(rows: &mut [Row]) -> impl Iterator<Item = (String, &mut [Row])> {
+    let device = |row: &Row| row.values.first().and_then(Value::text).map(String::from);
+    rows.chunk_by_mut(|a, b| a.values.first() == b.values.first())
+        .map(move |rows| (device(&rows[0]).unwrap_or_default(), rows))
+}
+
+/// Like [`by_series`], but such a result has only the series with points.
 fn by_device(mut table: Table) -> Result<Vec<(Pattern, Stored)>, CheckError> {
     let mut all = Vec::new();
-    for rows in table
-        .rows
-        .chunk_by_mut(|a, b| a.values.first() == b.values.first())
-    {
-        let device = rows[0]
-            .values
-            .first()
-            .and_then(Value::text)
-            .unwrap_or_default()
-            .to_owned();
+    for (device, rows) in of_each_device(&mut table.rows) {
         for (place, column) in table.columns.iter().enumerate().skip(1) {
             let stored = Stored::take(rows, place, column.data_type.clone());
             if !stored.points.is_empty() {
@@ -194,6 +192,22 @@ impl Checker {
             .await
     }
 
+    /// `None` if it can't be aligned so: types differ, or an alias or a view names a series twice.
+    pub(super) async fn read_by_device(
+        &self,
+        select: &str,
+        timeout: Duration,
+    ) -> Result<Option<Table>, ReadError> {
+        let select = format!("{select} ALIGN BY DEVICE");
+        match self.read(&select, "UTC", timeout).await {
+            Err(ReadError::Refused {
+                code: code::SEMANTIC_ERROR,
+                ..
+            }) => Ok(None),
+            table => table.map(Some),
+        }
+    }
+
     /// The points in `times` of those series that exist, of which `expected` are likely to be there.
     pub(super) async fn stored(
         &self,
@@ -205,14 +219,9 @@ impl Checker {
         // By time, a result is smaller. By device, it takes little of the DataNode's memory.
         if series.len() > RAW_SERIES_MAX.max(expected / series.len().max(1)) {
             for selection in Selection::of(series.iter().copied()) {
-                let select = format!("{} ALIGN BY DEVICE", selection.select("", times));
-                match self.read(&select, "UTC", timeout).await {
-                    // Their types differ.
-                    Err(ReadError::Refused {
-                        code: code::SEMANTIC_ERROR,
-                        ..
-                    }) => {}
-                    table => all.add(by_device(table?)?)?,
+                let select = selection.select("", times);
+                if let Some(table) = self.read_by_device(&select, timeout).await? {
+                    all.add(by_device(table)?)?;
                 }
             }
             // That doesn't tell whether a series without points exists.
