@@ -236,7 +236,7 @@ fn no_seed_breaks_a_promise() {
 fn seeds_with_rare_faults_keep_the_promises() {
     for seed in [
         28_858, 29_345, 41_143, 51_045, 51_869, 61_946, 67_441, 68_850, 69_185, 69_897, 72_668,
-        76_285, 80_245, 88_054, 1_002_254, 1_003_861, 2_001_731,
+        76_285, 80_245, 88_054, 89_627, 1_002_254, 1_003_861, 2_001_731,
     ] {
         assert_eq!(simulate(seed, false).violation, None, "seed {seed}");
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{error, info};
 
 use super::Core;
-use crate::cq::{Footprint, LoggedClosing, Reason, Renaming, RunKind, TimeRange};
+use crate::cq::{Backfill, Footprint, LoggedClosing, Reason, Renaming, RunKind, TimeRange};
 use crate::engine::catalog::{Broken, text_bytes};
 use crate::engine::clock::Now;
 use crate::engine::job::{Change, Job, Replacement, WRITE_LIMIT};
@@ -81,6 +81,9 @@ impl Core {
             job.expect_late_call(&rows, until);
         }
         job.expect_calls_of_last_term(self.settings.min_timeout, now);
+        // With a login, a revision tells the readers before it writes.
+        job.has_inherited_backfills =
+            !self.checks.has_login && !job.timeline().backfills().iter().all(Backfill::is_finished);
 
         let key = self.catalog.add(job);
         self.catalog.unsaved.extend(is_unsaved.then_some(key));
@@ -152,6 +155,9 @@ impl Core {
         let job = self.catalog.get(key)?;
         change.log(job);
         let (old, next) = (job.record.steering.clone(), job.record.progress.next);
+        if matches!(change, Change::CancelBackfills) {
+            self.dependencies.follow_cancel(&mut self.catalog, key);
+        }
         match change {
             Change::Replace(new) => self.replace(key, new, now)?,
             _ => self

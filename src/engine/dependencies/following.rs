@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::links::Dependencies;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Cause, Fact, Origin, Pattern, PeriodState, Query, Ranges, Reason, Reasons, Run, RunKind,
-    Shape, TimeRange, overlap,
+    Asked, Backfill, Cause, Fact, Origin, Pattern, PeriodState, Query, Ranges, Reason, Reasons,
+    Run, RunKind, Shape, TimeRange, overlap,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
@@ -65,6 +65,32 @@ impl Dependencies {
         if let Some(due) = pending.filter(|one| one.execution <= now.wall) {
             self.follow_live(catalog, key, &(due.start..due.end));
         }
+    }
+
+    /// Nobody knows how far an earlier term got with a backfill. Its readers get a gap rather than
+    /// a run, since it may be cancelled to spare periods that were purged.
+    pub fn follow_cancel(&self, catalog: &mut Catalog, key: JobKey) -> Option<()> {
+        let job = catalog.get_mut(key)?;
+        std::mem::take(&mut job.has_inherited_backfills).then_some(())?;
+        let backfills = job.timeline().backfills().iter();
+        let rests = Vec::from_iter(
+            backfills
+                .filter(|one| !one.is_finished())
+                .map(Backfill::rest),
+        );
+        for &reader in &self.links(key).dependants {
+            let job = catalog.get_mut(reader)?;
+            for periods in Vec::from_iter(rests.iter().filter_map(|one| job.finished_periods(one)))
+            {
+                let open = periods.start.max(job.closed_until())..periods.end;
+                let states = job.timeline().states().within(&open);
+                for (periods, _) in Vec::from_iter(states.filter(|(_, state)| state.has_rows())) {
+                    job.apply(Fact::Became(periods, PeriodState::Partial));
+                }
+            }
+            catalog.changed(reader);
+        }
+        Some(())
     }
 
     fn follow_live(&self, catalog: &mut Catalog, key: JobKey, rows: &TimeRange) {

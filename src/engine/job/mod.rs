@@ -95,6 +95,8 @@ pub struct Job {
     unanswered: Option<Box<(TimeRange, Duration)>>,
     /// The rows of such calls that its readers have yet to learn of.
     unreported: Option<Box<TimeRange>>,
+    /// An earlier term may have run more of its backfills than it has recorded.
+    pub has_inherited_backfills: bool,
     /// The uptime since which it has had periods to do that are due, and the end of those that it had then.
     owed_since: Option<(Duration, Timestamp)>,
 }
@@ -148,6 +150,7 @@ impl Job {
             sent_until: ALL_TIME.start,
             unanswered: None,
             unreported: None,
+            has_inherited_backfills: false,
             owed_since: None,
         };
         job.apply(Fact::Loaded);
