@@ -86,7 +86,7 @@ pub(super) trait Dialect: Sync {
         &self,
         checker: &Checker,
         subject: &Pattern,
-        times: &TimeRange,
+        times_and_slice_ticks: (&TimeRange, i64),
     ) -> Result<Sums, CheckError>;
 
     /// The first of the series that a target stands for.

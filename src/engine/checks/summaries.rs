@@ -203,7 +203,7 @@ impl Checker {
         let mut readings = Vec::new();
         for (side, subject) in &subjects {
             for (times, own) in asked.queries() {
-                let sums = self.sums(subject, times, asked.shared.is_some());
+                let sums = self.sums(subject, times, asked);
                 readings.push(sums.map_ok(|sums| (*side, own, sums)));
             }
         }
@@ -224,7 +224,7 @@ impl Checker {
         &self,
         subject: &Pattern,
         times: TimeRange,
-        is_shared: bool,
+        asked: &Summarize,
     ) -> Result<Arc<Sums>, CheckError> {
         let key = (subject.clone(), times.start, times.end);
         if let Some((_, sums)) = self.shared_sums.fresh().get(&key) {
@@ -233,10 +233,10 @@ impl Checker {
         let began = Instant::now();
         let sums = Arc::new(
             dialect(model_of(subject))
-                .sums(self, subject, &times)
+                .sums(self, subject, (&times, asked.slice_ticks))
                 .await?,
         );
-        if is_shared {
+        if asked.shared.is_some() {
             (self.shared_sums.fresh()).insert(key, (began, Arc::clone(&sums)));
         }
         Ok(sums)

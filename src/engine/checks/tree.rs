@@ -97,7 +97,7 @@ impl Dialect for TreeDialect {
         &self,
         checker: &Checker,
         subject: &Pattern,
-        times: &TimeRange,
+        (times, _): (&TimeRange, i64),
     ) -> Result<Sums, CheckError> {
         checker.tree_sums(subject, times).await
     }

@@ -154,9 +154,11 @@ impl Dialect for TableDialect {
         &self,
         checker: &Checker,
         subject: &Pattern,
-        times: &TimeRange,
+        times_and_slice_ticks: (&TimeRange, i64),
     ) -> Result<Sums, CheckError> {
-        Tables(checker.sql()?).sums(subject, times).await
+        Tables(checker.sql()?)
+            .sums(subject, times_and_slice_ticks)
+            .await
     }
 
     async fn some_series(
