@@ -339,8 +339,8 @@ impl Cqs {
                 }
             }
             rows.end_cq(&request.id, request.revision.filter(|_| repairs));
-            // The next one is to be compared with repaired rows.
-            if let Some(until) = owed_until.filter(|_| request.id != whole.id) {
+            // The next CQ, and the client's next SELECT, must find the repaired rows.
+            if let Some(until) = owed_until {
                 self.settle(Settle {
                     id: request.id,
                     until,
