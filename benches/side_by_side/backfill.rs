@@ -103,7 +103,7 @@ impl Period {
             sql_port.execute(&create).unwrap();
         }
 
-        let (began_ms, began) = (now_ms(), Instant::now());
+        let (cpu, began_ms, began) = (stage.cpu_seconds(), now_ms(), Instant::now());
         if side == Side::Shim {
             let (from, to) = (start.to_string(), end.to_string());
             let args = ["backfill", &name, "--from", &from, "--to", &to];
@@ -120,6 +120,7 @@ impl Period {
             during: began_ms..now_ms(),
             shim_peak_mb: peak_mb(stage.pid()),
         };
+        stage.print_cores(side, cpu, trial.seconds);
 
         meters.check(&mut session, &target, &self.edges(side, &range));
         if side == Side::Shim {

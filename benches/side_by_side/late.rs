@@ -14,7 +14,9 @@ use crate::usage::cpu_us;
 use crate::year::{YEAR, ZONE};
 
 /// The watch reads once a minute.
-const WATCHED_S: u64 = 60;
+const WATCHED_S: u64 = 120;
+/// By then the DataNode has got over the full comparison that follows a start.
+const SETTLING: Duration = Duration::from_secs(30);
 const WATCH_LIMIT: Duration = Duration::from_secs(600);
 
 fn sql_port(stage: &mut Stage) -> Session {
@@ -158,6 +160,7 @@ pub fn watch(stage: &mut Stage, figures: &mut Figures) {
         stage.restart_shim();
         stage.shim().run(&["verify", "months", "--quick"]).unwrap();
         stage.shim().options.args.pop();
+        sleep(SETTLING);
         let before = cpu_us(data_node);
         sleep(Duration::from_secs(WATCHED_S));
         (cpu_us(data_node) - before) / WATCHED_S as f64 / 1e4

@@ -16,6 +16,7 @@ mod create;
 mod data_node;
 mod figures;
 mod fleet;
+mod interfaces;
 mod late;
 mod live;
 mod meters;
@@ -39,7 +40,7 @@ use self::stage::Stage;
 type Part = fn(&mut Stage, &mut Figures);
 
 /// From `relay` on, a stand-in has replaced the real DataNode.
-const PARTS: [(&str, Part); 23] = [
+const PARTS: [(&str, Part); 24] = [
     ("burst", burst::run),
     ("catch_up", catch_up::run),
     ("hours", backfill::hours),
@@ -55,6 +56,7 @@ const PARTS: [(&str, Part); 23] = [
     ("fleet", fleet::run),
     ("restate", restate::run),
     ("tables", tables::run),
+    ("interfaces", interfaces::run),
     ("relay", relay::beside_haproxy),
     ("busy", relay::while_cqs_fire),
     ("steady", schedule::steady),

@@ -16,12 +16,17 @@ pub struct Meters {
 
 impl Meters {
     /// It differs with the time and the meter, so that a misplaced sum is a wrong one.
-    fn reading(&self, meter: usize, time_ms: i64) -> i64 {
+    pub fn reading(&self, meter: usize, time_ms: i64) -> i64 {
         time_ms / self.step_ms % 997 + meter as i64
     }
 
-    fn times(&self, range: Range<i64>) -> impl Iterator<Item = i64> {
+    pub fn times(&self, range: Range<i64>) -> impl Iterator<Item = i64> {
         range.step_by(self.step_ms as usize)
+    }
+
+    pub fn total(&self, range: Range<i64>) -> i64 {
+        let at = |time| (0..self.count).map(move |meter| self.reading(meter, time));
+        self.times(range).flat_map(at).sum()
     }
 
     pub fn load(&self, session: &mut Session, range: Range<i64>) {

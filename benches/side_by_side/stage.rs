@@ -17,8 +17,9 @@ use iotdb_cq_shim::internals::wire::Protocol;
 use crate::data_node::DataNode;
 use crate::support::BINARY;
 use crate::support::stand_in::Caller;
+use crate::usage::cpu_us;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
     Shim,
     /// IoTDB alone: its ConfigNode, or a hand-written query.
@@ -109,6 +110,17 @@ impl Stage {
     pub fn pid(&self) -> u32 {
         let stock = || self.cluster.config_nodes[0].pid();
         self.shim.as_ref().map_or_else(stock, Shim::pid).unwrap()
+    }
+
+    /// What the real DataNode and the shim have used so far.
+    pub fn cpu_seconds(&self) -> f64 {
+        (cpu_us(self.cluster.data_nodes[0].pid().unwrap()) + cpu_us(self.pid())) / 1e6
+    }
+
+    /// The nearer to all cores, the less there is to gain from more calls at once.
+    pub fn print_cores(&self, side: Side, cpu_before: f64, seconds: f64) {
+        let cores = (self.cpu_seconds() - cpu_before) / seconds;
+        eprintln!("  {side:?}: {cores:.1} cores for {seconds:.2} s");
     }
 
     /// Has `side` restart with just these CQs stored, and returns when its process was started.

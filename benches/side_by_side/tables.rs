@@ -6,44 +6,67 @@ use std::time::Instant;
 use iotdb_cq_shim::internals::lab::{Session, Value};
 
 use crate::backfill::{PEER, Period};
-use crate::cqs::MINUTE_MS;
 use crate::figures::{Figures, Target};
-use crate::setting;
+use crate::meters::Meters;
 use crate::stage::{Side, Stage};
 use crate::year::{JANUARY, YEAR, ZONE};
 
-const STEP_MS: i64 = 15 * MINUTE_MS;
-
-fn meters() -> i64 {
-    setting("CQ_SHIM_BENCH_METERS", 200) as i64
-}
-
-fn reading(time_ms: i64) -> i64 {
-    time_ms / STEP_MS % 997
-}
-
-fn in_tables(mut session: Session) -> Session {
+pub fn in_tables(mut session: Session) -> Session {
     session.execute("SET SQL_DIALECT = TABLE").unwrap();
     session
 }
 
-fn load(session: &mut Session) {
+fn database(meters: &Meters) -> &str {
+    meters.database.trim_start_matches("root.")
+}
+
+/// The table with the same readings as the tree has of these meters.
+pub fn readings(meters: &Meters) -> String {
+    format!("{}.readings", database(meters))
+}
+
+pub fn load(session: &mut Session, meters: &Meters, times: Range<i64>) {
+    let (database, table) = (database(meters), readings(meters));
     let mut run = |sql: &str| drop(session.execute(sql).unwrap());
-    run("CREATE DATABASE energy");
-    run("CREATE TABLE energy.readings (meter STRING TAG, kwh DOUBLE FIELD)");
-    let into = "INSERT INTO energy.readings (time, meter, kwh)";
-    let rows = YEAR
-        .step_by(STEP_MS as usize)
-        .map(|time| format!("({time}, '0', {})", reading(time)));
+    run(&format!("CREATE DATABASE {database}"));
+    run(&format!(
+        "CREATE TABLE {table} (meter STRING TAG, kwh DOUBLE FIELD)"
+    ));
+    let into = format!("INSERT INTO {table} (time, meter, kwh)");
+    let rows =
+        (meters.times(times)).map(|time| format!("({time}, '0', {})", meters.reading(0, time)));
     for some in Vec::from_iter(rows).chunks(2_000) {
         run(&format!("{into} VALUES {}", some.join(",")));
     }
-    for meter in 1..meters() {
+    for meter in 1..meters.count {
         run(&format!(
-            "{into} SELECT time, '{meter}', kwh + {meter} FROM energy.readings WHERE meter = '0'"
+            "{into} SELECT time, '{meter}', kwh + {meter} FROM {table} WHERE meter = '0'"
         ));
     }
-    run("FLUSH energy");
+    run(&format!("FLUSH {database}"));
+}
+
+/// Makes a fresh `target` with its regions and devices, from the readings at `from_ms`.
+pub fn prepare(session: &mut Session, meters: &Meters, target: &str, from_ms: i64) {
+    for sql in [
+        format!("CREATE DATABASE {target}"),
+        format!("CREATE TABLE {target}.sums (meter STRING TAG, kwh DOUBLE FIELD)"),
+        format!(
+            "INSERT INTO {target}.sums SELECT time - 1ms, meter, kwh FROM {} WHERE time = {from_ms}",
+            readings(meters)
+        ),
+        format!("FLUSH {target}"),
+    ] {
+        session.execute(&sql).unwrap();
+    }
+}
+
+pub fn sums(meters: &Meters, target: &str, bin: &str, filter: &str) -> String {
+    format!(
+        "INSERT INTO {target}.sums (time, meter, kwh) SELECT date_bin({bin}), meter, sum(kwh) \
+         FROM {} {filter} GROUP BY 1, meter",
+        readings(meters)
+    )
 }
 
 /// Fills a fresh database, checks every row, and returns the seconds.
@@ -52,23 +75,9 @@ fn trial(stage: &mut Stage, period: Period, side: Side, range: Range<i64>) -> f6
     let login = stage.cluster.root(ZONE);
     let mut sql_port = in_tables(Session::open(stage.shim().sql_endpoint(), &login).unwrap());
     let mut session = in_tables(stage.session(ZONE));
-    let body = |bin: &str, filter: &str| {
-        format!(
-            "INSERT INTO {name}.sums (time, meter, kwh) SELECT date_bin({bin}), meter, sum(kwh) \
-             FROM energy.readings {filter} GROUP BY 1, meter"
-        )
-    };
-    // So that its regions and its devices exist.
-    for sql in [
-        format!("CREATE DATABASE {name}"),
-        format!("CREATE TABLE {name}.sums (meter STRING TAG, kwh DOUBLE FIELD)"),
-        format!(
-            "INSERT INTO {name}.sums SELECT time - 1ms, meter, kwh FROM energy.readings WHERE time = {start}"
-        ),
-        format!("FLUSH {name}"),
-    ] {
-        session.execute(&sql).unwrap();
-    }
+    let meters = period.meters();
+    let body = |bin: &str, filter: &str| sums(meters, &name, bin, filter);
+    prepare(&mut session, meters, &name, *start);
     let length = period.spelling(side);
     if side == Side::Shim {
         let body = body(&format!("{length}, time"), "");
@@ -97,15 +106,15 @@ fn trial(stage: &mut Stage, period: Period, side: Side, range: Range<i64>) -> f6
     let select =
         format!("SELECT time, CAST(meter AS INT64), kwh FROM {name}.sums WHERE time >= {start}");
     let rows = session.execute(&select).unwrap();
-    assert_eq!(rows.len() as i64, (edges.len() as i64 - 1) * meters());
+    assert_eq!(rows.len(), (edges.len() - 1) * meters.count);
     for row in rows {
         let [Value::Int(time), Value::Int(meter), Value::Float(sum)] = row.values[..] else {
             panic!("{row:?}");
         };
         let times = time..edges[edges.binary_search(&time).unwrap() + 1];
-        let right: i64 = times
-            .step_by(STEP_MS as usize)
-            .map(|time| reading(time) + meter)
+        let right: i64 = meters
+            .times(times)
+            .map(|time| meters.reading(meter as usize, time))
             .sum();
         assert_eq!(sum, right as f64, "{row:?}");
     }
@@ -117,10 +126,11 @@ fn trial(stage: &mut Stage, period: Period, side: Side, range: Range<i64>) -> f6
 }
 
 pub fn run(stage: &mut Stage, figures: &mut Figures) {
+    let meters = Period::Hour.meters();
     if stage.round == 1 {
         stage.set_up_idle_shim();
         stage.log_in();
-        load(&mut in_tables(stage.session(ZONE)));
+        load(&mut in_tables(stage.session(ZONE)), meters, YEAR);
     }
     for (period, name) in [
         (Period::Hour, "hours"),
@@ -133,7 +143,7 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
         let seconds = stage.both(|stage, side| trial(stage, period, side, YEAR));
         let work = format!(
             "Backfill of a year in a table, {} meters, {name}: seconds",
-            meters()
+            meters.count
         );
         figures.add(&work, PEER, Target::RatioAtMost(1.2), seconds);
     }

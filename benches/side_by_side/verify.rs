@@ -53,7 +53,7 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
         let mut trial = |stage: &mut Stage, side| {
             // A new process has a new peak, and has yet to learn how much one query may cover.
             stage.restart_shim();
-            let began = Instant::now();
+            let (cpu, began) = (stage.cpu_seconds(), Instant::now());
             if side == Side::Shim {
                 let output = stage.shim().command(&["verify", &id]).output().unwrap();
                 assert!(
@@ -67,7 +67,9 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
                         .all(|sql| !session.execute(sql).unwrap().is_empty())
                 );
             }
-            (began.elapsed().as_secs_f64(), peak_mb(stage.pid()))
+            let seconds = began.elapsed().as_secs_f64();
+            stage.print_cores(side, cpu, seconds);
+            (seconds, peak_mb(stage.pid()))
         };
         stage.both(&mut trial);
         let (ours, theirs) = stage.both(&mut trial);
