@@ -11,7 +11,7 @@ pub struct Case {
     pub is_cut: bool,
     /// The series has rows from before its source's first point, and this period reaches there.
     pub is_purged: bool,
-    /// The period has the source's first remaining point, and its figure has grown, which no purge does.
+    /// The period was purged, and its figure has grown all the same, which only late points can do.
     pub has_grown: bool,
     /// The source may have lost points, the period's query isn't known, the catalog is older than
     /// the row, or the same change has been made again and again.

@@ -49,10 +49,21 @@ fn a_rerun_deletes_what_the_query_no_longer_gives_and_a_first_run_deletes_nothin
     assert_eq!(summed(&deployment, "swept"), expected);
 
     delete_february(&deployment, "root.db.swept.s");
+    // After a row without points, January may have been sent again into a purge.
+    assert_says(
+        &deployment.refuses(&["backfill", "swept", "--last", "3"]),
+        "held",
+    );
+    assert_eq!(summed(&deployment, "swept"), expected);
+
+    deployment.execute(&format!(
+        "DELETE FROM root.out.swept.* WHERE time = {imported}"
+    ));
     deployment.backfill("swept", "2024-01-01", "2024-04-01");
     expected.remove(2);
+    expected.remove(0);
     assert_eq!(summed(&deployment, "swept"), expected);
-    let quarter = (expected[1].0, vec![expected[1].1[0] + expected[2].1[0]]);
+    let quarter = (expected[0].0, vec![expected[0].1[0] + expected[1].1[0]]);
     assert_eq!(summed(&deployment, "swept_quarter"), [quarter]);
 }
 

@@ -289,6 +289,47 @@ fn late_readings_cost_a_purged_meter_no_figure_however_many_and_wherever() {
 }
 
 #[test]
+fn a_large_late_batch_does_not_hide_where_a_purge_ends() {
+    let site = Site::at("2024-05-10T12:10:00", "purged_batches");
+    let batches: [(&str, &[&str]); 4] = [
+        ("first", &["2024-01-01"]),
+        ("one", &["2024-01-10"]),
+        ("near", &["2024-02-20"]),
+        ("two", &["2024-01-10", "2024-03-10"]),
+    ];
+    let meters = batches.map(|(meter, _)| meter);
+    for meter in meters.into_iter().chain(["whole"]) {
+        site.load(meter, "2024-01-01", "2024-05-01");
+    }
+    site.execute(&site.statement("day", "1d", None));
+    site.backfill("day", "2024-01-01", "2024-05-01");
+    site.roll_up("2024-01-01", "2024-05-01");
+    for (meter, days) in batches {
+        site.delete(meter, "2024-01-01", "2024-03-16T13:00:00");
+        let batch = |day| (0..1_200).map(move |minute| (at(day) + minute * 60_000, 0));
+        let points = days.iter().copied().flat_map(batch);
+        ok(site.data_node(UTC).insert(&site.meter(meter), points));
+    }
+    // In a source that is whole since its purge, a deletion is still a correction.
+    site.delete("whole", "2024-01-01", "2024-01-05");
+    site.delete("whole", "2024-04-20", "2024-04-21");
+
+    let repairs = ["2024-03-16", "2024-03-14", "2024-03-01", "2024-01-01"];
+    for (id, from) in (repairs.map(|from| ("day", from)).into_iter())
+        .chain([("month", "2024-03-01"), ("month", "2024-01-01")])
+    {
+        site.refuses(&["verify", id, "--from", from, "--repair"]);
+    }
+    site.refuses(&["backfill", "day", "--touching", "2024-03-14"]);
+    let deleted = site.change(("day", "whole"), "2024-04-20", 24.0, None);
+    assert_eq!(site.replaced("day"), [deleted]);
+    for meter in meters {
+        site.has("month", meter, &MONTHS);
+        site.has("quarter", meter, &QUARTER);
+    }
+}
+
+#[test]
 fn a_total_is_held_if_one_of_its_meters_was_purged() {
     let site = Site::at("2024-05-10T12:10:00", "purged_fleet");
     for meter in ["a", "b"] {

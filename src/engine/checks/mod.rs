@@ -5,6 +5,7 @@
 mod adjustments;
 mod aggregates;
 mod amend;
+mod batches;
 mod call;
 mod compare;
 mod comparing;

@@ -14,7 +14,7 @@ use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Cq, Expiry, Pattern, TimeRange, Verdict};
 
 /// The most late readings that are told from a source's real beginning.
-const STRAGGLERS_MAX: usize = HEAD_POINTS / 2;
+pub(super) const STRAGGLERS_MAX: usize = HEAD_POINTS / 2;
 /// Stragglers are at least so many times sparser than the points after them.
 const SPARSENESS: i64 = 10;
 /// The most holes between stragglers that are searched for a row.
@@ -45,7 +45,7 @@ fn sources_of(series: &[(&mut SeriesDifferences, Sources)]) -> BTreeSet<Pattern>
 }
 
 /// The start of the first period that has all its points, if there are none before `first`.
-fn intact_from(cq: &Cq, first: Option<&Timestamp>) -> Timestamp {
+pub(super) fn intact_from(cq: &Cq, first: Option<&Timestamp>) -> Timestamp {
     cq.intact_from(Expiry {
         cut_before: first.copied(),
         ..Expiry::NEVER
@@ -70,6 +70,10 @@ impl Checker {
         let shown = BTreeSet::from_iter(shown.flat_map(|(_, paths)| paths.clone()));
         series.retain(|(_, paths)| paths.iter().any(|path| shown.contains(path)));
         self.doubt_totals(cq, &mut series).await?;
+        // The CQ that it reads has made the hole on purpose.
+        if compare.deleted_by.is_none() {
+            self.doubt_batches(compare, &mut series).await?;
+        }
         if !compare.reads_zeros {
             let (sources, before) = (sources_of(&series), ALL_TIME.start..start);
             let earlier = dialect_of(cq)

@@ -11,7 +11,7 @@ use crate::cq::{TimeRange, Verdict};
 /// A figure may shrink by so many times more or less than the share of its points that it lacks.
 const UNEVENNESS: f64 = 4.0;
 /// The hole after an island is so many times the gap between the points that follow.
-const HOLE_PACES: u64 = 3;
+pub(super) const HOLE_PACES: u64 = 3;
 
 fn pace(points: &[Timestamp]) -> u64 {
     match points {
@@ -20,13 +20,13 @@ fn pace(points: &[Timestamp]) -> u64 {
     }
 }
 
-fn share_before(time: Timestamp, period: &TimeRange) -> f64 {
+pub(super) fn share_before(time: Timestamp, period: &TimeRange) -> f64 {
     let since_start = |time: Timestamp| time.0.saturating_sub(period.start.0) as f64;
     (since_start(time) / since_start(period.end)).clamp(0.0, 1.0)
 }
 
 /// Holds the change if the figure shrinks by about a share between these two.
-fn hold_if_shrunk(difference: &mut Difference, least: f64, most: f64) {
+pub(super) fn hold_if_shrunk(difference: &mut Difference, least: f64, most: f64) {
     let shares = least / UNEVENNESS..=most * UNEVENNESS;
     if most > 0.0
         && difference
@@ -70,17 +70,22 @@ pub(super) fn hold_shrunk_totals(
     }
 }
 
-/// How many of the first points are an island: the hole after them is twice as long as they are. It may
-/// last until `rows_end`.
+/// Whether the hole after some points is twice as long as they are.
+pub(super) fn is_island(first: Timestamp, hole: &TimeRange) -> bool {
+    hole.end.0.abs_diff(hole.start.0) / 2 > hole.start.0.abs_diff(first.0)
+}
+
+/// How many of the first points are an island. Its hole may last until `rows_end`.
 pub(super) fn island_end(head: &[Timestamp], rows_end: Timestamp) -> Option<usize> {
     let is_whole = head.len() < HEAD_POINTS;
     (1..=head.len()).rev().find(|&place| {
         let (last, after) = (head[place - 1], &head[place..]);
         let next = after.first().copied().or(is_whole.then_some(rows_end));
-        let hole = next
-            .filter(|next| *next > last)
-            .map_or(0, |next| next.0.abs_diff(last.0));
-        hole / 2 > last.0.abs_diff(head[0].0) && hole > pace(after).saturating_mul(HOLE_PACES)
+        next.is_some_and(|next| {
+            next > last
+                && is_island(head[0], &(last..next))
+                && next.0.abs_diff(last.0) > pace(after).saturating_mul(HOLE_PACES)
+        })
     })
 }
 

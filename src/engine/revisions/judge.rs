@@ -143,7 +143,7 @@ impl Judge<'_> {
                     is_cut: time < intact_from,
                     is_purged: series.is_former_group || series.purged_until > Some(time),
                     has_grown: series.adds_up
-                        && series.purged_until == Some(cq.period_of(time).end)
+                        && series.purged_until > Some(time)
                         && one.shrinkage().is_some_and(|share| share < 0.0),
                     is_in_doubt: one.verdict == Verdict::Hold
                         || (may_be_broken_cqs && one.is_extra())
