@@ -26,6 +26,8 @@ pub struct Catalog {
     pub broken: BTreeMap<String, Broken>,
     pub journal: Journal,
     pub closings: Closings,
+    /// The CQs that have `close_after`.
+    pub closers: BTreeSet<JobKey>,
     /// Why `close_after` has failed, by id.
     pub closing_errors: BTreeMap<String, String>,
     /// The CQs whose progress the store lacks.
@@ -70,6 +72,7 @@ impl Catalog {
             broken: BTreeMap::new(),
             journal: Journal::default(),
             closings: Closings::default(),
+            closers: BTreeSet::new(),
             closing_errors: BTreeMap::new(),
             unsaved: BTreeSet::new(),
             unsaved_entries: BTreeSet::new(),
@@ -131,6 +134,16 @@ impl Catalog {
         self.progressed.insert(key);
     }
 
+    pub fn follow_options(&mut self, key: JobKey) {
+        match self
+            .get(key)
+            .and_then(|job| job.record.steering.close_after)
+        {
+            Some(_) => self.closers.insert(key),
+            None => self.closers.remove(&key),
+        };
+    }
+
     pub fn follow_closings(&mut self, key: JobKey) {
         if (self.jobs.get_mut(&key)).is_some_and(|job| job.follow_closings(&self.closings)) {
             self.unsaved.insert(key);
@@ -168,6 +181,7 @@ impl Catalog {
         self.keys.insert(job.id().to_owned(), self.last_key);
         self.text_bytes += text_bytes(job.cq.definition());
         self.jobs.insert(self.last_key, job);
+        self.follow_options(self.last_key);
         self.journal.share(&mut self.jobs);
         self.to_review.insert(self.last_key);
         self.last_key
@@ -178,6 +192,7 @@ impl Catalog {
         let (key, job) = self.jobs.remove_entry(&self.keys.remove(id)?)?;
         self.text_bytes -= text_bytes(job.cq.definition());
         self.journal.forget(key);
+        self.closers.remove(&key);
         Some((key, job))
     }
 

@@ -165,6 +165,7 @@ impl Core {
                 .get_mut(key)
                 .map(|job| job.record.apply(&job.cq, change))?,
         }
+        self.catalog.follow_options(key);
         let job = self.catalog.get_mut(key)?;
         job.cq.set_delay(job.record.steering.delay_ms);
         self.dependencies.steer(key, job);

@@ -215,7 +215,8 @@ impl Requests<'_> {
 
     /// What `close_after` would close now.
     pub(super) fn due_closings(&mut self, now: Now) -> Vec<Close> {
-        let due = self.catalog.jobs.iter().filter_map(|(key, job)| {
+        let due = self.catalog.closers.iter().filter_map(|key| {
+            let job = self.catalog.get(*key)?;
             let final_to = |wanted| {
                 for key in self.dependencies.unflushed(self.catalog, *key, wanted) {
                     self.flushes.hurry(key, now);
