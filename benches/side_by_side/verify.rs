@@ -53,6 +53,10 @@ pub fn run(stage: &mut Stage, figures: &mut Figures) {
         let mut trial = |stage: &mut Stage, side| {
             // A new process has a new peak, and has yet to learn how much one query may cover.
             stage.restart_shim();
+            // The DataNode takes a second to replace its broken connection to the shim.
+            session
+                .execute(&format!("SHOW DEVICES {target}.*"))
+                .unwrap();
             let (cpu, began) = (stage.cpu_seconds(), Instant::now());
             if side == Side::Shim {
                 let output = stage.shim().command(&["verify", &id]).output().unwrap();
