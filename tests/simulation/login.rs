@@ -341,6 +341,7 @@ impl World {
             );
             return Row {
                 seen_at: logged.map_or(sent_at, |change| self.compared_at(target, time, change.at)),
+                until: self.rows.cell(target, time).row.until,
                 excuse: Some((Excuse::Undone, self.now())),
                 ..unknown
             };
