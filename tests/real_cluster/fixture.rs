@@ -58,6 +58,10 @@ fn pooled() -> RwLock<Deployment> {
         &[STOCK_KEPT, STOCK_IDLE, STOCK_TICKER],
     );
     deployment.load_meter("2019-12-30", "2025-03-03");
+    // Not every owner may create it, and any test may be the first.
+    ok(deployment
+        .data_node(UTC)
+        .execute("CREATE DATABASE root.out"));
     RwLock::new(deployment)
 }
 
