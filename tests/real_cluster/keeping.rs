@@ -105,18 +105,20 @@ fn a_late_reading_costs_no_figure_if_it_comes_before_the_shim_has_seen_the_purge
 }
 
 #[test]
-fn a_figure_that_grows_where_the_points_now_begin_is_held() {
+fn a_figure_that_grows_in_purged_time_is_held() {
     let site = Site::at("2024-04-10T12:10:00", "grown");
     site.load("a", "2024-01-01", "2024-04-01");
     site.execute(&site.statement("month", "1mo", None));
     site.backfill("month", "2024-01-01", "2024-04-01");
     site.delete("a", "2024-01-01", "2024-03-01T00:10:00");
+    site.write("a", "2024-02-13T00:30:00", 1_000);
     site.write("a", "2024-03-13T00:30:00", 1_000);
 
     site.refuses(&["verify", "month", "--repair"]);
     site.await_health("month", "incomplete");
-    let held = site.change(("month", "a"), "2024-03", 744.0, 1_743.0);
-    assert_eq!(site.held("month"), [held]);
+    let held = [("2024-02", 696.0, 1_000.0), ("2024-03", 744.0, 1_743.0)]
+        .map(|(month, old, new)| site.change(("month", "a"), month, old, new));
+    assert_eq!(site.held("month"), held);
     site.refuses(&["close", "month", "--to", "2024-04"]);
     site.has("month", "a", &MONTHS[..3]);
 }

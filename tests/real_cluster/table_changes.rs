@@ -2,8 +2,9 @@
 
 use crate::assert_says;
 use crate::fixture::refusal;
+use crate::support::stand_in::at;
 use crate::table_rows::{MONTHLY, monthly};
-use crate::tables::Database;
+use crate::tables::{Database, insert};
 
 #[test]
 fn a_deleted_device_and_a_dropped_field_cost_no_figure() {
@@ -36,6 +37,37 @@ fn a_deleted_device_and_a_dropped_field_cost_no_figure() {
     database.refuses(&["verify", "top", "--repair"]);
     let ones = ["a", "b"].map(|meter| ["2024-01", "2024-02"].map(|month| (meter, month, 1.0)));
     database.has("top", &ones.concat());
+}
+
+#[test]
+fn a_large_late_batch_does_not_hide_where_a_purge_ends() {
+    let Some(database) = Database::at("2024-05-10T12:10:00", "batches") else {
+        return;
+    };
+    let batches = [("early", "2024-01-10"), ("near", "2024-02-20")];
+    for (meter, _) in batches {
+        database.load(meter, "2024-01-01", "2024-05-01");
+    }
+    database.run(MONTHLY);
+    database.run(&monthly("kwh", "sum(kwh)"));
+    database.backfill("kwh", "2024-01-01", "2024-05-01");
+    for (meter, day) in batches {
+        database.delete(meter, "2024-01-01", "2024-03-16T13:00:00");
+        let rows =
+            (0..1_200).map(|minute| format!("({}, '{meter}', 0)", at(day) + minute * 60_000));
+        insert(&mut database.session(), "readings (time, meter, kwh)", rows);
+    }
+    for from in ["2024-03-01", "2024-01-01"] {
+        database.refuses(&["verify", "kwh", "--from", from, "--repair"]);
+    }
+    let months = [
+        ("2024-01", 744.0),
+        ("2024-02", 696.0),
+        ("2024-03", 744.0),
+        ("2024-04", 720.0),
+    ];
+    let kept = batches.map(|(meter, _)| months.map(|(month, sum)| (meter, month, sum)));
+    database.has("kwh", &kept.concat());
 }
 
 #[test]
