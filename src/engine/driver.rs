@@ -200,7 +200,7 @@ pub struct Driver {
     started: Instant,
     requests: mpsc::Receiver<(Request, Caller)>,
     vitals: watch::Sender<Vitals>,
-    /// Calls and errands.
+    /// Calls and operations.
     work: FuturesUnordered<BoxFuture<'static, Result<(WorkId, Event), Aborted>>>,
     aborts: BTreeMap<WorkId, AbortHandle>,
     /// Writes, surveys and flushes. An error is the end of the term.
@@ -303,17 +303,14 @@ impl Driver {
                 let checker = self.checker.clone();
                 self.send(ticket, async move { checker.call_all(&nodes, calls).await });
             }
-            Action::Do(id, errand) => {
-                let errand = self.checker.clone().carry_out(*errand);
-                let errand =
-                    while_leading(
-                        store,
-                        errand,
-                        |cause| Err(ReadError::Unusable(cause).into()),
-                    );
+            Action::Do(id, operation) => {
+                let operation = self.checker.clone().carry_out(*operation);
+                let operation = while_leading(store, operation, |cause| {
+                    Err(ReadError::Unusable(cause).into())
+                });
                 self.start(
                     id,
-                    errand.map(move |result| Event::Done(id, Box::new(result))),
+                    operation.map(move |result| Event::Done(id, Box::new(result))),
                 );
             }
             Action::Abandon(id) => {

@@ -181,14 +181,14 @@ impl World {
         query: &Query,
         times: &Times,
         decision: &Decision,
-        has_sight: bool,
+        sees_source: bool,
     ) -> Vec<(i64, Row)> {
         let (now, cq) = (self.now(), &self.cqs[query.number]);
         let buckets = query.buckets(times, &self.rows.source);
         let whole = self.rows.whole(query.source, times, now);
         let lacks = |time| self.copies.lack(query.source, time, decision);
         let (hidden, visible): (Vec<_>, Vec<_>) = (whole.iter()).partition(|(time, _)| {
-            !has_sight || self.rows.is_hidden(query.source, *time, now) || lacks(*time).is_some()
+            !sees_source || self.rows.is_hidden(query.source, *time, now) || lacks(*time).is_some()
         });
         let figures = query.compute(&buckets, &visible);
         let right = (!hidden.is_empty()).then(|| query.compute(&buckets, &whole));
@@ -204,7 +204,7 @@ impl World {
                 .iter()
                 .any(|(time, _)| reads(*time) && is_known(*time))
             {
-                _ if !has_sight => Lack::Sight,
+                _ if !sees_source => Lack::Hidden,
                 true => Lack::KnownTtl,
                 false => {
                     let mut read = hidden

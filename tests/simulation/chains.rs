@@ -130,7 +130,7 @@ impl World {
     /// Whether one CQ has written this series from the start, so that the shim knows what it lacks.
     fn knows_past(&self, series: usize) -> bool {
         let writer = self.writer_of(series).map(|number| &self.cqs[number]);
-        writer.is_some_and(|cq| !cq.was_adopted && !self.is_heir(cq))
+        writer.is_some_and(|cq| !cq.was_adopted && !self.is_successor(cq))
     }
 
     /// No shim knows that this row has changed, so none can have its readers follow.

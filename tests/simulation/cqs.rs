@@ -169,8 +169,8 @@ impl World {
         })
     }
 
-    /// Whether it can have taken over the debts of a dropped CQ.
-    pub fn is_heir(&self, cq: &Cq) -> bool {
+    /// Whether it can have taken over the owed periods of a dropped CQ.
+    pub fn is_successor(&self, cq: &Cq) -> bool {
         let mut others = self
             .cqs
             .iter()
@@ -183,7 +183,11 @@ impl World {
         let kind = self.kinds[cq.series];
         let follows = kind.source != RAW || cq.follows_by_name;
         // FILL runs a period again together with the window before it.
-        cq.was_backfilled || cq.was_moved || follows || kind.body == Body::Fill || self.is_heir(cq)
+        cq.was_backfilled
+            || cq.was_moved
+            || follows
+            || kind.body == Body::Fill
+            || self.is_successor(cq)
     }
 
     /// A CQ comes or goes only for a caller who is still there when that is decided.

@@ -194,15 +194,15 @@ impl World {
         self.note(format_args!("{sql}"));
         let (times, from) = (time_filter(sql), named_series(sql));
         // The worst that a DataNode could do is to leave points out without a word.
-        let has_sight = self.login_sees_source && !self.lacks_a_node;
-        if !has_sight {
-            self.saw("source out of sight");
+        let sees_source = self.login_sees_source && !self.lacks_a_node;
+        if !sees_source {
+            self.saw("source hidden");
         }
         if sql.contains("v > -") {
-            return self.answer_query(sql, &times, decision, has_sight);
+            return self.answer_query(sql, &times, decision, sees_source);
         }
         if sql.starts_with("SELECT count(v), sum(v) ") {
-            return self.answer_sums(sql, from, has_sight);
+            return self.answer_sums(sql, from, sees_source);
         }
         let mut points = self.rows.visible(from, &times, now);
         let name = format!("root.{}.d.v", SERIES[from]);
@@ -210,7 +210,7 @@ impl World {
             self.reads.stored.push((from, times, now));
             return numbers(&name, points);
         }
-        points.retain(|_| has_sight);
+        points.retain(|_| sees_source);
         match word(sql, "SELECT ", ' ').unwrap() {
             "min_time(v)" => one_number(
                 &format!("min_time({name})"),
@@ -234,7 +234,7 @@ impl World {
         }
     }
 
-    fn answer_sums(&self, sql: &str, from: usize, has_sight: bool) -> Table {
+    fn answer_sums(&self, sql: &str, from: usize, sees_source: bool) -> Table {
         let (start, rest) = sql.split_once('[').unwrap().1.split_once(", ").unwrap();
         let [start, end] =
             [start, rest.split_once(')').unwrap().0].map(|time| time.parse::<i64>().unwrap());
@@ -242,7 +242,7 @@ impl World {
             let mut points =
                 self.rows
                     .visible(from, &(time..end.min(time + 28 * DAY_MS)), self.now());
-            points.retain(|_| has_sight);
+            points.retain(|_| sees_source);
             let sum = points
                 .iter()
                 .map(|(_, value)| *value as f64)
@@ -265,11 +265,11 @@ impl World {
         sql: &str,
         times: &Times,
         decision: &Decision,
-        has_sight: bool,
+        sees_source: bool,
     ) -> Table {
         let range = format!("[{}, {}), ", times.start, times.end);
         let query = Query::read(&sql.replace(&range, ""));
-        let rows = self.compute(&query, times, decision, has_sight);
+        let rows = self.compute(&query, times, decision, sees_source);
         // One tick is selected only to learn the columns.
         if times.end - times.start > 1 || !query.sums {
             // A revision that finds nothing to change has dealt with its window.

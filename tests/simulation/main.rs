@@ -100,7 +100,7 @@ const EVENTS: &[&str] = &[
     "rows of several schedules tile",
     "points deleted",
     "row deleted",
-    "source out of sight",
+    "source hidden",
     "login refused",
     "SQL reply lost",
     "rows verified",

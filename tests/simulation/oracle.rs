@@ -352,14 +352,21 @@ impl World {
 
     /// A gap is no way out of work: each needs a cause.
     fn check_gaps(&self, cq: &Cq, status: &CqStatus) -> Result<(), String> {
-        let (is_heir, timeline) = (self.is_heir(cq), &self.stored[&status.id].progress.timeline);
+        let (is_successor, timeline) = (
+            self.is_successor(cq),
+            &self.stored[&status.id].progress.timeline,
+        );
         let has_cause = |state| match state {
             PeriodState::Written | PeriodState::Done => true,
             PeriodState::Skipped => {
                 // FILL can't leave out another formula's rows while the login fails.
                 let is_fenced =
                     cq.first_period > i64::MIN && self.kinds[cq.series].body == Body::Fill;
-                is_fenced || self.closed.has_happened || cq.discards() || cq.was_moved || is_heir
+                is_fenced
+                    || self.closed.has_happened
+                    || cq.discards()
+                    || cq.was_moved
+                    || is_successor
             }
             PeriodState::Expired => self.ttls_changed.is_some(),
             PeriodState::Failed => cq.was_backfilled,

@@ -14,7 +14,7 @@ pub enum Lack {
     /// A purge did, or a TTL that the shim had no time to learn of.
     Removal,
     /// The login may not read them, or their DataNode is away.
-    Sight,
+    Hidden,
     /// The replica that answered was behind.
     Lag,
     /// It lost them in a crash, and the other one has them.

@@ -156,7 +156,7 @@ impl World {
         let fault = match lack {
             _ if writer.is_rogue => return Some(Excuse::SecondLeader),
             Lack::Lag | Lack::Loss => return self.judge_replica(writer, time, new),
-            Lack::Sight => "a source that was out of sight",
+            Lack::Hidden => "a hidden source",
             _ if self.is_forced(new.cq?, time) => {
                 self.saw("forced over removed points");
                 return Some(Excuse::Forced);

@@ -1,4 +1,4 @@
-//! The part of each errand that depends on the data model.
+//! The part of each operation that depends on the data model.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

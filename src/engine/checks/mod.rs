@@ -59,7 +59,7 @@ pub const CELLS_MAX: usize = 600_000;
 const ASK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub enum Errand {
+pub enum Operation {
     Compare(Box<Compare>),
     Examine { call: Call, zone: String },
     Summarize(Box<Summarize>),
@@ -139,18 +139,18 @@ pub struct Checker {
 }
 
 impl Checker {
-    pub async fn carry_out(self, errand: Errand) -> Result<Found, CheckError> {
-        match errand {
-            Errand::Compare(compare) => self.compare(&compare).await,
-            Errand::Examine { call, zone } => {
+    pub async fn carry_out(self, operation: Operation) -> Result<Found, CheckError> {
+        match operation {
+            Operation::Compare(compare) => self.compare(&compare).await,
+            Operation::Examine { call, zone } => {
                 let dialect = dialect(Model::of(&call.query_body));
                 dialect
                     .examine(&self, &call, &zone)
                     .await
                     .map(Found::Examination)
             }
-            Errand::Summarize(asked) => self.summarize(&asked).await.map(Found::Summaries),
-            Errand::Amend(amendment) => self.amend(*amendment).await.map(|()| Found::Amended),
+            Operation::Summarize(asked) => self.summarize(&asked).await.map(Found::Summaries),
+            Operation::Amend(amendment) => self.amend(*amendment).await.map(|()| Found::Amended),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The errands of the tree model.
+//! The operations of the tree model.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

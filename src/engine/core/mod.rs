@@ -11,7 +11,7 @@ mod writes;
 use std::time::Duration;
 
 use super::catalog::Catalog;
-use super::checks::{CheckError, Errand, Found};
+use super::checks::{CheckError, Found, Operation};
 use super::clock::Now;
 use super::cluster::ClusterState;
 use super::dependencies::Dependencies;
@@ -62,7 +62,7 @@ pub enum Action {
     /// Calls that take several slots at once, and have one outcome.
     SendAll(Ticket, Vec<Endpoint>, Vec<TExecuteCQ>),
     /// Work for the login, or for the change log.
-    Do(WorkId, Box<Errand>),
+    Do(WorkId, Box<Operation>),
     /// Stop it, whether or not it was sent yet.
     Abandon(WorkId),
     Write(Write),
@@ -200,15 +200,12 @@ impl Core {
             .retain(|ticket| self.scheduler.nodes.is_flying(ticket));
         let abandoned = self.scheduler.abandoned.drain(..).map(WorkId::Run);
         self.actions.extend(abandoned.map(Action::Abandon));
-        self.actions.extend(
-            self.checks
-                .errands
-                .drain(..)
-                .map(|(id, errand)| match errand {
-                    Some(errand) => Action::Do(WorkId::Check(id), Box::new(errand)),
-                    None => Action::Abandon(WorkId::Check(id)),
-                }),
-        );
+        self.actions.extend(self.checks.operations.drain(..).map(
+            |(id, operation)| match operation {
+                Some(operation) => Action::Do(WorkId::Check(id), Box::new(operation)),
+                None => Action::Abandon(WorkId::Check(id)),
+            },
+        ));
         std::mem::take(&mut self.actions)
     }
 

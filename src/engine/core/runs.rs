@@ -90,9 +90,9 @@ impl Core {
 
     pub(super) fn revise(&mut self, ticket: Ticket, next: Option<Next>, now: Now) {
         match next.filter(|_| self.scheduler.nodes.is_flying(ticket)) {
-            Some(Next::Do(errand)) => self
+            Some(Next::Do(operation)) => self
                 .actions
-                .push(Action::Do(WorkId::Run(ticket), Box::new(errand))),
+                .push(Action::Do(WorkId::Run(ticket), Box::new(operation))),
             Some(Next::Save) => self.writer.after_saving(AfterSaving::Amend(ticket)),
             Some(Next::End(end)) => {
                 if let Some((key, progressed)) =

@@ -337,6 +337,7 @@ impl Job {
         };
         if let Some((end, until)) = clearance {
             self.clearances.retain(|one| one.task.kind() != kind);
+            self.clearances.reserve_exact(1);
             self.clearances.push(Clearance {
                 task,
                 times: start..end,

@@ -14,7 +14,7 @@ use super::watch::Watch;
 use crate::calendar::Timestamp;
 use crate::cq::{Ranges, RunKind, TimeRange};
 use crate::engine::catalog::Catalog;
-use crate::engine::checks::{CheckError, Compare, Errand, Found};
+use crate::engine::checks::{CheckError, Compare, Found, Operation};
 use crate::engine::clock::Now;
 use crate::engine::dependencies::Dependencies;
 use crate::engine::job::{Job, Segment};
@@ -31,7 +31,7 @@ pub struct CheckId(u64);
 /// One step of a `verify`.
 pub struct Verification {
     pub(super) key: JobKey,
-    pub(super) errand: Errand,
+    pub(super) operation: Operation,
     pub(super) scope: Option<Scope>,
     pub(super) request: Verify,
     pub(super) reply: Verified,
@@ -72,8 +72,8 @@ pub struct Checks {
     pub(super) grouped: BTreeMap<JobKey, Ranges<()>>,
     /// Those for which the examination under way answers.
     pub(super) grouped_before: Ranges<()>,
-    /// The errands since the last poll. One without work was given up.
-    pub errands: Vec<(CheckId, Option<Errand>)>,
+    /// The operations since the last poll. One without work was given up.
+    pub operations: Vec<(CheckId, Option<Operation>)>,
 }
 
 impl Checks {
@@ -181,7 +181,7 @@ impl Checks {
         &mut self,
         key: JobKey,
         purpose: Purpose,
-        errand: Errand,
+        operation: Operation,
         scope: Option<Scope>,
         now: Now,
     ) {
@@ -195,7 +195,7 @@ impl Checks {
                 began: now.uptime,
             },
         );
-        self.errands.push((self.last_id, Some(errand)));
+        self.operations.push((self.last_id, Some(operation)));
     }
 
     fn give_up(
@@ -207,7 +207,7 @@ impl Checks {
     ) {
         let unwanted = self.under_way.iter().filter(|(_, one)| is_unwanted(one));
         for id in Vec::from_iter(unwanted.map(|(id, _)| *id)) {
-            self.errands.push((id, None));
+            self.operations.push((id, None));
             self.end(
                 context,
                 id,

@@ -9,7 +9,7 @@ use super::checker::{Checks, Purpose};
 use super::findings::Context;
 use crate::cq::{ALL_TIME, Fact, Pattern, PeriodState, Ranges, SchemaFault};
 use crate::engine::catalog::Catalog;
-use crate::engine::checks::{CheckError, Errand, Examination};
+use crate::engine::checks::{CheckError, Examination, Operation};
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Progressed};
 use crate::engine::key::JobKey;
@@ -83,7 +83,7 @@ impl Checks {
             self.start(
                 key,
                 Purpose::Examine,
-                Errand::Examine { call, zone },
+                Operation::Examine { call, zone },
                 None,
                 now,
             );

@@ -7,7 +7,7 @@ use super::checker::{Checks, Purpose};
 use super::findings::{Context, Findings, Scope};
 use crate::calendar::Timestamp;
 use crate::cq::{Cause, Ranges, TimeRange};
-use crate::engine::checks::{CheckError, Compare, Errand};
+use crate::engine::checks::{CheckError, Compare, Operation};
 use crate::engine::clock::Now;
 use crate::engine::job::{Job, Segment};
 use crate::engine::key::JobKey;
@@ -40,8 +40,8 @@ impl Checks {
                     self.first_comparison(context, (key, job), &rest, all, now)
             {
                 self.rechecks.begin();
-                let errand = Errand::Compare(Box::new(compare));
-                return self.start(key, Purpose::Recheck, errand, Some(scope), now);
+                let operation = Operation::Compare(Box::new(compare));
+                return self.start(key, Purpose::Recheck, operation, Some(scope), now);
             }
             self.passes
                 .insert(key, ((number + 1) % DIVISORS.len(), None));

@@ -19,7 +19,7 @@ use crate::cq::{
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::checks::{
-    Amendment, CheckError, Compare, Comparison, Difference, Errand, Found, Vacancy, Writes,
+    Amendment, CheckError, Compare, Comparison, Difference, Found, Operation, Vacancy, Writes,
 };
 use crate::engine::clock::Now;
 use crate::engine::cluster::ClusterState;
@@ -31,7 +31,7 @@ use crate::wire::Endpoint;
 
 /// What is to become of a revision.
 pub enum Next {
-    Do(Errand),
+    Do(Operation),
     /// It goes on once the store has the catalog's progress.
     Save,
     End(RevisionEnd),
@@ -207,7 +207,7 @@ impl Revisions {
         };
         revision.check = Some(check);
         self.under_way.insert(ticket, revision);
-        Next::Do(Errand::Compare(Box::new(compare)))
+        Next::Do(Operation::Compare(Box::new(compare)))
     }
 
     pub(super) fn only_log(
@@ -232,7 +232,7 @@ impl Revisions {
                 revision.amendment = Some(Box::new(amendment));
                 Next::Save
             }
-            _ => Next::Do(Errand::Amend(Box::new(amendment))),
+            _ => Next::Do(Operation::Amend(Box::new(amendment))),
         };
         self.under_way.insert(ticket, revision);
         next
@@ -281,7 +281,7 @@ impl Revisions {
         }
     }
 
-    /// An errand of a revision has ended.
+    /// An operation of a revision has ended.
     pub fn resume(
         &mut self,
         catalog: &mut Catalog,
@@ -472,7 +472,7 @@ impl Revisions {
     pub fn saved(&mut self, ticket: Ticket, result: Result<(), String>) -> Option<Next> {
         let amendment = self.under_way.get_mut(&ticket)?.amendment.take()?;
         Some(match result {
-            Ok(()) => Next::Do(Errand::Amend(amendment)),
+            Ok(()) => Next::Do(Operation::Amend(amendment)),
             Err(cause) => Next::End(RevisionEnd::Failed(format!(
                 "can't write the catalog: {cause}"
             ))),

@@ -4,7 +4,7 @@ use super::checker::{Checks, Purpose, Verification};
 use super::plan::read_only;
 use crate::cq::{ALL_TIME, Pattern, Shape, Tally, TimeRange, overlap};
 use crate::engine::catalog::Catalog;
-use crate::engine::checks::Errand;
+use crate::engine::checks::Operation;
 use crate::engine::clock::Now;
 use crate::engine::cluster::ClusterState;
 use crate::engine::dependencies::Dependencies;
@@ -78,9 +78,9 @@ impl Checks {
             && only.is_empty()
             && *job.cq.shape() != Shape::Total
             && !sql::grouping(&job.cq.definition().query_body).has_no_history;
-        let step = |errand, scope, reply| Verification {
+        let step = |operation, scope, reply| Verification {
             key,
-            errand,
+            operation,
             scope,
             request: request.clone(),
             reply,
@@ -91,7 +91,7 @@ impl Checks {
         {
             summarize.viewer.clone_from(&request.viewer);
             return Ok(Ok(step(
-                Errand::Summarize(Box::new(summarize)),
+                Operation::Summarize(Box::new(summarize)),
                 None,
                 reply,
             )));
@@ -123,7 +123,7 @@ impl Checks {
                 compare.only.extend(only);
                 (compare.viewer, reply.next) = (request.viewer.clone(), Some(at));
                 return Ok(Ok(step(
-                    Errand::Compare(Box::new(compare)),
+                    Operation::Compare(Box::new(compare)),
                     Some(scope),
                     reply,
                 )));
@@ -134,6 +134,6 @@ impl Checks {
 
     pub fn start_verify(&mut self, caller: Caller, one: Verification, now: Now) {
         let purpose = Purpose::Verify(caller, Box::new((one.request, one.reply)));
-        self.start(one.key, purpose, one.errand, one.scope, now);
+        self.start(one.key, purpose, one.operation, one.scope, now);
     }
 }

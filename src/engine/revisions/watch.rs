@@ -11,7 +11,7 @@ use super::findings::{Context, Findings, Scope};
 use super::recheck::{horizon_start, may_check};
 use crate::calendar::{Span, Timestamp, Zone};
 use crate::cq::{Cause, Shape, TimeRange, overlap};
-use crate::engine::checks::{CheckError, Compare, Errand};
+use crate::engine::checks::{CheckError, Compare, Operation};
 use crate::engine::clock::Now;
 use crate::engine::job::Job;
 use crate::engine::key::JobKey;
@@ -121,16 +121,16 @@ impl Checks {
             let comparison = (!is_due || !has_compared)
                 .then(|| self.next_suspect(context, (key, job), &periods, now))
                 .flatten();
-            let (errand, scope, reading) = match comparison {
+            let (operation, scope, reading) = match comparison {
                 Some((compare, scope)) => (
-                    Errand::Compare(Box::new(compare)),
+                    Operation::Compare(Box::new(compare)),
                     Some(scope),
                     next(due, true),
                 ),
                 None if is_due && let Some(mut summarize) = job.summarize(&periods, now) => {
                     summarize.shared = Some(shared);
                     (
-                        Errand::Summarize(Box::new(summarize)),
+                        Operation::Summarize(Box::new(summarize)),
                         None,
                         next(now.uptime + PAUSE, false),
                     )
@@ -144,7 +144,7 @@ impl Checks {
             };
             self.watch.readings.insert(key, reading);
             self.watch.agenda.begin();
-            return self.start(key, Purpose::Watch, errand, scope, now);
+            return self.start(key, Purpose::Watch, operation, scope, now);
         }
     }
 

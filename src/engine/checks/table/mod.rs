@@ -1,4 +1,4 @@
-//! The errands of the table model. All of them go through the login.
+//! The operations of the table model. All of them go through the login.
 
 mod catalog;
 mod compare;

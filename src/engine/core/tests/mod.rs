@@ -169,8 +169,8 @@ impl Bench {
                     .extend(each.map(|(call, node)| (ticket, node, call)));
             }
             Action::Abandon(id) => self.flying.retain(|call| WorkId::Run(call.0) != id),
-            Action::Do(id, errand) => {
-                let Errand::Amend(amendment) = *errand else {
+            Action::Do(id, operation) => {
+                let Operation::Amend(amendment) = *operation else {
                     panic!("it has no login");
                 };
                 self.log.extend(amendment.entry);

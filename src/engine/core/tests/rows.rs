@@ -283,7 +283,7 @@ fn a_backfill_fails_if_a_written_period_expires_before_its_turn() {
 }
 
 #[test]
-fn a_dropped_cqs_hung_refresh_is_waited_out_by_its_heir() {
+fn a_dropped_cqs_hung_refresh_is_waited_out_by_its_successor() {
     let mut bench = monthly("EVERY 1mo");
     bench.set_clock("2024-01-31 23:59:00");
     let (id, refresh_ms) = ("cq".to_owned(), Some(86_400_000));
