@@ -11,9 +11,11 @@ pub struct Case {
     pub is_cut: bool,
     /// The series has rows from before its source's first point, and this period reaches there.
     pub is_purged: bool,
-    /// The period was purged, and its figure has grown all the same, which only late points can do.
+    /// There are signs of a purge or of a deleted series, but no proof.
+    pub may_be_purged: bool,
+    /// The figure has changed in a way that only late points can explain.
     pub has_grown: bool,
-    /// The source may have lost points, the period's query isn't known, the catalog is older than
+    /// A crash may have lost points, the period's query isn't known, the catalog is older than
     /// the row, or the same change has been made again and again.
     pub is_in_doubt: bool,
     /// The stored value is from before a correction upstream, a crash or a step of the clock.
@@ -40,8 +42,9 @@ impl Case {
         let lacks_points = self.is_cut || self.is_purged;
         let is_partial = lacks_points && (self.is_stored || !self.is_copy);
         let has_late_points = self.has_grown && !self.is_cut;
+        let may_be_partial = is_partial || (self.may_be_purged && self.is_stored);
         if self.is_closed {
-            if is_partial && !has_late_points {
+            if may_be_partial && !has_late_points {
                 Verdict::Keep
             } else {
                 Verdict::Adjust
@@ -54,7 +57,7 @@ impl Case {
                 true => Verdict::Keep,
                 false => Verdict::Hold,
             }
-        } else if self.may_be_regrouped || (self.is_in_doubt && self.is_stored) {
+        } else if self.may_be_regrouped || may_be_partial || (self.is_in_doubt && self.is_stored) {
             Verdict::Hold
         } else {
             Verdict::Change
@@ -87,6 +90,7 @@ mod tests {
                 is_outdated,
                 is_forced,
                 is_closed: false,
+                may_be_purged: false,
                 has_grown: false,
                 may_be_regrouped: false,
             };

@@ -38,32 +38,62 @@ impl Function {
     }
 }
 
-/// Whether an expression or a query only has sums, counts and maxima, and multiples of those. It
-/// goes by the text, so that a doubt means no.
-pub fn adds_up(text: &str) -> bool {
-    const ADDING: [&str; 4] = ["SUM", "COUNT", "MAX", "MAX_VALUE"];
-    const OF_TABLES: [&str; 7] = ["MIN", "FIRST", "LAST", "FIRST_BY", "LAST_BY", "LAG", "LEAD"];
-    let text = text.to_ascii_uppercase();
-    let before_brackets = text.split('(').rev().skip(1);
-    let is_letter = |one: char| one.is_alphanumeric() || one == '_';
-    let names =
-        before_brackets.filter_map(|part| part.trim_end().rsplit(|one| !is_letter(one)).next());
-    let (adding, others): (Vec<_>, Vec<_>) = names.partition(|name| ADDING.contains(name));
-    let reads_rows = |name: &&str| {
-        OF_TABLES.contains(name)
-            || matches!(
-                Function::named(name),
-                Function::Aggregate | Function::OverRows
-            )
-    };
-    let is_number = |rest: &str| {
-        rest.trim_start()
-            .starts_with(|one: char| one.is_ascii_digit())
-    };
-    !adding.is_empty()
-        && !others.iter().any(reads_rows)
-        && !text.contains('-')
-        && text.split('/').skip(1).all(is_number)
+/// What a loss of points does to a figure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aggregation {
+    /// Sums, counts and their multiples shrink by about the share of the points.
+    Sum,
+    /// A maximum can only fall, and by any amount.
+    Maximum,
+    /// An average, a minimum and the like can change in any way.
+    Other,
+    None,
+}
+
+impl Aggregation {
+    /// Of an expression or a query. It goes by the text, and a doubt means `Other`.
+    pub fn of(text: &str) -> Self {
+        const ADDING: [&str; 4] = ["SUM", "COUNT", "MAX", "MAX_VALUE"];
+        const OF_TABLES: [&str; 7] = ["MIN", "FIRST", "LAST", "FIRST_BY", "LAST_BY", "LAG", "LEAD"];
+        let text = text.to_ascii_uppercase();
+        let before_brackets = text.split('(').rev().skip(1);
+        let is_letter = |one: char| one.is_alphanumeric() || one == '_';
+        let names =
+            before_brackets.filter_map(|part| part.trim_end().rsplit(|one| !is_letter(one)).next());
+        let (adding, others): (Vec<_>, Vec<_>) = names.partition(|name| ADDING.contains(name));
+        let reads_rows = |name: &&str| {
+            OF_TABLES.contains(name)
+                || matches!(
+                    Function::named(name),
+                    Function::Aggregate | Function::OverRows
+                )
+        };
+        let is_number = |rest: &str| {
+            rest.trim_start()
+                .starts_with(|one: char| one.is_ascii_digit())
+        };
+        // A name in back quotes may have any sign in it.
+        let signs = String::from_iter(text.split('`').step_by(2));
+        if others.iter().any(reads_rows) {
+            Self::Other
+        } else if adding.is_empty() {
+            Self::None
+        } else if signs.contains('-') || !signs.split('/').skip(1).all(is_number) {
+            Self::Other
+        } else if adding.iter().any(|name| name.starts_with("MAX")) {
+            Self::Maximum
+        } else {
+            Self::Sum
+        }
+    }
+
+    /// An alias or a subquery can hide a column's functions, which are then among those of `all`.
+    pub fn of_column(column: &str, all: &str) -> Self {
+        match Self::of(column) {
+            Self::None => Self::of(all),
+            known => known,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -71,21 +101,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_sums_counts_and_maxima_add_up() {
+    fn only_sums_counts_and_maxima_never_grow_by_a_loss() {
         for (text, expected) in [
-            ("sum(root.a.d.s)", true),
-            ("round(SUM (s) * 0.1 / 1000)", true),
+            ("sum(root.a.`d-1`.s)", Aggregation::Sum),
+            ("round(SUM (s) * 0.1 / 1000)", Aggregation::Sum),
             (
                 "INSERT INTO t (a) SELECT date_bin(1mo, time), count(*) FROM r",
-                true,
+                Aggregation::Sum,
             ),
-            ("sum(a) / count(a)", false),
-            ("max_value(s) - min_value(s)", false),
-            ("sum(s), avg(s)", false),
-            ("max(s), min(s)", false),
-            ("s * 2", false),
+            ("max_value(s) * 4", Aggregation::Maximum),
+            ("sum(a) / count(a)", Aggregation::Other),
+            ("max_value(s) - min_value(s)", Aggregation::Other),
+            ("sum(s), avg(s)", Aggregation::Other),
+            ("max(s), min(s)", Aggregation::Other),
+            ("s * 2", Aggregation::None),
         ] {
-            assert_eq!(adds_up(text), expected, "{text}");
+            assert_eq!(Aggregation::of(text), expected, "{text}");
         }
     }
 }

@@ -59,7 +59,7 @@ pub use file::{Placed, read_each, read_statements};
 #[cfg(feature = "testing")]
 pub use footprint::PATTERNS_MAX;
 pub use footprint::optional_sources;
-pub use functions::adds_up;
+pub use functions::Aggregation;
 pub use id::quote_id;
 pub use load::{Flaw, Loaded};
 pub use only::{OnlyError, devices_behind, is_by_device, read_only};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::body::Body;
+use super::functions::Aggregation;
 use super::into::Target;
 use super::line_up::{Misplaced, find_misplaced};
 use super::path::{Path, pattern};
@@ -162,6 +163,11 @@ impl<'a> Mapping<'a> {
 
     pub fn is_by_name(&self) -> bool {
         self.0.is_by_name()
+    }
+
+    /// Of the column with this heading.
+    pub fn aggregation(&self, query_body: &str, heading: &str) -> Aggregation {
+        Aggregation::of_column(heading, &query_body[..self.0.into_at.start])
     }
 
     pub fn has_aggregate(&self) -> bool {

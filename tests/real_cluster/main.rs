@@ -18,6 +18,7 @@ mod days;
 mod deleting;
 mod demo;
 mod differential;
+mod doubting;
 mod effective;
 mod errors;
 mod expiry;

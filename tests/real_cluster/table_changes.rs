@@ -1,8 +1,9 @@
 //! Tables that change under a CQ.
 
 use crate::assert_says;
-use crate::fixture::refusal;
-use crate::support::stand_in::at;
+use crate::fixture::{UTC, refusal};
+use crate::readings::hours;
+use crate::support::stand_in::{HOUR_MS, at};
 use crate::table_rows::{MONTHLY, monthly};
 use crate::tables::{Database, insert};
 
@@ -68,6 +69,68 @@ fn a_large_late_batch_does_not_hide_where_a_purge_ends() {
     ];
     let kept = batches.map(|(meter, _)| months.map(|(month, sum)| (meter, month, sum)));
     database.has("kwh", &kept.concat());
+}
+
+#[test]
+fn a_purge_costs_no_adjustment_no_part_of_a_total_and_no_priced_row() {
+    let Some(database) = Database::at("2024-05-10T12:10:00", "doubted") else {
+        return;
+    };
+    database.load("small", "2024-01-01", "2024-05-01");
+    let large = hours(UTC, "2024-01-01", "2024-05-01")
+        .map(|hour| format!("({}, 'large', 50)", hour * HOUR_MS));
+    insert(
+        &mut database.session(),
+        "readings (time, meter, kwh)",
+        large,
+    );
+    database.run(MONTHLY);
+    database.run("CREATE TABLE totals (kwh DOUBLE FIELD, mean DOUBLE FIELD)");
+    database.run("CREATE TABLE prices (until TIMESTAMP FIELD, price DOUBLE FIELD)");
+    database.run(
+        "INSERT INTO prices VALUES (2023-01-01T00:00:00, 2024-04-16T00:00:00, 1), \
+         (2024-04-16T00:00:00, 2030-01-01T00:00:00, 2)",
+    );
+    database.run(&monthly("kwh", "sum(kwh)"));
+    database.run(
+        "CREATE CQ total BEGIN INSERT INTO totals (time, kwh, mean) \
+         SELECT date_bin(1mo, time), sum(kwh), avg(kwh) FROM readings GROUP BY 1 END",
+    );
+    database.run(
+        "CREATE CQ top BEGIN INSERT INTO monthly (time, meter, top) SELECT date_bin(1mo, r.time), r.meter, \
+         sum(r.kwh * price) FROM readings r JOIN lookup(prices) p ON r.time >= p.time AND r.time < p.until \
+         GROUP BY 1, 2 END",
+    );
+    for id in ["kwh", "total", "top"] {
+        database.backfill(id, "2024-01-01", "2024-05-01");
+    }
+    let figures = |select: &str| database.figures(&format!("SELECT {select}"));
+    let kept = || {
+        [
+            "time, kwh FROM totals",
+            "time, mean FROM totals",
+            "meter, time, top FROM monthly",
+        ]
+        .map(figures)
+    };
+    let before = kept();
+    database.run("DELETE FROM prices WHERE time < 2024-02-01T00:00:00");
+    database.refuses(&["verify", "top", "--repair"]);
+    database.delete("small", "2024-01-01", "2024-03-01");
+    database.refuses(&["verify", "total", "--repair"]);
+    assert_eq!(kept(), before);
+
+    database.cli(&["close", "kwh", "--to", "2024-04"]);
+    database.load("late", "2024-02-01", "2024-05-01");
+    database.cli(&["verify", "kwh", "--repair"]);
+    let adjustments = || database.cli(&["changes", "kwh", "--adjustments", "--csv"]);
+    let before = adjustments();
+    assert_eq!(before.lines().count(), 3, "{before}");
+    database.delete("late", "2024-01-01", "2024-03-16");
+    for to in ["2024-03", "2024-05"] {
+        database.cli(&["verify", "kwh", "--to", to, "--repair"]);
+        assert_eq!(adjustments(), before);
+    }
 }
 
 #[test]

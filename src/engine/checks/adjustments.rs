@@ -6,40 +6,82 @@ use super::comparison::{Compare, Comparison, Difference};
 use super::values::is_same;
 use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
-use crate::cq::{Pattern, SeriesChanges, TimeRange, ValueChange, Verdict};
+use crate::cq::{Pattern, SeriesChanges, TimeRange, Value, ValueChange, Verdict};
 use crate::iotdb::ReadError;
 use crate::sql;
+use crate::store::Adjustments;
+
+fn is_alike(one: &Value, other: &Value) -> bool {
+    one == other || is_same(one, other, false)
+}
 
 impl Checker {
-    pub(super) async fn find_adjustments(
-        &self,
-        compare: &Compare,
-        found: &mut Comparison,
-        is_compared: impl Fn(&Pattern) -> bool,
-    ) -> Result<(), CheckError> {
+    /// Those that stand in the compared periods.
+    pub(super) async fn adjustments(&self, compare: &Compare) -> Result<Adjustments, CheckError> {
+        if !compare.is_closed {
+            return Ok(Adjustments::new());
+        }
         let logged = (self.log).adjustments(compare.cq.id(), &compare.check.rows, CELLS_MAX);
         let logged = logged
             .await
             .map_err(|error| CheckError::Unwritten(error.to_string()))?;
+        let mut logged = logged.ok_or(ReadError::TooLarge)?;
         let targets = sql::footprint(&compare.cq.definition().query_body).targets;
-        for (place, adjustment) in logged.ok_or(ReadError::TooLarge)? {
-            let series = Pattern::of(&[&place.1]);
-            if is_compared(&series) && found.difference(&series, place.0).is_none() {
-                found.withdrawn.insert(place, adjustment);
-            // The id may have been another CQ's.
-            } else if targets.iter().any(|target| target.overlaps(&series)) {
-                found.adjustments.insert(place, adjustment);
-            }
-        }
-        Ok(())
+        // The id may have been another CQ's.
+        logged.retain(|(_, series), _| {
+            let series = Pattern::of(&[series]);
+            targets.iter().any(|target| target.overlaps(&series))
+        });
+        Ok(logged)
     }
 }
 
 impl Comparison {
-    fn difference(&self, series: &Pattern, time: Timestamp) -> Option<&Difference> {
-        let place = self.series.binary_search_by(|one| one.name.cmp(series));
-        let all = &self.series[place.ok()?].differences;
-        Some(&all[all.binary_search_by_key(&time, |one| one.time).ok()?])
+    /// An adjustment outlives its points as a row does. So where the source now gives another
+    /// figure, the adjusted one counts as stored. `series` must have all that were compared.
+    pub(super) fn set_against(&mut self, adjustments: Adjustments) {
+        for ((time, name), adjustment) in &adjustments {
+            let place = (self.series).binary_search_by(|one| one.name.as_str().cmp(name));
+            let Ok(place) = place else { continue };
+            let all = &mut self.series[place].differences;
+            let place = all.binary_search_by_key(time, |one| one.time);
+            let place = place.unwrap_or_else(|place| {
+                let as_billed = Difference {
+                    time: *time,
+                    stored: adjustment.billed.clone(),
+                    right: adjustment.billed.clone(),
+                    follows_extra: false,
+                    verdict: Verdict::Change,
+                };
+                all.insert(place, as_billed);
+                place
+            });
+            let one = &mut all[place];
+            if !is_alike(&adjustment.right, &one.right) {
+                let billed = std::mem::replace(&mut one.stored, adjustment.right.clone());
+                self.billed.insert((*time, name.clone()), billed);
+            }
+        }
+        self.adjustments = adjustments;
+    }
+
+    /// Puts the stored values back once the verdicts are given, and finds the withdrawals.
+    pub fn restore_billed(&mut self) {
+        for series in self.series.iter_mut().filter(|_| !self.billed.is_empty()) {
+            series.differences.retain_mut(|one| {
+                let place = (one.time, series.name.to_string());
+                let Some(billed) = self.billed.get(&place) else {
+                    return true;
+                };
+                one.stored = billed.clone();
+                let is_as_billed = billed.is_identical(&one.right);
+                if is_as_billed && one.verdict == Verdict::Adjust {
+                    (self.withdrawn).extend(self.adjustments.remove_entry(&place));
+                }
+                !is_as_billed
+            });
+        }
+        self.series.retain(|one| !one.differences.is_empty());
     }
 
     fn adjusted(&self) -> impl Iterator<Item = (&Pattern, &Difference)> {
@@ -52,8 +94,7 @@ impl Comparison {
     pub fn new_adjustments(&self, times: &TimeRange) -> Vec<SeriesChanges> {
         let is_logged = |series: &Pattern, one: &Difference| {
             (self.adjustments.get(&(one.time, series.to_string()))).is_some_and(|old| {
-                old.billed.is_identical(&one.stored)
-                    && (old.right == one.right || is_same(&old.right, &one.right, false))
+                old.billed.is_identical(&one.stored) && is_alike(&old.right, &one.right)
             })
         };
         let new = self

@@ -8,13 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::comparison::{Compare, Difference, SeriesDifferences};
 use super::dialect::{Statistic, dialect_of};
 use super::purge::{STRAGGLERS_MAX, Sources, intact_from};
-use super::suspicion::{HOLE_PACES, hold_if_shrunk, is_island, share_before};
+use super::suspicion::{HOLE_PACES, hold_if_lacking, is_island, share_before};
 use super::{CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Cq, Pattern, TimeRange, Verdict};
 
 /// A purged source is whole before a hole if it has points in each of so many parts of that time.
 const PARTS: i64 = 16;
+/// Enough for a lost period, the one in which a batch begins, and the one in which it ends.
+const PROBES: usize = 3;
 
 /// A time in which one path of a series has no points.
 struct Hole {
@@ -36,19 +38,16 @@ impl Statistics {
     }
 }
 
-/// The period in which a purge would end: the last that is left without points, or the first that
-/// may be partial. A figure that has grown is not, unless it is an average or the like.
-fn first_to_probe(series: &SeriesDifferences, rows: &TimeRange, cq: &Cq) -> Option<TimeRange> {
-    let stored = || series.differences.iter().filter(|one| !one.is_missing());
-    let is_lost = |one: &&Difference| {
-        one.is_extra() || (cq.writes_zeros() && one.right.number() == Some(0.0))
+/// The periods in which a purge would end: the last that is left without points, and the first
+/// after it that may be partial.
+fn to_probe(series: &SeriesDifferences, cq: &Cq) -> impl Iterator<Item = TimeRange> {
+    let is_lost = |one: &Difference| {
+        let is_zero = cq.writes_zeros() && one.right.number() == Some(0.0);
+        !one.is_missing() && (one.is_extra() || is_zero)
     };
-    let first_end = cq.period_of(rows.start).end;
-    let may_be_partial = |one: &&Difference| {
-        one.shrinkage() > Some(0.0) || (!series.adds_up && one.time < first_end)
-    };
-    let found = stored().rfind(is_lost).or(stored().find(may_be_partial))?;
-    Some(cq.period_of(found.time))
+    let later = &series.differences[series.differences.iter().rposition(is_lost).unwrap_or(0)..];
+    let partial = (later.iter()).filter(|one| one.may_be_loss(series.aggregation));
+    partial.take(PROBES).map(|one| cq.period_of(one.time))
 }
 
 impl Checker {
@@ -60,9 +59,8 @@ impl Checker {
     ) -> Result<(), CheckError> {
         let (cq, mut open) = (&compare.cq, BTreeMap::<_, BTreeSet<usize>>::new());
         for (place, (one, _)) in series.iter().enumerate() {
-            let period = first_to_probe(one, &compare.check.rows, cq);
             // A batch at its start has the hole after it.
-            for edge in period.into_iter().flat_map(|one| [one.start, one.end]) {
+            for edge in to_probe(one, cq).flat_map(|one| [one.start, one.end]) {
                 open.entry(edge).or_default().insert(place);
             }
         }
@@ -81,6 +79,7 @@ impl Checker {
             for ((hole, has_lost_row), follows_islands) in
                 holes.iter().zip(has_lost_row).zip(are_islands)
             {
+                let aggregation = series[hole.series].0.aggregation;
                 let all = &mut series[hole.series].0.differences;
                 let count = all.partition_point(|one| one.time < hole.cuts_until);
                 let (cut, later) = all.split_at_mut(count);
@@ -89,11 +88,11 @@ impl Checker {
                     let lacking = before(hole.times.end) - before(hole.times.start);
                     match has_lost_row {
                         true => one.verdict = Verdict::Hold,
-                        false => hold_if_shrunk(one, lacking, lacking),
+                        false => hold_if_lacking(one, aggregation, lacking),
                     }
                 }
                 // The next points may be only another batch.
-                let next = later.iter().find(|one| one.shrinkage() > Some(0.0));
+                let next = later.iter().find(|one| one.may_be_loss(aggregation));
                 if let Some(next) = next.map(|one| cq.period_of(one.time).start)
                     && next > start
                 {

@@ -11,7 +11,7 @@ use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Footprint, Model, Pattern, Shape, TimeRange};
 use crate::engine::Refusal;
 use crate::iotdb::{Outcome, Privilege};
-use crate::sql::{self, Mapping, MappingError};
+use crate::sql::{self, Aggregation, Mapping, MappingError};
 use crate::wire::{Endpoint, TExecuteCQ};
 
 impl Checker {
@@ -104,7 +104,7 @@ impl Checker {
                 data_type: known.unwrap_or(target.data_type),
                 is_former_group: false,
                 purged_until: None,
-                adds_up: false,
+                aggregation: Aggregation::None,
                 differences: differences(Vec::new(), target.cells, &Shape::Window),
             });
         }

@@ -9,7 +9,7 @@ use super::computed::{Rows, differences};
 use super::purge::Sources;
 use super::rounding::Rounding;
 use super::schema::Schema;
-use super::tags::{hold_shrunk, untagged};
+use super::tags::untagged;
 use super::{CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Footprint, Pattern, Shape, TimeRange, Value};
@@ -90,19 +90,21 @@ impl Checker {
                 data_type: data_type.unwrap_or_else(|| target.data_type.clone()),
                 is_former_group: target.is_former_group,
                 purged_until: None,
-                adds_up: sql::adds_up(&target.column),
+                aggregation: mapping.aggregation(&query_body, &target.column),
                 differences: differences(points.unwrap_or_default(), right, shape),
             });
         }
         if !stored.is_empty() {
             return Err(MappingError::Unknown("IoTDB gives a target another name").into());
         }
+        found.set_against(self.adjustments(compare).await?);
         found.series.retain(|one| !one.differences.is_empty());
         if !found.series.is_empty() {
             let schema = self.schema(&footprint.sources).await?;
             explain(&mut found, &mapping, &schema, &rows)?;
             if untagged(&mapping, &schema).is_some() {
-                hold_shrunk(&mut found);
+                // A series without a tag may have had one when the rows were written.
+                (found.series.iter_mut()).for_each(|one| one.hold_losses(ALL_TIME.end));
             }
             let is_rounded = schema.0.values().any(|series| series.is_rounded);
             let from_points = match is_rounded && mapping.has_aggregate() {
@@ -129,11 +131,6 @@ impl Checker {
                 self.find_purges(compare, series).await?;
                 found.series.retain(|one| !one.differences.is_empty());
             }
-        }
-        if compare.is_closed {
-            let is_compared = |series: &Pattern| rows.targets.contains_key(series);
-            self.find_adjustments(compare, &mut found, is_compared)
-                .await?;
         }
         found.device_groups = groups;
         Ok(found)

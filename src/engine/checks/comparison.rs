@@ -1,11 +1,12 @@
 //! What a comparison is asked, and what it finds.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::calendar::Timestamp;
 use crate::cq::{Check, Cq, Pattern, Ranges, TimeRange, Ttl, Value, Verdict};
 use crate::iotdb::Table;
-use crate::sql::{self, Mapping};
+use crate::sql::{self, Aggregation, Mapping};
 use crate::store::Adjustments;
 
 #[derive(Debug)]
@@ -77,6 +78,8 @@ pub struct Comparison {
     /// For closed periods, the adjustments that the log has, and those whose rows are right by now.
     pub adjustments: Adjustments,
     pub withdrawn: Adjustments,
+    /// The stored values for which an adjustment stands in until the verdicts are given.
+    pub billed: BTreeMap<(Timestamp, String), Value>,
     /// The devices of each query, if there are too many for one.
     pub device_groups: Vec<Vec<Pattern>>,
 }
@@ -91,8 +94,7 @@ pub struct SeriesDifferences {
     pub is_former_group: bool,
     /// Its rows before this time have outlived some of their points.
     pub purged_until: Option<Timestamp>,
-    /// No loss of points makes its values grow.
-    pub adds_up: bool,
+    pub aggregation: Aggregation,
     /// By time.
     pub differences: Vec<Difference>,
 }
@@ -110,6 +112,18 @@ pub struct Difference {
 }
 
 impl SeriesDifferences {
+    /// Holds the changes before `until` that a loss of points can have caused.
+    pub(super) fn hold_losses(&mut self, until: Timestamp) {
+        let all = self.differences.iter_mut();
+        for one in all.filter(|one| one.time < until && one.may_be_loss(self.aggregation)) {
+            one.verdict = Verdict::Hold;
+        }
+    }
+
+    pub(super) fn may_have_lost(&self) -> bool {
+        (self.differences.iter()).any(|one| one.may_be_loss(self.aggregation))
+    }
+
     pub(super) fn written(&self) -> impl Iterator<Item = (Timestamp, &Value)> {
         let made = self
             .differences
@@ -133,6 +147,23 @@ impl Difference {
             self.right.number()?
         };
         Some(1.0 - right / self.stored.number()?)
+    }
+
+    /// Whether only late points can have made the difference.
+    pub fn has_grown(&self, aggregation: Aggregation) -> bool {
+        match (aggregation, self.stored.number().zip(self.right.number())) {
+            (Aggregation::Sum, _) => self.shrinkage().is_some_and(|share| share < 0.0),
+            (Aggregation::Maximum, Some((stored, right))) => right > stored,
+            _ => false,
+        }
+    }
+
+    /// Whether a loss of points can have made it.
+    pub fn may_be_loss(&self, aggregation: Aggregation) -> bool {
+        match aggregation {
+            Aggregation::Sum | Aggregation::None => self.shrinkage() > Some(0.0) || self.is_extra(),
+            _ => !self.is_missing() && !self.has_grown(aggregation),
+        }
     }
 
     pub fn is_missing(&self) -> bool {

@@ -81,6 +81,14 @@ pub(super) trait Dialect: Sync {
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, i64>, CheckError>;
 
+    /// How large the numbers that `cq` reads of each series are, added up over all time.
+    async fn sizes(
+        &self,
+        checker: &Checker,
+        cq: &Cq,
+        series: Vec<&Pattern>,
+    ) -> Result<BTreeMap<Pattern, f64>, CheckError>;
+
     /// Those of the series that match `subject`. `times` are whole slices, or a part of one.
     async fn sums(
         &self,

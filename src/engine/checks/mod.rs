@@ -29,6 +29,7 @@ mod sums;
 mod suspicion;
 mod table;
 mod tags;
+mod totals;
 mod tree;
 mod undo;
 mod values;

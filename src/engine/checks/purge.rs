@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::comparison::{Compare, Difference, SeriesDifferences};
 use super::dialect::{Statistic, dialect_of};
 use super::heads::HEAD_POINTS;
-use super::suspicion::{hold_shrunk_first_period, hold_shrunk_totals, island_end};
+use super::suspicion::{doubt_first_period, follow_sums, island_end};
 use super::{CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Cq, Expiry, Pattern, TimeRange, Verdict};
+use crate::sql::Aggregation;
 
 /// The most late readings that are told from a source's real beginning.
 pub(super) const STRAGGLERS_MAX: usize = HEAD_POINTS / 2;
@@ -44,6 +45,12 @@ fn sources_of(series: &[(&mut SeriesDifferences, Sources)]) -> BTreeSet<Pattern>
     paths.flatten().cloned().collect()
 }
 
+/// The times of the figures that show that there were points. An adjusted one may have no row.
+fn figures(series: &SeriesDifferences) -> impl Iterator<Item = Timestamp> {
+    let all = series.differences.iter();
+    (all.filter(|one| !one.is_missing() && one.stored.number() != Some(0.0))).map(|one| one.time)
+}
+
 /// The start of the first period that has all its points, if there are none before `first`.
 pub(super) fn intact_from(cq: &Cq, first: Option<&Timestamp>) -> Timestamp {
     cq.intact_from(Expiry {
@@ -60,20 +67,34 @@ impl Checker {
         compare: &Compare,
         mut series: Vec<(&mut SeriesDifferences, Sources)>,
     ) -> Result<(), CheckError> {
+        // A new meter has no row, and no column of its own that could show a purge.
+        let shown = (series.iter()).filter(|(one, _)| one.exists || figures(one).next().is_some());
+        let shown = BTreeSet::from_iter(shown.flat_map(|(_, paths)| paths.clone()));
+        series.retain(|(_, paths)| paths.iter().any(|path| shown.contains(path)));
+        self.doubt_totals(&compare.cq, &mut series).await?;
+        // The CQ that it reads has made the hole on purpose.
+        if compare.deleted_by.is_none() {
+            self.doubt_batches(compare, &mut series).await?;
+        }
+        let all = series
+            .iter_mut()
+            .map(|(one, paths)| (&mut **one, paths.clone()));
+        self.find_beginnings(compare, all.collect()).await?;
+        follow_sums(&mut series);
+        Ok(())
+    }
+
+    /// Holds each series against the first points of its sources.
+    async fn find_beginnings(
+        &self,
+        compare: &Compare,
+        mut series: Vec<(&mut SeriesDifferences, Sources)>,
+    ) -> Result<(), CheckError> {
         let (cq, starts) = (
             &compare.cq,
             compare.check.queries.iter().map(|query| query.call.start),
         );
         let start = starts.fold(compare.check.rows.start, Timestamp::min);
-        // A new meter has no row, and no column of its own that could show a purge.
-        let shown = series.iter().filter(|(one, _)| one.exists);
-        let shown = BTreeSet::from_iter(shown.flat_map(|(_, paths)| paths.clone()));
-        series.retain(|(_, paths)| paths.iter().any(|path| shown.contains(path)));
-        self.doubt_totals(cq, &mut series).await?;
-        // The CQ that it reads has made the hole on purpose.
-        if compare.deleted_by.is_none() {
-            self.doubt_batches(compare, &mut series).await?;
-        }
         if !compare.reads_zeros {
             let (sources, before) = (sources_of(&series), ALL_TIME.start..start);
             let earlier = dialect_of(cq)
@@ -96,9 +117,9 @@ impl Checker {
             .await?;
         let mut purges = BTreeMap::<Vec<Pattern>, Option<Timestamp>>::new();
         for (one, paths) in &mut series {
-            let Some((&first_row, &last_row)) =
-                first_rows.get(&one.name).zip(last_rows.get(&one.name))
-            else {
+            let edges = [&first_rows, &last_rows].map(|rows| rows.get(&one.name).copied());
+            let rows = Vec::from_iter(edges.into_iter().flatten().chain(figures(one)));
+            let Some((&first_row, &last_row)) = rows.iter().min().zip(rows.iter().max()) else {
                 continue;
             };
             if cq.writes_zeros() {
@@ -116,11 +137,7 @@ impl Checker {
                 let known = purges.entry(path.clone()).or_default();
                 *known = until.max(*known);
                 let begun = &head[beginnings(&head, first_row).next().unwrap_or(0)..];
-                hold_shrunk_first_period(
-                    &mut one.differences,
-                    begun,
-                    intact_from(cq, begun.first()),
-                );
+                doubt_first_period(one, begun, intact_from(cq, begun.first()));
                 if until < Some(ALL_TIME.end) {
                     self.doubt_island(cq, one, &head, last_row).await?;
                 }
@@ -130,48 +147,6 @@ impl Checker {
         for (one, paths) in series {
             let all = paths.iter().filter_map(|path| *purges.get(path)?);
             one.purged_until = one.purged_until.max(all.max());
-        }
-        Ok(())
-    }
-
-    /// One series with all its points must not vouch for the others in a total.
-    async fn doubt_totals(
-        &self,
-        cq: &Cq,
-        series: &mut [(&mut SeriesDifferences, Sources)],
-    ) -> Result<(), CheckError> {
-        let shrinks = |one: &Difference| one.shrinkage() > Some(0.0);
-        let is_total = |path: &&Vec<Pattern>| path.len() > 1;
-        let shrunk = series
-            .iter()
-            .filter(|(one, _)| one.differences.iter().any(shrinks));
-        let sources = BTreeSet::from_iter(
-            shrunk
-                .flat_map(|(_, paths)| paths)
-                .filter(is_total)
-                .flatten(),
-        );
-        let firsts = dialect_of(cq)
-            .statistic(
-                self,
-                Statistic::FirstTime,
-                sources.into_iter().collect(),
-                &ALL_TIME,
-            )
-            .await?;
-        let first = |name| {
-            firsts
-                .get(name)
-                .map_or(ALL_TIME.end, |time| Timestamp(*time))
-        };
-        for (one, paths) in series
-            .iter_mut()
-            .filter(|(one, _)| one.differences.iter().any(shrinks))
-        {
-            for path in paths.iter().filter(is_total) {
-                let firsts = Vec::from_iter(path.iter().map(first));
-                hold_shrunk_totals(&mut one.differences, &firsts, |time| cq.period_of(time));
-            }
         }
         Ok(())
     }
@@ -198,10 +173,12 @@ impl Checker {
         let has_outlived = !hole.is_empty() && self.has_row(cq, &series.name, &hole).await?;
         // Too few points don't show what their pace is.
         let has_pace = head.len() > place + 2;
+        let has_collapsed = |one: &Difference| match series.aggregation {
+            Aggregation::Sum | Aggregation::None => one.shrinkage() > Some(COLLAPSE),
+            other => one.may_be_loss(other),
+        };
         let doubted = series.differences[..count].iter_mut();
-        for one in
-            doubted.filter(|one| has_outlived || (has_pace && one.shrinkage() > Some(COLLAPSE)))
-        {
+        for one in doubted.filter(|one| has_outlived || (has_pace && has_collapsed(one))) {
             one.verdict = Verdict::Hold;
         }
         Ok(())

@@ -3,13 +3,17 @@
 //! The source then looks like a meter that was installed late, or that paused. Only the figure
 //! tells, and not for sure, so the change is held.
 
-use super::comparison::Difference;
+use std::collections::BTreeMap;
+
+use super::comparison::{Difference, SeriesDifferences};
 use super::heads::HEAD_POINTS;
+use super::purge::Sources;
 use crate::calendar::Timestamp;
 use crate::cq::{TimeRange, Verdict};
+use crate::sql::Aggregation;
 
 /// A figure may shrink by so many times more or less than the share of its points that it lacks.
-const UNEVENNESS: f64 = 4.0;
+pub(super) const UNEVENNESS: f64 = 4.0;
 /// The hole after an island is so many times the gap between the points that follow.
 pub(super) const HOLE_PACES: u64 = 3;
 
@@ -25,48 +29,55 @@ pub(super) fn share_before(time: Timestamp, period: &TimeRange) -> f64 {
     (since_start(time) / since_start(period.end)).clamp(0.0, 1.0)
 }
 
-/// Holds the change if the figure shrinks by about a share between these two.
-pub(super) fn hold_if_shrunk(difference: &mut Difference, least: f64, most: f64) {
-    let shares = least / UNEVENNESS..=most * UNEVENNESS;
-    if most > 0.0
-        && difference
-            .shrinkage()
-            .is_some_and(|share| shares.contains(&share))
-    {
+/// Holds the change if it may come from the loss of this share of the points.
+pub(super) fn hold_if_lacking(difference: &mut Difference, aggregation: Aggregation, lacking: f64) {
+    let is_explained = match aggregation {
+        Aggregation::Sum | Aggregation::None => (difference.shrinkage())
+            .is_some_and(|share| (lacking / UNEVENNESS..=lacking * UNEVENNESS).contains(&share)),
+        _ => difference.may_be_loss(aggregation),
+    };
+    if lacking > 0.0 && is_explained {
         difference.verdict = Verdict::Hold;
     }
 }
 
 /// `head` has the source's first points, and `end` is that of the periods which hold the first.
-pub(super) fn hold_shrunk_first_period(
-    differences: &mut [Difference],
+pub(super) fn doubt_first_period(
+    series: &mut SeriesDifferences,
     head: &[Timestamp],
     end: Timestamp,
 ) {
     let Some(&first) = head.first() else { return };
-    for one in differences.iter_mut().take_while(|one| one.time < end) {
+    for one in (series.differences.iter_mut()).take_while(|one| one.time < end) {
         let lacking = share_before(first, &(one.time..end));
         // Where a period has only a few points, one is enough to miss.
         let paces = if lacking > 0.1 { 0.9 } else { 2.0 };
         if first.0.abs_diff(one.time.0) as f64 > pace(head) as f64 * paces {
-            hold_if_shrunk(one, lacking, lacking);
+            hold_if_lacking(one, series.aggregation, lacking);
         }
     }
 }
 
-/// `firsts` has the first point of each series in the total. Any of those that begin late may have
-/// been purged, or all of them.
-pub(super) fn hold_shrunk_totals(
-    differences: &mut [Difference],
-    firsts: &[Timestamp],
-    period_of: impl Fn(Timestamp) -> TimeRange,
-) {
-    for one in differences {
-        let period = period_of(one.time);
-        let lacking = firsts
-            .iter()
-            .map(|first| share_before(*first, &period) / firsts.len() as f64);
-        hold_if_shrunk(one, lacking.clone().fold(0.0, f64::max), lacking.sum());
+/// A sum tells a purge from a correction best, so the other columns of its source follow it.
+pub(super) fn follow_sums(series: &mut [(&mut SeriesDifferences, Sources)]) {
+    let mut are_held = BTreeMap::<_, BTreeMap<_, bool>>::new();
+    for (sum, sources) in (series.iter()).filter(|(one, _)| one.aggregation == Aggregation::Sum) {
+        let rows = are_held.entry(sources.clone()).or_default();
+        for one in sum.differences.iter().filter(|one| !one.is_missing()) {
+            *rows.entry(one.time).or_default() |= one.verdict == Verdict::Hold;
+        }
+    }
+    for (column, sources) in series {
+        let Some(rows) = are_held.get(sources) else {
+            continue;
+        };
+        for one in &mut column.differences {
+            one.verdict = match rows.get(&one.time) {
+                Some(true) => Verdict::Hold,
+                Some(false) => Verdict::Change,
+                None => one.verdict,
+            };
+        }
     }
 }
 
@@ -90,49 +101,51 @@ pub(super) fn island_end(head: &[Timestamp], rows_end: Timestamp) -> Option<usiz
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
-    use crate::cq::Value;
+    use crate::cq::{Pattern, Value};
 
-    fn is_held(stored: f64, right: f64, judge: impl Fn(&mut [Difference])) -> bool {
-        let mut differences = [Difference {
-            time: Timestamp(0),
-            stored: Value::Float(stored),
-            right: Value::Float(right),
-            follows_extra: false,
-            verdict: Verdict::Change,
-        }];
-        judge(&mut differences);
-        differences[0].verdict == Verdict::Hold
+    pub fn is_held(
+        (aggregation, stored, right): (Aggregation, f64, f64),
+        judge: impl Fn(&mut SeriesDifferences),
+    ) -> bool {
+        let mut series = SeriesDifferences {
+            name: Pattern::everything(),
+            data_type: String::new(),
+            exists: true,
+            is_former_group: false,
+            purged_until: None,
+            aggregation,
+            differences: vec![Difference {
+                time: Timestamp(0),
+                stored: Value::Float(stored),
+                right: Value::Float(right),
+                follows_extra: false,
+                verdict: Verdict::Change,
+            }],
+        };
+        judge(&mut series);
+        series.differences[0].verdict == Verdict::Hold
     }
 
     #[test]
-    fn a_purge_is_told_from_a_correction_by_how_far_the_figure_shrinks() {
-        for (first_point, stored, right, is_purge) in [
-            (360, 744.0, 384.0, true),
-            (360, 384.0, 389.0, false),
-            (360, 384.0, 379.0, false),
-            (1, 743.0, 740.0, false),
-            (5, 739.0, 400.0, false),
+    fn a_purge_is_told_from_a_correction_by_how_the_figure_changes() {
+        use Aggregation::{Maximum, Other, Sum};
+        for (first_point, change, is_purge) in [
+            (360, (Sum, 744.0, 384.0), true),
+            (360, (Sum, 384.0, 389.0), false),
+            (360, (Sum, 384.0, 379.0), false),
+            (1, (Sum, 743.0, 740.0), false),
+            (5, (Sum, 739.0, 400.0), false),
+            (360, (Maximum, 10.0, 9.9), true),
+            (360, (Maximum, -2.0, -5.0), true),
+            (360, (Maximum, 10.0, 11.0), false),
+            (360, (Other, 10.0, 10.1), true),
+            (1, (Other, 10.0, 10.1), false),
         ] {
             let head = Vec::from_iter((first_point..first_point + 200).map(Timestamp));
-            let judge = |all: &mut _| hold_shrunk_first_period(all, &head, Timestamp(744));
-            assert_eq!(is_held(stored, right, judge), is_purge, "{stored} {right}");
-        }
-    }
-
-    #[test]
-    fn one_whole_series_does_not_vouch_for_a_total() {
-        for (firsts, right, is_purge) in [
-            ([0, 900, 900], 100.0, true),
-            ([0, 0, 900], 200.0, true),
-            ([0, 0, 900], 299.0, false),
-            ([0, 1, 1], 200.0, false),
-            ([-5, 0, 0], 200.0, false),
-        ] {
-            let month = |_| Timestamp(0)..Timestamp(744);
-            let judge = |all: &mut _| hold_shrunk_totals(all, &firsts.map(Timestamp), month);
-            assert_eq!(is_held(300.0, right, judge), is_purge, "{firsts:?} {right}");
+            let judge = |all: &mut _| doubt_first_period(all, &head, Timestamp(744));
+            assert_eq!(is_held(change, judge), is_purge, "{change:?}");
         }
     }
 

@@ -1,9 +1,7 @@
 //! Groups that go by tags. A series can lack its tag, or have had another.
 
-use super::comparison::Comparison;
 use super::computed::{Rows, Target};
 use super::schema::Schema;
-use crate::cq::Verdict;
 use crate::sql::Mapping;
 
 /// Names the series that are in no group, and what helps.
@@ -22,14 +20,6 @@ pub(super) fn untagged(mapping: &Mapping<'_>, sources: &Schema) -> Option<String
              with ALTER TIMESERIES, and backfill the CQ"
         ))
     })
-}
-
-/// A series without a tag may have had one when the rows were written.
-pub(super) fn hold_shrunk(found: &mut Comparison) {
-    let all = found.series.iter_mut().flat_map(|one| &mut one.differences);
-    for one in all.filter(|one| one.shrinkage() > Some(0.0)) {
-        one.verdict = Verdict::Hold;
-    }
 }
 
 impl Rows {

@@ -8,11 +8,12 @@ use async_trait::async_trait;
 use super::amend::{Deletion, Rewrite};
 use super::comparison::{Compare, Comparison, Vacancy};
 use super::dialect::{Dialect, Statistic};
-use super::stored::{Stored, series_of};
+use super::schema::is_number;
+use super::stored::{Selection, Stored, series_of};
 use super::summaries::Sums;
 use super::{CheckError, Checker, Examination, statements};
 use crate::calendar::Timestamp;
-use crate::cq::{Call, Footprint, Model, Pattern, TimeRange};
+use crate::cq::{ALL_TIME, Call, Cq, Footprint, Model, Pattern, TimeRange};
 use crate::iotdb::{Outcome, Privilege};
 use crate::sql;
 use crate::wire::{Endpoint, TExecuteCQ};
@@ -91,6 +92,26 @@ impl Dialect for TreeDialect {
         times: &TimeRange,
     ) -> Result<BTreeMap<Pattern, i64>, CheckError> {
         checker.aggregate(statistic.function(), series, times).await
+    }
+
+    async fn sizes(
+        &self,
+        checker: &Checker,
+        cq: &Cq,
+        mut series: Vec<&Pattern>,
+    ) -> Result<BTreeMap<Pattern, f64>, CheckError> {
+        let sources = sql::footprint(&cq.definition().query_body).sources;
+        let schema = checker.schema(&sources).await?.0;
+        series.retain(|name| (schema.get(*name)).is_some_and(|one| is_number(&one.data_type)));
+        let mut sizes = BTreeMap::new();
+        for selection in Selection::of(series) {
+            let select = selection.select("sum", &ALL_TIME);
+            for (name, sums) in checker.aggregates(&selection, &select).await? {
+                let sum = sums.first().and_then(|(_, sum)| sum.number());
+                sizes.extend(sum.map(|sum| (name, sum.abs())));
+            }
+        }
+        Ok(sizes)
     }
 
     async fn sums(

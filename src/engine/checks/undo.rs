@@ -13,7 +13,7 @@ use super::{CELLS_MAX, CheckError, Checker};
 use crate::calendar::Timestamp;
 use crate::cq::{LogEntry, Pattern, Value, Verdict};
 use crate::iotdb::ReadError;
-use crate::sql;
+use crate::sql::{self, Aggregation};
 use crate::store::LogQuery;
 
 /// A value before a revision, and after it.
@@ -82,7 +82,7 @@ impl Checker {
                 exists: true,
                 is_former_group: false,
                 purged_until: None,
-                adds_up: false,
+                aggregation: Aggregation::None,
                 differences,
             };
             Some(series).filter(|one| !one.differences.is_empty())

@@ -98,11 +98,12 @@ impl Judge<'_> {
         let has_fewer = self.query == Query::Current
             && found.sources.is_some()
             && found.sources < job.timeline().sources();
-        let may_lack_series_until = match self.cause == Cause::Recheck || has_fewer {
+        let lacks_series_until = match has_fewer {
             true => Some(ALL_TIME.end),
             false => job.timeline().source_deleted(),
         };
-        let may_lack_series = |time| grouping.has_groups && Some(time) < may_lack_series_until;
+        let lacks_series = |time| grouping.has_groups && Some(time) < lacks_series_until;
+        let may_lack_series = grouping.has_groups && self.cause == Cause::Recheck;
         let mut expired = BTreeSet::new();
         for series in &mut found.series {
             let may_be_broken_cqs =
@@ -142,12 +143,11 @@ impl Judge<'_> {
                     is_copy: *cq.shape() == Shape::Points,
                     is_cut: time < intact_from,
                     is_purged: series.is_former_group || series.purged_until > Some(time),
-                    has_grown: series.adds_up
-                        && series.purged_until > Some(time)
-                        && one.shrinkage().is_some_and(|share| share < 0.0),
-                    is_in_doubt: one.verdict == Verdict::Hold
-                        || (may_be_broken_cqs && one.is_extra())
-                        || (may_lack_series(time) && one.shrinkage() > Some(0.0))
+                    may_be_purged: one.verdict == Verdict::Hold
+                        || (lacks_series(time) && one.may_be_loss(series.aggregation)),
+                    has_grown: !series.is_former_group && one.has_grown(series.aggregation),
+                    is_in_doubt: (may_be_broken_cqs && one.is_extra())
+                        || (may_lack_series && one.shrinkage() > Some(0.0))
                         || self.is_endless
                         || self.query == Query::Unknown
                         || (needs_backfill && !self.is_backfill)
@@ -176,6 +176,7 @@ impl Judge<'_> {
                 }
             }
         }
+        found.restore_billed();
         if grouping.may_regroup {
             keep_groups_together(found);
         }

@@ -14,9 +14,9 @@ use super::joins::{ColumnName, deciding_columns, factors};
 use super::parse::{bytes, parse};
 use crate::calendar::SpanLiteral;
 use crate::cq::{Footprint, Pattern, TableName};
-use crate::sql::ReadError;
 use crate::sql::body::{Body, Filters, GroupByTime};
 use crate::sql::lexer::Lexer;
+use crate::sql::{Aggregation, ReadError};
 
 /// Each table of a statement costs a question to IoTDB.
 const TABLES_MAX: usize = 32;
@@ -387,6 +387,20 @@ impl<'a> TableQuery<'a> {
 
     pub fn names_column(&self, column: &str) -> bool {
         self.names.contains(column)
+    }
+
+    /// Of one of the columns that INSERT names.
+    pub fn aggregation(&self, column: &str) -> Aggregation {
+        let items = self
+            .select
+            .body
+            .as_select()
+            .map(|select| &select.projection);
+        let items = items.filter(|items| items.len() == self.columns.len());
+        let item =
+            (items.into_iter().flatten().zip(&self.columns)).find(|(_, name)| *name == column);
+        let text = String::from_iter(item.map(|(item, _)| item.to_string()));
+        Aggregation::of_column(&text, &self.text[self.select_start..])
     }
 
     /// The target first.

@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-use super::points::{ANY_ROW, Described};
+use super::points::Described;
+use super::purges::find_purges;
 use super::{Tables, bound, examine};
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, Pattern, TableSeries, Tags, Value, Verdict};
-use crate::engine::checks::comparison::{Compare, Comparison, Difference, SeriesDifferences};
+use crate::cq::{ALL_TIME, Pattern, TableSeries, Tags, Value};
+use crate::engine::checks::comparison::{Compare, Comparison, SeriesDifferences};
 use crate::engine::checks::computed::{Cell, differences};
-use crate::engine::checks::dialect::Statistic;
-use crate::engine::checks::purge::Sources;
 use crate::engine::checks::{CELLS_MAX, CheckError, Checker};
 use crate::iotdb::ReadError;
-use crate::sql::table::{Binding, Category, TableQuery, condition, quoted};
+use crate::sql::table::{Binding, TableQuery, condition, quoted};
 
 /// The right values of each field, by device.
 type Computed = BTreeMap<Tags, Vec<BTreeMap<Timestamp, Cell>>>;
@@ -54,14 +53,6 @@ impl<'a> Scope<'a> {
     fn has_device(&self, device: &Tags) -> bool {
         self.tags.covers(device)
             && (self.only.is_empty() || self.only.iter().any(|one| one.covers(device)))
-    }
-
-    fn has(&self, series: &Pattern) -> bool {
-        TableSeries::of(series).is_some_and(|one| {
-            one.table == self.table.name
-                && self.fields.contains(&&*one.column)
-                && self.has_device(&one.tags)
-        })
     }
 }
 
@@ -129,16 +120,16 @@ pub(super) async fn compare(
         found.nan = examine::explain_nan(tables, &query).await?;
     }
 
-    let devices = BTreeSet::from_iter(right.keys().chain(stored.keys()).cloned());
-    let adds_up = crate::sql::adds_up(&compare.query_body());
+    let adjustments = checker.adjustments(compare).await?;
+    let mut devices = BTreeSet::from_iter(right.keys().chain(stored.keys()).cloned());
+    let adjusted = adjustments.keys().map(|(_, name)| Pattern::of(&[name]));
+    devices.extend(adjusted.filter_map(|name| Some(TableSeries::of(&name)?.tags)));
+    let fields = (scope.fields.iter()).filter_map(|name| scope.table.schema.column(name));
+    let fields = Vec::from_iter(fields.map(|one| (one, query.aggregation(&one.name))));
     for device in devices.iter().filter(|one| scope.has_device(one)) {
         let mut right = right.remove(device).unwrap_or_default().into_iter();
         let mut stored = stored.remove(device).unwrap_or_default().into_iter();
-        for field in scope
-            .fields
-            .iter()
-            .filter_map(|name| scope.table.schema.column(name))
-        {
+        for &(field, aggregation) in &fields {
             let (stored, right) = (
                 stored.next().unwrap_or_default(),
                 right.next().unwrap_or_default(),
@@ -149,16 +140,16 @@ pub(super) async fn compare(
                 exists: true,
                 is_former_group: false,
                 purged_until: None,
-                adds_up,
+                aggregation,
                 differences: differences(stored, right, compare.cq.shape()),
             });
         }
     }
-    found.series.retain(|one| !one.differences.is_empty());
     found.series.sort_by(|a, b| a.name.cmp(&b.name));
+    found.set_against(adjustments);
+    found.series.retain(|one| !one.differences.is_empty());
     if !found.series.is_empty() && !compare.ignores_purges {
         find_purges(checker, compare, (&query, &binding), &mut found).await?;
-        hold_before_fields(tables, &query, &mut found).await?;
         found.sources = examine::count_sources(tables, &query, &binding).await?;
     }
     if found.differences().any(|one| one.is_extra()) {
@@ -169,11 +160,6 @@ pub(super) async fn compare(
                 .lack([("DELETE", &scope.table.name)]);
             found.no_deleting = found.no_deleting.take().or(lack);
         }
-    }
-    if compare.is_closed {
-        checker
-            .find_adjustments(compare, &mut found, |series| scope.has(series))
-            .await?;
     }
     Ok(found)
 }
@@ -227,164 +213,4 @@ async fn compute(tables: Tables<'_>, compare: &Compare) -> Result<(Computed, usi
         }
     }
     Ok((all, cells))
-}
-
-async fn find_purges(
-    checker: &Checker,
-    compare: &Compare,
-    (query, binding): (&TableQuery<'_>, &Binding),
-    found: &mut Comparison,
-) -> Result<(), CheckError> {
-    let (tables, mut each) = (
-        Tables(checker.sql()?),
-        vec![Sources::new(); found.series.len()],
-    );
-    let targets = Vec::from_iter(
-        found
-            .series
-            .iter()
-            .filter_map(|one| TableSeries::of(&one.name)),
-    );
-    for (table, source) in query
-        .sources
-        .iter()
-        .zip(&binding.sources)
-        .filter(|(one, _)| !one.is_lookup())
-    {
-        let (ours, theirs): (Vec<_>, Vec<_>) = source.tags.iter().unzip();
-        let key = |tags: &Tags, names: &[&String]| {
-            Vec::from_iter(names.iter().map(|name| tags.value(name).map(str::to_owned)))
-        };
-        let (mut by_key, scope) = (BTreeMap::<_, Vec<_>>::new(), source.scope());
-        for device in tables
-            .devices(&tables.described(&table.name).await?)
-            .await?
-        {
-            if !scope.covers(&device) {
-                continue;
-            }
-            let series = table.name.series(&device, Some(ANY_ROW));
-            by_key
-                .entry(key(&device, &theirs))
-                .or_default()
-                .push(series);
-        }
-        for (target, sources) in targets.iter().zip(&mut each) {
-            sources.extend(by_key.get(&key(&target.tags, &ours)).cloned());
-        }
-    }
-    for (series, sources) in found.series.iter_mut().zip(&each) {
-        // Its devices have been deleted, or its rows were imported.
-        series.is_former_group = sources.is_empty();
-    }
-    if binding.has_groups && (binding.has_derived_tags() || query.filters.has_where) {
-        hold_shrunk(tables, found, &each).await?;
-    }
-    let series = found
-        .series
-        .iter_mut()
-        .zip(each)
-        .filter(|(one, _)| !one.is_former_group);
-    checker.find_purges(compare, series.collect()).await?;
-    found.series.retain(|one| !one.differences.is_empty());
-    if query.mixes_devices(binding) {
-        share_purges(compare, found);
-    }
-    Ok(())
-}
-
-/// Where nothing tells which devices are in a row, any that begins after it may have been purged.
-async fn hold_shrunk(
-    tables: Tables<'_>,
-    found: &mut Comparison,
-    each: &[Sources],
-) -> Result<(), CheckError> {
-    if !found.differences().any(|one| one.shrinkage() > Some(0.0)) {
-        return Ok(());
-    }
-    let firsts = tables
-        .statistic(
-            Statistic::FirstTime,
-            each.iter().flatten().flatten().collect(),
-            &ALL_TIME,
-        )
-        .await?;
-    for (series, sources) in found.series.iter_mut().zip(each) {
-        let first = |one| {
-            firsts
-                .get(one)
-                .map_or(ALL_TIME.end, |time| Timestamp(*time))
-        };
-        let latest = sources.iter().flatten().map(first).max();
-        let doubted = series
-            .differences
-            .iter_mut()
-            .filter(|one| Some(one.time) < latest);
-        for one in doubted.filter(|one| one.shrinkage() > Some(0.0)) {
-            one.verdict = Verdict::Hold;
-        }
-    }
-    Ok(())
-}
-
-/// DROP COLUMN takes a field's points, and leaves the rows that would show a purge.
-async fn hold_before_fields(
-    tables: Tables<'_>,
-    query: &TableQuery<'_>,
-    found: &mut Comparison,
-) -> Result<(), CheckError> {
-    if !found
-        .differences()
-        .any(|one| one.shrinkage() > Some(0.0) || one.is_extra())
-    {
-        return Ok(());
-    }
-    let mut latest = ALL_TIME.start;
-    for source in query.sources.iter().filter(|one| !one.is_lookup()) {
-        let table = tables.described(&source.name).await?;
-        let time = quoted(table.schema.time());
-        let fields = table
-            .schema
-            .names(Category::Field)
-            .filter(|name| query.names_column(name));
-        let firsts = fields.map(|name| format!("first_by({time}, {})", quoted(name)));
-        let firsts =
-            Vec::from_iter([format!("first({time})")].into_iter().chain(firsts)).join(", ");
-        let result = tables
-            .ask(&format!(
-                "SELECT {firsts} {}",
-                table.rows(&ALL_TIME, Vec::new())
-            ))
-            .await?;
-        let firsts = result
-            .rows
-            .iter()
-            .flat_map(|row| &row.values)
-            .map(|value| match value {
-                Value::Int(time) => Timestamp(*time),
-                _ => ALL_TIME.end,
-            });
-        let firsts = Vec::from_iter(firsts);
-        latest = (firsts.iter().filter(|first| **first > firsts[0])).fold(latest, |a, b| a.max(*b));
-    }
-    let all = found.series.iter_mut().flat_map(|one| &mut one.differences);
-    for one in
-        all.filter(|one| one.time < latest && (one.shrinkage() > Some(0.0) || one.is_extra()))
-    {
-        one.verdict = Verdict::Hold;
-    }
-    Ok(())
-}
-
-/// The purge of one device reaches the rows of all.
-fn share_purges(compare: &Compare, found: &mut Comparison) {
-    let purged = found.series.iter().flat_map(|series| {
-        let is_purged =
-            |one: &&Difference| series.is_former_group || series.purged_until > Some(one.time);
-        series.differences.iter().rfind(is_purged)
-    });
-    let until = purged.map(|one| compare.cq.period_of(one.time).end).max();
-    for series in &mut found.series {
-        series.purged_until = series.purged_until.max(until);
-    }
 }

@@ -6,6 +6,7 @@ mod deleting;
 mod examine;
 mod inserts;
 mod points;
+mod purges;
 mod sums;
 
 use std::collections::BTreeMap;
@@ -21,7 +22,7 @@ use super::stored::Stored;
 use super::summaries::Sums;
 use super::{CheckError, Checker, Examination};
 use crate::calendar::Timestamp;
-use crate::cq::{Call, Footprint, Model, Pattern, TableName, TableSeries, TimeRange};
+use crate::cq::{Call, Cq, Footprint, Model, Pattern, TableName, TableSeries, TimeRange};
 use crate::iotdb::{Outcome, Privilege};
 use crate::sql::table::{Binding, TableQuery};
 use crate::wire::{Endpoint, TExecuteCQ};
@@ -148,6 +149,16 @@ impl Dialect for TableDialect {
         Tables(checker.sql()?)
             .statistic(statistic, series, times)
             .await
+    }
+
+    async fn sizes(
+        &self,
+        checker: &Checker,
+        cq: &Cq,
+        series: Vec<&Pattern>,
+    ) -> Result<BTreeMap<Pattern, f64>, CheckError> {
+        let (query, _) = bound(&cq.definition().query_body)?;
+        Tables(checker.sql()?).sizes(&query, series).await
     }
 
     async fn sums(

@@ -9,8 +9,9 @@ use crate::cq::{ALL_TIME, Pattern, TableName, TableSeries, Tags, TimeRange, Valu
 use crate::engine::checks::CheckError;
 use crate::engine::checks::dialect::Statistic;
 use crate::engine::checks::heads::HEAD_POINTS;
+use crate::engine::checks::schema::is_number;
 use crate::engine::checks::stored::Stored;
-use crate::sql::table::{Category, Schema, condition, quoted, quoted_table};
+use crate::sql::table::{Category, Schema, TableQuery, condition, quoted, quoted_table};
 
 /// In place of a column: a DELETE takes whole rows, so a purge shows in a device's times.
 pub(super) const ANY_ROW: &str = "";
@@ -269,6 +270,39 @@ impl Tables<'_> {
             }
         }
         all.retain(|name, _| wanted.contains(name));
+        Ok(all)
+    }
+
+    /// The sums of the fields that `query` names, added up for each device.
+    pub(super) async fn sizes(
+        self,
+        query: &TableQuery<'_>,
+        series: Vec<&Pattern>,
+    ) -> Result<BTreeMap<Pattern, f64>, CheckError> {
+        let mut all = BTreeMap::new();
+        for (name, (devices, _)) in by_table(series) {
+            let table = self.described(&name).await?;
+            let fields = table.schema.columns.iter().filter(|one| {
+                one.category == Category::Field
+                    && is_number(&one.data_type)
+                    && query.names_column(&one.name)
+            });
+            let sums = Vec::from_iter(fields.map(|one| format!("sum({})", quoted(&one.name))));
+            let tags = Vec::from_iter(table.tags().map(quoted));
+            if sums.is_empty() || tags.is_empty() {
+                continue;
+            }
+            let select = table.select(&sums, &ALL_TIME, Vec::from_iter(table.any_of(&devices)));
+            for row in self
+                .ask(&format!("{select} GROUP BY {}", tags.join(", ")))
+                .await?
+                .rows
+            {
+                let sums = row.values[tags.len()..].iter().filter_map(Value::number);
+                let series = name.series(&table.device(&row.values), Some(ANY_ROW));
+                all.insert(series, sums.map(f64::abs).sum());
+            }
+        }
         Ok(all)
     }
 
