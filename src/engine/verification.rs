@@ -130,9 +130,7 @@ impl Unchecked {
     pub fn cause(self) -> &'static str {
         match self {
             Self::Expired => "a TTL has removed some of its points",
-            Self::Purged => {
-                "some of its rows are older than the first points that are left, and are kept"
-            }
+            Self::Purged => "some of its rows seem to have outlived their points, and are kept",
             Self::EarlierStatement => "an earlier statement wrote it",
             Self::Acknowledged => "it is a gap that was accepted",
             Self::NeverRun => "the CQ has never run it",

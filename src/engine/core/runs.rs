@@ -4,7 +4,7 @@ use tracing::info;
 
 use super::{Action, Core, WorkId};
 use crate::calendar::Timestamp;
-use crate::cq::ALL_TIME;
+use crate::cq::{ALL_TIME, RunKind};
 use crate::engine::clock::Now;
 use crate::engine::durability::AfterSaving;
 use crate::engine::job::{Order, Progressed, RevisionEnd};
@@ -134,6 +134,10 @@ impl Core {
             }
             self.flushes.expect(key, job, wrote.kind, periods, now);
             self.dependencies.follow(&mut self.catalog, key, wrote);
+        }
+        // An undo settles the periods of a repeat that has failed.
+        if (progressed.ended.as_ref()).is_some_and(|run| run.kind == RunKind::Backfill) {
+            self.scheduler.prune(&mut self.catalog, key, now);
         }
         for run in progressed.expired.into_iter().chain(progressed.ended) {
             self.catalog.record(key, run);

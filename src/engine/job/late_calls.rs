@@ -43,7 +43,12 @@ impl Job {
 
     fn is_wanted(&self, kind: RunKind, now: Now) -> bool {
         let Some(attempt) = self.attempt(kind) else {
-            return true;
+            // Its error must not come back with other work.
+            return match kind {
+                RunKind::Rerun => !self.timeline().owed().is_empty(),
+                RunKind::Refresh => self.record.steering.refresh_ms.is_some(),
+                RunKind::Scheduled | RunKind::Backfill => true,
+            };
         };
         let (record, work) = (&self.record, &attempt.work);
         match &attempt.task {
