@@ -115,6 +115,20 @@ fn an_average_outlives_a_batch_that_is_sent_again_into_a_purge() {
 }
 
 #[test]
+fn a_purge_is_remembered_when_late_readings_cover_its_proof() {
+    let mut site = site("remembered");
+    site.load("a", "2024-01-01", "2024-05-01");
+    each(&site, "sum(s)", "s");
+    site.delete("a", "2024-01-01", "2024-04-16");
+    site.cli(&["verify", "month"]);
+    ok(site.shim.stop());
+    site.start_shim();
+    site.load("a", "2024-01-01", "2024-03-20");
+    site.refuses(&["verify", "month", "--repair"]);
+    site.has("month", "a", &HOURS);
+}
+
+#[test]
 fn the_columns_of_a_first_month_are_held_or_changed_together() {
     let site = site("first_columns");
     let reading = |time| if time < at("2024-04-16") { 1 } else { 3 };

@@ -89,6 +89,8 @@ pub enum Fact {
     Examined(Option<SchemaFault>),
     /// Its totals are made of so many series at that time. `None` begins the count anew.
     Counted(Option<u64>, Timestamp),
+    /// A comparison has found rows before this time that have outlived their points.
+    Purged(Timestamp),
 }
 
 impl Timeline {
@@ -300,6 +302,9 @@ impl Timeline {
                     context.source_deleted = context.source_deleted.max(Some(time));
                 }
                 context.sources = count;
+            }
+            Fact::Purged(until) => {
+                self.context().purged_until = self.purged_until().max(Some(until));
             }
         }
         self.bound();

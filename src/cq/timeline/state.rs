@@ -235,6 +235,9 @@ pub(super) struct Context {
     pub sources: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub source_deleted: Option<Timestamp>,
+    /// Late readings can cover up the proof of a purge, so its end is remembered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub purged_until: Option<Timestamp>,
 }
 
 impl Timeline {
@@ -379,6 +382,11 @@ impl Timeline {
     /// The totals before this time may hold a series that has been deleted.
     pub fn source_deleted(&self) -> Option<Timestamp> {
         self.context.as_ref()?.source_deleted
+    }
+
+    /// The rows of some series before this time are known to have outlived their points.
+    pub fn purged_until(&self) -> Option<Timestamp> {
+        self.context.as_ref()?.purged_until
     }
 
     pub fn narrowed(&self) -> Option<&Narrowed> {

@@ -75,7 +75,7 @@ impl Checker {
             }
             let names = Vec::from_iter(series.iter().map(|(one, _)| one.name.clone()));
             let has_lost_row = self.have_lost_rows(cq, &holes, &names).await?;
-            let are_islands = self.follow_islands(cq, &holes, &names).await?;
+            let are_islands = self.follow_islands(compare, &holes, &names).await?;
             for ((hole, has_lost_row), follows_islands) in
                 holes.iter().zip(has_lost_row).zip(are_islands)
             {
@@ -177,15 +177,17 @@ impl Checker {
     /// For each hole, whether the points before it may all have come late.
     async fn follow_islands(
         &self,
-        cq: &Cq,
+        compare: &Compare,
         holes: &[Hole],
         names: &[Pattern],
     ) -> Result<Vec<bool>, CheckError> {
+        let cq = &compare.cq;
         let targets = Vec::from_iter(holes.iter().map(|one| &names[one.series]));
         let first_rows = (self.edge_rows(Statistic::FirstTime, cq, targets, &ALL_TIME)).await?;
         let (mut found, mut purged) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (place, hole) in holes.iter().enumerate() {
-            found.push(is_island(hole.first_point, &hole.times));
+            let was_purged = Some(hole.cuts_until) <= compare.purged_until;
+            found.push(was_purged || is_island(hole.first_point, &hole.times));
             let first = cq.first_row_with(hole.first_point);
             let first_row = first_rows.get(&names[hole.series]);
             if !found[place] && first_row.is_some_and(|row| *row < first) {

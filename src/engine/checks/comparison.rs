@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::calendar::Timestamp;
-use crate::cq::{Check, Cq, Pattern, Ranges, TimeRange, Ttl, Value, Verdict};
+use crate::cq::{ALL_TIME, Check, Cq, Pattern, Ranges, TimeRange, Ttl, Value, Verdict};
 use crate::iotdb::Table;
 use crate::sql::{self, Aggregation, Mapping};
 use crate::store::Adjustments;
@@ -27,6 +27,8 @@ pub struct Compare {
     pub undoes: Option<u64>,
     /// Nothing would be kept, so it needn't look for a purge.
     pub ignores_purges: bool,
+    /// How far the purges have gone that earlier comparisons have found.
+    pub purged_until: Option<Timestamp>,
     /// The rows that this revision has deleted from the source were not purged.
     pub deleted_by: Option<u64>,
     /// A CQ that writes its source gives a period without points a row of 0.
@@ -174,6 +176,12 @@ impl Difference {
 impl Comparison {
     pub fn differences(&self) -> impl Iterator<Item = &Difference> + Clone {
         self.series.iter().flat_map(|one| &one.differences)
+    }
+
+    /// The end of the latest purge that has left a series some of its points.
+    pub fn purged_until(&self) -> Option<Timestamp> {
+        let ends = self.series.iter().filter_map(|one| one.purged_until);
+        ends.filter(|end| *end < ALL_TIME.end).max()
     }
 
     pub fn retain(&mut self, is_kept: impl Fn(&Pattern, &Difference) -> bool) {

@@ -159,6 +159,7 @@ impl Checks {
             vacancy: None,
             undoes: None,
             ignores_purges: false,
+            purged_until: job.timeline().purged_until(),
             deleted_by: None,
             reads_zeros: reads_zeros(catalog, dependencies, cq),
             unfinished: Vec::new(),

@@ -172,6 +172,9 @@ impl Findings {
         right
             .iter()
             .for_each(|(periods, ())| job.apply(Fact::Confirmed(periods)));
+        if let Some(until) = self.found.purged_until() {
+            job.apply(Fact::Purged(until));
+        }
         let (only, mut runs) = (&self.scope.only, Vec::new());
         for (periods, ()) in self
             .scope

@@ -198,6 +198,7 @@ impl Revisions {
             }),
             undoes,
             ignores_purges: job.is_forced(&step.task) && step.periods.start >= job.closed_until(),
+            purged_until: job.timeline().purged_until(),
             deleted_by: job
                 .origin_of(&step.task, &step.periods)
                 .filter(|_| has_reason(&step.task, Reason::Deletion))
@@ -342,6 +343,9 @@ impl Revisions {
         now: Now,
     ) -> Next {
         let (key, step) = (revision.key, revision.step.clone());
+        if let Some((job, until)) = catalog.get_mut(key).zip(found.purged_until()) {
+            job.apply(Fact::Purged(until));
+        }
         let job = &catalog.jobs[&key];
         let periods =
             (revision.check.as_ref()).map_or(step.periods.clone(), |check| check.periods.clone());
