@@ -173,3 +173,36 @@ fn a_purge_makes_no_adjustment_and_withdraws_none() {
     }
     site.await_all_well();
 }
+
+#[test]
+fn an_adjustment_outlives_the_purge_of_its_row() {
+    let site = site("rowless");
+    site.load("a", "2024-01-01", "2024-05-01");
+    each(&site, "sum(s)", "s");
+    site.cli(&["close", "month", "--to", "2024-04"]);
+    site.write("a", "2024-02-10T00:00:00", 0);
+    site.cli(&["verify", "month", "--repair"]);
+    site.delete("a", "2024-01-01", "2024-03-01");
+    let (target, march) = (site.target("month", "a"), at("2024-03"));
+    site.execute(&format!("DELETE FROM {target} WHERE time < {march}"));
+    site.cli(&["verify", "month", "--repair"]);
+    let adjustment = site.change(("month", "a"), "2024-02", 696.0, 695.0);
+    assert_eq!(site.adjustments("month"), [adjustment]);
+}
+
+#[test]
+fn an_adjustment_of_a_rounded_figure_is_withdrawn() {
+    let site = site("rounded");
+    site.load("a", "2024-01-01", "2024-05-01");
+    let target = site.target("month", "a");
+    site.execute(&format!(
+        "CREATE TIMESERIES {target} WITH DATATYPE = DOUBLE, ENCODING = RLE"
+    ));
+    each(&site, "sum(s) / 7", "s");
+    site.cli(&["close", "month", "--to", "2024-04"]);
+    for (reading, adjustments) in [(50, 1), (1, 0)] {
+        site.write("a", "2024-02-10T00:00:00", reading);
+        site.cli(&["verify", "month", "--repair"]);
+        assert_eq!(site.adjustments("month").len(), adjustments);
+    }
+}

@@ -134,6 +134,54 @@ fn a_purge_costs_no_adjustment_no_part_of_a_total_and_no_priced_row() {
 }
 
 #[test]
+fn a_new_meter_hides_no_adjustment_and_one_purged_tariff_costs_no_figure() {
+    let Some(database) = Database::at("2024-05-10T12:10:00", "tariffed") else {
+        return;
+    };
+    database.load("a", "2024-01-01", "2024-05-01");
+    database.load("b", "2024-04-01", "2024-05-01");
+    database.run(MONTHLY);
+    database.run("CREATE TABLE totals (kwh DOUBLE FIELD)");
+    database.run(
+        "CREATE CQ total BEGIN INSERT INTO totals (time, kwh) \
+         SELECT date_bin(1mo, time), sum(kwh) FROM readings WHERE kwh < 100 GROUP BY 1 END",
+    );
+    database
+        .run("CREATE TABLE prices (meter STRING TAG, until TIMESTAMP FIELD, price DOUBLE FIELD)");
+    database.run(
+        "INSERT INTO prices VALUES (2023-01-01T00:00:00, 'a', 2030-01-01T00:00:00, 1), \
+         (2023-01-01T00:00:00, 'b', 2024-04-16T00:00:00, 1), (2024-04-16T00:00:00, 'b', 2030-01-01T00:00:00, 2)",
+    );
+    database.run(
+        "CREATE CQ top BEGIN INSERT INTO monthly (time, meter, top) SELECT date_bin(1mo, r.time), r.meter, \
+         sum(r.kwh * price) FROM readings r JOIN lookup(prices) p \
+         ON r.meter = p.meter AND r.time >= p.time AND r.time < p.until GROUP BY 1, 2 END",
+    );
+    for id in ["total", "top"] {
+        database.backfill(id, "2024-01-01", "2024-05-01");
+    }
+    database.cli(&["close", "total", "--to", "2024-03"]);
+    for time in ["2024-02-10T00:00:00", "2024-04-10T00:00:00"] {
+        database.write("a", time, 0.0);
+    }
+    database.cli(&["verify", "total", "--to", "2024-03", "--repair"]);
+    assert_says(&database.cli(&["changes", "total", "--adjustments"]), "695");
+
+    database.run("DELETE FROM prices WHERE meter = 'b' AND time < 2024-02-01T00:00:00");
+    database.refuses(&["verify", "top", "--repair"]);
+    database.has(
+        "top",
+        &[
+            ("a", "2024-01", 744.0),
+            ("a", "2024-02", 695.0),
+            ("a", "2024-03", 744.0),
+            ("a", "2024-04", 719.0),
+            ("b", "2024-04", 1_080.0),
+        ],
+    );
+}
+
+#[test]
 fn no_run_counts_a_point_twice_or_loses_a_row() {
     let Some(database) = Database::at("2024-01-31T12:01:00", "fragile") else {
         return;

@@ -65,6 +65,26 @@ impl Comparison {
         self.adjustments = adjustments;
     }
 
+    /// A source that gives the billed value but for rounding has come back to it.
+    pub(super) fn round_to_billed(&mut self, is_rounded: impl Fn(&Pattern, &Difference) -> bool) {
+        for series in self.series.iter_mut().filter(|_| !self.billed.is_empty()) {
+            for one in &mut series.differences {
+                if let Some(billed) = self.billed.get(&(one.time, series.name.to_string())) {
+                    let stored = billed.clone();
+                    if is_rounded(
+                        &series.name,
+                        &Difference {
+                            stored,
+                            ..one.clone()
+                        },
+                    ) {
+                        one.right = billed.clone();
+                    }
+                }
+            }
+        }
+    }
+
     /// Puts the stored values back once the verdicts are given, and finds the withdrawals.
     pub fn restore_billed(&mut self) {
         for series in self.series.iter_mut().filter(|_| !self.billed.is_empty()) {
@@ -75,7 +95,9 @@ impl Comparison {
                 };
                 one.stored = billed.clone();
                 let is_as_billed = billed.is_identical(&one.right);
-                if is_as_billed && one.verdict == Verdict::Adjust {
+                // Nothing differs either where the row was purged with its points.
+                let is_purged = series.purged_until > Some(one.time);
+                if is_as_billed && one.verdict == Verdict::Adjust && !is_purged {
                     (self.withdrawn).extend(self.adjustments.remove_entry(&place));
                 }
                 !is_as_billed

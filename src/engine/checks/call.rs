@@ -104,6 +104,7 @@ impl Checker {
                 data_type: known.unwrap_or(target.data_type),
                 is_former_group: false,
                 purged_until: None,
+                doubted_until: None,
                 aggregation: Aggregation::None,
                 differences: differences(Vec::new(), target.cells, &Shape::Window),
             });

@@ -90,6 +90,7 @@ impl Checker {
                 data_type: data_type.unwrap_or_else(|| target.data_type.clone()),
                 is_former_group: target.is_former_group,
                 purged_until: None,
+                doubted_until: None,
                 aggregation: mapping.aggregation(&query_body, &target.column),
                 differences: differences(points.unwrap_or_default(), right, shape),
             });
@@ -104,7 +105,7 @@ impl Checker {
             explain(&mut found, &mapping, &schema, &rows)?;
             if untagged(&mapping, &schema).is_some() {
                 // A series without a tag may have had one when the rows were written.
-                (found.series.iter_mut()).for_each(|one| one.hold_losses(ALL_TIME.end));
+                (found.series.iter_mut()).for_each(|one| one.doubted_until = Some(ALL_TIME.end));
             }
             let is_rounded = schema.0.values().any(|series| series.is_rounded);
             let from_points = match is_rounded && mapping.has_aggregate() {
@@ -199,7 +200,8 @@ impl Checker {
     ) -> Result<(), CheckError> {
         let is_near =
             |one: &Difference| Rounding::COARSEST.explains_target(&one.stored, &one.right);
-        let mut targets = match from_points.is_some() || found.differences().any(is_near) {
+        let may_matter = from_points.is_some() || !found.billed.is_empty();
+        let mut targets = match may_matter || found.differences().any(is_near) {
             true => self.schema(&footprint.targets).await?.0,
             false => BTreeMap::new(),
         };
@@ -208,7 +210,7 @@ impl Checker {
             return Ok(());
         }
         let rounding = self.rounding().await?;
-        found.retain(|target, one| {
+        let is_rounded = |target: &Pattern, one: &Difference| {
             let is_kept_as = |right| {
                 targets.contains_key(target) && rounding.explains_target(&one.stored, right)
             };
@@ -219,10 +221,12 @@ impl Checker {
                     .and_then(|target| target.cells.get(&one.time));
                 cell.map_or(&Value::Null, |(value, _)| value)
             });
-            !is_kept_as(&one.right)
-                && !other
+            is_kept_as(&one.right)
+                || other
                     .is_some_and(|other| is_kept_as(other) || rounding.explains_source(one, other))
-        });
+        };
+        found.round_to_billed(is_rounded);
+        found.retain(|target, one| !is_rounded(target, one));
         Ok(())
     }
 }

@@ -96,6 +96,8 @@ pub struct SeriesDifferences {
     pub is_former_group: bool,
     /// Its rows before this time have outlived some of their points.
     pub purged_until: Option<Timestamp>,
+    /// Before this time nothing tells a figure that shrinks from one that lacks a series.
+    pub doubted_until: Option<Timestamp>,
     pub aggregation: Aggregation,
     /// By time.
     pub differences: Vec<Difference>,
@@ -114,14 +116,6 @@ pub struct Difference {
 }
 
 impl SeriesDifferences {
-    /// Holds the changes before `until` that a loss of points can have caused.
-    pub(super) fn hold_losses(&mut self, until: Timestamp) {
-        let all = self.differences.iter_mut();
-        for one in all.filter(|one| one.time < until && one.may_be_loss(self.aggregation)) {
-            one.verdict = Verdict::Hold;
-        }
-    }
-
     pub(super) fn may_have_lost(&self) -> bool {
         (self.differences.iter()).any(|one| one.may_be_loss(self.aggregation))
     }

@@ -115,6 +115,7 @@ pub(super) mod tests {
             exists: true,
             is_former_group: false,
             purged_until: None,
+            doubted_until: None,
             aggregation,
             differences: vec![Difference {
                 time: Timestamp(0),

@@ -12,8 +12,8 @@ use crate::calendar::Timestamp;
 use crate::cq::{ALL_TIME, Cq, Pattern, TimeRange, Verdict};
 use crate::sql::Aggregation;
 
-/// A series that lacks less of a period has only begun with its first reading.
-const LACKING_MIN: f64 = 0.01;
+/// A series that lacks less of a period may only have begun with its first reading.
+const LACKING_LITTLE: f64 = 0.01;
 /// Where so much of a total is absent, a new series may have taken the place of purged ones.
 const ABSENT_MUCH: f64 = 0.25;
 
@@ -36,6 +36,33 @@ fn shares(members: &[Member]) -> Vec<(f64, f64)> {
     members.iter().map(share).collect()
 }
 
+/// What some members would add to a period, as shares of the total.
+#[derive(Clone, Copy, Default)]
+struct Absent {
+    /// Of the smallest.
+    least: Option<f64>,
+    /// Of all together.
+    most: f64,
+    /// One has no points to tell its size.
+    is_unbounded: bool,
+}
+
+impl Absent {
+    fn add(&mut self, member: &Member, lacking: f64, (small, large): (f64, f64)) {
+        self.least = Some(self.least.unwrap_or(1.0).min(lacking * small));
+        self.most += lacking * large;
+        self.is_unbounded |= member.rate.is_none();
+    }
+
+    fn is_reached_by(self, change: f64) -> bool {
+        self.least.is_some_and(|least| change >= least / UNEVENNESS)
+    }
+
+    fn explains(self, loss: f64) -> bool {
+        self.is_reached_by(loss) && (self.is_unbounded || loss <= self.most * UNEVENNESS)
+    }
+}
+
 /// Holds the changes that are about as large as a member that begins later.
 fn hold_lacking(
     series: &mut SeriesDifferences,
@@ -43,29 +70,27 @@ fn hold_lacking(
     period_of: impl Fn(Timestamp) -> TimeRange,
 ) {
     let shares = shares(members);
-    for one in series
-        .differences
-        .iter_mut()
-        .filter(|one| !one.is_missing())
-    {
-        let (period, mut least, mut most) = (period_of(one.time), 1.0_f64, 0.0);
-        for (member, (small, large)) in members.iter().zip(&shares) {
-            let lacking = share_before(member.first, &period);
-            if lacking >= LACKING_MIN {
-                (least, most) = (least.min(lacking * small), most + lacking * large);
+    for one in (series.differences.iter_mut()).filter(|one| !one.is_missing()) {
+        let (period, [mut late, mut barely_late]) = (period_of(one.time), [Absent::default(); 2]);
+        for (member, shares) in members.iter().zip(&shares) {
+            match share_before(member.first, &period) {
+                lacking if lacking >= LACKING_LITTLE => late.add(member, lacking, *shares),
+                lacking if lacking > 0.0 => barely_late.add(member, lacking, *shares),
+                _ => {}
             }
         }
         let change = one.shrinkage().unwrap_or(1.0).abs();
         let is_explained = match series.aggregation {
             _ if !one.may_be_loss(series.aggregation) => {
-                most >= ABSENT_MUCH && change >= most / UNEVENNESS
+                late.most >= ABSENT_MUCH && change >= late.most / UNEVENNESS
             }
             Aggregation::Sum | Aggregation::None => {
-                (least / UNEVENNESS..=most * UNEVENNESS).contains(&change)
+                late.explains(change) || barely_late.explains(change)
             }
-            _ => change >= least / UNEVENNESS,
+            Aggregation::Maximum => late.least.is_some(),
+            Aggregation::Other => late.is_reached_by(change),
         };
-        if most > 0.0 && is_explained {
+        if is_explained {
             one.verdict = Verdict::Hold;
         }
     }
@@ -89,7 +114,7 @@ impl Checker {
         let firsts = edges(Statistic::FirstTime).await?;
         let first = |name: &Pattern| firsts.get(name).map_or(ALL_TIME.end, |at| Timestamp(*at));
         let period = cq.period_of(start);
-        if (all.iter()).all(|name| share_before(first(name), &period) < LACKING_MIN) {
+        if (all.iter()).all(|name| first(name) <= period.start) {
             return Ok(());
         }
         let lasts = edges(Statistic::LastTime).await?;
@@ -121,13 +146,15 @@ mod tests {
 
     #[test]
     fn one_whole_series_does_not_vouch_for_a_total() {
-        use Aggregation::{Other, Sum};
+        use Aggregation::{Maximum, Other, Sum};
         for (firsts, rates, change, is_purge) in [
             ([0, 900, 900], [1, 1, 1], (Sum, 300.0, 100.0), true),
             ([0, 0, 900], [1, 1, 1], (Sum, 300.0, 200.0), true),
             ([0, 0, 900], [1, 1, 1], (Sum, 300.0, 299.0), false),
             ([0, 0, 900], [200, 99, 1], (Sum, 300.0, 299.0), true),
             ([0, 1, 1], [1, 1, 1], (Sum, 300.0, 200.0), false),
+            ([0, 0, 2], [1, 1, 1], (Sum, 2_232.0, 2_230.0), true),
+            ([0, 0, 900], [1, 1, 1], (Maximum, 10.0, 9.9), true),
             ([-5, 0, 0], [1, 1, 1], (Sum, 300.0, 200.0), false),
             ([0, 900, 900], [200, 10, 100], (Sum, 110.0, 200.0), true),
             ([0, 900, 900], [1, 1, 1], (Sum, 100.0, 101.0), false),
@@ -143,5 +170,18 @@ mod tests {
             let judge = |series: &mut _| hold_lacking(series, &members, month);
             assert_eq!(is_held(change, judge), is_purge, "{firsts:?} {change:?}");
         }
+    }
+
+    #[test]
+    fn a_series_without_points_may_have_been_of_any_size() {
+        let member = |first, rate| Member {
+            first: Timestamp(first),
+            rate,
+        };
+        let mut members = Vec::from_iter((0..9).map(|_| member(0, Some(1.0))));
+        members.push(member(i64::MAX, None));
+        let judge =
+            |series: &mut _| hold_lacking(series, &members, |_| Timestamp(0)..Timestamp(744));
+        assert!(is_held((Aggregation::Sum, 18.0, 9.0), judge));
     }
 }

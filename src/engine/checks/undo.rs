@@ -82,6 +82,7 @@ impl Checker {
                 exists: true,
                 is_former_group: false,
                 purged_until: None,
+                doubted_until: None,
                 aggregation: Aggregation::None,
                 differences,
             };

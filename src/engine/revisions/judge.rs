@@ -147,7 +147,8 @@ impl Judge<'_> {
                         || (lacks_series(time) && one.may_be_loss(series.aggregation)),
                     has_grown: !series.is_former_group && one.has_grown(series.aggregation),
                     is_in_doubt: (may_be_broken_cqs && one.is_extra())
-                        || (may_lack_series && one.shrinkage() > Some(0.0))
+                        || ((may_lack_series || series.doubted_until > Some(time))
+                            && one.shrinkage() > Some(0.0))
                         || self.is_endless
                         || self.query == Query::Unknown
                         || (needs_backfill && !self.is_backfill)

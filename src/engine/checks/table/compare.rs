@@ -140,6 +140,7 @@ pub(super) async fn compare(
                 exists: true,
                 is_former_group: false,
                 purged_until: None,
+                doubted_until: None,
                 aggregation,
                 differences: differences(stored, right, compare.cq.shape()),
             });

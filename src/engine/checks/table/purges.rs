@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Tables;
 use super::points::ANY_ROW;
 use crate::calendar::Timestamp;
-use crate::cq::{ALL_TIME, TableSeries, Tags, Value, Verdict};
+use crate::cq::{ALL_TIME, Pattern, Ranges, TableSeries, Tags, Value, Verdict};
 use crate::engine::checks::comparison::{Compare, Comparison, Difference};
 use crate::engine::checks::dialect::Statistic;
 use crate::engine::checks::purge::Sources;
@@ -61,7 +61,7 @@ pub(super) async fn find_purges(
         series.is_former_group = sources.is_empty();
     }
     if binding.has_groups && (binding.has_derived_tags() || query.filters.has_where) {
-        hold_shrunk(tables, found, &each).await?;
+        doubt_groups(tables, found, &each).await?;
     }
     let series = found
         .series
@@ -73,10 +73,10 @@ pub(super) async fn find_purges(
     if query.mixes_devices(binding) {
         share_purges(compare, found);
     }
-    hold_before_fields(tables, query, found).await?;
+    doubt_before_fields(tables, query, found).await?;
     // The CQ that it reads has taken the rows away on purpose.
     if compare.deleted_by.is_none() {
-        hold_without_lookups(tables, (compare, query), found).await?;
+        hold_without_lookups(tables, (compare, query, binding), found).await?;
     }
     Ok(())
 }
@@ -84,28 +84,38 @@ pub(super) async fn find_purges(
 /// A purge of a lookup can take a price that was still in force, and with it each row of the join.
 async fn hold_without_lookups(
     tables: Tables<'_>,
-    (compare, query): (&Compare, &TableQuery<'_>),
+    (compare, query, binding): (&Compare, &TableQuery<'_>, &Binding),
     found: &mut Comparison,
 ) -> Result<(), CheckError> {
     let has_losses = found.series.iter().any(|one| one.may_have_lost());
     for lookup in (query.sources.iter()).filter(|one| has_losses && one.is_lookup()) {
         let table = tables.described(&lookup.name).await?;
-        let (time, rows) = (
-            quoted(table.schema.time()),
-            table.rows(&ALL_TIME, Vec::new()),
+        let devices = tables.devices(&table).await?;
+        let all = Vec::from_iter(
+            devices
+                .iter()
+                .map(|one| lookup.name.series(one, Some(ANY_ROW))),
         );
-        let result = tables.ask(&format!("SELECT min({time}) {rows}")).await?;
-        let cut = match result.rows.first().map(|row| &row.values[..]) {
-            Some([Value::Int(first)]) => {
-                compare.cq.period_of(Timestamp(*first)).start..Timestamp(*first)
-            }
-            _ => ALL_TIME,
+        let firsts =
+            (tables.statistic(Statistic::FirstTime, all.iter().collect(), &ALL_TIME)).await?;
+        // Its devices are taken for those of the rows that have the same tags.
+        let shared = Vec::from_iter(table.tags().filter(|tag| binding.tags.contains_key(*tag)));
+        let key = |series: &Pattern| {
+            let tags = TableSeries::of(series)?.tags;
+            Some(Vec::from_iter(
+                shared.iter().map(|tag| tags.value(tag).map(str::to_owned)),
+            ))
         };
+        let mut cuts = BTreeMap::<_, Ranges<()>>::new();
+        for (series, first) in firsts {
+            let cut = compare.cq.period_of(Timestamp(first)).start..Timestamp(first);
+            cuts.entry(key(&series)).or_default().set(&cut, ());
+        }
         for series in &mut found.series {
+            let cuts = cuts.get(&key(&series.name));
             for one in &mut series.differences {
-                if one.is_extra()
-                    || (cut.contains(&one.time) && one.may_be_loss(series.aggregation))
-                {
+                let is_cut = cuts.is_none_or(|cuts| cuts.contains(one.time));
+                if one.is_extra() || (is_cut && one.may_be_loss(series.aggregation)) {
                     one.verdict = Verdict::Hold;
                 }
             }
@@ -115,7 +125,7 @@ async fn hold_without_lookups(
 }
 
 /// Where nothing tells which devices are in a row, any that begins after it may have been purged.
-async fn hold_shrunk(
+async fn doubt_groups(
     tables: Tables<'_>,
     found: &mut Comparison,
     each: &[Sources],
@@ -137,13 +147,13 @@ async fn hold_shrunk(
                 .map_or(ALL_TIME.end, |time| Timestamp(*time))
         };
         let latest = sources.iter().flatten().map(first).max();
-        series.hold_losses(latest.unwrap_or(ALL_TIME.start));
+        series.doubted_until = latest;
     }
     Ok(())
 }
 
 /// DROP COLUMN takes a field's points, and leaves the rows that would show a purge.
-async fn hold_before_fields(
+async fn doubt_before_fields(
     tables: Tables<'_>,
     query: &TableQuery<'_>,
     found: &mut Comparison,
@@ -179,7 +189,13 @@ async fn hold_before_fields(
         let firsts = Vec::from_iter(firsts);
         latest = (firsts.iter().filter(|first| **first > firsts[0])).fold(latest, |a, b| a.max(*b));
     }
-    (found.series.iter_mut()).for_each(|one| one.hold_losses(latest));
+    for series in &mut found.series {
+        series.doubted_until = series.doubted_until.max(Some(latest));
+        for one in (series.differences.iter_mut()).filter(|one| one.time < latest && one.is_extra())
+        {
+            one.verdict = Verdict::Hold;
+        }
+    }
     Ok(())
 }
 
