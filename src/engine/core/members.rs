@@ -135,6 +135,7 @@ impl Core {
         let writers = self.dependencies.graph.writers(&targets);
         for key in BTreeSet::from_iter(writers.chain(replaced.map(|(key, _)| *key))) {
             self.catalog.follow_closings(key);
+            self.dependencies.follow_closing(&mut self.catalog, key);
         }
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::links::Dependencies;
 use crate::calendar::Timestamp;
 use crate::cq::{
-    Asked, Backfill, Cause, Fact, Origin, Pattern, PeriodState, Query, Ranges, Reason, Reasons,
-    Run, RunKind, Shape, TimeRange, overlap,
+    ALL_TIME, Asked, Backfill, Cause, Fact, Origin, Pattern, PeriodState, Query, Ranges, Reason,
+    Reasons, Run, RunKind, Shape, TimeRange, overlap,
 };
 use crate::engine::catalog::Catalog;
 use crate::engine::clock::Now;
@@ -65,6 +65,16 @@ impl Dependencies {
         if let Some(due) = pending.filter(|one| one.execution <= now.wall) {
             self.follow_live(catalog, key, &(due.start..due.end));
         }
+    }
+
+    /// Owed periods that are closed never run again, and a call without an answer may have written them.
+    pub fn follow_closing(&self, catalog: &mut Catalog, key: JobKey) -> Option<()> {
+        let job = catalog.get(key)?;
+        let closed = ALL_TIME.start..job.closed_until();
+        for (periods, _) in Vec::from_iter(job.timeline().owed().within(&closed)) {
+            self.follow_live(catalog, key, &periods);
+        }
+        Some(())
     }
 
     /// Nobody knows how far an earlier term got with a backfill. Its readers get a gap rather than

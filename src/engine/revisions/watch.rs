@@ -10,7 +10,7 @@ use super::checker::{Checks, Purpose};
 use super::findings::{Context, Findings, Scope};
 use super::recheck::{horizon_start, may_check};
 use crate::calendar::{Span, Timestamp, Zone};
-use crate::cq::{Cause, Shape, TimeRange, overlap};
+use crate::cq::{ALL_TIME, Cause, Shape, TimeRange, overlap};
 use crate::engine::checks::{CheckError, Compare, Operation};
 use crate::engine::clock::Now;
 use crate::engine::job::Job;
@@ -67,7 +67,7 @@ impl Watch {
         now: Now,
     ) -> Option<(TimeRange, TimeRange)> {
         let job = context.catalog.get(key).filter(|job| may_check(job))?;
-        let ran = job.timeline().states().hull()?;
+        let ran = job.timeline().states().hull()?.start..ALL_TIME.end;
         (*job.cq.shape() != Shape::Total && feeds_calendar(context, key)).then_some(())?;
         let (months, ticks) = (Span::new(self.months.into(), 0, 0), job.slice_ticks());
         let oldest = Zone::utc()
